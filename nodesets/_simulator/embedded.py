@@ -10,12 +10,13 @@ import numpy as np
 
 from agentcanvas_flows.nodes import AgentCanvasError
 
+from .coloring import color_pixels
 from .geometry import Camera, Pose
 from .glb import read_glb
 from .interface import Frame, Scene, Simulator
 from .navmesh import find_navmesh, read_navmesh_bounds
 from .packing import PackedScene, pack
-from .raster import FAR_M, View, color_pixels, find_faces
+from .raster import FAR_M, View, clusters_in_view, find_faces
 
 if TYPE_CHECKING:
     from .floor_grid import FloorGrid
@@ -51,7 +52,9 @@ class EmbeddedSimulator(Simulator):
         depth_m, seen = self._find_faces(camera, pose)
         rgb = np.zeros((camera.height, camera.width, 3), np.uint8)
         color_pixels(self._scene, _view(pose), camera.focal_px, seen, rgb)
-        return Frame(rgb, np.where(seen < 0, 0, depth_m).astype(np.float32))
+        measured_m = depth_m.astype(np.float32)
+        measured_m[seen < 0] = 0
+        return Frame(rgb, measured_m)
 
     def visible_pixels(self, camera: Camera, pose: Pose) -> dict[str, int]:
         """How many pixels each surface in view covers, by name."""
@@ -119,10 +122,11 @@ class EmbeddedSimulator(Simulator):
     def _find_faces(self, camera: Camera, pose: Pose) -> tuple[np.ndarray, np.ndarray]:
         depth_m = np.full((camera.height, camera.width), FAR_M)
         seen = np.full(depth_m.shape, -1, np.int32)
+        view = _view(pose)
+        clusters, distances = clusters_in_view(self._scene, view, camera.focal_px, seen.shape)
         # Near clusters go first, so that those behind them are skipped whole.
-        gaps = np.abs(self._scene.cluster_centers - pose.position) - self._scene.cluster_extents
-        order = np.argsort(np.square(np.maximum(gaps, 0)).sum(axis=1), kind="stable")
-        find_faces(self._scene, order, _view(pose), camera.focal_px, depth_m, seen)
+        nearest_first = clusters[np.argsort(distances, kind="stable")]
+        find_faces(self._scene, nearest_first, view, camera.focal_px, depth_m, seen)
         return depth_m, seen
 
 

@@ -17,15 +17,15 @@ class PackedScene(NamedTuple):
     """Faces are in Z-order, so each run of CLUSTER_SIZE is a compact cluster to cull as one."""
 
     vertices: np.ndarray  # (V, 3) float32
-    colors: np.ndarray  # (V, 3) uint8
+    colors: np.ndarray  # (V,) int32: red in the lowest byte, then green and blue
     uv: np.ndarray  # (V, 2) float32
     faces: np.ndarray  # (T, 3) int32
     face_surface: np.ndarray  # (T,) int32
     cluster_centers: np.ndarray  # (C, 3) float64
     cluster_extents: np.ndarray  # (C, 3) float64, half the box's size
-    surface_levels: np.ndarray  # (S, 2) int64: first row in `levels`, and count (0: untextured)
-    levels: np.ndarray  # (L, 3) int64: first texel, width and height of each mipmap level
-    texels: np.ndarray  # (N, 3) uint8
+    surface_levels: np.ndarray  # (S, 2) int32: first row in `levels`, and count (0: untextured)
+    levels: np.ndarray  # (L, 3) int32: first texel, width and height of each mipmap level
+    texels: np.ndarray  # (N,) int32, as the colours
 
 
 def pack(surfaces: Sequence[Surface]) -> PackedScene:
@@ -41,16 +41,28 @@ def pack(surfaces: Sequence[Surface]) -> PackedScene:
     firsts = np.arange(0, len(corners), 3 * CLUSTER_SIZE)
     low = np.minimum.reduceat(corners, firsts).astype(float, order="C")
     high = np.maximum.reduceat(corners, firsts).astype(float, order="C")
+    # Vertices follow their faces, so that neighbours in space are neighbours in memory.
+    used_by = np.zeros(len(vertices), np.int32)
+    used_by[faces] = np.arange(len(faces), dtype=np.int32)[:, None]
+    moved = np.argsort(used_by, kind="stable")
+    new_index = np.empty(len(vertices), np.int32)
+    new_index[moved] = np.arange(len(vertices))
     return PackedScene(
-        np.ascontiguousarray(vertices),
-        np.ascontiguousarray(np.concatenate([s.colors for s in surfaces], dtype=np.uint8)),
-        np.ascontiguousarray(np.concatenate(uv, dtype=np.float32)),
-        faces,
+        vertices.take(moved, axis=0),
+        _as_integers(np.concatenate([s.colors for s in surfaces], dtype=np.uint8))[moved],
+        np.concatenate(uv, dtype=np.float32).take(moved, axis=0),
+        new_index[faces],
         owner[order],
         (low + high) / 2,
         (high - low) / 2,
         *_pack_textures(surfaces),
     )
+
+
+def _as_integers(rgb: np.ndarray) -> np.ndarray:
+    padded = np.zeros((len(rgb), 4), np.uint8)
+    padded[:, :3] = rgb
+    return padded.view("<i4").ravel()
 
 
 def _z_order(points: np.ndarray) -> np.ndarray:
@@ -63,11 +75,11 @@ def _z_order(points: np.ndarray) -> np.ndarray:
 
 
 def _pack_textures(surfaces: Sequence[Surface]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    surface_levels = np.zeros((len(surfaces), 2), np.int64)
-    levels: list[tuple[int, int, int]] = []
-    texels = [np.zeros((0, 3), np.uint8)]
+    surface_levels = np.zeros((len(surfaces), 2), np.int32)
+    # Untextured surfaces read this one texel, and ignore it.
+    levels, texels = [(0, 1, 1)], [np.zeros(1, np.int32)]
     packed: dict[int, tuple[int, int]] = {}
-    texel_count = 0
+    texel_count = 1
     for index, surface in enumerate(surfaces):
         if surface.texture is None:
             continue
@@ -76,10 +88,10 @@ def _pack_textures(surfaces: Sequence[Surface]) -> tuple[np.ndarray, np.ndarray,
             packed[id(surface.texture)] = (len(levels), len(mipmaps))
             for level in mipmaps:
                 levels.append((texel_count, level.shape[1], level.shape[0]))
-                texels.append(level.reshape(-1, 3))
+                texels.append(_as_integers(level.reshape(-1, 3)))
                 texel_count += len(texels[-1])
         surface_levels[index] = packed[id(surface.texture)]
-    return surface_levels, np.array(levels, np.int64).reshape(-1, 3), np.concatenate(texels)
+    return surface_levels, np.array(levels, np.int32), np.concatenate(texels)
 
 
 def _mipmaps(texture: np.ndarray) -> list[np.ndarray]:

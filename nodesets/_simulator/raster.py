@@ -1,14 +1,15 @@
-"""The rasteriser: one pass finds the nearest face at each pixel, a second colours the pixels.
+"""The rasteriser, which finds the nearest face at each pixel.
 
 Camera space here is x right, y down, z ahead. For corners a, b, c and a pixel's ray d, the
 corners' weights are d.(b x c), d.(c x a) and d.(a x b) over their sum, and the depth is
 a.(b x c) over that sum. This needs no clipping, and two faces compute their shared edge with
 exactly opposite signs, so there are no cracks. Fast math would break that.
+
+Faces go in batches, held as one row for each quantity, through loops without branches, which
+compile to vector instructions. Indices are unsigned, which spares the test for a negative one.
 """
 
 from __future__ import annotations
-
-import math
 
 import numpy as np
 from numba import njit
@@ -24,23 +25,45 @@ Box = tuple[float, float, float, float]
 View = tuple[Vector, Vector, Vector, Vector]
 
 kernel = njit(cache=True, nogil=True, error_model="numpy")
+# A call that passes an array keeps its loop from being vectorised.
+inlined = njit(inline="always")
+
+# The first rows of a batch of faces: the edges' normals, a.(b x c), and the pixels to try.
+_BC, _CA, _AB, _VOLUME, _LEFT, _RIGHT, _TOP, _BOTTOM, _ROWS = 0, 3, 6, 9, 10, 11, 12, 13, 14
+_CROSSES_NEAR_PLANE = -1.0
 
 
 @kernel
-def _dot(a: Vector, b: Vector) -> float:
+def dot(a: Vector, b: Vector) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
 @kernel
-def _cross(a: Vector, b: Vector) -> Vector:
+def cross(a: Vector, b: Vector) -> Vector:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
+@inlined
+def read(batch: np.ndarray, row: int, n: int) -> Vector:
+    return batch[row, n], batch[row + 1, n], batch[row + 2, n]
+
+
+@inlined
+def write(batch: np.ndarray, row: int, n: int, values: Vector) -> None:
+    batch[row, n], batch[row + 1, n], batch[row + 2, n] = values
+
+
+@inlined
+def triple(table: np.ndarray, index: int) -> Vector:
+    at = np.uint64(index)
+    return table[at, 0], table[at, 1], table[at, 2]
+
+
 @kernel
-def _to_camera(points: np.ndarray, i: int, view: View) -> Vector:
+def to_camera(point: Vector, view: View) -> Vector:
     eye = view[3]
-    p = (points[i, 0] - eye[0], points[i, 1] - eye[1], points[i, 2] - eye[2])
-    return _dot(view[0], p), _dot(view[1], p), _dot(view[2], p)
+    p = (point[0] - eye[0], point[1] - eye[1], point[2] - eye[2])
+    return dot(view[0], p), dot(view[1], p), dot(view[2], p)
 
 
 @kernel
@@ -58,142 +81,164 @@ def _grow(box: Box, a: Vector, b: Vector) -> Box:
 
 
 @kernel
-def _pixels(low: float, high: float, focal: float, size: int) -> tuple[int, int]:
+def _pixels(low: float, high: float, focal: float, size: int) -> tuple[float, float]:
     """The range of pixels whose centres lie between two slopes."""
     middle = (size - 1) / 2
-    first = min(max(low * focal + middle - 1e-6, 0.0), size)
-    last = min(max(high * focal + middle + 1e-6, -1.0), size - 1)
-    return math.ceil(first), math.floor(last) + 1
+    first = _least(_most(low * focal + middle - 1e-6, 0.0), size)
+    last = _least(_most(high * focal + middle + 1e-6, -1.0), size - 1)
+    return np.ceil(first), np.floor(last) + 1
 
 
 @kernel
-def _is_hidden(center: Vector, half: Vector, focal: float, depth: np.ndarray) -> bool:
-    """Whether a camera-space box is outside the view or behind all that is drawn so far."""
-    near, far = max(center[2] - half[2], NEAR_M), center[2] + half[2]
-    if far < NEAR_M:
-        return True
-    left, right = center[0] - half[0], center[0] + half[0]
-    top, bottom = center[1] - half[1], center[1] + half[1]
-    height, width = depth.shape
-    u0, u1 = _pixels(min(left / near, left / far), max(right / near, right / far), focal, width)
-    v0, v1 = _pixels(min(top / near, top / far), max(bottom / near, bottom / far), focal, height)
-    for v in range(v0, v1):
-        for u in range(u0, u1):
-            if depth[v, u] >= near:
-                return False
-    return True
+def _least(a: float, b: float) -> float:
+    return a if a < b else b
+
+
+@kernel
+def _most(a: float, b: float) -> float:
+    return a if a > b else b
+
+
+@kernel
+def _between(a: float, b: float, c: float, focal: float, size: int) -> tuple[float, float]:
+    return _pixels(_least(_least(a, b), c), _most(_most(a, b), c), focal, size)
+
+
+@kernel
+def _reach(axis: Vector, extent: Vector) -> float:
+    return dot((abs(axis[0]), abs(axis[1]), abs(axis[2])), extent)
+
+
+@kernel
+def slopes(size: int, focal: float) -> np.ndarray:
+    return (np.arange(size) - (size - 1) / 2) / focal
+
+
+@kernel
+def clusters_in_view(
+    scene: PackedScene, view: View, focal: float, shape: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each: its index, the pixels of its box and its least depth. And its distance."""
+    centers, extents, eye = scene.cluster_centers, scene.cluster_extents, view[3]
+    rows, distances, count = np.empty((len(centers), 6)), np.zeros(len(centers)), 0
+    for cluster in range(len(centers)):
+        (x, y, z), extent = to_camera(triple(centers, cluster), view), triple(extents, cluster)
+        wide, high, deep = _reach(view[0], extent), _reach(view[1], extent), _reach(view[2], extent)
+        near, far = max(z - deep, NEAR_M), z + deep
+        if far < NEAR_M:
+            continue
+        left, right, top, bottom = x - wide, x + wide, y - high, y + high
+        u0, u1 = _pixels(
+            min(left / near, left / far), max(right / near, right / far), focal, shape[1]
+        )
+        v0, v1 = _pixels(
+            min(top / near, top / far), max(bottom / near, bottom / far), focal, shape[0]
+        )
+        if u0 < u1 and v0 < v1:
+            rows[count] = (float(cluster), u0, u1, v0, v1, near)
+            for axis in range(3):
+                gap = abs(centers[cluster, axis] - eye[axis]) - extent[axis]
+                distances[count] += max(gap, 0.0) ** 2
+            count += 1
+    return rows[:count], distances[:count]
+
+
+@inlined
+def _is_hidden(clusters: np.ndarray, n: int, depth: np.ndarray) -> bool:
+    """Whether a cluster is behind all that is drawn so far."""
+    shows = False
+    for v in range(np.uint64(clusters[n, 3]), np.uint64(clusters[n, 4])):
+        for u in range(np.uint64(clusters[n, 1]), np.uint64(clusters[n, 2])):
+            shows |= depth[v, u] >= clusters[n, 5]
+        if shows:
+            break
+    return not shows
+
+
+@inlined
+def _set_up(batch: np.ndarray, view: View, focal: float, shape: tuple[int, int]) -> None:
+    """Turn a batch's corners into its rows. A face that is seen from behind gets no pixels."""
+    for n in range(CLUSTER_SIZE):
+        a, b = to_camera(read(batch, 0, n), view), to_camera(read(batch, 3, n), view)
+        c = to_camera(read(batch, 6, n), view)
+        bc = cross(b, c)
+        write(batch, _BC, n, bc)
+        write(batch, _CA, n, cross(c, a))
+        write(batch, _AB, n, cross(a, b))
+        volume, over_a, over_b, over_c = dot(a, bc), 1 / a[2], 1 / b[2], 1 / c[2]
+        u0, u1 = _between(a[0] * over_a, b[0] * over_b, c[0] * over_c, focal, shape[1])
+        v0, v1 = _between(a[1] * over_a, b[1] * over_b, c[1] * over_c, focal, shape[0])
+        ahead = (a[2] >= NEAR_M) & (b[2] >= NEAR_M) & (c[2] >= NEAR_M)
+        bottom = v1 if ahead else _CROSSES_NEAR_PLANE
+        batch[_VOLUME, n], batch[_LEFT, n], batch[_RIGHT, n], batch[_TOP, n] = volume, u0, u1, v0
+        batch[_BOTTOM, n] = bottom if volume < 0 else 0.0
+
+
+@kernel
+def _clipped(a: Vector, b: Vector, c: Vector, focal: float, shape: tuple[int, int]) -> Box:
+    box = _grow(_grow(_grow((np.inf, -np.inf, np.inf, -np.inf), a, b), b, c), c, a)
+    return _pixels(box[0], box[1], focal, shape[1]) + _pixels(box[2], box[3], focal, shape[0])
 
 
 @kernel
 def find_faces(
     scene: PackedScene,
-    order: np.ndarray,
+    clusters: np.ndarray,
     view: View,
     focal: float,
     depth: np.ndarray,
     seen: np.ndarray,
 ) -> None:
     """Fill `depth` (given as FAR_M) and `seen` (given as -1) from the nearest front faces."""
-    vertices, faces, extents = scene.vertices, scene.faces, scene.cluster_extents
-    height, width = depth.shape
-    xs, ys = _slopes(width, focal), _slopes(height, focal)
-    for cluster in order:
-        extent = (extents[cluster, 0], extents[cluster, 1], extents[cluster, 2])
-        half = (_reach(view[0], extent), _reach(view[1], extent), _reach(view[2], extent))
-        if _is_hidden(_to_camera(scene.cluster_centers, cluster, view), half, focal, depth):
+    vertices, faces, shape = scene.vertices, scene.faces, depth.shape
+    xs, ys = slopes(shape[1], focal), slopes(shape[0], focal)
+    bits = depth.view(np.int64)
+    batch, drawn = np.ones((_ROWS, CLUSTER_SIZE)), np.empty(CLUSTER_SIZE, np.uint64)
+    for cluster in range(len(clusters)):
+        if _is_hidden(clusters, cluster, depth):
             continue
-        for face in range(cluster * CLUSTER_SIZE, min((cluster + 1) * CLUSTER_SIZE, len(faces))):
-            a = _to_camera(vertices, faces[face, 0], view)
-            b = _to_camera(vertices, faces[face, 1], view)
-            c = _to_camera(vertices, faces[face, 2], view)
-            bc, ca, ab = _cross(b, c), _cross(c, a), _cross(a, b)
-            volume = _dot(a, bc)
-            if volume >= 0:  # seen from behind
-                continue
-            box = _grow(_grow(_grow((np.inf, -np.inf, np.inf, -np.inf), a, b), b, c), c, a)
-            u0, u1 = _pixels(box[0], box[1], focal, width)
-            v0, v1 = _pixels(box[2], box[3], focal, height)
-            for v in range(v0, v1):
-                for u in range(u0, u1):
-                    ray = (xs[u], ys[v], 1.0)
-                    wa, wb, wc = _dot(ray, bc), _dot(ray, ca), _dot(ray, ab)
-                    if wa <= 0 and wb <= 0 and wc <= 0:
-                        z = volume / (wa + wb + wc)
-                        if NEAR_M <= z < depth[v, u]:
-                            depth[v, u], seen[v, u] = z, face
+        first = int(clusters[cluster, 0]) * CLUSTER_SIZE
+        size, count = min(CLUSTER_SIZE, len(faces) - first), 0
+        for n in range(size):
+            for corner in range(3):
+                write(batch, 3 * corner, n, triple(vertices, faces[np.uint64(first + n), corner]))
+        _set_up(batch, view, focal, shape)
+        for n in range(size):
+            if batch[_BOTTOM, n] == _CROSSES_NEAR_PLANE:
+                i, j, k = triple(faces, first + n)
+                a, b = to_camera(triple(vertices, i), view), to_camera(triple(vertices, j), view)
+                box = _clipped(a, b, to_camera(triple(vertices, k), view), focal, shape)
+                batch[_LEFT, n], batch[_RIGHT, n], batch[_TOP, n], batch[_BOTTOM, n] = box
+            drawn[np.uint64(count)] = n
+            count += (batch[_TOP, n] < batch[_BOTTOM, n]) & (batch[_LEFT, n] < batch[_RIGHT, n])
+        for place in range(count):
+            _draw(batch, drawn[place], first, xs, ys, depth, bits, seen)
 
 
-@kernel
-def _reach(axis: Vector, extent: Vector) -> float:
-    return _dot((abs(axis[0]), abs(axis[1]), abs(axis[2])), extent)
-
-
-@kernel
-def _slopes(size: int, focal: float) -> np.ndarray:
-    slopes = np.empty(size)
-    for i in range(size):
-        slopes[i] = (i - (size - 1) / 2) / focal
-    return slopes
-
-
-@kernel
-def _sample(texels: np.ndarray, level: tuple[int, int, int], s: float, t: float) -> Vector:
-    """A bilinear sample of a repeating texture, in 0..1."""
-    start, width, height = level
-    x, y = (s - math.floor(s)) * width + 0.5, (t - math.floor(t)) * height + 0.5
-    x1, y1 = int(x), int(y)
-    fx, fy = x - x1, y - y1
-    x0, y0 = x1 - 1 if x1 else width - 1, y1 - 1 if y1 else height - 1
-    x1, y1 = x1 if x1 < width else 0, y1 if y1 < height else 0
-    i, j = start + y0 * width + x0, start + y0 * width + x1
-    k, m = start + y1 * width + x0, start + y1 * width + x1
-    wi, wj, wk, wm = (1 - fx) * (1 - fy), fx * (1 - fy), (1 - fx) * fy, fx * fy
-    return (
-        (wi * texels[i, 0] + wj * texels[j, 0] + wk * texels[k, 0] + wm * texels[m, 0]) / 255,
-        (wi * texels[i, 1] + wj * texels[j, 1] + wk * texels[k, 1] + wm * texels[m, 1]) / 255,
-        (wi * texels[i, 2] + wj * texels[j, 2] + wk * texels[k, 2] + wm * texels[m, 2]) / 255,
-    )
-
-
-@kernel
-def color_pixels(
-    scene: PackedScene, view: View, focal: float, seen: np.ndarray, rgb: np.ndarray
+@inlined
+def _draw(
+    batch: np.ndarray,
+    n: int,
+    first: int,
+    xs: np.ndarray,
+    ys: np.ndarray,
+    depth: np.ndarray,
+    bits: np.ndarray,
+    seen: np.ndarray,
 ) -> None:
-    """Fill `rgb` from the faces in `seen`; the cost depends on the image, not on the scene."""
-    vertices, faces, colors, uv = scene.vertices, scene.faces, scene.colors, scene.uv
-    levels, texels = scene.levels, scene.texels
-    xs, ys = _slopes(seen.shape[1], focal), _slopes(seen.shape[0], focal)
-    face, i, j, k, first_level, level_count, texel_scale = -1, 0, 0, 0, 0, 0, 0.0
-    bc = ca = ab = (0.0, 0.0, 0.0)
-    for v in range(seen.shape[0]):
-        for u in range(seen.shape[1]):
-            if seen[v, u] < 0:
-                continue
-            if seen[v, u] != face:
-                face = seen[v, u]
-                i, j, k = faces[face, 0], faces[face, 1], faces[face, 2]
-                a = _to_camera(vertices, i, view)
-                b, c = _to_camera(vertices, j, view), _to_camera(vertices, k, view)
-                bc, ca, ab = _cross(b, c), _cross(c, a), _cross(a, b)
-                first_level = scene.surface_levels[scene.face_surface[face], 0]
-                level_count = scene.surface_levels[scene.face_surface[face], 1]
-                if level_count:
-                    area = (uv[j, 0] - uv[i, 0]) * (uv[k, 1] - uv[i, 1])
-                    area -= (uv[j, 1] - uv[i, 1]) * (uv[k, 0] - uv[i, 0])
-                    area *= levels[first_level, 1] * levels[first_level, 2]
-                    texel_scale = abs(area) * (_dot(a, bc) / focal) ** 2
-            ray = (xs[u], ys[v], 1.0)
-            wa, wb, wc = _dot(ray, bc), _dot(ray, ca), _dot(ray, ab)
-            inverse = 1 / (wa + wb + wc)
-            wa, wb, wc = wa * inverse, wb * inverse, wc * inverse
-            texel = (1.0, 1.0, 1.0)
-            if level_count:
-                n, texels_per_pixel = first_level, -texel_scale * inverse**3
-                while texels_per_pixel > 2 and n < first_level + level_count - 1:
-                    n, texels_per_pixel = n + 1, texels_per_pixel / 4
-                s = wa * uv[i, 0] + wb * uv[j, 0] + wc * uv[k, 0]
-                t = wa * uv[i, 1] + wb * uv[j, 1] + wc * uv[k, 1]
-                texel = _sample(texels, (levels[n, 0], levels[n, 1], levels[n, 2]), s, t)
-            for band in range(3):
-                tint = wa * colors[i, band] + wb * colors[j, band] + wc * colors[k, band]
-                rgb[v, u, band] = int(tint * texel[band] + 0.5)
+    bc, ca, ab = read(batch, _BC, n), read(batch, _CA, n), read(batch, _AB, n)
+    volume, face = batch[_VOLUME, n], np.int32(first + np.int64(n))
+    left, right = np.int64(batch[_LEFT, n]), np.int64(batch[_RIGHT, n])
+    column, row, bottom = left, np.int64(batch[_TOP, n]), np.int64(batch[_BOTTOM, n])
+    # Most faces of a scan cover a pixel or two, where every branch would be a wrong guess.
+    while row < bottom:
+        u, v = np.uint64(column), np.uint64(row)
+        ray = (xs[u], ys[v], 1.0)
+        wa, wb, wc = dot(ray, bc), dot(ray, ca), dot(ray, ab)
+        z = volume / (wa + wb + wc)
+        wins = (_most(_most(wa, wb), wc) <= 0) & (z >= NEAR_M) & (z < depth[v, u])
+        mask = -np.int64(wins)
+        bits[v, u] ^= (bits[v, u] ^ np.float64(z).view(np.int64)) & mask
+        seen[v, u] ^= (seen[v, u] ^ face) & mask
+        ends = np.int64(column + 1 >= right)
+        column, row = column + 1 - ends * (right - left), row + ends

@@ -1,7 +1,8 @@
-"""Fuses a depth frame into the volume, skipping whole blocks of voxels that it cannot reach.
+"""Fuses a depth frame into the volume, skipping the columns of voxels that it cannot reach.
 
-Skipping never changes a result: a block goes only if it is outside the view, or further behind
-every depth that it covers than the truncation distance.
+Skipping never changes a result: a column goes only if it is outside the view, or further behind
+every depth that it covers than the truncation distance. The rest lie in long runs in memory, and
+go through loops without branches, which compile to vector instructions.
 """
 
 from __future__ import annotations
@@ -10,13 +11,18 @@ import numpy as np
 from numba import njit
 
 TRUNCATION_VOXELS = 5
-_SIDE = 4  # of a block, in voxels
-_COLUMNS, _BLOCK = _SIDE**2, _SIDE**3
+# Reach is judged for blocks of voxels, this wide and this high.
+_SIDE, _HEIGHT = 4, 10
 _TILE_PX = 16
 _SLACK = 1e-3  # far more than any rounding error
+_INFINITY_BITS = 0x7F800000
 
 Vector = tuple[float, float, float]
 Row = tuple[float, float, float, float]
+Axes = tuple[np.ndarray, np.ndarray, np.ndarray]
+Box = tuple[int, int, int, int]
+# World-to-camera, the lens, and the planes that enclose the view.
+Frustum = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 kernel = njit(cache=True, error_model="numpy")
 
@@ -25,18 +31,23 @@ kernel = njit(cache=True, error_model="numpy")
 def farthest_by_tile(depth: np.ndarray) -> np.ndarray:
     """The greatest finite depth in each square of pixels; 0 where there is none."""
     height, width = depth.shape
-    tiles = np.zeros((-(-height // _TILE_PX), -(-width // _TILE_PX)), np.float32)
-    by_column = np.empty(width, np.float32)
+    # Positive floats are in the order of their bits, and integers have no NaN to look out for.
+    bits = depth.view(np.int32)
+    tiles = np.zeros((-(-height // _TILE_PX), -(-width // _TILE_PX)), np.int32)
+    by_column = np.empty((tiles.shape[1], _TILE_PX), np.int32)
+    line = by_column.ravel()
     for row in range(len(tiles)):
-        by_column[:] = 0
+        line[:] = 0
         for v in range(row * _TILE_PX, min((row + 1) * _TILE_PX, height)):
-            line = depth[v]
             for u in range(width):
-                value = line[u] if line[u] < np.float32(np.inf) else np.float32(0)
-                by_column[u] = value if value > by_column[u] else by_column[u]
-        for u in range(width):
-            tiles[row, u // _TILE_PX] = max(tiles[row, u // _TILE_PX], by_column[u])
-    return tiles
+                value = bits[np.uint64(v), u]
+                line[u] = max(line[u], value if value < _INFINITY_BITS else np.int32(0))
+        for tile in range(len(by_column)):
+            farthest = np.int32(0)
+            for u in range(_TILE_PX):
+                farthest = max(farthest, by_column[tile, u])
+            tiles[row, tile] = farthest
+    return tiles.view(np.float32)
 
 
 @kernel
@@ -68,46 +79,6 @@ def _tiles_covered(
 
 
 @kernel
-def _blocks_in_reach(
-    axes: tuple[np.ndarray, np.ndarray, np.ndarray],
-    box: tuple[int, int, int, int],
-    camera: tuple[np.ndarray, np.ndarray, np.ndarray],
-    tiles: np.ndarray,
-    truncation_m: float,
-) -> list[tuple[int, int, int]]:
-    """The first voxel of each block that the frame may change."""
-    xs, ys, zs = axes
-    to_camera, lens, planes = camera
-    right, down, ahead = _row(to_camera, 0), _row(to_camera, 1), _row(to_camera, 2)
-    sides = (_row(planes, 0), _row(planes, 1), _row(planes, 2), _row(planes, 3), _row(planes, 4))
-    blocks = []
-    for i in range(box[0], box[1], _SIDE):
-        x = xs[min(i + _SIDE, box[1]) - 1]
-        for j in range(box[2], box[3], _SIDE):
-            y = ys[min(j + _SIDE, box[3]) - 1]
-            if _is_outside(sides, (xs[i], ys[j], zs[0]), (x, y, zs[-1])):
-                continue
-            for k in range(0, len(zs), _SIDE):
-                low, high = (xs[i], ys[j], zs[k]), (x, y, zs[min(k + _SIDE, len(zs)) - 1])
-                if _is_outside(sides, low, high):
-                    continue
-                near, far = _span(ahead, low, high)
-                reached = near < truncation_m
-                if not reached:
-                    across, along = _span(right, low, high), _span(down, low, high)
-                    u0, u1 = _tiles_covered(across, near, far, lens[0], lens[2], tiles.shape[1])
-                    v0, v1 = _tiles_covered(along, near, far, lens[1], lens[3], tiles.shape[0])
-                    for v in range(v0, v1):
-                        for u in range(u0, u1):
-                            reached |= tiles[np.uint64(v), np.uint64(u)] >= near - truncation_m
-                        if reached:
-                            break
-                if reached:
-                    blocks.append((i, j, k))
-    return blocks
-
-
-@kernel
 def _is_outside(sides: tuple[Row, Row, Row, Row, Row], low: Vector, high: Vector) -> bool:
     return (
         _span(sides[0], low, high)[1] < 0
@@ -119,72 +90,151 @@ def _is_outside(sides: tuple[Row, Row, Row, Row, Row], low: Vector, high: Vector
 
 
 @kernel
+def _stacks_in_reach(
+    axes: Axes, box: Box, camera: Frustum, tiles: np.ndarray, truncation_m: float
+) -> np.ndarray:
+    """For each square of _SIDE columns in `box`, whether the frame may change a voxel of it."""
+    xs, ys, zs = axes
+    to_camera, lens, planes = camera
+    right, down, ahead = _row(to_camera, 0), _row(to_camera, 1), _row(to_camera, 2)
+    sides = (_row(planes, 0), _row(planes, 1), _row(planes, 2), _row(planes, 3), _row(planes, 4))
+    stacks = np.zeros((-((box[0] - box[1]) // _SIDE), -((box[2] - box[3]) // _SIDE)), np.bool_)
+    for m, n in np.ndindex(stacks.shape):
+        i, j = box[0] + m * _SIDE, box[2] + n * _SIDE
+        x, y = xs[min(i + _SIDE, box[1]) - 1], ys[min(j + _SIDE, box[3]) - 1]
+        if _is_outside(sides, (xs[i], ys[j], zs[0]), (x, y, zs[-1])):
+            continue
+        for k in range(0, len(zs), _HEIGHT):
+            low, high = (xs[i], ys[j], zs[k]), (x, y, zs[min(k + _HEIGHT, len(zs)) - 1])
+            near, far = _span(ahead, low, high)
+            reached = near < truncation_m
+            if not reached:
+                across, along = _span(right, low, high), _span(down, low, high)
+                u0, u1 = _tiles_covered(across, near, far, lens[0], lens[2], tiles.shape[1])
+                v0, v1 = _tiles_covered(along, near, far, lens[1], lens[3], tiles.shape[0])
+                for v in range(v0, v1):
+                    for u in range(u0, u1):
+                        reached |= tiles[np.uint64(v), np.uint64(u)] >= near - truncation_m
+                    if reached:
+                        break
+            if reached:
+                stacks[m, n] = True
+                break
+    return stacks
+
+
+@kernel
+def _slab_in_camera(ys: np.ndarray, zs: np.ndarray, row: Row) -> np.ndarray:
+    """One camera coordinate of each voxel of the slab at x = 0, in the volume's order."""
+    values = np.empty((len(ys), len(zs)))
+    for j in range(len(ys)):
+        for k in range(len(zs)):
+            values[j, k] = _apply(row, 0.0, ys[j], zs[k])
+    return values.ravel()
+
+
+@kernel
+def _project(
+    slab: Axes,
+    shift: Vector,
+    lens: Row,
+    limits: tuple[float, float, float, float],
+    pixels: np.ndarray,
+) -> None:
+    """Each voxel's pixel, times two, plus one if that is inside the margins; -1 out of view."""
+    rights, downs, aheads = slab
+    fx, fy, cx, cy = lens
+    width, height, top, side = limits
+    for n in range(len(aheads)):
+        ahead = aheads[n] + shift[2]
+        inverse = 1 / ahead
+        u = np.rint((rights[n] + shift[0]) * fx * inverse + cx)
+        v = np.rint((downs[n] + shift[1]) * fy * inverse + cy)
+        in_view = (ahead > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
+        central = 1.0 if (v >= top) & (u >= side) & (u < width - side) else 0.0
+        pixels[n] = np.int32(2 * (v * width + u) + central if in_view else -1.0)
+
+
+@kernel
+def _update(
+    volumes: Axes,
+    aheads: np.ndarray,
+    shift: float,
+    pixels: np.ndarray,
+    measured: np.ndarray,
+    truncation_m: float,
+) -> None:
+    tsdf, weight, explored = volumes
+    for n in range(len(aheads)):
+        gap = measured[n] - (aheads[n] + shift)
+        hit = (pixels[n] >= 0) & (measured[n] > 0) & (gap >= -truncation_m) & (gap < np.inf)
+        seen, before = weight[n], tsdf[n]
+        distance = 1.0 if gap >= truncation_m else gap * (1 / truncation_m)
+        # A miss divides by one, since a store under a condition is slow on many processors.
+        tsdf[n] = (seen * before + distance if hit else before) / (seen * np.float32(hit) + 1.0)
+        weight[n] = seen + np.float32(hit)
+        explored[n] |= hit & (pixels[n] & 1 == 1)
+
+
+@kernel
 def fuse(
-    volumes: tuple[np.ndarray, np.ndarray, np.ndarray],
+    volumes: Axes,
     unexplored: np.ndarray,
-    axes: tuple[np.ndarray, np.ndarray, np.ndarray],
-    box: tuple[int, int, int, int],
-    camera: tuple[np.ndarray, np.ndarray, np.ndarray],
+    axes: Axes,
+    box: Box,
+    camera: Frustum,
     frame: tuple[np.ndarray, np.ndarray],
     margins_px: tuple[int, int],
     voxel_m: float,
-) -> tuple[int, int, int, int]:
-    """Fuse a depth frame, given with its tiles, into `box`. Returns the box of the columns hit.
-
-    A block goes through short loops without branches, which compile to vector instructions.
-    Indices are unsigned, which spares the test for a negative one.
-    """
+) -> Box:
+    """Fuse a depth frame, given with its tiles, into `box`. Returns a box around all it changed."""
     xs, ys, zs = axes
     tsdf, weight, explored = volumes[0].ravel(), volumes[1].ravel(), volumes[2].ravel()
-    to_camera, lens, _ = camera
-    depth, tiles = frame[0].ravel(), frame[1]
-    right, down, forward = _row(to_camera, 0), _row(to_camera, 1), _row(to_camera, 2)
-    fx, fy, cx, cy = lens[0], lens[1], lens[2], lens[3]
-    height, width = frame[0].shape
-    top, side = margins_px
-    truncation_m = TRUNCATION_VOXELS * voxel_m
-    x, y, z, gaps = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
-    pixels, central = np.empty(_BLOCK, np.int32), np.empty(_BLOCK, np.int32)
-    i0, i1, j0, j1 = len(xs), 0, len(ys), 0
-    last_i, last_j = -1, -1
-    for first_i, first_j, first_k in _blocks_in_reach(axes, box, camera, tiles, truncation_m):
-        # A voxel beyond the box or the grid is put at NaN, which is on no pixel.
-        if first_i != last_i or first_j != last_j:
-            last_i, last_j = first_i, first_j
-            for column in range(_COLUMNS):
-                i, j = first_i + column // _SIDE, first_j + column % _SIDE
-                at = (xs[i], ys[j]) if i < box[1] and j < box[3] else (np.nan, np.nan)
-                for layer in range(_SIDE):
-                    x[column * _SIDE + layer], y[column * _SIDE + layer] = at
-        for layer in range(_SIDE):
-            level = zs[first_k + layer] if first_k + layer < len(zs) else np.nan
-            for column in range(_COLUMNS):
-                z[column * _SIDE + layer] = level
-        for n in range(_BLOCK):
-            ahead = _apply(forward, x[n], y[n], z[n])
-            u = np.rint(_apply(right, x[n], y[n], z[n]) * fx / ahead + cx)
-            v = np.rint(_apply(down, x[n], y[n], z[n]) * fy / ahead + cy)
-            in_view = (ahead > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
-            pixels[n] = np.int32(v * width + u if in_view else 0.0)
-            central[n] = (v >= top) & (u >= side) & (u < width - side)
-            gaps[n] = ahead if in_view else np.inf
-        for n in range(_BLOCK):
-            measured = depth[np.uint32(pixels[n])]
-            gaps[n] = measured - gaps[n] if (measured > 0) & (measured < np.inf) else -np.inf
-        for column in range(_COLUMNS):
-            i, j = first_i + column // _SIDE, first_j + column % _SIDE
-            first, hit, explores = (i * len(ys) + j) * len(zs) + first_k, False, False
-            for layer in range(_SIDE):
-                n, voxel = column * _SIDE + layer, np.uint64(first + layer)
-                if gaps[n] >= -truncation_m:
-                    seen, hit = weight[voxel], True
-                    distance = 1.0 if gaps[n] >= truncation_m else gaps[n] / truncation_m
-                    tsdf[voxel] = (seen * tsdf[voxel] + distance) / (seen + 1.0)
-                    weight[voxel] = seen + np.float32(1)
-                    if central[n]:
-                        explored[voxel] = explores = True
-            if explores:
-                unexplored[i, j] = False
-            if hit:
-                i0, i1, j0, j1 = min(i0, i), max(i1, i + 1), min(j0, j), max(j1, j + 1)
-    return i0, i1, j0, j1
+    to_camera, depth, (height, width) = camera[0], frame[0].ravel(), frame[0].shape
+    lens = (camera[1][0], camera[1][1], camera[1][2], camera[1][3])
+    limits = (float(width), float(height), float(margins_px[0]), float(margins_px[1]))
+    truncation_m, layers = TRUNCATION_VOXELS * voxel_m, len(zs)
+    rights = _slab_in_camera(ys[box[2] : box[3]], zs, _row(to_camera, 0))
+    downs = _slab_in_camera(ys[box[2] : box[3]], zs, _row(to_camera, 1))
+    aheads = _slab_in_camera(ys[box[2] : box[3]], zs, _row(to_camera, 2))
+    pixels, measured = np.empty(len(aheads), np.int32), np.empty(len(aheads), np.float32)
+    changed = (len(xs), 0, len(ys), 0)
+    for i0, i1, j0, j1 in _runs(_stacks_in_reach(axes, box, camera, frame[1], truncation_m), box):
+        part = slice((j0 - box[2]) * layers, (j1 - box[2]) * layers)
+        slab = (rights[part], downs[part], aheads[part])
+        for i in range(i0, i1):
+            shift = (to_camera[0, 0] * xs[i], to_camera[1, 0] * xs[i], to_camera[2, 0] * xs[i])
+            _project(slab, shift, lens, limits, pixels)
+            for n in range(len(slab[2])):
+                measured[n] = depth[np.uint32(max(pixels[n], 0) >> 1)]
+            run = slice((i * len(ys) + j0) * layers, (i * len(ys) + j1) * layers)
+            voxels = (tsdf[run], weight[run], explored[run])
+            _update(voxels, slab[2], shift[2], pixels, measured, truncation_m)
+            for j in range(j0, j1):
+                if unexplored[i, j]:
+                    unexplored[i, j] = not _any(volumes[2], i, j)
+        changed = min(changed[0], i0), max(changed[1], i1), min(changed[2], j0), max(changed[3], j1)
+    return changed
+
+
+@kernel
+def _runs(stacks: np.ndarray, box: Box) -> list[Box]:
+    """The boxes of cells that neighbouring stacks of one row make."""
+    runs, count = [], stacks.shape[1]
+    for m in range(len(stacks)):
+        i, start = box[0] + m * _SIDE, 0
+        for n in range(count + 1):
+            if n == count or not stacks[m, n]:
+                if n > start:
+                    j0, j1 = box[2] + start * _SIDE, min(box[2] + n * _SIDE, box[3])
+                    runs.append((i, min(i + _SIDE, box[1]), j0, j1))
+                start = n + 1
+    return runs
+
+
+@kernel
+def _any(volume: np.ndarray, i: int, j: int) -> bool:
+    found = False
+    for k in range(volume.shape[2]):
+        found |= volume[np.uint64(i), np.uint64(j), k]
+    return found

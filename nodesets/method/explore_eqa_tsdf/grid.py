@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -42,9 +43,8 @@ class Grid:
 
     def cell(self, position: np.ndarray) -> Cell:
         """The nearest cell of the grid."""
-        index = np.rint((position[:2] - self.origin[:2]) / self.voxel_m)
-        i, j = np.clip(index, 0, np.array(self.shape[:2]) - 1)
-        return int(i), int(j)
+        i, j = np.rint((position[:2] - self.origin[:2]) / self.voxel_m).tolist()
+        return int(min(max(i, 0), self.shape[0] - 1)), int(min(max(j, 0), self.shape[1] - 1))
 
     def position(self, cell: Cell | np.ndarray) -> np.ndarray:
         return self.origin[:2] + self.voxel_m * np.asarray(cell)
@@ -73,7 +73,7 @@ class Camera:
     width_px: int
     height_px: int
 
-    @property
+    @cached_property
     def lens(self) -> np.ndarray:
         """fx, fy, cx and cy."""
         return _through_float32(self.intrinsics[[0, 1, 0, 1], [0, 1, 2, 2]])
@@ -95,7 +95,7 @@ class Camera:
 
     def frustum(self, far_m: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For the kernels: world-to-camera, the lens, and planes that enclose the view."""
-        fx, fy, cx, cy = self.lens
+        fx, fy, cx, cy = self.lens.tolist()
         planes = np.array(
             [
                 [fx, 0, cx + 1, 0],
@@ -110,7 +110,7 @@ class Camera:
 
     def footprint(self, far_m: float) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper corner of a box that holds the view out to depth `far_m`."""
-        fx, fy, cx, cy = self.lens
+        fx, fy, cx, cy = self.lens.tolist()
         rays = [
             ((u - cx) / fx, (v - cy) / fy, 1.0)
             for u in (-1, self.width_px)
