@@ -1,18 +1,32 @@
 """The examples in the docs, run as a reader would: in order, in a copy of the example workspace."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import sqlalchemy
 
+from agentcanvas_flows.llm.profiles import ProfileStore
+from agentcanvas_flows.runs.index.tables import metadata
+from tests.docs.pages import ALL_PAGES, BLOCK, DOCS, blocks
 from tests.reference_data import REPO
 
-BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
-PAGES = ["writing-nodes.md", "evaluating.md", "python-api.md"]
+PAGES = ["concepts.md", "writing-nodes.md", "evaluating.md", "python-api.md"]
+# What keeps the others from running here. test_references.py still parses their commands.
+NOT_RUN = {
+    "README.md": "installs, and runs this suite",
+    "api.md": "needs the default ports",
+    "basic-agent.md": "needs a served VLM",
+    "dashboard.md": "serves until Ctrl-C",
+    "datasets.md": "needs the datasets",
+    "from-agentcanvas.md": "needs the reader's workspace",
+    "prefect.md": "serves until Ctrl-C",
+    "ray.md": "needs a cluster",
+    "vln-habitat.md": "slow; tests/nodesets/env/env_habitat plays the same graphs",
+}
 
 
 @pytest.mark.slow
@@ -22,7 +36,7 @@ def test_the_examples_run(page, tmp_path, on_server):
     runners = {"python": [sys.executable, "-c"], "sh": ["sh", "-ec"]}
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     ran = 0
-    for language, file, text in BLOCK.findall((REPO / "docs" / page).read_text()):
+    for language, file, text in BLOCK.findall((DOCS / page).read_text()):
         if file:
             (tmp_path / file).write_text(text)
         elif language in runners:
@@ -33,12 +47,19 @@ def test_the_examples_run(page, tmp_path, on_server):
     assert ran
 
 
-def test_links_lead_somewhere():
-    for page in (REPO / "README.md", *(REPO / "docs").glob("*.md")):
-        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            file = page.parent / target if target else page
-            assert file.exists(), f"{page.name}: {target}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
-                slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
-                assert anchor in slugs, f"{page.name}: {target}#{anchor}"
+def test_no_page_with_examples_is_forgotten():
+    runnable = {page.name for page in ALL_PAGES if blocks(page, "sh") or blocks(page, "python")}
+    assert runnable - {*PAGES, *NOT_RUN} == set()
+
+
+def test_the_example_query_fits_the_index():
+    (query,) = blocks(DOCS / "runs.md", "sql")
+    with sqlalchemy.create_engine("sqlite://").connect() as connection:
+        metadata.create_all(connection)
+        assert "mean" in list(connection.exec_driver_sql(query).keys())
+
+
+def test_the_example_profiles_load(tmp_path):
+    (profiles,) = blocks(DOCS / "llm-profiles.md", "json")
+    (tmp_path / "profiles.json").write_text(profiles)
+    assert ProfileStore.read([tmp_path]).why_unusable("local") is None
