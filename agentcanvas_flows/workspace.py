@@ -1,8 +1,7 @@
-"""A user's workspace: finding graphs by name, editing them for one run, and compiling them."""
+"""A user's workspace: finding graphs by name, and opening and compiling them."""
 
 from __future__ import annotations
 
-import fnmatch
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,11 +14,10 @@ from .graph.checks import read_hooks
 from .graph.model import Graph, HookDef
 from .graph.plan import Plan, analyse, compile_graph
 from .graph.report import Report
-from .graph.storage import read_graph
+from .graph.storage import graphs_in, read_graph
 from .llm.profiles import ProfileStore, use_profiles
-from .nodes.builtin import BUILTIN_NODES
 from .nodes.catalog import Catalog
-from .nodes.settings import NodeSettings
+from .nodes.edits import set_config, swap_nodesets
 from .paths import BUNDLED, workspace_folder
 
 
@@ -53,7 +51,7 @@ class Workspace:
         found: dict[str, Path] = {}
         for folder in self._graph_folders():
             hidden = {name.rpartition("/")[2] for name in found}
-            found |= {n: path for n, path in _graphs_in(folder).items() if path.stem not in hidden}
+            found |= {n: path for n, path in graphs_in(folder).items() if path.stem not in hidden}
         return found
 
     def find_graph(self, name: str) -> Path:
@@ -67,7 +65,7 @@ class Workspace:
         """As `find_graph`, but never outside the workspace and the bundled graphs."""
         wanted = name.removesuffix(".json")
         for folder in self._graph_folders():
-            graphs = _graphs_in(folder)
+            graphs = graphs_in(folder)
             matches = [n for n in graphs if n == wanted] or [
                 n for n, path in graphs.items() if path.stem == wanted
             ]
@@ -92,13 +90,13 @@ class Workspace:
             graph, bundled = read_graph(path), path.is_relative_to(BUNDLED / "graphs")
             catalog = self.catalog.for_bundled_graph() if bundled else self.catalog
             opened = OpenGraph(path.stem, graph, catalog, path, bundled)
-            if not bundled and path.stem in _graphs_in(BUNDLED / "graphs"):
+            if not bundled and path.stem in graphs_in(BUNDLED / "graphs"):
                 opened.notices.append(f"{path} overrides the bundled graph '{path.stem}'.")
-        for old, new in (swaps or {}).items():
-            _swap(opened, old, new)
+        graph, catalog = opened.graph, opened.catalog
+        swap_nodesets(graph, swaps or {})
         for target, value in (overrides or {}).items():
-            _set(opened, target, value)
-        opened.notices += _overridden(opened)
+            opened.notices += set_config(graph, opened.name, catalog, target, value)
+        opened.notices += catalog.overrides_of({node.type for _, node in graph.walk()})
         return opened
 
     def check(
@@ -156,71 +154,3 @@ def open_workspace(given: str | Path | None = None, overlay: str | Path | None =
         if not folder.is_dir():
             raise InputError(f"The workspace {folder} is not a folder.")
     return Workspace(root, Path(overlay) if overlay else None)
-
-
-def _graphs_in(folder: Path) -> dict[str, Path]:
-    files = sorted(path for path in folder.rglob("*.[jJ][sS][oO][nN]") if path.is_file())
-    named = {path.relative_to(folder).with_suffix("").as_posix(): path for path in files}
-    return {n: path for n, path in named.items() if not any(p[0] == "." for p in n.split("/"))}
-
-
-def _swap(opened: OpenGraph, old: str, new: str) -> None:
-    nodes = [node for _, node in opened.graph.walk() if node.type.startswith(f"{old}__")]
-    if not nodes:
-        used = {n.type.partition("__")[0] for _, n in opened.graph.walk() if "__" in n.type}
-        raise InputError(f"--swap: the graph uses no nodeset '{old}'.{suggest(old, used)}")
-    for node in nodes:
-        node.type = new + node.type.removeprefix(old)
-
-
-def _set(opened: OpenGraph, target: str, value: Any) -> None:
-    pattern, _, key = target.rpartition(".")
-    nodes = dict(opened.graph.walk())
-    if not pattern or not key:
-        raise InputError(f"--set {target}: expected NODE.KEY=VALUE.")
-    chosen = [pattern] if pattern in nodes else fnmatch.filter(nodes, pattern)
-    if not chosen:
-        fault = f"--set {target}: there is no node '{pattern}'.{suggest(pattern, nodes)}"
-        raise GraphError(opened.name, [fault])
-    known = {node_id: _config_keys(opened, nodes[node_id]) for node_id in chosen}
-    taking = [node_id for node_id in chosen if key in known[node_id]]
-    if not taking:
-        hint = suggest(key, set().union(*known.values()))
-        node_class = opened.catalog.node_class(nodes[chosen[0]].type)
-        # Only a node that declares all its settings can be known to ignore a key.
-        if pattern not in nodes or (node_class and issubclass(node_class, NodeSettings)):
-            raise GraphError(opened.name, [f"--set {target}: no such setting '{key}'.{hint}"])
-        if not _source_mentions(opened, nodes[pattern].type, key):
-            opened.notices.append(f"--set {target}: the node's source never names '{key}'.{hint}")
-    for node_id in taking or chosen:
-        nodes[node_id].config = {**nodes[node_id].config, key: value}
-
-
-def _config_keys(opened: OpenGraph, node: Any) -> set[str]:
-    node_class = opened.catalog.node_class(node.type)
-    if node_class is None:
-        return set(node.config)
-    fields = getattr(node_class.ui_config, "config_fields", ())
-    return {*node.config, *(node_class.default_config or ()), *(f.name for f in fields), "hooks"}
-
-
-def _source_mentions(opened: OpenGraph, node_type: str, key: str) -> bool:
-    owner = opened.catalog.owners.get(node_type)
-    file = owner.file if owner else opened.catalog.loose_files.get(node_type)
-    if file is None:
-        return False
-    files = file.parent.rglob("*.py") if file.name == "__init__.py" else [file]
-    return any(
-        quote + key + quote in f.read_text(errors="replace") for f in files for quote in "'\""
-    )
-
-
-def _overridden(opened: OpenGraph) -> list[str]:
-    catalog, types = opened.catalog, {node.type for _, node in opened.graph.walk()}
-    notices = [
-        f"{entry.file} overrides the bundled nodeset '{entry.name}'."
-        for entry in catalog.used_by(types)
-        if not entry.bundled and entry.name in catalog.bundled
-    ]
-    replaced = types & catalog.loose_files.keys() & {node.node_type for node in BUILTIN_NODES}
-    return notices + [f"{catalog.loose_files[t]} overrides the built-in '{t}'." for t in replaced]

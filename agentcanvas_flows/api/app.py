@@ -11,13 +11,23 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from .. import __version__
+from ..editing.saving import ConflictError, OutOfBoundsError
 from ..errors import AgentCanvasError, describe
 from ..files import MAX_JSON_BYTES
 from ..runs.error_bus import envelope
-from ..studio import Studio
+from ..studio import BusyError, NotFoundError, ProcessLostError, Studio
 from . import components, evaluations, events, logs, navigate, panels, sources
 from .guard import Guard
 from .settings import Settings
+
+# Any other refusal is a 400.
+_STATUS: dict[type, int] = {
+    OutOfBoundsError: 403,
+    NotFoundError: 404,
+    BusyError: 409,
+    ConflictError: 409,
+    ProcessLostError: 503,
+}
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -47,7 +57,7 @@ def create_app(settings: Settings) -> FastAPI:
 
 
 async def _refused(request: Request, error: Exception) -> JSONResponse:
-    return JSONResponse({"detail": str(error)}, 400)
+    return JSONResponse({"detail": str(error)}, _STATUS.get(type(error), 400))
 
 
 async def _malformed(request: Request, error: RequestValidationError) -> JSONResponse:

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from fastapi import APIRouter
 
-from .studio_routes import StudioRoute, TheStudio
+from .dependencies import TheStudio
 
-router = APIRouter(prefix="/api", route_class=StudioRoute)
+router = APIRouter(prefix="/api")
 
 
 @router.get("/components/nodesets")

@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, HTTPException
 
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
@@ -15,7 +15,7 @@ from ..runs.folder import RunFolder
 from ..runs.index import RunListing, list_runs, stored_summary
 from ..runs.results import MetricSummary, Summary
 from ..workspace import open_workspace
-from .settings import Settings
+from .dependencies import OutFolder, TheSettings
 
 router = APIRouter(prefix="/api/eval/v2")
 # The server's own folders stand, and a cluster is not for a request to name.
@@ -25,8 +25,7 @@ _planning = threading.Lock()
 
 
 @router.post("/start")
-def start(body: dict[str, Any], request: Request) -> dict[str, Any]:
-    settings: Settings = request.app.state.settings
+def start(body: dict[str, Any], settings: TheSettings) -> dict[str, Any]:
     fields = _request_fields(body)
     overlay = fields.get("active_workspace_dir")
     homes = (settings.workspace, settings.out)
@@ -42,50 +41,50 @@ def start(body: dict[str, Any], request: Request) -> dict[str, Any]:
         fields["graph_name"] = str(workspace.find_named_graph(str(fields.get("graph_name", ""))))
     except InputError as error:
         raise HTTPException(404, str(error)) from None
-    return _submit(settings, workspace=settings.workspace, data=settings.data, **fields)
+    return _submit(out=settings.out, workspace=settings.workspace, data=settings.data, **fields)
 
 
 @router.post("/runs/{run_id}/resume")
-def resume(run_id: str, request: Request, body: dict[str, Any] | None = None) -> dict[str, Any]:
-    folder, fields = _folder(request, run_id), _request_fields(body or {})
+def resume(run_id: str, out: OutFolder, body: dict[str, Any] | None = None) -> dict[str, Any]:
+    folder, fields = _folder(out, run_id), _request_fields(body or {})
     if folder.state().status in ("queued", "running"):
         raise HTTPException(409, f"Run {run_id} has not ended.")
     fields.pop("active_workspace_dir", None)
-    return _submit(request.app.state.settings, resume=str(folder.path), **fields)
+    return _submit(out=out, resume=str(folder.path), **fields)
 
 
 @router.post("/runs/{run_id}/cancel")
-def cancel(run_id: str, request: Request) -> dict[str, Any]:
-    return {"run_id": run_id, "status": _folder(request, run_id).cancel()}
+def cancel(run_id: str, out: OutFolder) -> dict[str, Any]:
+    return {"run_id": run_id, "status": _folder(out, run_id).cancel()}
 
 
 @router.post("/stop")
-def stop(request: Request) -> dict[str, Any]:
-    active = _active(request)
+def stop(out: OutFolder) -> dict[str, Any]:
+    active = _active(out)
     if len(active) != 1:
         detail = f"{len(active)} runs are active; cancel one by its id."
         raise HTTPException(409 if active else 404, detail)
-    return cancel(active[0].run_id, request)
+    return cancel(active[0].run_id, out)
 
 
 @router.get("/status")
-def status(request: Request) -> dict[str, Any]:
-    active = _active(request)
+def status(out: OutFolder) -> dict[str, Any]:
+    active = _active(out)
     if not active:
         return {"status": "none", "run": None}
-    run = read(active[0].run_id, request)
+    run = read(active[0].run_id, out)
     del run["episodes"]
     counts = {"completed_count": run["completed"] + run["errors"], "error_count": run["errors"]}
     return {"status": run["status"], "run": run["config"] | run | counts}
 
 
 @router.get("/runs")
-def runs(request: Request) -> dict[str, Any]:
+def runs(out: OutFolder) -> dict[str, Any]:
     rows = []
-    for run in list_runs(Path(request.app.state.settings.out)).runs:
+    for run in list_runs(out).runs:
         row = run.to_dict()
         if run.status != "unreadable":
-            row = _described(_folder(request, run.run_id)) | row
+            row = _described(_folder(out, run.run_id)) | row
             row["episode_count_saved"] = len(row.pop("episodes"))
         rows.append(row)
     return {"runs": rows}
@@ -93,8 +92,8 @@ def runs(request: Request) -> dict[str, Any]:
 
 @router.get("/runs/{run_id}")
 @router.get("/export/{run_id}")
-def read(run_id: str, request: Request) -> dict[str, Any]:
-    return _described(_folder(request, run_id))
+def read(run_id: str, out: OutFolder) -> dict[str, Any]:
+    return _described(_folder(out, run_id))
 
 
 def _keys(table: Any) -> list[str]:
@@ -112,10 +111,10 @@ def _request_fields(body: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in given.items() if v not in (None, "") and k not in _NOT_OVER_HTTP}
 
 
-def _submit(settings: Settings, **fields: Any) -> dict[str, Any]:
+def _submit(**fields: Any) -> dict[str, Any]:
     from ..flows.deployments import submit
 
-    request = EvalRequest.build(out=settings.out, **fields)
+    request = EvalRequest.build(**fields)
     with _planning:
         folder = asyncio.run(submit(request))
     link = folder.state().flow_run_url
@@ -127,9 +126,9 @@ def _submit(settings: Settings, **fields: Any) -> dict[str, Any]:
     }
 
 
-def _folder(request: Request, run_id: str) -> RunFolder:
+def _folder(out: Path, run_id: str) -> RunFolder:
     try:
-        folder = RunFolder.find(Path(request.app.state.settings.out), run_id)
+        folder = RunFolder.find(out, run_id)
     except InputError as error:
         raise HTTPException(404, str(error)) from None
     if folder.state().status == "queued":
@@ -139,8 +138,8 @@ def _folder(request: Request, run_id: str) -> RunFolder:
     return folder
 
 
-def _active(request: Request) -> list[RunListing]:
-    listed = list_runs(Path(request.app.state.settings.out)).runs
+def _active(out: Path) -> list[RunListing]:
+    listed = list_runs(out).runs
     return [run for run in listed if run.status in ("queued", "running")]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from ..studio.protocol import frame
-from .studio_routes import TheStudio
+from .dependencies import TheStudio
 
 router = APIRouter()
 

@@ -5,21 +5,22 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import FileResponse
 
 from ..files import read_json
 from ..runs.executions import Execution, find_execution, recent_executions
 from ..runs.log_index import LogIndex
+from .dependencies import OutFolder
 
 router = APIRouter(prefix="/api/logs")
 _MAX_PAGE = 10_000
 
 
 @router.get("")
-def executions(request: Request) -> dict[str, Any]:
+def executions(out: OutFolder) -> dict[str, Any]:
     rows = []
-    for found in recent_executions(Path(request.app.state.settings.out), 100):
+    for found in recent_executions(out, 100):
         status = found.log.stat()
         size = {"size_bytes": status.st_size, "modified": status.st_mtime}
         rows.append({"execution_id": found.id, "source": found.source, **size})
@@ -29,14 +30,14 @@ def executions(request: Request) -> dict[str, Any]:
 @router.get("/{execution_id}")
 def entries(
     execution_id: str,
-    request: Request,
+    out: OutFolder,
     node_id: str | None = None,
     node_type: str | None = None,
     step: int | None = None,
     limit: Annotated[int, Query(ge=0, le=_MAX_PAGE)] = 200,
     offset: Annotated[int, Query(ge=0)] = 0,
 ) -> dict[str, Any]:
-    found = find_execution(Path(request.app.state.settings.out), execution_id)
+    found = find_execution(out, execution_id)
     if found is None:
         return {"execution_id": execution_id, "entries": [], "total": 0, "source": "not_found"}
     index = LogIndex.of(found.log)
@@ -46,8 +47,8 @@ def entries(
 
 
 @router.get("/{execution_id}/summary")
-def summary(execution_id: str, request: Request) -> dict[str, Any]:
-    found = _existing(request, execution_id)
+def summary(execution_id: str, out: OutFolder) -> dict[str, Any]:
+    found = _existing(out, execution_id)
     index = LogIndex.of(found.log)
     ends = index.read([index.marks[0], index.marks[-1]] if index.marks else [])
     return {
@@ -63,20 +64,20 @@ def summary(execution_id: str, request: Request) -> dict[str, Any]:
 
 
 @router.get("/{execution_id}/graph")
-def graph(execution_id: str, request: Request) -> Any:
-    return read_json(_existing(request, execution_id).graph)
+def graph(execution_id: str, out: OutFolder) -> Any:
+    return read_json(_existing(out, execution_id).graph)
 
 
 @router.get("/{execution_id}/assets/{name}")
-def asset(execution_id: str, name: str, request: Request) -> FileResponse:
-    path = _existing(request, execution_id).asset(f"assets/{name}")
+def asset(execution_id: str, name: str, out: OutFolder) -> FileResponse:
+    path = _existing(out, execution_id).asset(f"assets/{name}")
     if path is None:
         raise HTTPException(404, f"There is no frame '{name}'.")
     return FileResponse(path)
 
 
-def _existing(request: Request, execution_id: str) -> Execution:
-    found = find_execution(Path(request.app.state.settings.out), execution_id)
+def _existing(out: Path, execution_id: str) -> Execution:
+    found = find_execution(out, execution_id)
     if found is None:
         raise HTTPException(404, f"There is no execution '{execution_id}'.")
     return found

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter
 
 from ..studio import RunRequest
-from .studio_routes import StudioRoute, TheStudio
+from .dependencies import TheSettings, TheStudio
 
-router = APIRouter(prefix="/api/navigate", route_class=StudioRoute)
+router = APIRouter(prefix="/api/navigate")
 
 
-def _vetted(body: RunRequest, request: Request) -> dict[str, Any]:
-    return dict(body) | {"trusted": request.app.state.settings.allow_hooks}
+def _vetted(body: RunRequest, settings: TheSettings) -> dict[str, Any]:
+    return dict(body) | {"trusted": settings.allow_hooks}
 
 
 @router.post("/prepare")
-async def prepare(body: RunRequest, request: Request, studio: TheStudio) -> dict[str, Any]:
-    return {"ok": True, "env": await studio.change("prepare", _vetted(body, request))}
+async def prepare(body: RunRequest, settings: TheSettings, studio: TheStudio) -> dict[str, Any]:
+    return {"ok": True, "env": await studio.change("prepare", _vetted(body, settings))}
 
 
 @router.post("/run")
-async def run(body: RunRequest, request: Request, studio: TheStudio) -> dict[str, Any]:
-    return {"ok": True, "execution_id": await studio.change("start", _vetted(body, request))}
+async def run(body: RunRequest, settings: TheSettings, studio: TheStudio) -> dict[str, Any]:
+    return {"ok": True, "execution_id": await studio.change("start", _vetted(body, settings))}
 
 
 @router.post("/run/pause")

@@ -7,9 +7,9 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from .studio_routes import StudioRoute, TheStudio
+from .dependencies import TheStudio
 
-router = APIRouter(prefix="/api/env-panels", route_class=StudioRoute)
+router = APIRouter(prefix="/api/env-panels")
 
 # An action with any other side effect would move the env under a run.
 _RUN_CONTROLS = ("run_pause", "run_resume", "run_step", "run_stop")

@@ -6,16 +6,15 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel
 
-from ..editing.saving import ConflictError, OutOfBoundsError
 from ..editing.slices import Segment, SourceSyntaxError, read_slice, write_slice
 from ..editing.sources import NodeSource, search_source
 from ..errors import suggest
-from .studio_routes import StudioRoute
+from .dependencies import TheSettings, TheStudio
 
-router = APIRouter(prefix="/api/components/nodesets/{name}/source", route_class=StudioRoute)
+router = APIRouter(prefix="/api/components/nodesets/{name}/source")
 
 
 class SourceEdit(BaseModel):
@@ -26,8 +25,10 @@ class SourceEdit(BaseModel):
 
 
 @router.get("/scoped")
-async def read(name: str, node_type: str, request: Request) -> dict[str, Any]:
-    nodeset, source = await _find(request, name, node_type)
+async def read(
+    name: str, node_type: str, studio: TheStudio, settings: TheSettings
+) -> dict[str, Any]:
+    nodeset, source = await _find(studio, settings, name, node_type)
     found = read_slice(source.file, source.definition)
     return {
         **{key: nodeset[key] for key in ("name", "mode", "requires_server", "loaded")},
@@ -39,19 +40,17 @@ async def read(name: str, node_type: str, request: Request) -> dict[str, Any]:
 
 
 @router.put("/scoped")
-async def write(name: str, edit: SourceEdit, request: Request) -> dict[str, Any]:
-    nodeset, source = await _find(request, name, edit.node_type)
+async def write(
+    name: str, edit: SourceEdit, studio: TheStudio, settings: TheSettings
+) -> dict[str, Any]:
+    nodeset, source = await _find(studio, settings, name, edit.node_type)
+    file = source.editable(edit.file)
     try:
-        file = source.editable(edit.file)
         await asyncio.to_thread(write_slice, file, edit.base_mtime_ns, edit.segments)
-    except OutOfBoundsError as error:
-        raise HTTPException(403, str(error)) from None
-    except ConflictError as error:
-        raise HTTPException(409, str(error)) from None
     except SourceSyntaxError as error:
         place = {"line": error.line, "offset": error.offset}
         raise HTTPException(400, {"error": "syntax", "msg": error.msg, **place}) from None
-    saved, busy = read_slice(file, source.definition), request.app.state.studio.busy
+    saved, busy = read_slice(file, source.definition), studio.busy
     return {
         "ok": True,
         "mtime_ns": saved.mtime_ns,
@@ -63,8 +62,10 @@ async def write(name: str, edit: SourceEdit, request: Request) -> dict[str, Any]
     }
 
 
-async def _find(request: Request, name: str, node_type: str) -> tuple[dict[str, Any], NodeSource]:
-    nodesets = await request.app.state.studio.ask("nodesets")
+async def _find(
+    studio: TheStudio, settings: TheSettings, name: str, node_type: str
+) -> tuple[dict[str, Any], NodeSource]:
+    nodesets = await studio.ask("nodesets")
     nodeset = next((row for row in nodesets if row["name"] == name), None)
     if nodeset is None:
         hint = suggest(name, (row["name"] for row in nodesets))
@@ -73,5 +74,5 @@ async def _find(request: Request, name: str, node_type: str) -> tuple[dict[str, 
     if node_type not in nodeset["tools"] and not nodeset["error"]:
         hint = suggest(node_type, nodeset["tools"])
         raise HTTPException(404, f"'{name}' has no node type '{node_type}'.{hint}")
-    place = Path(nodeset["file"]), nodeset["bundled"], Path(request.app.state.settings.workspace)
+    place = Path(nodeset["file"]), nodeset["bundled"], Path(settings.workspace)
     return nodeset, await asyncio.to_thread(search_source, *place, node_type)

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import MAX_JSON_BYTES, write_atomically
+from ..graph.storage import graphs_in
 
 FOLDERS = {"graph": "graphs", "node": "graph_nodes"}
 _NAME_PART = re.compile(r"\w([\w .+-]{0,98}[\w+-])?")
@@ -29,10 +30,7 @@ class OutOfBoundsError(InputError):
 
 def saved_graphs(root: Path, kind: str) -> dict[str, Path]:
     """The workspace's graphs or graph nodes, by name."""
-    folder = root / FOLDERS[kind]
-    files = (path for path in sorted(folder.rglob("*.[jJ][sS][oO][nN]")) if path.is_file())
-    named = {path.relative_to(folder).with_suffix("").as_posix(): path for path in files}
-    return {name: path for name, path in named.items() if "/." not in f"/{name}"}
+    return graphs_in(root / FOLDERS[kind])
 
 
 def graph_path(root: Path, name: str, kind: str) -> Path:

@@ -57,7 +57,7 @@ def find_source(catalog: Catalog, workspace: Path, node_type: str) -> NodeSource
             if failure.name == node_type.partition("__")[0]:
                 return search_source(failure.file, False, workspace, node_type)
         raise InputError(f"There is no source for '{node_type}', since its type is unknown.")
-    main = entry.file if entry else catalog.loose_files.get(node_type)
+    main = catalog.main_file(node_type)
     file = getattr(sys.modules.get(node_class.__module__), "__file__", None) or main
     if file is None:
         raise InputError(f"'{node_type}' has no source file.")

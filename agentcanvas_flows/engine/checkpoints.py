@@ -7,13 +7,11 @@ from typing import Any
 
 from ..errors import InputError
 from ..graph.plan import Loop, PlanNode
-from ..nodes.containers import copy_values
+from ..nodes.containers import KEPT_SNAPSHOTS, copy_values
 from .firing import Firer
 from .loops import Loops
 from .scheduler import Scheduler
 from .toolbox import Toolbox
-
-KEPT = 100
 
 
 @dataclass
@@ -69,7 +67,7 @@ class Checkpoints:
             failure_count=len(firer.failures),
             verdict=firer.verdict,
         )
-        if len(self._saved) > KEPT:
+        if len(self._saved) > KEPT_SNAPSHOTS:
             del self._saved[next(iter(self._saved))]
 
     def restore(self, step: int) -> None:

@@ -55,7 +55,7 @@ class Firer:
         self.bindings: dict[PlanNode, tuple[Any, dict[str, Any], NodeContext]] = {}
         self.ledger = CallLedger(settings.scored, settings.episode_seed)
         self.ledger.announce = partial(audience.tell, "inner_log")
-        self.watched = bool(audience.listeners("viewer_data") or audience.listeners("view"))
+        self.watched = bool(audience.listeners("view"))
         self.taps: dict[PlanNode, list[Callable[[dict[str, Any]], None]]] = {}
         self._plan, self._toolbox, self._settings = plan, toolbox, settings
         self._audience = audience
@@ -109,8 +109,8 @@ class Firer:
         if raised is None and not hooks and not self.ledger.touched and "error" not in result:
             if self._reports or instance._log_buffer:
                 self._report(node, inputs, result, instance, started, None, spawner)
-            if "metrics" in result and result.get("done"):
-                self.verdict = (node, result["metrics"])
+            if "metrics" in result:
+                self._note_verdict(node, result)
             return result
         return await self._conclude(node, inputs, result, instance, started, raised, spawner)
 
@@ -154,11 +154,17 @@ class Firer:
             if self._settings.stop_at_first_error and raised is not None:
                 raise FirstError
             result = {"error": str(raised) if raised is not None and str(raised) else error}
-        elif "metrics" in result and result.get("done"):
-            self.verdict = (node, result["metrics"])
+        elif "metrics" in result:
+            self._note_verdict(node, result)
         if isinstance(raised, StopExecution):
             raise raised
         return result
+
+    def _note_verdict(self, node: PlanNode, result: dict[str, Any]) -> None:
+        metrics = result["metrics"]
+        # A node that passes `done` on with no metrics must not wipe those that the env gave.
+        if isinstance(metrics, dict | str) and metrics and result.get("done"):
+            self.verdict = (node, metrics)
 
     def record_failure(
         self, node: PlanNode | None, error: str, code: str, raised: BaseException | None = None
@@ -170,9 +176,6 @@ class Firer:
 
     def publish_view(self, node_id: str, render: Callable[[], dict[str, Any]]) -> None:
         self._audience.tell("view", node_id, self.step, render)
-        if self._audience.listeners("viewer_data"):
-            event = {"node_id": node_id, "step": self.step, "fields": render()}
-            self._audience.tell("viewer_data", event)
 
     def _report(
         self,

@@ -124,10 +124,8 @@ class Observer:
     def step_end(self, step: int, outputs: dict[str, Any], containers: dict[str, Any]) -> None:
         """A root iteration has closed."""
 
-    def viewer_data(self, event: dict[str, Any]) -> None: ...
-
     def view(self, node_id: str, step: int, render: Callable[[], dict[str, Any]]) -> None:
-        """As viewer_data, but nothing is encoded until `render` is called, from any thread."""
+        """A viewer fired. Nothing is encoded until `render` is called, from any thread."""
 
     def graph_complete(self, outcome: Outcome) -> None: ...
 

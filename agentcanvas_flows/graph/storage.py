@@ -1,4 +1,4 @@
-"""Graph files: loading within the limits, saving, and the JSON Schema."""
+"""Graph files: listing, loading within the limits, saving, and the JSON Schema."""
 
 from __future__ import annotations
 
@@ -16,6 +16,13 @@ MAX_EDGES = 200_000
 MAX_LOOPS = 200
 MAX_COMPOSITE_DEPTH = 20
 _MAX_FAULTS = 50
+
+
+def graphs_in(folder: Path) -> dict[str, Path]:
+    """The graph files that are not hidden, by their path below `folder`, without `.json`."""
+    files = sorted(path for path in folder.rglob("*.[jJ][sS][oO][nN]") if path.is_file())
+    named = {path.relative_to(folder).with_suffix("").as_posix(): path for path in files}
+    return {name: path for name, path in named.items() if "/." not in f"/{name}"}
 
 
 @collector_paused()

@@ -14,7 +14,7 @@ from pathlib import Path
 from ..errors import InputError
 from ..nodes.catalog import NodesetEntry
 from .activity import Activity, read_activity
-from .process import Child
+from .process import Child, fixed_hash_seed
 from .service import HostSetup
 
 _SHUTDOWN_S = 10.0
@@ -60,7 +60,7 @@ class Host:
             self.address = Address(listener.getsockname()[1], secrets.token_hex(16), str(log))
             handover = json.dumps([listener.fileno(), self.address.token, asdict(setup)])
             variables = {
-                "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),
+                **fixed_hash_seed(),
                 **(environment or {}),
                 **{str(k): str(v) for k, v in (entry.instance.server_env or {}).items()},
                 "AGENTCANVAS_HOST_SETUP": handover,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import faulthandler
 import hmac
 import json
 import logging
@@ -18,6 +17,7 @@ from typing import Any
 
 from ..errors import InputError, describe
 from ..llm.profiles import ProfileStore, use_profiles
+from .process import begin_as_child
 from .service import HostSetup, Service
 
 MAX_BODY_BYTES = 256 * 2**20
@@ -95,14 +95,14 @@ class _Handler(BaseHTTPRequestHandler):
         """Nothing is logged, since a path may hold the token."""
 
 
-async def _serve(descriptor: int, token: str, setup: HostSetup) -> None:
+async def _serve(listener: socket.socket, token: str, setup: HostSetup) -> None:
     use_profiles(ProfileStore.read([Path(root) for root in setup.workspaces]))
     service = Service(setup)
     stderr = logging.StreamHandler()
     stderr.setLevel(logging.WARNING)
     logging.basicConfig(level=logging.INFO, handlers=[stderr])
     logging.getLogger().addHandler(service.turns)
-    server = _Server(socket.socket(fileno=descriptor), token, service)
+    server = _Server(listener, token, service)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     stopped = asyncio.Event()
     server.loop.add_signal_handler(signal.SIGTERM, stopped.set)
@@ -111,9 +111,6 @@ async def _serve(descriptor: int, token: str, setup: HostSetup) -> None:
 
 
 def main() -> None:
-    faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1)
     # Not an argument, which every user of the machine could read.
     descriptor, token, setup = json.loads(os.environ.pop("AGENTCANVAS_HOST_SETUP"))
-    os.set_inheritable(descriptor, False)
-    asyncio.run(_serve(descriptor, token, HostSetup(**setup)))
+    asyncio.run(_serve(begin_as_child(descriptor), token, HostSetup(**setup)))

@@ -18,7 +18,7 @@ from typing import Any
 from ..errors import AgentCanvasError, InputError
 from ..runs.log import LogLevel
 from .activity import Activity, read_activity
-from .process import Child, tail_of
+from .process import Child, fixed_hash_seed, tail_of
 
 _POLL_S = 0.2
 _SHUTDOWN_S = 10.0
@@ -77,11 +77,7 @@ class Lane:
         with theirs:
             # -P: a file in the user's folder must not shadow a library.
             command = [sys.executable, "-P", "-m", f"{__package__}.lane_main", str(theirs.fileno())]
-            # A fixed hash seed keeps the order of sets the same in every lane.
-            env = {
-                "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),
-                **self.setup.environment,
-            }
+            env = {**fixed_hash_seed(), **self.setup.environment}
             self.child = Child(command, self._log, env, [theirs.fileno()])
         self._streams = await asyncio.open_connection(sock=ours, limit=2**28)
         await self.ask(

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import faulthandler
 import json
-import os
-import signal
 import socket
 import sys
 import traceback
@@ -28,6 +25,7 @@ from .activity import ActivityWriter
 from .lane import LaneSetup
 from .panels import PanelDriver
 from .placement import Placement
+from .process import begin_as_child
 
 _MAX_OUTPUT_CHARACTERS = 4000
 
@@ -133,8 +131,4 @@ async def serve(channel: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1)
-    descriptor = int(sys.argv[1])
-    os.set_inheritable(descriptor, False)
-    asyncio.run(serve(socket.socket(fileno=descriptor)))
+    asyncio.run(serve(begin_as_child(int(sys.argv[1]))))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import os
 import re
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -26,7 +28,6 @@ class Child:
         log: Path,
         env: Mapping[str, str] | None = None,
         pass_fds: Sequence[int] = (),
-        cwd: Path | None = None,
     ) -> None:
         self.log = log
         with log.open("ab") as output:
@@ -38,7 +39,6 @@ class Child:
                 stderr=subprocess.STDOUT,
                 env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
                 pass_fds=pass_fds,
-                cwd=cwd,
                 start_new_session=True,
             )
         self.pid = self._process.pid
@@ -106,6 +106,19 @@ class Child:
 
     def output_tail(self) -> str:
         return tail_of(self.log, self._log_start)
+
+
+def fixed_hash_seed() -> dict[str, str]:
+    """The variable that gives sets one order in every process that runs nodes."""
+    return {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")}
+
+
+def begin_as_child(descriptor: int) -> socket.socket:
+    """In a Child: write stacks on a crash and for `dump_stack`, and take the parent's socket."""
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    os.set_inheritable(descriptor, False)
+    return socket.socket(fileno=descriptor)
 
 
 def tail_of(log: Path, start: int = 0) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Hashable
 
 from .channel import Channel
 
-_OPERATIONS = ("read", "write", "evict", "_replace", "_preview")
+_OPERATIONS = ("read", "write", "evict", "_replace")
 _IMMUTABLE = (type(None), bool, int, float, str, bytes)
 
 
@@ -56,10 +56,6 @@ class RemoteContainer:
     def _replace(self, name: str, value: Any, key: Hashable = None) -> None:
         self._lent.pop((name, key), None)
         self._ask("_replace", name, value, key)
-
-    def _preview(self) -> dict[str, Any]:
-        self.flush()
-        return dict(self._ask("_preview"))
 
     def _ask(self, operation: str, *arguments: Any) -> Any:
         return self._channel.request("container", self.id, operation, arguments).result()

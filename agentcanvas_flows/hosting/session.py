@@ -13,7 +13,7 @@ from ..errors import AgentCanvasError
 from ..llm.calls import ChatReply, ChatRequest
 from ..llm.ledger import CallLedger
 from ..llm.profiles import LLMConfig, ProfileStore, current_profiles
-from ..nodes.containers import copy_values
+from ..nodes.containers import KEPT_SNAPSHOTS, copy_values
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList
 from ..nodes.loaded import get_env_panel, settled
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from .service import Service
 
 _PANEL_HOOKS = ("on_load", "on_field_change", "on_action", "get_options")
-_KEPT_SNAPSHOTS = 100
 
 
 @dataclass
@@ -137,7 +136,7 @@ class Session:
             {name: container._snapshot() for name, container in self.containers.items()},
             {name: copy_values(binding.ctx._memory()) for name, binding in self._bindings.items()},
         )
-        self._snapshots.pop(step - _KEPT_SNAPSHOTS, None)
+        self._snapshots.pop(step - KEPT_SNAPSHOTS, None)
 
     def on_restore(self, step: int) -> None:
         states, memories = self._snapshots[step]

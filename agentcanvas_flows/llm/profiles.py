@@ -16,7 +16,7 @@ NO_PROFILE_REPLY = "(no LLM profile active)"
 _SHIPPED: dict[str, dict[str, Any]] = {"echo": {"provider": "echo", "model": "echo"}}
 _LEAST = {"retries": 0, "timeout_s": 0.1, "max_concurrent": 1}
 _LEAST.update(input_usd_per_million=0, output_usd_per_million=0)
-_KEYLESS_PROVIDERS = ("echo", "ollama", "vllm", "transformers")
+_KEYLESS_PROVIDERS = ("echo", "ollama", "vllm", "transformers", "custom")
 _KEY_VARIABLES = {"gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY")}
 _KEY_VARIABLES["google"] = _KEY_VARIABLES["gemini"]
 
@@ -113,7 +113,7 @@ def _key(profile: dict[str, Any]) -> str:
 
 def missing_key(profile: dict[str, Any]) -> str | None:
     # A server that the user runs needs a key only if the profile names a variable for it.
-    own_server = profile["provider"].lower() in (*_KEYLESS_PROVIDERS, "custom")
+    own_server = profile["provider"].lower() in _KEYLESS_PROVIDERS
     if _key(profile) or (own_server and not profile.get("api_key_env")):
         return None
     return f"the provider '{profile['provider']}' needs a key: set {key_variables(profile)[0]}."

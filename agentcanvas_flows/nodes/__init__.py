@@ -4,7 +4,6 @@ from ..errors import AgentCanvasError, InputError, MissingExtraError, StopExecut
 from ..graph.display import image_to_base64
 from ..llm.cache import ModelCache
 from ..llm.calls import llm_complete, vlm_complete
-from ..llm.ledger import current_ledger
 from ..llm.profiles import get_llm_config
 from ..paths import cache_dir, data_dir
 from .base import OUTPUTS_KEY, SAMPLES_KEY, BaseCanvasNode, BaseNodeSet, DynamicFireListNode
@@ -19,7 +18,7 @@ from .declarations import (
     StateDef,
 )
 from .interpreters import conda_env_python
-from .loaded import LIVE
+from .loaded import get_env_panels
 from .panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
 from .settings import NodeSettings
 
@@ -56,12 +55,3 @@ __all__ = [
     "suggest",
     "vlm_complete",
 ]
-
-
-def get_env_panels() -> "dict[str, BaseEnvPanel]":
-    """The panel of each loaded env, by nodeset, whether the env runs here or in a host."""
-    panels = {name: loaded.panel for name, loaded in LIVE.items() if loaded.panel}
-    # Only a host passes model calls on. It cannot see the lane's envs, so "none" would be untrue.
-    if not panels and current_ledger().forward is not None:
-        raise InputError("a node in a host cannot read another nodeset's panel; do not host it.")
-    return panels

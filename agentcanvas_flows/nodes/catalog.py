@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,9 @@ from ..paths import BUNDLED
 from .base import BaseCanvasNode, BaseNodeSet
 from .builtin import BUILTIN_NODES
 from .importing import BUNDLED_PACKAGE, import_source, mount_workspace, subclasses_in
+
+_BUILTIN_TYPES = {node.node_type for node in BUILTIN_NODES}
+_STATED_NAME = re.compile(r"""^[ \t]+name\b[^=\n]*= *["'](\w+)["']""", re.MULTILINE)
 
 
 @dataclass(eq=False)
@@ -72,8 +76,7 @@ class Catalog:
         view.nodesets = {k: v for k, v in self.nodesets.items() if k not in self.bundled}
         view.nodesets |= self.bundled
         view.loose = self.loose | {node.node_type: node() for node in BUILTIN_NODES}
-        builtin = {node.node_type for node in BUILTIN_NODES}
-        view.loose_files = {k: v for k, v in self.loose_files.items() if k not in builtin}
+        view.loose_files = {k: v for k, v in self.loose_files.items() if k not in _BUILTIN_TYPES}
         view._index()
         return view
 
@@ -81,6 +84,21 @@ class Catalog:
         owner = self.owners.get(node_type)
         tool = owner.tools[node_type] if owner else self.loose.get(node_type)
         return None if tool is None else type(tool)
+
+    def main_file(self, node_type: str) -> Path | None:
+        """The file that brought this type in; None for a built-in or unknown one."""
+        owner = self.owners.get(node_type)
+        return owner.file if owner else self.loose_files.get(node_type)
+
+    def overrides_of(self, node_types: set[str]) -> list[str]:
+        """A sentence for each bundled nodeset or built-in node that the workspace replaces."""
+        notices = [
+            f"{entry.file} overrides the bundled nodeset '{entry.name}'."
+            for entry in self.used_by(node_types)
+            if not entry.bundled and entry.name in self.bundled
+        ]
+        replaced = sorted(node_types & self.loose_files.keys() & _BUILTIN_TYPES)
+        return notices + [f"{self.loose_files[t]} overrides the built-in '{t}'." for t in replaced]
 
     def explain_unknown(self, node_type: str) -> str:
         name, separator, verb = node_type.partition("__")
@@ -134,8 +152,9 @@ class Catalog:
             name = module.rpartition(".")[2]
             self.failures.append(ImportFailure(name, file, _cause(error, root)))
             # The nodeset that it was to override must not stand in for it unnoticed.
-            if name in self.nodesets and self.nodesets[name].root != root:
-                del self.nodesets[name]
+            for meant in {name, *_stated_names(file)} & self.nodesets.keys():
+                if self.nodesets[meant].root != root:
+                    del self.nodesets[meant]
             return True
         return bool(classes)
 
@@ -156,6 +175,14 @@ def _candidates(folder: Path) -> Iterator[tuple[str, Path]]:
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
         if not path.name.startswith(("_", ".")) and (path.is_dir() or path.suffix == ".py"):
             yield (path.name if path.is_dir() else path.stem).replace(".", "_"), path
+
+
+def _stated_names(file: Path) -> list[str]:
+    """What the classes of a module that cannot be imported give as their `name`."""
+    try:
+        return _STATED_NAME.findall(file.read_text(errors="replace"))
+    except OSError:
+        return []
 
 
 def _cause(error: Any, root: Path) -> str:

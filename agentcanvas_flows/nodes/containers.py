@@ -14,6 +14,8 @@ _SIGNALS_OF_LIFETIME = {
     "run": ("run_end",),
     "custom": (),
 }
+# A host keeps its side of as many checkpoints as the engine does.
+KEPT_SNAPSHOTS = 100
 _INITIAL_VALUES: dict[str, Any] = {"lastWrite": None, "accumulator": [], "counter": 0}
 
 
@@ -80,9 +82,6 @@ class StateContainer:
         for state in self._states.values():
             if name in state.reset_on:
                 state.values = {}
-
-    def _preview(self) -> dict[str, Any]:
-        return {name: self.read(name) for name in self._states}
 
     def _snapshot(self) -> dict[str, dict[Hashable, Any]]:
         return {name: copy_values(state.values) for name, state in self._states.items()}

@@ -6,8 +6,10 @@ import inspect
 from typing import Any
 
 from ..errors import InputError, describe
+from ..llm.ledger import current_ledger
 from .base import BaseCanvasNode, BaseNodeSet
 from .containers import StateContainer
+from .panel import BaseEnvPanel
 
 # What `get_env_panel` and `get_services` show to nodesets in this process.
 LIVE: dict[str, LoadedNodeset] = {}
@@ -85,3 +87,12 @@ class LoadedNodeset:
 def get_env_panel(name: str) -> Any:
     """The panel of a nodeset that is loaded, or None."""
     return LIVE[name].panel if name in LIVE else None
+
+
+def get_env_panels() -> dict[str, BaseEnvPanel]:
+    """The panel of each loaded env, by nodeset, whether the env runs here or in a host."""
+    panels = {name: loaded.panel for name, loaded in LIVE.items() if loaded.panel}
+    # Only a host passes model calls on. It cannot see the lane's envs, so "none" would be untrue.
+    if not panels and current_ledger().forward is not None:
+        raise InputError("a node in a host cannot read another nodeset's panel; do not host it.")
+    return panels

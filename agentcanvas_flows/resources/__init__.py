@@ -3,7 +3,6 @@
 psutil and NVML are imported on first use, so a graph that declares no memory never loads them.
 """
 
-from .machine import describe_machine
 from .play import reserve_for_play
 
-__all__ = ["describe_machine", "reserve_for_play"]
+__all__ = ["reserve_for_play"]

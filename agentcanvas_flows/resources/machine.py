@@ -51,17 +51,6 @@ def measure() -> Machine:
     return Machine(_visible(_gpus()), ram.total // MB, ram.available // MB)
 
 
-def describe_machine() -> list[str]:
-    """A line for each GPU, or for why there is none, and one for the RAM."""
-    machine = measure()
-    lines = [
-        f"GPU {gpu.index}: {gpu.name}, {gpu.free_mb:,} of {gpu.total_mb:,} MB free"
-        for gpu in machine.gpus
-    ]
-    ram = f"RAM: {machine.ram_free_mb:,} of {machine.ram_total_mb:,} MB free"
-    return [*(lines or [f"GPU: none ({why_no_gpu()})"]), ram]
-
-
 def why_no_gpu() -> str:
     if _gpus():
         return f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES')!r} leaves none"

@@ -18,14 +18,12 @@ from .meter import Meter
 from .rules import PRIORITIES
 
 _POLL_S = 0.2
+_PATIENCE_S = 3.0
 
 
 @contextmanager
 def reserve_for_play(
-    entries: Sequence[NodesetEntry],
-    nodes: Sequence[PlanNode],
-    name: str = "a graph",
-    patience_s: float = 3.0,
+    entries: Sequence[NodesetEntry], nodes: Sequence[PlanNode], name: str
 ) -> Iterator[None]:
     """Hold what these nodesets need, and show this process only the chosen GPU meanwhile."""
     demand = declared([(entry, 1) for entry in entries], nodes)
@@ -38,7 +36,7 @@ def reserve_for_play(
     with ExitStack() as stack:
         claim = claim_for(demand, machine, label, rank, time.time())
         ticket = stack.enter_context(closing(Ticket(claim)))
-        deadline = time.monotonic() + patience_s
+        deadline = time.monotonic() + _PATIENCE_S
         while (verdict := ticket.attempt()).reason:
             if time.monotonic() > deadline:
                 fix = "Try again later, or use `agentcanvas eval`, which waits for its turn."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import socket
 import sys
 import tempfile
@@ -15,7 +14,7 @@ from typing import Any
 from ..errors import InputError
 from ..hosting.channel import Channel, ChannelClosedError
 from ..hosting.codec import Codec
-from ..hosting.process import Child
+from ..hosting.process import Child, fixed_hash_seed
 from .protocol import NotFoundError, ProcessLostError
 
 _SHUTDOWN_S = 5.0
@@ -36,9 +35,8 @@ class StudioProcess:
         ours, theirs = _connected_pair()
         with theirs:
             command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())]
-            # As in a lane, so that sets have the order that they have in an evaluation.
-            variables = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")}
-            self._child = Child([*command, self._scratch.name], log, variables, [theirs.fileno()])
+            command.append(self._scratch.name)
+            self._child = Child(command, log, fixed_hash_seed(), [theirs.fileno()])
         self._channel = Channel(ours, self, Codec())
 
     async def ask(self, name: str, *arguments: Any) -> Any:

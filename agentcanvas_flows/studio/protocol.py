@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from ..errors import AgentCanvasError, InputError
 
@@ -45,7 +46,7 @@ class RunRequest(BaseModel):
     paused: bool = False
     seed: int = 0
     # Whether the hooks of `loop_definition` may run. The server decides that, never its client.
-    trusted: bool = False
+    trusted: SkipJsonSchema[bool] = False
 
 
 def frame(kind: str, data: Any, execution_id: str | None) -> str:

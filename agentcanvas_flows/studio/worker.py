@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import faulthandler
-import os
-import signal
 import socket
 import sys
 import threading
@@ -23,6 +20,7 @@ from ..graph.plan import Plan
 from ..graph.storage import parse_graph
 from ..hosting.channel import Channel
 from ..hosting.codec import Codec
+from ..hosting.process import begin_as_child
 from ..nodes.loaded import SERVER_URLS
 from ..runs.error_bus import ErrorBus, ErrorEnvelope
 from ..workspace import OpenGraph, Workspace
@@ -186,8 +184,4 @@ async def serve(connection: socket.socket, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1)
-    descriptor = int(sys.argv[1])
-    os.set_inheritable(descriptor, False)
-    asyncio.run(serve(socket.socket(fileno=descriptor), Path(sys.argv[2])))
+    asyncio.run(serve(begin_as_child(int(sys.argv[1])), Path(sys.argv[2])))

@@ -2,6 +2,16 @@ import pytest
 
 from tests.engine.graphs import chain, const, container, graph, into, out
 
+ENDING = """
+    from agentcanvas_flows.nodes import BaseCanvasNode
+
+    class Says(BaseCanvasNode):
+        node_type = "end__says"
+
+        async def forward(self, inputs, ctx):
+            return {"done": True, "metrics": self.config["metrics"]}
+"""
+
 
 def adder(by):
     return graph({"x": into("x"), "inc": ("inc", {"by": by}), "y": out("y")}, "x > inc, inc > y")
@@ -75,3 +85,11 @@ def test_a_nan_metric_fails_the_run_and_names_its_source(bench):
     result = bench.run(graph(nodes, "score > o", eval_graph=True))
     assert (result.status, result.metrics) == ("error", {})
     assert "'spl'" in result.errors[0] and "score" in result.errors[0]
+
+
+@pytest.mark.parametrize("nothing", [None, {}])
+def test_a_later_done_without_metrics_leaves_the_verdict(bench, nothing):
+    bench.write("nodes/ending.py", ENDING)
+    nodes = {"env": ("end__says", {"metrics": {"success": 0}}), "early": const(1)}
+    nodes |= {"relay": ("end__says", {"metrics": nothing}), "o": out("success")}
+    assert bench.run(graph(nodes, "env.done > relay, early > o")).metrics == {"success": 0.0}

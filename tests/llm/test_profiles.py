@@ -6,6 +6,8 @@ from agentcanvas_flows import InputError
 from agentcanvas_flows.llm.profiles import ProfileStore, config_of
 from tests.nodes.builtin.rig import KEY
 
+# Some providers' keys would pass for the name of a variable.
+LOWER_CASE_KEY = "gsk_not_a_real_key_123"
 PAID = {"provider": "Acme-AI", "model": "big"}
 
 
@@ -44,12 +46,13 @@ def test_the_first_workspace_wins_and_the_variable_picks_the_active_one(tmp_path
         ({"active": "eco", "profiles": {}}, "Did you mean 'echo'"),
         ({"profiles": {"a": PAID | {"api_key": KEY}}}, "to the variable ACME_AI_API_KEY"),
         ({"profiles": {"a": PAID | {"api_key_env": KEY}}}, "must be the name of a variable"),
+        ({"profiles": {"a": PAID | {"api_key_env": LOWER_CASE_KEY}}}, "in capitals"),
     ],
 )
 def test_a_bad_file_is_refused_without_quoting_a_key(tmp_path, data, said):
     with pytest.raises(InputError, match=said) as refusal:
         ProfileStore.read([saved(tmp_path, data)])
-    assert KEY not in str(refusal.value)
+    assert KEY not in str(refusal.value) and LOWER_CASE_KEY not in str(refusal.value)
 
 
 @pytest.mark.parametrize(

@@ -113,8 +113,10 @@ def test_an_override_is_announced_and_spares_the_bundled_graphs(bench):
     assert bench.validate("explore_eqa_demo").ok
 
 
-def test_a_broken_override_is_not_replaced_by_the_bundled_nodeset(bench):
-    bench.write("nodesets/vlm_hf.py", "import absent_library")
+@pytest.mark.parametrize("file", ["vlm_hf", "my_vlm"])
+def test_a_broken_override_is_not_replaced_by_the_bundled_nodeset(bench, file):
+    rest = "" if file == "vlm_hf" else nodeset("vlm_hf", 5)
+    bench.write(f"nodesets/{file}.py", f"import absent_library\n{rest}")
     bench.write("graphs/mine.json", json.loads((REPO / "graphs/explore_eqa_demo.json").read_text()))
     assert "absent_library" in bench.validate("mine").errors[0]
 
@@ -140,3 +142,10 @@ def test_set_and_swap_edit_one_run_and_refuse_what_they_cannot_find(bench):
     with pytest.raises(acf.InputError, match="uses no nodeset 'c'"):
         bench.run("g", swaps={"c": "b"})
     assert "never names 'wrod'" in bench.run("g", overrides={"say.wrod": 1}).warnings[0]
+
+
+def test_two_nodesets_can_trade_places(bench):
+    for name in "ab":
+        bench.write(f"nodesets/{name}.py", nodeset(name, repr(name)))
+    both = graph({"p": "a__say", "q": "b__say", "x": out("x"), "y": out("y")}, "p > x, q > y")
+    assert bench.run(both, swaps={"a": "b", "b": "a"}).outputs == {"x": "b", "y": "a"}

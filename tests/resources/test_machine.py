@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from agentcanvas_flows.resources import describe_machine
-from agentcanvas_flows.resources.machine import measure, usage
+from agentcanvas_flows.resources.machine import measure, usage, why_no_gpu
 from tests.harness import wait_for
 from tests.resources.gpus import SIMULATED, occupy
 
@@ -34,13 +33,12 @@ def test_an_outer_cuda_visible_devices_is_honoured(gpus, monkeypatch, named, ind
     assert [gpu.index for gpu in measure().gpus] == indices
 
 
-def test_the_description_lists_gpus_or_says_why_there_are_none(gpus):
+def test_free_memory_is_measured_or_the_lack_of_a_gpu_explained(gpus):
     gpus(24000)
     occupy(4000)
-    assert describe_machine()[0] == "GPU 0: Simulated, 20,000 of 24,000 MB free"
+    assert [(gpu.free_mb, gpu.total_mb) for gpu in measure().gpus] == [(20000, 24000)]
     gpus()
-    assert describe_machine()[0] == "GPU: none (NVML finds no NVIDIA driver or device)"
-    assert describe_machine()[1].startswith("RAM: ")
+    assert (measure().gpus, why_no_gpu()) == ([], "NVML finds no NVIDIA driver or device")
 
 
 def test_usage_covers_descendants_once_and_nobody_else(gpus):

@@ -64,8 +64,8 @@ class Watcher(Heard):
         super().__init__()
         self.events = []
 
-    def viewer_data(self, event):
-        self.events.append(event)
+    def view(self, node_id, step, render):
+        self.events.append({"node_id": node_id, "step": step, "fields": render()})
 
 
 def fire(bench, node_type, *rows, states=None, scored=False, heard=None, **config):

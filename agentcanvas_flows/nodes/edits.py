@@ -1,0 +1,68 @@
+"""`--swap` and `--set`: changing a graph's nodes for one run."""
+
+from __future__ import annotations
+
+import fnmatch
+from typing import TYPE_CHECKING, Any, Mapping
+
+from ..errors import GraphError, InputError, suggest
+from .settings import NodeSettings
+
+if TYPE_CHECKING:
+    from ..graph.model import Graph, NodeDef
+    from .catalog import Catalog
+
+
+def swap_nodesets(graph: Graph, swaps: Mapping[str, str]) -> None:
+    # Every swap reads the types as saved, or a=b with b=a would leave a in both places.
+    saved = [(node, node.type) for _, node in graph.walk()]
+    for old, new in swaps.items():
+        found = [(node, kind) for node, kind in saved if kind.startswith(f"{old}__")]
+        if not found:
+            used = {kind.partition("__")[0] for _, kind in saved if "__" in kind}
+            raise InputError(f"--swap: the graph uses no nodeset '{old}'.{suggest(old, used)}")
+        for node, kind in found:
+            node.type = new + kind[len(old) :]
+
+
+def set_config(graph: Graph, name: str, catalog: Catalog, target: str, value: Any) -> list[str]:
+    """Set "NODE.KEY" in the graph called `name`. Gives a notice if the key may have no effect."""
+    pattern, _, key = target.rpartition(".")
+    nodes, notices = dict(graph.walk()), []
+    if not pattern or not key:
+        raise InputError(f"--set {target}: expected NODE.KEY=VALUE.")
+    chosen = [pattern] if pattern in nodes else fnmatch.filter(nodes, pattern)
+    if not chosen:
+        fault = f"--set {target}: there is no node '{pattern}'.{suggest(pattern, nodes)}"
+        raise GraphError(name, [fault])
+    known = {node_id: _config_keys(catalog, nodes[node_id]) for node_id in chosen}
+    taking = [node_id for node_id in chosen if key in known[node_id]]
+    if not taking:
+        hint = suggest(key, set().union(*known.values()))
+        node_class = catalog.node_class(nodes[chosen[0]].type)
+        # Only a node that declares all its settings can be known to ignore a key.
+        if pattern not in nodes or (node_class and issubclass(node_class, NodeSettings)):
+            raise GraphError(name, [f"--set {target}: no such setting '{key}'.{hint}"])
+        if not _source_mentions(catalog, nodes[pattern].type, key):
+            notices.append(f"--set {target}: the node's source never names '{key}'.{hint}")
+    for node_id in taking or chosen:
+        nodes[node_id].config = {**nodes[node_id].config, key: value}
+    return notices
+
+
+def _config_keys(catalog: Catalog, node: NodeDef) -> set[str]:
+    node_class = catalog.node_class(node.type)
+    if node_class is None:
+        return set(node.config)
+    fields = getattr(node_class.ui_config, "config_fields", ())
+    return {*node.config, *(node_class.default_config or ()), *(f.name for f in fields), "hooks"}
+
+
+def _source_mentions(catalog: Catalog, node_type: str, key: str) -> bool:
+    file = catalog.main_file(node_type)
+    if file is None:
+        return False
+    files = file.parent.rglob("*.py") if file.name == "__init__.py" else [file]
+    return any(
+        quote + key + quote in f.read_text(errors="replace") for f in files for quote in "'\""
+    )

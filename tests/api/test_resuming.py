@@ -1,0 +1,32 @@
+"""Resuming over HTTP, with a stand-in for the Prefect server that notes what a worker is sent."""
+
+import asyncio
+import uuid
+from contextlib import nullcontext
+from unittest.mock import AsyncMock
+
+import agentcanvas_flows as acf
+from agentcanvas_flows.evaluation.request import EvalRequest
+from agentcanvas_flows.evaluation.resume import plan_resume
+
+
+def test_a_forced_resume_has_the_worker_play_the_changed_graph(bench, api, monkeypatch):
+    from agentcanvas_flows.flows import deployments
+
+    prefect = AsyncMock()
+    prefect.create_flow_run_from_deployment.return_value.id = uuid.uuid4()
+    monkeypatch.setattr(deployments, "on_standing_server", nullcontext)
+    monkeypatch.setattr(deployments, "get_client", lambda: nullcontext(prefect))
+    run_id = bench.evaluate("my_env_graph", episode_count=1).run_id
+    changed = acf.load_graph("my_env_graph", workspace=bench.workspace).add("added", "note")
+    bench.write("graphs/my_env_graph.json", changed)
+
+    resume = f"/api/eval/v2/runs/{run_id}/resume"
+    refused = api.post(resume)
+    assert refused.status_code == 400 and "this changed: graph" in refused.json()["detail"]
+    assert api.post(resume, json={"force": True}).json()["status"] == "queued"
+
+    sent = prefect.create_flow_run_from_deployment.call_args.kwargs["parameters"]
+    job = asyncio.run(plan_resume(EvalRequest.build(**sent)))
+    assert job.subject.plan.nodes[-1].id == "added"
+    assert "Its results are mixed" in job.notices[0]
