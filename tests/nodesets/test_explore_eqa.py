@@ -124,6 +124,14 @@ def test_the_two_votes():
     assert "success_max" not in by_max
 
 
+@pytest.mark.parametrize("truth", ["white", "D.", "AB", 0, 3])
+def test_a_truth_that_is_no_letter_is_refused_and_not_marked_wrong(truth):
+    episode = Episode()
+    record(episode, [0.0, 0.1, 0.1, 0.8], [0.5, 0.5])
+    with pytest.raises(InputError, match=r"'answer_gt' is .*A to D"):
+        vote(episode, answer_gt=truth)
+
+
 def test_a_missing_grant_is_named():
     episode = Episode()
     del episode.containers["explore_eqa_mem"]

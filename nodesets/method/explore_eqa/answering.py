@@ -18,9 +18,18 @@ from agentcanvas_flows.nodes import (
 )
 
 from ..._eqa import BLACK_PIXEL_RATIO, LETTERS, as_frame, is_black
-from .exchange import CONTAINER, YES_NO, choice_texts, question_text, reply, request, request_ports
-from .stopping import answer_from
-from .votes import BLACK_PRED, BLACK_REL, cast_votes, was_scored
+from .exchange import (
+    CONTAINER,
+    YES_NO,
+    choice_texts,
+    question_text,
+    reply,
+    request,
+    request_ports,
+    true_option,
+)
+from .stopping import answer_from, votes_after
+from .votes import BLACK_PRED, BLACK_REL, was_scored
 
 HISTORY = "explore_eqa_mem"
 
@@ -139,25 +148,24 @@ class Vote(NodeSettings, BaseCanvasNode):
     async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
         preds, rels = _history(ctx).read("preds"), _history(ctx).read("rels")
         self._log_history(preds, rels)
-        # A black step is uniform, so a vote that it won would always say "A".
-        scored = [step for step in zip(preds, rels, strict=True) if was_scored(*step)]
+        scored = sum(was_scored(*step) for step in zip(preds, rels, strict=True))
         if not scored:
             cause = f"all {len(preds)} frames were black" if preds else "no step was scored"
             raise AgentCanvasError(f"there is no answer to give: {cause}.")
-        if 2 * len(scored) < len(preds):
+        if 2 * scored < len(preds):
             logging.getLogger(__name__).warning(
-                "Only %d of %d frames were scored; the rest were black.", len(scored), len(preds)
+                "Only %d of %d frames were scored; the rest were black.", scored, len(preds)
             )
-        votes = cast_votes(*zip(*scored, strict=True))
-        results: dict[str, Any] = {"num_steps_scored": len(scored)}
-        if truth := str(inputs.get("answer_gt") or "").strip().upper():
-            results |= {f"success_{name}": LETTERS[pick] == truth for name, pick in votes.items()}
+        votes, truth = votes_after(preds, rels, len(preds)), true_option(inputs)
+        results: dict[str, Any] = {"num_steps_scored": scored}
+        if truth is not None:
+            results |= {f"success_{name}": pick == truth for name, pick in votes.items()}
         chosen = votes[self.setting("vote")]
         if left := ctx.containers[CONTAINER].read("prediction_set"):
             chosen = answer_from(left["options"], votes)
             results |= {"stopped_early": left["stopped_early"], "set_size": len(left["options"])}
-            if truth:
-                results["truth_in_set"] = truth in [LETTERS[option] for option in left["options"]]
+            if truth is not None:
+                results["truth_in_set"] = truth in left["options"]
         return {
             "pred_letter": LETTERS[chosen],
             "pred_text": choice_texts(inputs)[chosen],

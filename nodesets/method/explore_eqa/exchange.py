@@ -58,3 +58,15 @@ def choice_texts(inputs: dict[str, Any]) -> list[str]:
     if not isinstance(choices, list | tuple) or len(choices) != len(LETTERS):
         raise InputError(f"input 'choices' is {choices!r:.120}; wire a list of four options.")
     return [str(choice) for choice in choices]
+
+
+def true_option(inputs: dict[str, Any]) -> int | None:
+    """The index of the letter on input `answer_gt`; None if that is unwired or blank."""
+    given = inputs.get("answer_gt")
+    letter = "" if given is None else str(given).strip().upper()
+    if not letter:
+        return None
+    # Anything else would equal no vote, and so mark every answer as wrong.
+    if letter not in tuple(LETTERS):
+        raise InputError(f"input 'answer_gt' is {given!r:.120}; wire the true letter, A to D.")
+    return LETTERS.index(letter)

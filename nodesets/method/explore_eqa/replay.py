@@ -12,6 +12,7 @@ from ..._eqa import LETTERS
 from . import stopping
 from .answering import Vote
 from .confidence import StopWhenConfident
+from .exchange import true_option
 from .votes import Rows
 
 
@@ -52,13 +53,13 @@ class ConformalStopping:
         logged = {item["key"]: item["value"] for item in firing.get("inner_log", ())}
         if "history" not in logged:
             raise InputError("its log holds no scores. Evaluate with --log-level values or full.")
-        truth = str(firing["inputs"].get("answer_gt") or "").strip().upper()
-        if truth not in tuple(LETTERS):
+        truth = true_option(firing["inputs"])
+        if truth is None:
             raise InputError(
                 f"node '{firing['node_id']}' got no true letter. Wire its input 'answer_gt'."
             )
         scores, early = logged["history"], bool(firing["outputs"].get("stopped_early"))
-        return History(scores["preds"], scores["rels"], LETTERS.index(truth), early)
+        return History(scores["preds"], scores["rels"], truth, early)
 
     def episodes_needed(self, error_rate: float) -> int:
         return stopping.episodes_needed(error_rate)

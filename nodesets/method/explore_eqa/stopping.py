@@ -69,6 +69,7 @@ def find_stop(preds: Rows, rels: Rows, threshold: float) -> Stop:
 
 def votes_after(preds: Rows, rels: Rows, steps: int) -> dict[str, int]:
     """Each vote over the first steps; none if they were all black."""
+    # A black step is uniform, so a vote that it won would always say "A".
     scored = [step for step in zip(preds[:steps], rels[:steps], strict=True) if was_scored(*step)]
     return cast_votes(*zip(*scored, strict=True)) if scored else {}
 
