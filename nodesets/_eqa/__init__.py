@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from agentcanvas_flows.nodes import ConfigField, InputError
+from agentcanvas_flows.nodes import ConfigField, InputError, PortDef
 
 LETTERS = "ABCD"
 # The method's pixel sizes were chosen for a frame of this size.
 REFERENCE_WIDTH_PX, REFERENCE_HEIGHT_PX = 640, 480
 
+POINT_COUNT = PortDef("num_candidates", "ANY", "How many prompt points there are")
 BLACK_PIXEL_RATIO = ConfigField(
     "black_pixel_ratio", "number", "Share of black pixels that voids a frame", 0.5, 0.01, 1.0
 )

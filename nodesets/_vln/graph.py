@@ -76,10 +76,14 @@ def load_graph(scan: str, data: Path | None) -> NavGraph:
     if key not in _loaded or files.stamps(_loaded[key][0]) != _loaded[key][0]:
         listing = files.json_files(data)
         files.refuse_missing(missing_graphs([scan], data, listing))
-        name = f"{scan}_connectivity".lower()
-        path = files.only([path for path in listing if files.stem(path).lower() == name])
+        path = connectivity_file(scan, listing)
         _loaded[key] = (files.stamps([path]), _read(scan, path))
     return _loaded[key][1]
+
+
+def connectivity_file(scan: str, listing: list[Path]) -> Path:
+    name = f"{scan}_connectivity".lower()
+    return files.only([path for path in listing if files.stem(path).lower() == name])
 
 
 def missing_graphs(scans: Iterable[str], data: Path | None, listing: list[Path]) -> list[str]:

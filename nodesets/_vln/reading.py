@@ -13,11 +13,11 @@ from typing import Any
 from agentcanvas_flows.nodes import InputError, suggest
 
 from . import files
+from .boxes import boxes_of_scans, missing_boxes, with_visibility
 from .datasets import Dataset, as_dataset
 from .episode import Episode
 from .graph import missing_graphs
-from .layouts import box_files, split_files, truth_files
-from .names import as_id
+from .layouts import split_files, truth_files
 from .records import READERS, point
 
 _LANGUAGES = ("en", "hi", "te")
@@ -49,8 +49,8 @@ def read_episodes(dataset: Dataset | str, split: str, data: Path | None) -> list
                 truth = [files.only(truth_files(path, listing))]
                 episodes = _with_locations(episodes, truth[0])
             elif dataset.name == "reverie":
-                truth = _boxes(name, episodes, listing)
-                episodes = _with_visibility(episodes, truth)
+                truth = boxes_of_scans(name, {episode.scan for episode in episodes}, listing)
+                episodes = with_visibility(episodes, truth)
         # A cache hit checks each stamp, and a box folder has a thousand files.
         _loaded[key] = (files.stamps([path, *truth[:1]]), episodes)
     return list(_loaded[key][1])
@@ -105,8 +105,8 @@ def _missing_annotations(
     if dataset.continuous and not (path and truth_files(path, listing)):
         truth = f"{dataset.name}/{Path(file).stem}_gt.json"
         lines.append(files.missing(truth, data, dataset.source))
-    if dataset.name == "reverie" and not box_files(name, listing):
-        lines.append(files.missing("The BBox folder", data, dataset.source))
+    if dataset.name == "reverie":
+        lines += missing_boxes(name, data, listing)
     return lines
 
 
@@ -145,41 +145,3 @@ def _with_locations(episodes: list[Episode], path: Path) -> list[Episode]:
                 raise ValueError("locations is empty")
             completed.append(replace(episode, gt_locations=tuple(map(point, walked))))
     return completed
-
-
-def _boxes(split: str, episodes: list[Episode], listing: list[Path]) -> list[Path]:
-    paths, scans = box_files(split, listing), {episode.scan for episode in episodes}
-    if _is_merged(paths[0]):
-        return [files.only(paths)]
-    return [path for path in paths if files.stem(path).rpartition("_")[0] in scans]
-
-
-def _is_merged(path: Path) -> bool:
-    return files.stem(path).lower().startswith("bbox")
-
-
-def _with_visibility(episodes: list[Episode], paths: list[Path]) -> list[Episode]:
-    seen_from: dict[tuple[str, str | None], set[str]] = {}
-    for path in paths:
-        content = files.read_values(path)[0]
-        with files.fields_of(f"{path}: an object"):
-            for key, boxes in (
-                content if _is_merged(path) else {files.stem(path): content}
-            ).items():
-                scan, _, viewpoint = key.rpartition("_")
-                for object_id, box in boxes.get(viewpoint, boxes).items():
-                    viewpoints = seen_from.setdefault((scan, as_id(object_id)), set())
-                    if box["visible_pos"]:
-                        viewpoints.add(viewpoint)
-    # Without its boxes an episode would fail whatever the agent did.
-    lost = [e for e in episodes if e.scorable and (e.scan, e.object_id) not in seen_from]
-    if lost:
-        raise InputError(
-            f"The BBox files lack the targets of {len(lost):,} episodes, in scans "
-            f"{', '.join(sorted({episode.scan for episode in lost}))}. "
-            f"Get them all from {as_dataset('reverie').source}."
-        )
-    return [
-        replace(e, visible_from=tuple(sorted(seen_from.get((e.scan, e.object_id), ()))))
-        for e in episodes
-    ]

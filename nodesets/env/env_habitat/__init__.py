@@ -7,7 +7,7 @@ from typing import Any
 from agentcanvas_flows.nodes import BaseCanvasNode, BaseNodeSet
 
 from ..._simulator import HABITAT, habitat_python, prepare_backend, uses_habitat
-from ..._vln import CONTINUOUS_BENCHMARKS
+from ..._vln import CONTINUOUS_BENCHMARKS, CONTINUOUS_CONVENTION
 from .baselines import RandomAction, ShortestPathAction
 from .environment import DATASETS, DEFAULT_SPLIT, GENERATED, Environment, dataset_named
 from .episode import MAX_STEPS
@@ -78,7 +78,7 @@ class HabitatNodeSet(BaseNodeSet):
             ],
             "rates": ["sr", "spl", "osr", "ndtw", "sdtw"],
             "conventions": {
-                "metrics": "vln-ce",
+                "metrics": CONTINUOUS_CONVENTION,
                 "simulator": HABITAT if uses_habitat() else _EMBEDDED,
             },
         }

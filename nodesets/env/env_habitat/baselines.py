@@ -8,7 +8,8 @@ from typing import Any
 
 from agentcanvas_flows.nodes import PortDef
 
-from .base import TRIGGER, EnvNode
+from ..._envs.node import EnvNode
+from .environment import Environment
 from .episode import FORWARD, STEP_M, STOP, TURN_LEFT, TURN_RIGHT
 from .walk import Walk
 
@@ -16,22 +17,20 @@ from .walk import Walk
 _ACTION_SHARES = (0.02, 0.68, 0.15, 0.15)
 
 
-class ShortestPathAction(EnvNode):
+class ShortestPathAction(EnvNode[Environment]):
     node_type = "env_habitat__shortest_path_action"
     display_name = "Habitat: Shortest-path action"
     description = "The next action on the way to the goal. It reads the goal: an oracle."
-    input_ports = [TRIGGER]
     output_ports = [PortDef("action", "ACTION")]
 
     async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
         return {"action": toward_goal(self.environment.walk)}
 
 
-class RandomAction(EnvNode):
+class RandomAction(EnvNode[Environment]):
     node_type = "env_habitat__random_action"
     display_name = "Habitat: Random action"
     description = "An action drawn from the episode's seed."
-    input_ports = [TRIGGER]
     output_ports = [PortDef("action", "ACTION")]
 
     async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:

@@ -1,10 +1,6 @@
-"""R2R-CE and RxR-CE episodes, and the Matterport3D scenes that they name."""
+"""R2R-CE and RxR-CE episodes, as env_habitat plays them."""
 
 from __future__ import annotations
-
-import os
-from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +11,6 @@ from .episode import R2R_BODY, RXR_BODY, Episode
 from .inputs import yaw_of
 
 REAL_DATASETS = {"r2r_ce": R2R_BODY, "rxr_ce": RXR_BODY}
-MAX_FOLDER_DEPTH = 5
 
 
 def real_splits(dataset: str) -> list[str]:
@@ -49,29 +44,4 @@ def real_episodes(dataset: str, split: str) -> tuple[Episode, ...]:
             extras={"reference_path": [list(point) for point in record.gt_locations]},
         )
         for record in records
-    )
-
-
-def find_scenes(scans: Iterable[str]) -> tuple[dict[str, Path], str]:
-    """The files of the scenes that are there, and a message on the rest ("" if there are none)."""
-    named = os.environ.get("AGENTCANVAS_SCENES")
-    root = Path(named).expanduser() if named else data_dir()
-    wanted = {f"{scan}.glb".lower(): scan for scan in scans}
-    found: dict[str, Path] = {}
-    for name, below, files in os.walk(root, followlinks=True) if root else ():
-        too_deep = len(Path(name).parts) - len(Path(root or "").parts) >= MAX_FOLDER_DEPTH
-        below[:] = [] if too_deep else sorted(n for n in below if not n.startswith("."))
-        for file in files:
-            if file.lower() in wanted:
-                found.setdefault(wanted[file.lower()], Path(name, file))
-        if len(found) == len(wanted):
-            break
-    missing = sorted(set(wanted.values()) - set(found))
-    if not missing:
-        return found, ""
-    return found, (
-        f"{len(missing)} of {len(wanted)} scenes are missing below {root}: {', '.join(missing)}. "
-        f"Each is a file like mp3d/{missing[0]}/{missing[0]}.glb. Request Matterport3D at "
-        "https://niessner.github.io/Matterport/ and unpack its 'habitat' download below the "
-        "--data folder, or name its folder in AGENTCANVAS_SCENES."
     )

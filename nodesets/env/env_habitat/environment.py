@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from agentcanvas_flows.nodes import InputError, suggest
 
-from ..._houses import build_surfaces
-from ..._simulator import (
-    Simulator,
-    check_generated_houses,
-    check_scene,
-    open_simulator,
-    uses_habitat,
-)
-from .dataset import REAL_DATASETS, find_scenes, real_episodes, real_splits
+from ..._envs.choosing import episode_at
+from ..._envs.stage import Stage, scene_faults
+from ..._simulator import check_generated_houses, uses_habitat
+from .dataset import REAL_DATASETS, real_episodes, real_splits
 from .episode import Episode
 from .generated import GENERATED_SPLITS, generated_episodes
 from .playable import check_level, check_on_floor, check_on_navmesh, leaves_level
+from .scenes import find_scenes
 from .walk import Walk
 
 GENERATED = "generated"
@@ -42,8 +38,7 @@ class Environment:
         self.dataset, self.split, self.episode_index = GENERATED, DEFAULT_SPLIT, 0
         self._walk: Walk | None = None
         self._read: dict[tuple[str, str], tuple[Episode, ...]] = {}
-        self._simulator: Simulator | None = None
-        self._loaded: str | None = None
+        self._stage = Stage(find_scenes)
 
     def episodes(self, dataset: str, split: str) -> tuple[Episode, ...]:
         if dataset == GENERATED:
@@ -58,12 +53,7 @@ class Environment:
         return self._read[dataset, split]
 
     def episode(self, dataset: str, split: str, index: int) -> Episode:
-        episodes = self.episodes(dataset, split)
-        if not 0 <= index < len(episodes):
-            raise InputError(
-                f"Split {split!r} has no episode {index}; use 0 to {len(episodes) - 1}."
-            )
-        return episodes[index]
+        return episode_at(self.episodes(dataset, split), split, index)
 
     def check(self, dataset: str, split: str, indices: list[int]) -> None:
         """Refuse these episodes, with every reason that shows before a scene is loaded."""
@@ -71,13 +61,7 @@ class Environment:
         if dataset == GENERATED:
             check_generated_houses()
             return
-        paths, missing = find_scenes(episode.scene_id for episode in episodes.values())
-        faults = [missing] if missing else []
-        for _, path in sorted(paths.items()):
-            try:
-                check_scene(path)
-            except InputError as error:
-                faults.append(str(error))
+        faults = scene_faults(find_scenes(episode.scene_id for episode in episodes.values()))
         stairs = [index for index, episode in episodes.items() if leaves_level(episode)]
         if stairs and not uses_habitat():
             faults.append(
@@ -103,7 +87,7 @@ class Environment:
             episode = self.chosen
             if not uses_habitat():
                 check_level(episode)
-            simulator = self._load(episode)
+            simulator = self._stage.load(episode.scene_id, episode.house)
             simulator.open_floor(episode.start)
             find_start = check_on_navmesh if uses_habitat() else check_on_floor
             self._walk = Walk(episode, simulator, find_start(episode, simulator))
@@ -116,22 +100,5 @@ class Environment:
         return self.walk
 
     def close(self) -> None:
-        if self._simulator is not None:
-            self._simulator.close()
-        self._walk = self._simulator = self._loaded = None
-
-    def _load(self, episode: Episode) -> Simulator:
-        if self._simulator is None:
-            self._simulator = open_simulator()
-        if self._loaded != episode.scene_id:
-            self._loaded = None
-            if episode.house is not None:
-                check_generated_houses()
-                self._simulator.load(build_surfaces(episode.house))
-            else:
-                paths, missing = find_scenes([episode.scene_id])
-                if missing:
-                    raise InputError(missing)
-                self._simulator.load(paths[episode.scene_id])
-            self._loaded = episode.scene_id
-        return self._simulator
+        self._stage.close()
+        self._walk = None

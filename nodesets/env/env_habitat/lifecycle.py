@@ -8,16 +8,17 @@ from typing import Any
 
 from agentcanvas_flows.nodes import ConfigField, NodeSettings, NodeUIConfig, PortDef
 
+from ..._envs.node import EnvNode
 from ..._simulator import Camera
 from ..._vln import SUCCESS_DISTANCE_M, Episode, save_trajectory, score_continuous
-from .base import TRIGGER, EnvNode
+from .environment import Environment
 from .episode import MAX_STEPS
 from .walk import Walk, in_steps
 
 logger = logging.getLogger(__name__)
 
 
-class Reset(NodeSettings, EnvNode):
+class Reset(NodeSettings, EnvNode[Environment]):
     node_type = "env_habitat__reset"
     display_name = "Habitat: Reset"
     description = "Give the chosen episode's instruction, and rewind it if it is over."
@@ -32,7 +33,6 @@ class Reset(NodeSettings, EnvNode):
             ConfigField("max_episode_steps", "number", "Steps at most", MAX_STEPS, min=1),
         ]
     )
-    input_ports = [TRIGGER]
     output_ports = [
         PortDef("instruction", "TEXT"),
         PortDef("episode_id", "TEXT"),
@@ -52,14 +52,13 @@ class Reset(NodeSettings, EnvNode):
         }
 
 
-class Evaluate(NodeSettings, EnvNode):
+class Evaluate(NodeSettings, EnvNode[Environment]):
     node_type = "env_habitat__evaluate"
     display_name = "Habitat: Evaluate"
     description = "Score the walk so far, and save it for export."
     ui_config = NodeUIConfig(
         config_fields=[ConfigField("assume_stop", "toggle", "Count the end as a STOP", False)]
     )
-    input_ports = [PortDef("trigger", "ANY", "Any value fires the node", optional=True)]
     output_ports = [
         PortDef("metrics", "METRICS"),
         PortDef("success", "TEXT"),

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import math
-import struct
-import zlib
 from typing import Any
 
 import numpy as np
 
 from agentcanvas_flows.nodes import ConfigField, NodeSettings, NodeUIConfig, PortDef
 
-from .base import TRIGGER, EnvNode
+from ..._envs.node import EnvNode
+from .environment import Environment
+from .pictures import in_rows, png_base64
 
 
-class ObserveEgocentric(EnvNode):
+class ObserveEgocentric(EnvNode[Environment]):
     node_type = "env_habitat__observe_egocentric"
     display_name = "Habitat: Observe"
     description = "Render what the agent sees."
-    input_ports = [TRIGGER]
     output_ports = [
         PortDef("rgb", "IMAGE"),
         PortDef("depth", "DEPTH", "Metres along the view axis; 0 where nothing is hit"),
@@ -50,11 +48,10 @@ class ObserveEgocentric(EnvNode):
         }
 
 
-class ObserveCameraPose(EnvNode):
+class ObserveCameraPose(EnvNode[Environment]):
     node_type = "env_habitat__observe_camera_pose"
     display_name = "Habitat: Camera pose"
     description = "Where the camera is, in Habitat's frame."
-    input_ports = [TRIGGER]
     output_ports = [
         PortDef("position", "ANY", "[x, y, z]"),
         PortDef("rotation", "ANY", "[x, y, z, w]"),
@@ -65,7 +62,7 @@ class ObserveCameraPose(EnvNode):
         return {"position": list(eye.position), "rotation": list(eye.orientation)}
 
 
-class ObservePanorama(NodeSettings, EnvNode):
+class ObservePanorama(NodeSettings, EnvNode[Environment]):
     node_type = "env_habitat__observe_panorama"
     display_name = "Habitat: Panorama"
     description = "Render views all around, from straight ahead leftwards."
@@ -81,7 +78,6 @@ class ObservePanorama(NodeSettings, EnvNode):
             ConfigField("n_views", "number", "Views", 12, min=1, max=36),
         ]
     )
-    input_ports = [TRIGGER]
     output_ports = [
         PortDef("views", "ANY", "dir_id and heading_deg; as views_rgbd, also two PNGs in base64"),
         PortDef("directions", "TEXT", "JSON list of dir_id and heading_deg"),
@@ -101,28 +97,11 @@ class ObservePanorama(NodeSettings, EnvNode):
                 continue
             rgb, depth_m = walk.look(turn_rad)
             millimetres = np.rint(np.minimum(depth_m * 1000, 65535)).astype(np.uint16)
-            view.update(rgb_base64=_png(rgb), depth_base64=_png(millimetres))
+            view.update(rgb_base64=png_base64(rgb), depth_base64=png_base64(millimetres))
             pictures.append(rgb)
         return {
             "views": views,
             "directions": json.dumps(directions),
             "n_views": count,
-            "composite": _in_rows(pictures, min(count, 4)),
+            "composite": in_rows(pictures, min(count, 4)),
         }
-
-
-def _png(pixels: np.ndarray) -> str:
-    """8-bit colour or 16-bit grey. By hand, since a backend's interpreter may lack Pillow."""
-    height, width = pixels.shape[:2]
-    color_type = 2 if pixels.ndim == 3 else 0
-    header = struct.pack(">2I5B", width, height, 8 * pixels.itemsize, color_type, 0, 0, 0)
-    rows = b"".join(b"\0" + row.tobytes() for row in pixels.astype(f">u{pixels.itemsize}"))
-    file = b"\x89PNG\r\n\x1a\n"
-    for chunk in (b"IHDR" + header, b"IDAT" + zlib.compress(rows, 1), b"IEND"):
-        file += struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-    return base64.b64encode(file).decode()
-
-
-def _in_rows(pictures: list[np.ndarray], columns: int) -> np.ndarray:
-    tiles = pictures + [np.zeros_like(pictures[0])] * (-len(pictures) % columns)
-    return np.vstack([np.hstack(tiles[i : i + columns]) for i in range(0, len(tiles), columns)])

@@ -6,7 +6,8 @@ from typing import Any
 
 from agentcanvas_flows.nodes import ConfigField, NodeSettings, NodeUIConfig, PortDef
 
-from .base import EnvNode
+from ..._envs.node import EnvNode
+from .environment import Environment
 from .episode import ACTIONS, STOP
 from .inputs import read_action, read_leg, read_legs, read_pose
 
@@ -15,7 +16,7 @@ _TRYOUT = NodeUIConfig(
 )
 
 
-class _Step(EnvNode):
+class _Step(EnvNode[Environment]):
     output_ports = [
         PortDef("reward", "ANY", "Always 0"),
         PortDef("terminated", "BOOL", "The episode is over: by STOP, or at its last step"),

@@ -1,85 +1,36 @@
-"""The chosen episode and the agent in it. Its "normal" frame is Z-up: Habitat's (x, -z, y)."""
+"""The chosen episode, its scene, and the visit to it."""
 
 from __future__ import annotations
 
 import logging
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from agentcanvas_flows.nodes import AgentCanvasError, InputError, suggest
 
-from ..._houses import build_surfaces
-from ..._simulator import (
-    Camera,
-    Pose,
-    Simulator,
-    check_generated_houses,
-    check_scene,
-    habitat_to_z_up,
-    open_simulator,
-    uses_habitat,
-    z_up_to_habitat,
-)
+from ..._envs.choosing import episode_at
+from ..._envs.stage import FoundScenes, Stage, scene_faults
+from ..._simulator import Camera, check_generated_houses, check_scene, habitat_to_z_up, uses_habitat
 from ..._simulator.navmesh import find_navmesh, read_navmesh_bounds
-from .dataset import find_scenes, read_episodes
+from .dataset import read_episodes
 from .episode import FILLER, Episode
+from .finding import find_scenes
 from .generated import GENERATED_SPLITS, generated_episodes
+from .visit import Visit
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_SPLIT = "val"
 SPLITS = (DEFAULT_SPLIT, *GENERATED_SPLITS)
 HFOV_DEG = 120.0
-EYE_HEIGHT_M = 1.5
-TILT_RAD = math.radians(-30)
 
 
-@dataclass
-class Visit:
-    """One play of an episode, from its reset on."""
-
-    episode: Episode
-    simulator: Simulator
-    camera: Camera
-    tilted_mast: bool
-    num_step: int
-    tsdf_bounds: np.ndarray  # (3, 2), normal frame
-    position: np.ndarray  # normal frame
-    yaw_rad: float
-    steps_taken: int = 0
-
-    def move(self, x: float, y: float, yaw_rad: float) -> None:
-        """Teleport, with no collision test, as the benchmark does."""
-        if self.steps_taken >= self.num_step:
-            raise AgentCanvasError(
-                f"The episode's {self.num_step} steps are used up. Wire the 'truncated' output "
-                "of env_hmeqa__step_pose to the loop's 'stop'."
-            )
-        self.position, self.yaw_rad = np.array([x, y, self.position[2]]), yaw_rad
-        self.steps_taken += 1
-
-    def observe(self) -> dict[str, Any]:
-        feet = z_up_to_habitat(self.position)
-        body = Pose.from_angles(feet, self.yaw_rad, TILT_RAD if self.tilted_mast else 0.0)
-        eye = Pose.from_angles(feet + EYE_HEIGHT_M * body.rotation()[:, 1], self.yaw_rad, TILT_RAD)
-        frame = self.simulator.render(self.camera, eye)
-        right, up, backward = eye.rotation().T
-        camera_to_world = np.eye(4)
-        camera_to_world[:3] = habitat_to_z_up(np.array([right, -up, -backward, eye.position])).T
-        focal, width, height = self.camera.focal_px, self.camera.width, self.camera.height
-        return {
-            "rgb": frame.rgb,
-            "depth": frame.depth_m,
-            "pose": {"position": list(body.position), "orientation": list(body.orientation)},
-            "intrinsics": np.array([[focal, 0, width // 2], [0, focal, height // 2], [0, 0, 1]]),
-            "cam_pose_matrix": camera_to_world,
-            "pose_normal": self.position.copy(),
-            "angle": self.yaw_rad,
-        }
+def check_split(split: str) -> None:
+    if split not in SPLITS:
+        raise InputError(f"env_hmeqa has no split {split!r}.{suggest(split, SPLITS)}")
 
 
 class Environment:
@@ -90,12 +41,10 @@ class Environment:
         self.episode_index = 0
         self._visit: Visit | None = None
         self._questions: tuple[Episode, ...] | None = None
-        self._simulator: Simulator | None = None
-        self._loaded: str | None = None
+        self._stage = Stage(_find_to_load)
 
     def episodes(self, split: str) -> tuple[Episode, ...]:
-        if split not in SPLITS:
-            raise InputError(f"env_hmeqa has no split {split!r}.{suggest(split, SPLITS)}")
+        check_split(split)
         if split in GENERATED_SPLITS:
             return generated_episodes(split)
         if self._questions is None:
@@ -103,12 +52,7 @@ class Environment:
         return self._questions
 
     def episode(self, split: str, index: int) -> Episode:
-        episodes = self.episodes(split)
-        if not 0 <= index < len(episodes):
-            raise InputError(
-                f"Split {split!r} has no episode {index}; use 0 to {len(episodes) - 1}."
-            )
-        return episodes[index]
+        return episode_at(self.episodes(split), split, index)
 
     def check(self, split: str, indices: list[int]) -> None:
         """Refuse these episodes, with every reason, if a scene is missing or unreadable."""
@@ -116,18 +60,10 @@ class Environment:
         if split in GENERATED_SPLITS:
             check_generated_houses()
             return
-        paths, missing = find_scenes(episode.scene for episode in episodes)
-        faults = [missing] if missing else []
-        for _, path in sorted(paths.items()):
-            try:
-                check_scene(path)
-                if not uses_habitat() and (navmesh := find_navmesh(path)):
-                    read_navmesh_bounds(navmesh)
-            except InputError as error:
-                faults.append(str(error))
-        if faults:
+        found = find_scenes(episode.scene for episode in episodes)
+        if faults := scene_faults(found, _check_scene_and_navmesh):
             raise InputError("\n".join(faults))
-        _warn_without_navmesh(paths)
+        _warn_without_navmesh(found.paths)
         for episode in episodes:
             _warn_if_filler(episode)
 
@@ -155,7 +91,7 @@ class Environment:
         self._visit = None
         episode = self.chosen
         _warn_if_filler(episode)
-        simulator = self._load(episode)
+        simulator = self._stage.load(episode.scene, episode.house)
         low, high = simulator.navigation_bounds()
         if np.any(
             np.abs(np.clip(episode.start_position, low, high) - episode.start_position) > 0.5
@@ -180,32 +116,27 @@ class Environment:
         return self._visit
 
     def close(self) -> None:
-        if self._simulator is not None:
-            self._simulator.close()
-        self._visit = self._loaded = None
+        self._stage.close()
+        self._visit = None
 
     def _plan_bounds(self, episode: Episode) -> np.ndarray:
         """(low, high) along x and y of the normal frame."""
         if episode.house is not None:
             return np.reshape(episode.house.bounds, (2, 2)).T
-        return np.sort(habitat_to_z_up(self._load(episode).navigation_bounds()).T[:2])
+        simulator = self._stage.load(episode.scene, None)
+        return np.sort(habitat_to_z_up(simulator.navigation_bounds()).T[:2])
 
-    def _load(self, episode: Episode) -> Simulator:
-        if self._simulator is None:
-            self._simulator = open_simulator()
-        if self._loaded != episode.scene:
-            self._loaded = None
-            if episode.house is not None:
-                check_generated_houses()
-                self._simulator.load(build_surfaces(episode.house))
-            else:
-                paths, missing = find_scenes([episode.scene])
-                if missing:
-                    raise InputError(missing)
-                _warn_without_navmesh(paths)
-                self._simulator.load(paths[episode.scene])
-            self._loaded = episode.scene
-        return self._simulator
+
+def _check_scene_and_navmesh(path: Path) -> None:
+    check_scene(path)
+    if not uses_habitat() and (navmesh := find_navmesh(path)):
+        read_navmesh_bounds(navmesh)
+
+
+def _find_to_load(scenes: Iterable[str]) -> FoundScenes:
+    found = find_scenes(scenes)
+    _warn_without_navmesh(found.paths)
+    return found
 
 
 def _warn_if_filler(episode: Episode) -> None:

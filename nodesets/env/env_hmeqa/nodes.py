@@ -6,30 +6,14 @@ import json
 import math
 from typing import Any
 
-from agentcanvas_flows.nodes import (
-    BaseCanvasNode,
-    ConfigField,
-    InputError,
-    NodeSettings,
-    NodeUIConfig,
-    PortDef,
-)
+from agentcanvas_flows.nodes import ConfigField, InputError, NodeSettings, NodeUIConfig, PortDef
 
+from ..._envs.node import EnvNode
 from .environment import Environment
 from .episode import LETTERS
 
-_TRIGGER = PortDef("trigger", "ANY", "Any value fires the node", optional=True)
 
-
-class _EnvNode(BaseCanvasNode):
-    category = "environment"
-
-    def __init__(self, environment: Environment) -> None:
-        super().__init__()
-        self.environment = environment
-
-
-class Reset(NodeSettings, _EnvNode):
+class Reset(NodeSettings, EnvNode[Environment]):
     node_type = "env_hmeqa__reset"
     display_name = "HM-EQA: Reset"
     description = "Begin the chosen episode and give its question."
@@ -40,7 +24,6 @@ class Reset(NodeSettings, _EnvNode):
             ConfigField("original_behavior", "toggle", "Tilt the whole camera mast", False),
         ]
     )
-    input_ports = [_TRIGGER]
     output_ports = [
         PortDef("question", "TEXT", "The question, without its options"),
         PortDef("raw_question", "TEXT", "The same text"),
@@ -73,11 +56,10 @@ class Reset(NodeSettings, _EnvNode):
         }
 
 
-class ObserveEgocentric(_EnvNode):
+class ObserveEgocentric(EnvNode[Environment]):
     node_type = "env_hmeqa__observe_egocentric"
     display_name = "HM-EQA: Observe"
     description = "Render what the agent sees."
-    input_ports = [_TRIGGER]
     output_ports = [
         PortDef("rgb", "IMAGE"),
         PortDef("depth", "ANY", "Metres along the view axis; 0 where nothing is hit"),
@@ -92,7 +74,7 @@ class ObserveEgocentric(_EnvNode):
         return self.environment.visit.observe()
 
 
-class StepPose(_EnvNode):
+class StepPose(EnvNode[Environment]):
     node_type = "env_hmeqa__step_pose"
     display_name = "HM-EQA: Step"
     description = "Teleport the agent on its floor."
@@ -123,7 +105,7 @@ class StepPose(_EnvNode):
         }
 
 
-class Evaluate(_EnvNode):
+class Evaluate(EnvNode[Environment]):
     node_type = "env_hmeqa__evaluate"
     display_name = "HM-EQA: Evaluate"
     description = "Score an answer against the truth."

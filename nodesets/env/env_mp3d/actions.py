@@ -9,16 +9,17 @@ from typing import Any
 
 from agentcanvas_flows.nodes import ConfigField, InputError, NodeSettings, NodeUIConfig, PortDef
 
+from ..._envs.node import EnvNode
 from ..._vln import save_trajectory
 from ..._vln.metrics import without_repeats
-from ..._vln.names import as_id
-from .node import EnvNode
+from ..._vln.names import chosen_id
+from .environment import Environment
 from .walk import STOP
 
 logger = logging.getLogger(__name__)
 
 
-class Reset(EnvNode):
+class Reset(EnvNode[Environment]):
     node_type = "env_mp3d__reset"
     display_name = "MP3D: Reset"
     description = "Begin the chosen episode and give its instruction."
@@ -48,7 +49,7 @@ class Reset(EnvNode):
         }
 
 
-class StepWaypoint(EnvNode):
+class StepWaypoint(EnvNode[Environment]):
     node_type = "env_mp3d__step_waypoint"
     display_name = "MP3D: Step"
     description = "Move to a neighbouring viewpoint, or stop."
@@ -84,7 +85,7 @@ class StepWaypoint(EnvNode):
         }
 
 
-class NameObject(EnvNode):
+class NameObject(EnvNode[Environment]):
     node_type = "env_mp3d__name_object"
     display_name = "MP3D: Name the object"
     description = "Give REVERIE's answer. The last one given counts."
@@ -92,16 +93,15 @@ class NameObject(EnvNode):
     output_ports = [PortDef("object_id", "TEXT")]
 
     async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
-        given = inputs.get("object_id")
         try:
-            named = None if given is None or not str(given).strip() else as_id(given)
+            named = chosen_id(inputs.get("object_id"))
         except ValueError as error:
             raise InputError(f"object_id: {error}.") from None
         self.environment.walk.object_id = named
         return {"object_id": named or ""}
 
 
-class Oracle(NodeSettings, EnvNode):
+class Oracle(NodeSettings, EnvNode[Environment]):
     node_type = "env_mp3d__oracle"
     display_name = "MP3D: Oracle"
     description = "The next move of an agent that knows the goal. For baselines."
@@ -141,7 +141,7 @@ class Oracle(NodeSettings, EnvNode):
         return {"viewpoint_id": STOP, **answer}
 
 
-class Evaluate(EnvNode):
+class Evaluate(EnvNode[Environment]):
     node_type = "env_mp3d__evaluate"
     display_name = "MP3D: Evaluate"
     description = "Score the walk, and keep it for export."

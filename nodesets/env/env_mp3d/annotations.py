@@ -11,8 +11,9 @@ import numpy as np
 
 from agentcanvas_flows.nodes import InputError
 
-from ..._vln import DATASETS, files
-from ..._vln.layouts import box_files
+from ..._vln import files
+from ..._vln.boxes import SOURCE, boxes_of_scans, missing_boxes, read_boxes
+from ..._vln.graph import connectivity_file
 
 SECTORS = 8
 _NAVGPT = "the datasets of https://github.com/GengzeZhou/NavGPT"
@@ -41,12 +42,11 @@ class Annotations:
 
     def rotation(self, viewpoint: str) -> np.ndarray:
         """From the frame of the viewpoint's skybox to the world's."""
-        name = f"{self.scan}_connectivity".lower()
-        if name not in self._contents:
-            path = files.only([p for p in self._files() if files.stem(p).lower() == name])
-            self._contents[name] = {r["image_id"]: r["pose"] for r in files.read_records(path)}
+        if "poses" not in self._contents:
+            records = files.read_records(connectivity_file(self.scan, self._files()))
+            self._contents["poses"] = {record["image_id"]: record["pose"] for record in records}
         with files.fields_of(f"The pose of viewpoint {viewpoint} in scan {self.scan}"):
-            return np.array(self._contents[name][viewpoint], float).reshape(4, 4)[:3, :3]
+            return np.array(self._contents["poses"][viewpoint], float).reshape(4, 4)[:3, :3]
 
     def texts(self, viewpoint: str) -> Texts:
         summary, captions, objects = (
@@ -71,19 +71,13 @@ class Annotations:
             }
 
     def _read_boxes(self, split: str) -> dict[str, Any]:
-        paths = box_files(split, self._files())
-        if not paths:
-            files.refuse_missing(missing_boxes(split, self.data))
-        if files.stem(paths[0]).lower().startswith("bbox"):
-            found = files.read_values(files.only(paths))[0]
-        else:
-            own = (path for path in paths if path.name.startswith(f"{self.scan}_"))
-            found = {files.stem(path): files.read_values(path)[0] for path in own}
+        files.refuse_missing(missing_boxes(split, self.data, self._files()))
+        paths = boxes_of_scans(split, [self.scan], self._files())
+        found = {key: entry for path in paths for key, entry in read_boxes(path).items()}
         own_boxes = {key: v for key, v in found.items() if key.startswith(f"{self.scan}_")}
         if not own_boxes:
             raise InputError(
-                f"The BBox files have nothing on scan {self.scan}. "
-                f"Get them all from {DATASETS['reverie'].source}."
+                f"The BBox files have nothing on scan {self.scan}. Get them all from {SOURCE}."
             )
         return own_boxes
 
@@ -111,11 +105,6 @@ def missing_texts(scans: Iterable[str], data: Path | None) -> list[str]:
         for folder, stem in (_CAPTIONS, _SUMMARIES, _OBJECTS)
         if not _text_files((folder, stem), scan, listing)
     ]
-
-
-def missing_boxes(split: str, data: Path | None) -> list[str]:
-    absent = not box_files(split, files.json_files(data))
-    return [files.missing("The BBox folder", data, DATASETS["reverie"].source)] * absent
 
 
 def _text_files(kind: tuple[str, str], scan: str, listing: list[Path]) -> list[Path]:

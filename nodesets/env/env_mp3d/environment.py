@@ -6,6 +6,7 @@ from typing import Any
 
 from agentcanvas_flows.nodes import InputError, data_dir
 
+from ..._envs.choosing import episode_at
 from ..._vln import DATASETS, Dataset, Episode, available_splits, load_graph, read_episodes
 from .annotations import Annotations
 from .walk import Walk
@@ -56,13 +57,7 @@ class Environment:
 
     @property
     def chosen(self) -> Episode:
-        listed = episodes(self.dataset, self.split)
-        if not 0 <= self.episode_index < len(listed):
-            raise InputError(
-                f"Episode {self.episode_index} is out of range: {self.dataset} {self.split} has "
-                f"{len(listed):,} episodes, numbered from 0."
-            )
-        return listed[self.episode_index]
+        return episode_at(episodes(self.dataset, self.split), self.split, self.episode_index)
 
     @property
     def walk(self) -> Walk:

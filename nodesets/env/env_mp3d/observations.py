@@ -15,8 +15,9 @@ from agentcanvas_flows.nodes import (
     data_dir,
 )
 
+from ..._envs.node import EnvNode
 from .cubemap import Camera, View
-from .node import EnvNode
+from .environment import Environment
 from .skyboxes import SOURCE, Skyboxes
 
 _ELEVATIONS_DEG = (-30, 0, 30)
@@ -32,7 +33,7 @@ _DIRECTIONS = (
 )
 
 
-class ObserveNavigable(EnvNode):
+class ObserveNavigable(EnvNode[Environment]):
     node_type = "env_mp3d__observe_navigable"
     display_name = "MP3D: Observe the neighbours"
     description = "Where the agent is, and where it can go."
@@ -55,7 +56,7 @@ class ObserveNavigable(EnvNode):
         }
 
 
-class ObservePanorama(NodeSettings, EnvNode):
+class ObservePanorama(NodeSettings, EnvNode[Environment]):
     node_type = "env_mp3d__observe_panorama"
     display_name = "MP3D: Observe the panorama"
     description = "Views all around, at three elevations, cut from the viewpoint's skybox."
@@ -103,7 +104,7 @@ class ObservePanorama(NodeSettings, EnvNode):
         }
 
 
-class ObserveText(EnvNode):
+class ObserveText(EnvNode[Environment]):
     node_type = "env_mp3d__observe_text"
     display_name = "MP3D: Observe in words"
     description = "NavGPT's captions and objects for the viewpoint."
@@ -122,7 +123,7 @@ class ObserveText(EnvNode):
         }
 
 
-class ObserveObjects(EnvNode):
+class ObserveObjects(EnvNode[Environment]):
     node_type = "env_mp3d__observe_objects"
     display_name = "MP3D: Observe the objects"
     description = "The objects in sight that a REVERIE agent may name. Other datasets have none."

@@ -7,7 +7,8 @@ from collections.abc import Collection
 from agentcanvas_flows.nodes import data_dir
 
 from ..._vln import files, load_graph, missing_files
-from .annotations import missing_boxes, missing_texts
+from ..._vln.boxes import missing_boxes
+from .annotations import missing_texts
 from .environment import discrete_dataset
 from .observations import ObserveObjects, ObservePanorama, ObserveText
 from .skyboxes import SOURCE, Skyboxes
@@ -27,5 +28,5 @@ def check_files(dataset: str, split: str, scans: set[str], node_types: Collectio
     if ObserveText.node_type in node_types:
         lines += missing_texts(scans, data)
     if ObserveObjects.node_type in node_types and discrete_dataset(dataset).name == "reverie":
-        lines += missing_boxes(split, data)
+        lines += missing_boxes(split, data, files.json_files(data))
     files.refuse_missing(lines)

@@ -18,6 +18,7 @@ from ..._eqa import (
     BLACK_PIXEL_RATIO,
     LETTERS,
     ORIGINAL_BEHAVIOR,
+    POINT_COUNT,
     REFERENCE_WIDTH_PX,
     as_frame,
     is_black,
@@ -32,7 +33,6 @@ _LOCAL = (
 )
 _GLOBAL = " Is there any direction shown in the image worth exploring? Answer with Yes or No."
 
-_COUNT = PortDef("num_candidates", "ANY", "How many prompt points there are")
 _SKIP = PortDef("skip", "BOOL", "True when the frame is black or has too few points")
 
 
@@ -45,13 +45,13 @@ class AskDirection(NodeSettings, BaseCanvasNode):
         PortDef("rgb", "IMAGE", "The frame"),
         QUESTION,
         PortDef("candidates_pix", "ANY", "The prompt points' pixels (u, v)"),
-        _COUNT,
+        POINT_COUNT,
     ]
     output_ports = [
         PortDef("annotated_image", "IMAGE", "The frame with its marks"),
         *request_ports("lsv"),
         *request_ports("gsv"),
-        _COUNT,
+        POINT_COUNT,
         _SKIP,
     ]
     ui_config = NodeUIConfig(
@@ -102,10 +102,10 @@ class ScorePoints(BaseCanvasNode):
     input_ports = [
         PortDef("lsv_probs", "ANY", "The probability of each mark; empty with 'use_lsv' off"),
         PortDef("gsv_probs", "ANY", "P(Yes) and P(No); empty with 'use_gsv' off"),
-        _COUNT,
+        POINT_COUNT,
         _SKIP,
     ]
-    output_ports = [PortDef("frontier_scores", "ANY", "A score for each point"), _COUNT, _SKIP]
+    output_ports = [PortDef("frontier_scores", "ANY", "A score for each point"), POINT_COUNT, _SKIP]
 
     async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
         count = 0 if inputs["skip"] else int(inputs["num_candidates"])

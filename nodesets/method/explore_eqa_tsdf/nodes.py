@@ -16,7 +16,7 @@ from agentcanvas_flows.nodes import (
     PortDef,
 )
 
-from ..._eqa import BLACK_PIXEL_RATIO, LETTERS, ORIGINAL_BEHAVIOR, as_frame, is_black
+from ..._eqa import BLACK_PIXEL_RATIO, LETTERS, ORIGINAL_BEHAVIOR, POINT_COUNT, as_frame, is_black
 from .grid import Camera, Grid
 
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ _POSITION = PortDef("pose_normal", "ANY", "The agent's position in the z-up worl
 _CAMERA_POSE = PortDef("cam_pose", "ANY", "Camera-to-world, 4 x 4")
 _INTRINSICS = PortDef("cam_intr", "ANY", "Camera intrinsics, 3 x 3")
 _CELLS = PortDef("candidates", "ANY", "The prompt points' cells (i, j)")
-_COUNT = PortDef("num_candidates", "ANY", "How many prompt points there are")
 
 
 class Integrate(NodeSettings, BaseCanvasNode):
@@ -98,7 +97,7 @@ class FindPromptPoints(NodeSettings, BaseCanvasNode):
     output_ports = [
         PortDef("candidates_pix", "ANY", "The prompt points' pixels (u, v)"),
         _CELLS,
-        _COUNT,
+        POINT_COUNT,
         _ORDER,
     ]
     ui_config = NodeUIConfig(
@@ -132,7 +131,7 @@ class IntegrateValue(BaseCanvasNode):
     input_ports = [
         PortDef("sem_pix", "ANY", "A score for each prompt point"),
         _CELLS,
-        _COUNT,
+        POINT_COUNT,
         PortDef("skip", "BOOL", "True when the points were not scored"),
         _ORDER,
     ]

@@ -1,0 +1,57 @@
+"""The scene that an env keeps loaded from one episode to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from agentcanvas_flows.nodes import InputError
+
+from .._houses import House, build_surfaces
+from .._simulator import Simulator, check_generated_houses, check_scene, open_simulator
+
+
+class FoundScenes(NamedTuple):
+    paths: dict[str, Path]
+    missing: str = ""  # a message on the scenes that are not there
+
+
+class Stage:
+    def __init__(self, find_scenes: Callable[[Iterable[str]], FoundScenes]) -> None:
+        self._find_scenes = find_scenes
+        self._simulator: Simulator | None = None
+        self._loaded: str | None = None
+
+    def load(self, scene: str, house: House | None) -> Simulator:
+        """The simulator, holding the house or, without one, the scene's file."""
+        if self._simulator is None:
+            self._simulator = open_simulator()
+        if self._loaded != scene:
+            self._loaded = None
+            if house is not None:
+                check_generated_houses()
+                self._simulator.load(build_surfaces(house))
+            else:
+                paths, missing = self._find_scenes([scene])
+                if missing:
+                    raise InputError(missing)
+                self._simulator.load(paths[scene])
+            self._loaded = scene
+        return self._simulator
+
+    def close(self) -> None:
+        if self._simulator is not None:
+            self._simulator.close()
+        self._simulator = self._loaded = None
+
+
+def scene_faults(found: FoundScenes, check: Callable[[Path], None] = check_scene) -> list[str]:
+    """A message on the missing scenes, and one for each file that `check` refuses."""
+    faults = [found.missing] if found.missing else []
+    for _, path in sorted(found.paths.items()):
+        try:
+            check(path)
+        except InputError as error:
+            faults.append(str(error))
+    return faults

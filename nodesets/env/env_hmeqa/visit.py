@@ -1,0 +1,61 @@
+"""The agent in an episode. Its "normal" frame is Z-up: Habitat's (x, -z, y)."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agentcanvas_flows.nodes import AgentCanvasError
+
+from ..._simulator import Camera, Pose, Simulator, habitat_to_z_up, z_up_to_habitat
+from .episode import Episode
+
+EYE_HEIGHT_M = 1.5
+TILT_RAD = math.radians(-30)
+
+
+@dataclass
+class Visit:
+    """One play of an episode, from its reset on."""
+
+    episode: Episode
+    simulator: Simulator
+    camera: Camera
+    tilted_mast: bool
+    num_step: int
+    tsdf_bounds: np.ndarray  # (3, 2), normal frame
+    position: np.ndarray  # normal frame
+    yaw_rad: float
+    steps_taken: int = 0
+
+    def move(self, x: float, y: float, yaw_rad: float) -> None:
+        """Teleport, with no collision test, as the benchmark does."""
+        if self.steps_taken >= self.num_step:
+            raise AgentCanvasError(
+                f"The episode's {self.num_step} steps are used up. Wire the 'truncated' output "
+                "of env_hmeqa__step_pose to the loop's 'stop'."
+            )
+        self.position, self.yaw_rad = np.array([x, y, self.position[2]]), yaw_rad
+        self.steps_taken += 1
+
+    def observe(self) -> dict[str, Any]:
+        feet = z_up_to_habitat(self.position)
+        body = Pose.from_angles(feet, self.yaw_rad, TILT_RAD if self.tilted_mast else 0.0)
+        eye = Pose.from_angles(feet + EYE_HEIGHT_M * body.rotation()[:, 1], self.yaw_rad, TILT_RAD)
+        frame = self.simulator.render(self.camera, eye)
+        right, up, backward = eye.rotation().T
+        camera_to_world = np.eye(4)
+        camera_to_world[:3] = habitat_to_z_up(np.array([right, -up, -backward, eye.position])).T
+        focal, width, height = self.camera.focal_px, self.camera.width, self.camera.height
+        return {
+            "rgb": frame.rgb,
+            "depth": frame.depth_m,
+            "pose": {"position": list(body.position), "orientation": list(body.orientation)},
+            "intrinsics": np.array([[focal, 0, width // 2], [0, focal, height // 2], [0, 0, 1]]),
+            "cam_pose_matrix": camera_to_world,
+            "pose_normal": self.position.copy(),
+            "angle": self.yaw_rad,
+        }
