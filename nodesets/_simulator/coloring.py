@@ -129,7 +129,7 @@ def _band(
     tints: tuple[int, ...],
     weights: tuple[float, float, float],
     textured: bool,
-) -> int:
+) -> np.int32:
     texel = shares[0] * _byte(taps[0], shift) + shares[1] * _byte(taps[1], shift)
     texel = texel + shares[2] * _byte(taps[2], shift) + shares[3] * _byte(taps[3], shift)
     tint = dot(weights, (_byte(tints[0], shift), _byte(tints[1], shift), _byte(tints[2], shift)))
