@@ -11,18 +11,22 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [  # noqa: F405
     "AgentCanvasError",
+    "Comparison",
     "Graph",
     "GraphError",
     "InputError",
     "Run",
     "RunResult",
     "Summary",
+    "Sweep",
     "check_env",
+    "compare",
     "evaluate",
     "load_graph",
     "open_run",
     "run",
     "save_graph",
+    "sweep",
     "validate",
 ]
 

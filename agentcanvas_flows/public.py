@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .errors import AgentCanvasError, GraphError, InputError
+from .analysis.comparison import Comparison, compare_runs
+from .analysis.sweeps import Sweep
+from .errors import AgentCanvasError as AgentCanvasError
+from .errors import GraphError as GraphError
+from .errors import InputError
 from .evaluation import env_check
-from .evaluation.driver import Evaluation
-from .evaluation.job import plan_job
 from .evaluation.request import EvalRequest
-from .evaluation.resume import plan_resume
 from .evaluation.single import RunResult, run_once
 from .graph.model import Graph
 from .graph.report import Report
 from .graph.storage import read_graph, write_graph
+from .launching import launch_evaluation, launch_sweep
 from .paths import out_folder
 from .runs.folder import RunFolder
 from .runs.index import stored_summary
@@ -83,37 +84,25 @@ def evaluate(graph: GraphSource | None = None, **options: Any) -> Summary:
 
     It raises InputError if nothing could be played. Failed episodes do not raise: see `status`.
     """
-    return _off_the_loop(lambda: evaluate_watched(graph, options, lambda _: nullcontext()))
+    return _off_the_loop(lambda: launch_evaluation(graph, options))
 
 
-def evaluate_watched(
-    graph: GraphSource | None,
-    options: Mapping[str, Any],
-    watch: Callable[[Evaluation], AbstractContextManager[Any]],
-) -> Summary:
-    """As `evaluate`, inside the context that `watch` gives, such as a progress display."""
-    built = graph if isinstance(graph, Graph) else None
-    name = None if built or graph is None else str(graph)
-    request = EvalRequest.build(graph_name=name, **options)
-    if request.ray_address:
-        from .flows.on_ray import check_request
+def sweep(graph: GraphSource, values: Mapping[str, Sequence[Any]], **options: Any) -> Sweep:
+    """Evaluate every combination of `values`, keyed "NODE.KEY", on the same episodes and seeds."""
+    return _off_the_loop(lambda: launch_sweep(graph, values, options))
 
-        check_request(request)
-    planning = plan_resume(request) if request.resume else plan_job(request, built)
-    evaluation = Evaluation(asyncio.run(planning))
-    evaluation.folder.cancel_request.unlink(missing_ok=True)
-    try:
-        with evaluation.held(), watch(evaluation):
-            if evaluation.todo():
-                from .flows.local import run_flow
 
-                run_flow(evaluation)
-    except (KeyboardInterrupt, asyncio.CancelledError, OSError):
-        if evaluation.state.status == "running":
-            raise
-    if evaluation.refusal is not None:
-        raise evaluation.refusal
-    return evaluation.summary()
+def compare(
+    a: str | Path,
+    b: str | Path,
+    *,
+    out: str | Path | None = None,
+    metric: str | None = None,
+    gap: float | None = None,
+) -> Comparison:
+    """B against A, each a run's id or folder. It raises InputError if they are not comparable."""
+    first, second = (RunFolder.locate(out_folder(out), str(run)) for run in (a, b))
+    return compare_runs(first, second, metric, gap)
 
 
 class Run:
@@ -153,21 +142,3 @@ def _off_the_loop(work: Callable[[], Result]) -> Result:
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(work).result()
     return work()
-
-
-__all__ = [
-    "AgentCanvasError",
-    "Graph",
-    "GraphError",
-    "InputError",
-    "Run",
-    "RunResult",
-    "Summary",
-    "check_env",
-    "evaluate",
-    "load_graph",
-    "open_run",
-    "run",
-    "save_graph",
-    "validate",
-]

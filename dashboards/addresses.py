@@ -14,12 +14,13 @@ def choose(
     options: Sequence[str],
     shown: Callable[[str], str] = str,
     resets: Sequence[str] = (),
+    default: str | None = None,
 ) -> str:
     """A select box that stands for a parameter of the address. A change drops those in `resets`."""
     asked, key = st.query_params.get(parameter), f"choice of {parameter}"
     if asked is not None and asked not in options:
-        st.warning(f"The address names an unknown {label.lower()}, so the first one is shown.")
-    st.session_state[key] = asked if asked in options else options[0]
+        st.warning(f"The address names an unknown {label.lower()}, so another is shown.")
+    st.session_state[key] = asked if asked in options else default or options[0]
 
     def changed() -> None:
         st.query_params[parameter] = st.session_state[key]

@@ -13,6 +13,7 @@ from .toasts import raise_toasts
 _PAGES = {
     "Runs": "runs",
     "Episode": "episode",
+    "Compare": "compare",
     "Report": "report",
     "Live": "live",
     "Graph": "graph.page",

@@ -60,7 +60,7 @@ def show_firings(execution: Execution, entries: list[NodeLogEntry]) -> None:
             st.markdown(f"**{title}** of {plain(entry.node_id)}")
             if title == "Outputs" and entry.error:
                 st.error(plain(entry.error))
-            _show_values(execution, values)
+            show_values(execution, values)
 
 
 def _label(entry: NodeLogEntry) -> str:
@@ -68,7 +68,7 @@ def _label(entry: NodeLogEntry) -> str:
     return f"{name} :red[failed]" if entry.error else name
 
 
-def _show_values(execution: Execution, values: Any) -> None:
+def show_values(execution: Execution, values: Any) -> None:
     if not values:
         st.caption("None")
         return

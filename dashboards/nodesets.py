@@ -7,6 +7,8 @@ from urllib.parse import quote
 
 import streamlit as st
 
+from agentcanvas_flows.studio.descriptions import port_list
+
 from . import client
 from .text import plain, refusals_shown
 
@@ -42,14 +44,10 @@ def _show_nodeset(entry: dict[str, Any]) -> None:
         rows = [
             {
                 "Node type": node_type,
-                "Inputs": _ports(node["inputs"]),
-                "Outputs": _ports(node["outputs"]),
+                "Inputs": port_list(node["inputs"]),
+                "Outputs": port_list(node["outputs"]),
                 "Description": node["description"],
             }
             for node_type, node in entry["nodes"].items()
         ]
         st.dataframe(rows, hide_index=True)
-
-
-def _ports(ports: list[dict[str, Any]]) -> str:
-    return ", ".join(f"{p['name']}{'?' if p['optional'] else ''}: {p['wire_type']}" for p in ports)

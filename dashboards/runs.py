@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 import streamlit as st
 
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.index import RunListing, list_runs, stored_summary
 from agentcanvas_flows.runs.results import EpisodeResult, MetricSummary, Summary
-from agentcanvas_flows.runs.statistics import KNOWN_RATES
+from agentcanvas_flows.runs.statistics import number
 
 from . import client
 from .addresses import choose, go, link
@@ -43,12 +41,11 @@ def show() -> None:
 
 
 def _row(run: RunListing) -> dict[str, str | None]:
-    name = next((name for name in (*KNOWN_RATES, *run.metrics) if name in run.metrics), None)
     return {
         "Run": run.run_id,
         "Graph": run.graph_name,
         "Status": run.status,
-        "Score": name and f"{name} {_number(run.metrics[name].mean)}",
+        "Score": run.score,
         "Over": run.coverage,
     }
 
@@ -80,6 +77,7 @@ def _heading(summary: Summary) -> None:
             client.post(f"{route}/resume")
             st.rerun()
         link("Report", "Report", run=summary.run_id)
+        link("Compare", "Compare", b=summary.run_id)
         if (summary.flow_run_url or "").startswith("http"):
             st.link_button("Flow run", str(summary.flow_run_url))
     if summary.status in _ACTIVE:
@@ -94,10 +92,7 @@ def _problems(summary: Summary) -> None:
         st.error(plain(summary.error))
     for warning in summary.warnings:
         st.warning(plain(warning))
-    groups: dict[str, list[EpisodeResult]] = defaultdict(list)
-    for episode in (e for e in summary.episodes if e.status == "error"):
-        groups[", ".join(episode.failed_nodes) or str(episode.error)].append(episode)
-    for first, *others in list(groups.values())[:_MAX_CAUSES]:
+    for first, *others in summary.failures()[:_MAX_CAUSES]:
         with st.container(border=True, gap=None):
             more = f", like {len(others):,} more" if others else ""
             label = f"Episode {first.episode_index} failed{more}"
@@ -105,19 +100,15 @@ def _problems(summary: Summary) -> None:
             st.text(str(first.error)[:400])
 
 
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
-
-
 def _metric_row(name: str, metric: MetricSummary, summary: Summary) -> dict[str, object]:
-    row: dict[str, object] = {"Metric": name, "Mean": _number(metric.mean), "n": metric.n}
-    row["95% interval"] = metric.ci95 and " to ".join(map(_number, metric.ci95))
+    row: dict[str, object] = {"Metric": name, "Mean": number(metric.mean), "n": metric.n}
+    row["95% interval"] = metric.ci95 and " to ".join(map(number, metric.ci95))
     if summary.shortfall:
         row["Missing"] = summary.shortfall
-        row["With those as 0 and as 1"] = metric.bounds and " to ".join(map(_number, metric.bounds))
-        row["Over the rest"] = _number(metric.mean_completed)
+        row["With those as 0 and as 1"] = metric.bounds and " to ".join(map(number, metric.bounds))
+        row["Over the rest"] = number(metric.mean_completed)
     if summary.chance is not None:
-        row["Chance"] = _number(summary.chance) if name == "success" else None
+        row["Chance"] = number(summary.chance) if name == "success" else None
     return row
 
 

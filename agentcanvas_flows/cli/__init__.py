@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from . import calibrating, checking, doctor, evaluating, graphs, operating, runs, scoring
+from . import (
+    authoring,
+    calibrating,
+    checking,
+    comparing,
+    doctor,
+    evaluating,
+    exporting,
+    graphs,
+    operating,
+    runs,
+    scoring,
+)
 
 app = typer.Typer(
     help="Evaluate AgentCanvas graphs over simulator episodes.\n\n"
@@ -21,8 +33,9 @@ app.command("eval")(evaluating.evaluate)
 app.command()(evaluating.episodes)
 app.command()(runs.runs)
 app.command()(runs.show)
+app.command()(comparing.compare)
+app.command()(exporting.export)
 app.command()(scoring.score)
-app.command()(scoring.export)
 app.command()(calibrating.calibrate)
 app.command()(runs.reindex)
 app.command()(evaluating.host)
@@ -30,6 +43,8 @@ app.command()(operating.cancel)
 app.command()(operating.up)
 app.command()(operating.dashboard)
 app.command()(operating.deploy)
+app.add_typer(authoring.new, name="new")
+app.command()(authoring.nodesets)
 app.command()(graphs.run)
 app.command()(graphs.validate)
 app.command()(checking.check_env)

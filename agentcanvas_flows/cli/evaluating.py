@@ -48,6 +48,7 @@ def evaluate(
     hosted: o.Hosted = None,
     attach: o.Attach = None,
     sets: o.Sets = None,
+    sweeps: o.Sweeps = None,
     swaps: o.Swaps = None,
     log_level: o.LogLevel = None,
     check_values: o.CheckValues = False,
@@ -57,7 +58,9 @@ def evaluate(
     as_json: o.Json = False,
 ) -> None:
     """Score a graph over episodes, as a Prefect flow."""
-    from ..public import evaluate_watched
+    from ..launching import launch_evaluation, launch_sweep
+    from ..runs.results import Summary
+    from .comparisons import print_sweep
     from .progress import show_progress
     from .summaries import print_summary
 
@@ -91,9 +94,16 @@ def evaluate(
             "data": data,
             **o.edits(sets, swaps, selects),
         }
-        summary = evaluate_watched(graph, options, show_progress)
-    print_summary(summary, as_json)
-    if summary.status != "completed":
+        result = (
+            launch_sweep(graph, o.parse_sweeps(sweeps), options, show_progress)
+            if sweeps
+            else launch_evaluation(graph, options, show_progress)
+        )
+    if isinstance(result, Summary):
+        print_summary(result, as_json)
+    else:
+        print_sweep(result, as_json)
+    if result.status != "completed":
         raise typer.Exit(FAILED)
 
 

@@ -45,6 +45,9 @@ CheckValues = Annotated[
 Sets = Annotated[
     list[str] | None, _pairs("--set", "NODE.KEY=VALUE", "Change a node's config; NODE may hold *.")
 ]
+Sweeps = Annotated[
+    list[str] | None, _pairs("--sweep", "NODE.KEY=A,B", "Evaluate each value, and compare them.")
+]
 Swaps = Annotated[list[str] | None, _pairs("--swap", "OLD=NEW", "Replace a nodeset by another.")]
 Hosted = Annotated[
     list[str] | None, _pairs("--host", "NODESET", "Run a nodeset in a process of its own.")
@@ -86,6 +89,25 @@ def edits(
         "swaps": pairs(swaps, "--swap", "OLD=NEW"),
         "selectors": typed(pairs(selects, "--select", "FIELD=VALUE")),
     }
+
+
+def parse_sweeps(texts: Sequence[str]) -> dict[str, list[Any]]:
+    lists = pairs(texts, "--sweep", "NODE.KEY=a,b,c") or {}
+    if len(lists) < len(texts):
+        raise InputError("--sweep names a setting twice; give all its values in one list.")
+    return {target: _parse_list(target, text) for target, text in lists.items()}
+
+
+def _parse_list(target: str, text: str) -> list[Any]:
+    """As JSON if it can be, so that a value may hold commas."""
+    if isinstance(values := parse_value(f"[{text}]"), list):
+        return values
+    parts = [part.strip() for part in text.split(",")]
+    if not all(parts):
+        raise InputError(f'--sweep {target}: a value is empty. For empty text, write "".')
+    if any(part[0] in '"[{' and parse_value(part) == part for part in parts):
+        raise InputError(f"--sweep {target}: to put a comma in a value, write all values as JSON.")
+    return [parse_value(part) for part in parts]
 
 
 def parse_indices(text: str | None) -> list[int] | None:

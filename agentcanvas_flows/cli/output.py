@@ -7,7 +7,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +45,11 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for row in rows:
         table.add_row(*(printable("" if cell is None else cell) for cell in row))
     console().print(table)
+
+
+def print_rows(rows: Sequence[Mapping[str, object]]) -> None:
+    if rows:
+        print_table(list(rows[0]), (list(row.values()) for row in rows))
 
 
 def print_json(data: Any) -> None:

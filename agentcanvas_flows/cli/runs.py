@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import typer
 
 from ..paths import out_folder
 from . import options as o
 from .output import FAILED, print_json, print_table, printable, warn, working
-
-if TYPE_CHECKING:
-    from ..runs.index import RunListing
 
 
 def runs(out: o.OutDir = None, as_json: o.Json = False) -> None:
@@ -25,7 +20,7 @@ def runs(out: o.OutDir = None, as_json: o.Json = False) -> None:
         print_json({"runs": [run.to_dict() for run in listed.runs], "warnings": listed.warnings})
     elif listed.runs:
         rows = (
-            (run.run_id, run.graph_name, run.status, _score(run), run.coverage or run.error)
+            (run.run_id, run.graph_name, run.status, run.score, run.coverage or run.error)
             for run in listed.runs
         )
         print_table(["Run", "Graph", "Status", "Score", "Over"], rows)
@@ -60,12 +55,3 @@ def reindex(out: o.OutDir = None, as_json: o.Json = False) -> None:
         print(f"Indexed {count:,} of {len(listed.runs):,} runs.")
     if errors:
         raise typer.Exit(FAILED)
-
-
-def _score(run: RunListing) -> str:
-    """The best-known metric that has a mean."""
-    from ..runs.statistics import KNOWN_RATES
-
-    means = {name: m.mean for name, m in run.metrics.items() if m.mean is not None}
-    name = next((name for name in (*KNOWN_RATES, *means) if name in means), None)
-    return "-" if name is None else f"{name} {means[name]:.3f}"

@@ -1,20 +1,15 @@
-"""Commands on benchmarks' files: score and export."""
+"""The score command: any agent's predictions file against a dataset."""
 
 from __future__ import annotations
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..paths import data_dir, out_folder
+from ..paths import data_dir
 from . import options as o
 from .output import print_json, print_table, printable, warn, working
-
-
-class ExportFormat(StrEnum):
-    LEADERBOARD = "leaderboard"
 
 
 def score(
@@ -48,30 +43,6 @@ def score(
         print_json(result)
     else:
         _print_score(result)
-
-
-def export(
-    run_id: o.RunId,
-    file_format: Annotated[
-        ExportFormat, Option("--format", help="leaderboard: the benchmark's submission file.")
-    ],
-    to: Annotated[Path | None, Option(metavar="FILE", help="Default: in the run's folder.")] = None,
-    out: o.OutDir = None,
-    as_json: o.Json = False,
-) -> None:
-    """Write an evaluation in another format."""
-    from ..evaluation.benchmarks import export_leaderboard
-    from ..nodes.catalog import Catalog
-    from ..runs.folder import RunFolder
-
-    exporter = {ExportFormat.LEADERBOARD: export_leaderboard}[file_format]
-    with working(as_json):
-        result = exporter(Catalog.discover(), RunFolder.locate(out_folder(out), run_id), to)
-    warn(result["warnings"])
-    if as_json:
-        print_json(result)
-    else:
-        print(printable(f"Wrote {result['coverage']} to {result['file']}"))
 
 
 def _print_score(result: dict[str, Any]) -> None:

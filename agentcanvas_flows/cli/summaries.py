@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 from ..runs.results import EpisodeResult, MetricSummary, Summary
@@ -16,7 +15,7 @@ _MAX_CAUSES = 5
 
 def print_summary(summary: Summary, as_json: bool) -> None:
     warn(summary.warnings)
-    _print_causes(summary)
+    print_causes(summary)
     if as_json:
         sys.stdout.buffer.writelines((summary.to_json(), b"\n"))
         return
@@ -95,12 +94,8 @@ def _print_tasks(summary: Summary, headline: str) -> None:
     print_table(["Task", headline, "95% interval", "n", "Failed", chance_heading], rows)
 
 
-def _print_causes(summary: Summary) -> None:
-    """Failed episodes, grouped by the nodes that failed, with one cause for each group."""
-    groups: dict[object, list[EpisodeResult]] = defaultdict(list)
-    for episode in (e for e in summary.episodes if e.status == "error"):
-        groups[tuple(episode.failed_nodes) or episode.error].append(episode)
-    for failed in list(groups.values())[:_MAX_CAUSES]:
+def print_causes(summary: Summary) -> None:
+    for failed in summary.failures()[:_MAX_CAUSES]:
         indices = ", ".join(str(episode.episode_index) for episode in failed[:8])
         more = f" and {len(failed) - 8} more" if len(failed) > 8 else ""
         warn([f"episode {indices}{more}: {failed[0].error}"], "Error")

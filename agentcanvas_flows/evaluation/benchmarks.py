@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ..errors import InputError, suggest
-from ..files import write_atomically
 from ..nodes.catalog import Catalog
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
@@ -90,11 +89,9 @@ def export_leaderboard(catalog: Catalog, run: RunFolder, to: Path | None) -> dic
             "graph that ends with the env's evaluate node on one; see docs/datasets.md."
         )
     content = benchmark.submission(folders).encode()
-    path = (to or run.path / f"leaderboard{benchmark.submission_suffix}").expanduser().absolute()
-    try:
-        write_atomically(path, gzip.compress(content) if path.suffix == ".gz" else content)
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}. Use --to.") from None
+    name = f"leaderboard{benchmark.submission_suffix}"
+    zipped = str(to or name).endswith(".gz")
+    path = run.export(to, name, gzip.compress(content) if zipped else content)
     # `split_size` counts only what passes the selectors, so a filtered run looks whole.
     is_filtered = bool(set(summary.selectors) - {"dataset"}) or benchmark.is_partial(summary.split)
     is_subset = is_filtered or summary.total != summary.split_size

@@ -71,6 +71,11 @@ class Evaluation:
         # A file in each attempt under way. Its time stamp tells how long a killed one ran.
         self._pulses: set[Path] = set()
 
+    def queue(self, reason: str) -> None:
+        """Record that the run waits, before anyone holds it."""
+        self.state.status, self.state.error, self.state.waiting = "queued", None, reason
+        self.folder.write_state(self.state)
+
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Own the run. However the block ends, the lanes are ended and the record is closed."""

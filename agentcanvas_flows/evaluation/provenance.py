@@ -39,7 +39,7 @@ def _whole(value: Any) -> Any:
 def fingerprints(opened: OpenGraph, plan: Plan, workspaces: list[Path]) -> dict[str, str]:
     sources = _main_files(opened, plan)
     return {
-        "graph": content_hash(_meaning(opened.graph.to_dict())),
+        "graph": content_hash(meaning(opened.graph.to_dict())),
         "hooks": content_hash([hook.model_dump() for hook in plan.hooks]),
         **{name: source_hash(file, workspaces) for name, file in sorted(sources.items())},
     }
@@ -66,12 +66,12 @@ def _main_files(opened: OpenGraph, plan: Plan) -> dict[str, Path]:
     return files | {f"node {t}": catalog.loose_files[t] for t in types & catalog.loose_files.keys()}
 
 
-def _meaning(graph: dict[str, Any]) -> dict[str, Any]:
+def meaning(graph: dict[str, Any]) -> dict[str, Any]:
     """The graph without what only changes its drawing."""
 
     def stripped(part: dict[str, Any]) -> dict[str, Any]:
         kept = {key: value for key, value in part.items() if key not in _COSMETIC_KEYS}
-        return kept | ({"subgraph": _meaning(kept["subgraph"])} if kept.get("subgraph") else {})
+        return kept | ({"subgraph": meaning(kept["subgraph"])} if kept.get("subgraph") else {})
 
     parts = {key: list(map(stripped, graph.get(key, ()))) for key in ("nodes", "containers")}
     return stripped(graph) | parts

@@ -77,7 +77,7 @@ async def conduct(evaluation: Evaluation) -> State[Any]:
     evaluation.save_state()
     showcase = Showcase(evaluation)
     playing = asyncio.create_task(_play(evaluation))
-    cancels = (_cancelled_in_prefect(flow_run_id), _cancelled_in_folder(evaluation), _terminated())
+    cancels = (cancelled_in_prefect(flow_run_id), _cancelled_in_folder(evaluation), _terminated())
     beside = [asyncio.create_task(work) for work in (*cancels, showcase.follow())]
     try:
         await asyncio.wait([playing, *beside], return_when=asyncio.FIRST_COMPLETED)
@@ -137,7 +137,7 @@ async def _cancelled_in_folder(evaluation: Evaluation) -> None:
         await asyncio.sleep(_CANCEL_POLL_S / 4)
 
 
-async def _cancelled_in_prefect(flow_run_id: UUID) -> None:
+async def cancelled_in_prefect(flow_run_id: UUID) -> None:
     """Prefect tells only a worker's runs, and those not at once."""
     while True:
         with contextlib.suppress(Exception):  # The server may be away for a while.

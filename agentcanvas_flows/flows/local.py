@@ -18,30 +18,43 @@ from ..evaluation.driver import Evaluation
 from .evaluate import conduct, flow_name
 from .server import embedded_server, standing_server
 
+# A flow's parameters are capped at 512 KB.
+_BULKY = {"episode_indices", "episode_selectors"}
+_STARTING = "starting Prefect"
+
 
 def run_flow(evaluation: Evaluation) -> None:
     """Play a run that the caller holds."""
+    with connected(evaluation):
+        asyncio.run(play_as_flow(evaluation))
+
+
+async def play_as_flow(evaluation: Evaluation) -> None:
+    """Inside another flow, this is a subflow."""
     name = flow_name(evaluation.job.spec.graph_name)
 
     @flow(name=name, flow_run_name=f"{name} {evaluation.folder.run_id}", persist_result=False)
     async def evaluate(request: dict[str, Any]) -> Any:
         return await conduct(evaluation)
 
-    evaluation.phase = "starting Prefect"
+    evaluation.phase = _STARTING
+    request = evaluation.job.request.model_dump(exclude_defaults=True, exclude=_BULKY)
+    running: Any = evaluate(request, return_state=True)
+    state = await running
+    if state.is_crashed() or (evaluation.todo() and evaluation.phase == _STARTING):
+        raise InputError(f"The Prefect flow did not finish: {state.message}")
+
+
+@contextmanager
+def connected(evaluation: Evaluation) -> Iterator[None]:
+    """Flows in the block have a server. An embedded one logs to this run's folder."""
+    evaluation.phase = _STARTING
     with _server(evaluation), _quiet_console():
-        request = evaluation.job.request.model_dump(exclude_defaults=True, exclude=_BULKY)
-        running: Any = evaluate(request, return_state=True)
         try:
-            state = asyncio.run(running)
+            yield
         except TerminationSignal:
             # Prefect takes SIGTERM over while a flow runs.
             raise KeyboardInterrupt from None
-        if state.is_crashed() or (evaluation.todo() and evaluation.phase == "starting Prefect"):
-            raise InputError(f"The Prefect flow did not finish: {state.message}")
-
-
-# A flow's parameters are capped at 512 KB.
-_BULKY = {"episode_indices", "episode_selectors"}
 
 
 @contextmanager

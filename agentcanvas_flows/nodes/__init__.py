@@ -5,7 +5,7 @@ from ..graph.display import image_to_base64
 from ..llm.cache import ModelCache
 from ..llm.calls import llm_complete, vlm_complete
 from ..llm.profiles import get_llm_config
-from ..paths import cache_dir, data_dir
+from ..paths import data_dir
 from .base import OUTPUTS_KEY, SAMPLES_KEY, BaseCanvasNode, BaseNodeSet, DynamicFireListNode
 from .declarations import (
     ConfigField,
@@ -45,7 +45,6 @@ __all__ = [
     "PortDef",
     "StateDef",
     "StopExecution",
-    "cache_dir",
     "conda_env_python",
     "data_dir",
     "get_env_panels",

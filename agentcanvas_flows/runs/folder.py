@@ -22,6 +22,7 @@ from .log import read_usage
 from .results import FORMAT, EpisodeResult, RunSpec, RunState
 
 Record = TypeVar("Record", bound=BaseModel)
+_RECORD_FILES = ("spec.json", "state.json", "graph.json", "summary.json")
 
 
 def now() -> str:
@@ -141,6 +142,17 @@ class RunFolder:
         state.status, state.error, state.finished_at = "cancelled", "It was cancelled.", now()
         self.write_state(state)
         return state.status
+
+    def export(self, to: Path | None, usual_name: str, content: bytes) -> Path:
+        """Write a view of the run where the user asks, else beside its record."""
+        path = (to or self.path / usual_name).expanduser().absolute()
+        if path.name in _RECORD_FILES and (path.parent / "spec.json").is_file():
+            raise InputError(f"{path} is part of a run's record. Choose another name with --to.")
+        try:
+            write_atomically(path, content)
+        except OSError as error:
+            raise InputError(f"{path} cannot be written: {error.strerror}. Use --to.") from None
+        return path
 
     def episode_dir(self, key: str) -> Path:
         return self.path / "episodes" / key

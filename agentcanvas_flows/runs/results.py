@@ -173,6 +173,13 @@ class Summary(_Record):
         parts = ((self.errors, "failed"), (self.pending, "not run"))
         return ", ".join(f"{count:,} {noun}" for count, noun in parts if count)
 
+    def failures(self) -> list[list[EpisodeResult]]:
+        """The failed episodes, grouped by the nodes that failed, else by their error."""
+        groups: dict[object, list[EpisodeResult]] = {}
+        for episode in (e for e in self.episodes if e.status == "error"):
+            groups.setdefault(tuple(episode.failed_nodes) or episode.error, []).append(episode)
+        return list(groups.values())
+
     def to_json(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self)
 

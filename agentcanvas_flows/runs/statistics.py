@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from .results import MetricSummary
 
 KNOWN_RATES = ("success", "sr", "osr", "spl", "ndtw", "sdtw", "cls", "rgs", "rgspl")
-_Z95 = 1.959963984540054
+Z95 = 1.959963984540054
 
 
 def is_rate(name: str, values: Sequence[float], declared: Collection[str] = ()) -> bool:
     named = name.lower() in KNOWN_RATES or name in declared
     return named and all(-1e-6 <= value <= 1 + 1e-6 for value in values)
+
+
+def headline_of(names: Iterable[str]) -> str | None:
+    """The best-known of these metrics, else the first."""
+    places = {name: place for place, name in enumerate(KNOWN_RATES)}
+    return min(names, key=lambda name: places.get(name.lower(), len(places)), default=None)
 
 
 def summarise_metrics(
@@ -45,6 +51,10 @@ def summarise_metrics(
     return summaries
 
 
+def number(value: float | None, sign: str = "") -> str:
+    return "-" if value is None else f"{value:{sign}.3f}"
+
+
 def mean(values: Sequence[float]) -> float:
     return math.fsum(values) / len(values)
 
@@ -69,7 +79,7 @@ def t_quantile(probability: float, degrees_of_freedom: float) -> float:
 
 
 def _wilson(share: float, count: int) -> tuple[float, float]:
-    pull = _Z95**2 / count
+    pull = Z95**2 / count
     centre = (share + pull / 2) / (1 + pull)
-    half = _Z95 * math.sqrt(share * (1 - share) / count + pull / (4 * count)) / (1 + pull)
+    half = Z95 * math.sqrt(share * (1 - share) / count + pull / (4 * count)) / (1 + pull)
     return (0.0 if share == 0 else centre - half, 1.0 if share == 1 else centre + half)

@@ -55,6 +55,10 @@ def _nodeset(entry: NodesetEntry, mode: str | None) -> dict[str, Any]:
     }
 
 
+def port_list(ports: list[dict[str, Any]]) -> str:
+    return ", ".join(f"{p['name']}{'?' if p['optional'] else ''}: {p['wire_type']}" for p in ports)
+
+
 def _ports(ports: Iterable[Any]) -> list[dict[str, Any]]:
     return [
         {"name": p.name, "wire_type": str(p.wire_type or "ANY"), "optional": bool(p.optional)}

@@ -84,3 +84,17 @@ def test_a_lane_of_a_running_evaluation_is_followed(dashboard, page, on_server):
     finally:
         process.terminate()
         process.communicate()
+
+
+def test_two_runs_are_compared_down_to_the_firing_where_they_part(dashboard, page):
+    a, b = (
+        dashboard.bench.evaluate("my_env_graph", episode_count=3, overrides=edits).run_id
+        for edits in ({}, {"policy.stop_radius": 1, "policy.note": MARKUP})
+    )
+    page.goto(f"{dashboard.url}/compare?b={b}")
+    expect(page.get_by_role("heading", name="in success")).to_contain_text("1.000")
+    expect(page.get_by_text("Too few scenes to cluster by")).to_be_visible()
+    expect(page.get_by_text("At step 4, node policy differs in outputs.action.")).to_be_visible()
+    page.get_by_role("link", name="Open it in A").click()
+    expect(page.get_by_text("Outputs of policy")).to_be_visible()
+    assert f"run={a}" in page.url

@@ -1,4 +1,4 @@
-"""A worked example: an env with a panel, and an agent for it. Stop in front of the right door."""
+"""An env with a panel, and an agent for it. The task: stop in front of the right door."""
 
 from __future__ import annotations
 
@@ -36,13 +36,13 @@ def make_episode(index: int) -> dict[str, Any]:
     }
 
 
-class CorridorNode(BaseCanvasNode):
-    def __init__(self, world: Corridor) -> None:
+class WorldNode(BaseCanvasNode):
+    def __init__(self, world: World) -> None:
         super().__init__()
         self.world = world
 
 
-class Reset(CorridorNode):
+class Reset(WorldNode):
     node_type = "corridor__reset"
     output_ports = [PortDef("instruction", "TEXT")]
 
@@ -51,7 +51,7 @@ class Reset(CorridorNode):
         return {"instruction": self.world.episode["instruction"]}
 
 
-class Observe(CorridorNode):
+class Observe(WorldNode):
     node_type = "corridor__observe"
     input_ports = [PortDef("trigger", "ANY")]
     output_ports = [PortDef("rgb", "IMAGE")]
@@ -62,7 +62,7 @@ class Observe(CorridorNode):
         return {"rgb": rgb}
 
 
-class Step(CorridorNode):
+class Step(WorldNode):
     node_type = "corridor__step"
     input_ports = [PortDef("action", "DISCRETE_ACTION", "0 stops, 1 walks on")]
     output_ports = [PortDef("terminated", "BOOL"), PortDef("info", "ANY")]
@@ -72,7 +72,7 @@ class Step(CorridorNode):
         return {"terminated": inputs["action"] == 0, "info": {"place": self.world.place}}
 
 
-class Evaluate(CorridorNode):
+class Evaluate(WorldNode):
     node_type = "corridor__evaluate"
     input_ports = [PortDef("trigger", "ANY")]
     output_ports = [PortDef("metrics", "METRICS")]
@@ -118,7 +118,7 @@ class Panel(BaseEnvPanel):
         return {"ok": True, "side_effect": "run_start"}
 
 
-class Corridor(BaseNodeSet):
+class World(BaseNodeSet):
     name = "corridor"
     description = "A ring of three coloured doors."
     parallelism = "replicated"

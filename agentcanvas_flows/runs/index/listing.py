@@ -16,6 +16,7 @@ from ... import __version__
 from ...files import collector_paused, write_atomically
 from ..folder import RunFolder
 from ..results import FORMAT, EpisodeResult, MetricSummary, RunStatus, Summary
+from ..statistics import headline_of
 from ..summary import summarise
 
 
@@ -44,6 +45,13 @@ class RunListing(BaseModel):
     def of(cls, summary: Summary) -> RunListing:
         fields = {name: getattr(summary, name) for name in cls.model_fields}
         return cls.model_validate(fields | {"metrics": dict(sorted(summary.metrics.items()))})
+
+    @property
+    def score(self) -> str:
+        """The best-known metric that has a mean."""
+        means = {name: m.mean for name, m in self.metrics.items() if m.mean is not None}
+        name = headline_of(means)
+        return "-" if name is None else f"{name} {means[name]:.3f}"
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -1,0 +1,1 @@
+"""Comparing and tabulating stored runs. Internal."""

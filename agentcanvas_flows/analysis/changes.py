@@ -1,0 +1,94 @@
+"""What differs between two runs: graph, settings, sources and models."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from ..evaluation.provenance import meaning
+from ..evaluation.resume import CHANGEABLE
+from ..graph.storage import read_graph
+from .stored import StoredRun
+
+Kind = Literal["graph", "settings", "sources", "models"]
+Facts = dict[str, Any]
+# The first three show in the graph. The last three can decide which episodes complete, and how.
+_UNSHOWN_SETTINGS = {"graph_name", "overrides", "swaps"} | (
+    CHANGEABLE - {"retries", "per_step_budget_sec", "model_cache"}
+)
+_MAX_LISTED = 20
+
+
+class Change(BaseModel):
+    kind: Kind
+    name: str
+    # None where the run lacks it.
+    a: Any
+    b: Any
+
+
+def changes_between(a: StoredRun, b: StoredRun) -> list[Change]:
+    readers: dict[Kind, Callable[[StoredRun], Facts]] = {
+        "graph": _graph,
+        "settings": _settings,
+        "sources": _sources,
+        "models": _models,
+    }
+    changes = []
+    for kind, read in readers.items():
+        first, second = read(a), read(b)
+        for name in first | second:
+            if _spelled(first.get(name)) != _spelled(second.get(name)):
+                changes.append(Change(kind=kind, name=name, a=first.get(name), b=second.get(name)))
+    return changes
+
+
+def _spelled(value: Any) -> str:
+    """In Python 1 equals True, but a node may tell them apart."""
+    return json.dumps(value, sort_keys=True)
+
+
+def _graph(run: StoredRun) -> Facts:
+    return dict(_graph_facts(meaning(read_graph(run.folder.path / "graph.json").to_dict()), ""))
+
+
+def _graph_facts(graph: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for node in graph.pop("nodes"):
+        name = prefix + node.pop("id")
+        yield f"node {name}", node.pop("type")
+        if inner := node.pop("subgraph", None):
+            yield from _graph_facts(inner, f"{name}__")
+        yield from (
+            (f"{name}.{key}", value) for key, value in (node.pop("config", 0) or {}).items()
+        )
+        yield from ((f"{key} of node {name}", value) for key, value in node.items())
+    sources: dict[str, list[str]] = {}
+    for wire in graph.pop("edges", ()):
+        target = f"wires to {prefix}{wire['target']}.{wire.get('targetHandle')}"
+        sources.setdefault(target, []).append(f"{wire['source']}.{wire.get('sourceHandle')}")
+    yield from ((target, ", ".join(names)) for target, names in sources.items())
+    yield from ((prefix + key, value) for key, value in graph.items() if value != [])
+
+
+def _settings(run: StoredRun) -> Facts:
+    settings = {k: v for k, v in run.spec.request.items() if k not in _UNSHOWN_SETTINGS}
+    for name in ("episode_indices", "episode_selectors"):
+        if len(settings.get(name) or ()) > _MAX_LISTED:
+            settings[name] = f"{len(settings[name]):,} entries"
+    return settings | {"split": run.spec.split}
+
+
+def _sources(run: StoredRun) -> Facts:
+    hashes = {k: v for k, v in run.spec.fingerprints.items() if k not in ("graph", "LLM profiles")}
+    machine = run.spec.environment
+    versions = {name: machine.get(name) for name in ("python", "git_commit", "git_dirty")}
+    return hashes | versions | machine.get("packages", {})
+
+
+def _models(run: StoredRun) -> Facts:
+    profiles = {f"profile {name or '(active)'}": p for name, p in run.spec.profiles.items()}
+    served = sorted({name for episode in run.summary.episodes for name in episode.served_models})
+    return (run.folder.state().loaded or {}) | profiles | {"answered by": served or None}

@@ -1,0 +1,206 @@
+"""Is B better than A? The paired comparison of two stored runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from ..errors import InputError, suggest
+from ..runs.folder import RunFolder
+from ..runs.results import EpisodeResult
+from ..runs.statistics import headline_of
+from . import paired
+from .changes import Change, changes_between
+from .metric_differences import MetricDifference, PairedValues
+from .pairing import Pair, pair_episodes
+from .stored import StoredRun, status_of, value_of
+
+_USUAL_GAP = 0.05
+_ENOUGH_SCENES = 10
+
+
+class Side(BaseModel):
+    run_id: str
+    label: str
+    status: str
+    coverage: str
+    # Among the paired episodes.
+    failed: int
+    not_run: int
+    # Its episodes that the other run did not select.
+    unpaired: int
+
+
+class Flip(BaseModel):
+    """An episode whose headline metric changed, or that only one run completed."""
+
+    key: str
+    episode_index: int
+    episode_id: str
+    scene_id: str
+    instruction: str
+    a: float | None
+    b: float | None
+    status_a: str
+    status_b: str
+
+
+class Needed(BaseModel):
+    """What would detect this gap in the headline metric four times out of five."""
+
+    gap: float
+    episodes: int
+    scenes: int | None
+
+
+class Comparison(BaseModel):
+    """B against A, on the episodes that both selected."""
+
+    a: Side
+    b: Side
+    paired: int
+    coverage: str
+    scenes: int
+    clustered: bool
+    headline: str | None
+    metrics: dict[str, MetricDifference]
+    flipped: list[Flip]
+    changes: list[Change]
+    needed: Needed | None
+    warnings: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+def compare_runs(
+    run_a: RunFolder, run_b: RunFolder, metric: str | None = None, gap: float | None = None
+) -> Comparison:
+    if gap is not None and not 1e-9 <= gap <= 1e9:
+        raise InputError(f"--gap {gap}: expected a number above 0, such as 0.05.")
+    a, b = StoredRun(run_a), StoredRun(run_b)
+    pairs = pair_episodes(a, b)
+    names, one_sided = _metric_names(pairs)
+    if metric is not None and metric not in names:
+        raise InputError(f"These runs do not both give '{metric}'.{suggest(metric, names)}")
+    values = {name: PairedValues(name, pairs, {*a.spec.rates, *b.spec.rates}) for name in names}
+    metrics = {name: each.difference() for name, each in values.items()}
+    if run_a.path.resolve() == run_b.path.resolve():
+        for same in (m for m in metrics.values() if m.difference is not None):
+            same.ci95, same.p, same.bounds = (0.0, 0.0), 1.0, None
+    headline, scenes = metric or headline_of(names), [pair.known.scene_id for pair in pairs]
+    sides = {"A": _side(a, [p.a.key for p in pairs]), "B": _side(b, [p.b.key for p in pairs])}
+    return Comparison(
+        a=sides["A"],
+        b=sides["B"],
+        paired=len(pairs),
+        coverage=_coverage(a, len(pairs), sides),
+        scenes=len(set(scenes) - {""}),
+        clustered=paired.can_cluster(scenes),
+        headline=headline,
+        metrics=metrics,
+        flipped=list(_flips(pairs, headline or "")),
+        changes=changes_between(a, b),
+        needed=_needed(values[headline], headline, gap) if headline else None,
+        warnings=[*_scene_warnings(scenes), *_side_warnings(sides), *one_sided, *_inherited(a, b)],
+    )
+
+
+def _metric_names(pairs: list[Pair]) -> tuple[list[str], list[str]]:
+    """Those to compare, and a warning for each that one run does not compute."""
+    first, second = (
+        dict.fromkeys(
+            name
+            for episode in episodes
+            if isinstance(episode, EpisodeResult) and episode.status == "completed"
+            for name in episode.metrics
+        )
+        for episodes in zip(*pairs, strict=True)
+    )
+    # A run that completed nothing has no metrics, yet its rates are 0.
+    alone = first.keys() ^ second.keys() if first and second else set()
+    warnings = [f"Only {'A' if n in first else 'B'} gives '{n}'." for n in sorted(alone)]
+    return [name for name in first | second if name not in alone], warnings
+
+
+def _side(run: StoredRun, paired_keys: list[str]) -> Side:
+    statuses = [status_of(run.episodes[key]) for key in paired_keys]
+    return Side(
+        run_id=run.folder.run_id,
+        label=run.label,
+        status=run.summary.status,
+        coverage=run.summary.coverage,
+        failed=statuses.count("error"),
+        not_run=statuses.count("not run"),
+        unpaired=len(run.episodes) - len(paired_keys),
+    )
+
+
+def _coverage(a: StoredRun, count: int, sides: dict[str, Side]) -> str:
+    shared = a.summary.model_copy(update={"total": count, "errors": 0, "pending": 0})
+    missing = (
+        f"{number:,} {noun} in {name}"
+        for name, side in sides.items()
+        for number, noun in ((side.failed, "failed"), (side.not_run, "not run"))
+        if number
+    )
+    return ", ".join((shared.coverage, *missing))
+
+
+def _flips(pairs: list[Pair], metric: str) -> Iterator[Flip]:
+    for pair in pairs:
+        first, second = (value_of(episode, metric) for episode in pair)
+        status_a, status_b = map(status_of, pair)
+        if first != second or (status_a == "completed") != (status_b == "completed"):
+            yield Flip(
+                **pair.known.model_dump(include=set(Flip.model_fields)),
+                a=first,
+                b=second,
+                status_a=status_a,
+                status_b=status_b,
+            )
+
+
+def _needed(values: PairedValues, name: str, gap: float | None) -> Needed | None:
+    if values.is_rate and (gap or 0) > 1:
+        raise InputError(f"--gap {gap:g}: {name} lies in 0..1. For 5 points, give 0.05.")
+    gap = gap or (_USUAL_GAP if values.is_rate else None)
+    differences, scenes = values.completed()
+    count = gap and paired.episodes_needed(differences, scenes, gap, values.is_binary)
+    if not (gap and count):
+        return None
+    in_scenes = math.ceil(count * len(set(scenes)) / len(scenes))
+    return Needed(gap=gap, episodes=count, scenes=in_scenes if paired.can_cluster(scenes) else None)
+
+
+def _scene_warnings(scenes: list[str]) -> Iterator[str]:
+    count = len(set(scenes))
+    naive = "The intervals take the episodes as independent, and may be too narrow."
+    if not all(scenes):
+        yield f"{scenes.count(''):,} episodes name no scene, so none are clustered. {naive}"
+    elif count < paired.MIN_SCENES:
+        yield f"Too few scenes to cluster by: {count}, where it takes {paired.MIN_SCENES}. {naive}"
+    elif count < _ENOUGH_SCENES:
+        yield f"With as few as {count} scenes, intervals that are clustered by scene are rough."
+
+
+def _side_warnings(sides: dict[str, Side]) -> Iterator[str]:
+    for name, side in sides.items():
+        if side.unpaired:
+            yield f"{side.unpaired:,} episodes of {name} are left out: the other run lacks them."
+        if side.failed or side.not_run:
+            yield (
+                f"{side.failed + side.not_run:,} paired episodes failed or did not run in {name}. "
+                "Rates count them as 0, and their intervals allow for any outcome. "
+                f"To play them: agentcanvas eval --resume {side.run_id}"
+            )
+
+
+def _inherited(a: StoredRun, b: StoredRun) -> Iterator[str]:
+    first, second = a.summary.warnings, b.summary.warnings
+    for text in dict.fromkeys([*first, *second]):
+        owners = [name for name, own in (("A", first), ("B", second)) if text in own]
+        yield f"{' and '.join(owners)}: {text}"

@@ -1,0 +1,58 @@
+"""Runs as the text of a file in another format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..errors import InputError, suggest
+from ..runs.results import FORMAT
+from .episode_csv import episodes_as_csv
+from .pairing import pair_episodes
+from .paper_table import as_latex, as_markdown
+from .stored import StoredRun
+
+
+class Format(NamedTuple):
+    file_name: str
+    render: Callable[[Sequence[StoredRun], Sequence[str]], str]
+
+
+def _as_json(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
+    left_out = {"format", "run_id", "created_at", "episodes", "conventions", "notices"}
+    records = [
+        run.summary.to_dict()
+        | {"label": run.label, "coverage": run.summary.coverage}
+        | run.spec.model_dump(mode="json", exclude=left_out)
+        | {"loaded": run.folder.state().loaded}
+        for run in runs
+    ]
+    return json.dumps({"format": FORMAT, "runs": records}, indent=1) + "\n"
+
+
+FORMATS = {
+    "csv": Format("episodes.csv", episodes_as_csv),
+    "json": Format("export.json", _as_json),
+    "markdown": Format("table.md", as_markdown),
+    "latex": Format("table.tex", as_latex),
+}
+
+
+def exported(runs: Sequence[StoredRun], file_format: str, metrics: Sequence[str] | None) -> str:
+    known = list(dict.fromkeys(name for run in runs for name in run.summary.metrics))
+    if metrics and file_format == "json":
+        raise InputError("JSON holds every metric; leave --metrics out.")
+    for name in (name for name in metrics or () if name not in known):
+        raise InputError(f"--metrics: no run gives '{name}'.{suggest(name, known)}")
+    return FORMATS[file_format].render(runs, metrics or known)
+
+
+def export_warnings(runs: Sequence[StoredRun]) -> list[str]:
+    warnings = [f"Run {run.folder.run_id}: {text}" for run in runs for text in run.summary.warnings]
+    for run in runs[1:]:
+        try:
+            pair_episodes(runs[0], run)
+        except InputError as refusal:
+            warnings.append(str(refusal))
+    return warnings

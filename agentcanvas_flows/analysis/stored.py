@@ -1,0 +1,38 @@
+"""A stored run, with every selected episode, played or not."""
+
+from __future__ import annotations
+
+from ..runs.folder import RunFolder
+from ..runs.index import stored_summary
+from ..runs.results import Episode, EpisodeResult
+
+
+class StoredRun:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.spec, self.summary = folder, folder.spec, stored_summary(folder)
+        results = {result.key: result for result in self.summary.episodes}
+        selected = sorted(self.spec.episodes, key=lambda episode: episode.episode_index)
+        self.episodes: dict[str, Episode] = {e.key: results.get(e.key, e) for e in selected}
+
+    @property
+    def label(self) -> str:
+        """The graph, and what the request changed in it."""
+        request = self.spec.request
+        edits = [f"{key}={value}" for key, value in (request.get("overrides") or {}).items()]
+        edits += [f"{new} for {old}" for old, new in (request.get("swaps") or {}).items()]
+        if request.get("step_budget"):
+            edits.append(f"step budget {request['step_budget']}")
+        if request.get("seed"):
+            edits.append(f"seed {request['seed']}")
+        return self.spec.graph_name + (f" ({', '.join(edits)})" if edits else "")
+
+
+def status_of(episode: Episode) -> str:
+    return episode.status if isinstance(episode, EpisodeResult) else "not run"
+
+
+def value_of(episode: Episode, metric: str) -> float | None:
+    """A failed episode's numbers are not scores."""
+    if isinstance(episode, EpisodeResult) and episode.status == "completed":
+        return episode.metrics.get(metric)
+    return None

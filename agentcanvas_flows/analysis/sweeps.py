@@ -1,0 +1,100 @@
+"""The variants of a sweep, and its result: each variant against the first."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from ..errors import InputError
+from ..evaluation.request import EvalRequest
+from ..runs.folder import RunFolder
+from ..runs.index import stored_summary
+from ..runs.results import Summary
+from ..runs.statistics import headline_of, number
+from .comparison import Comparison, compare_runs
+from .wording import Row, brief, difference_cells
+
+MAX_VARIANTS = 64
+
+
+class Variant(BaseModel):
+    settings: dict[str, Any]
+    summary: Summary
+    # With the first variant as A. None for that one, and where the two cannot be compared.
+    comparison: Comparison | None = None
+
+
+class Sweep(BaseModel):
+    """`status` is `completed` if every variant is, else `incomplete`."""
+
+    status: str
+    variants: list[Variant]
+    warnings: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+def settings_to_try(
+    values: Mapping[str, Sequence[Any]], request: EvalRequest
+) -> list[dict[str, Any]]:
+    """Every combination, the first of each list first."""
+    if request.resume:
+        raise InputError("A sweep cannot be resumed as a whole; --resume each of its runs.")
+    for target, choices in values.items():
+        if isinstance(choices, str) or not isinstance(choices, Sequence) or len(choices) < 2:
+            raise InputError(f"--sweep {target}: give two values or more, as in NODE.KEY=a,b,c.")
+        if len({json.dumps(c, sort_keys=True, default=str) for c in choices}) < len(choices):
+            raise InputError(f"--sweep {target}: a value is given twice.")
+        if target in request.overrides:
+            raise InputError(f"{target} is given to both --set and --sweep; leave one out.")
+    count = math.prod(map(len, values.values()))
+    if not 2 <= count <= MAX_VARIANTS:
+        raise InputError(f"A sweep has 2 to {MAX_VARIANTS} variants, and this one {count:,}.")
+    return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
+
+
+def conclude_sweep(settings: list[dict[str, Any]], folders: list[RunFolder]) -> Sweep:
+    variants, warnings = [], []
+    for chosen, folder in zip(settings, folders, strict=True):
+        variants.append(variant := Variant(settings=chosen, summary=stored_summary(folder)))
+        try:
+            if folder is not folders[0]:
+                variant.comparison = compare_runs(folders[0], folder)
+                warnings += variant.comparison.warnings
+        except InputError as refusal:
+            warnings.append(str(refusal))
+    if len(variants) > 2:
+        warnings.append(
+            f"p is not corrected for making {len(variants) - 1} comparisons. "
+            "Confirm the best variant on other episodes."
+        )
+    whole = all(variant.summary.status == "completed" for variant in variants)
+    return Sweep(
+        status="completed" if whole else "incomplete",
+        variants=variants,
+        warnings=list(dict.fromkeys(warnings)),
+    )
+
+
+def sweep_rows(sweep: Sweep) -> list[Row]:
+    """The headline metric of each variant, and its difference from the first."""
+    name = headline_of([name for each in sweep.variants for name in each.summary.metrics]) or "-"
+    rows = []
+    for variant in sweep.variants:
+        summary, comparison = variant.summary, variant.comparison
+        own = summary.metrics.get(name)
+        paired = comparison.metrics.get(name) if comparison else None
+        cells = difference_cells(paired).values() if paired else ("", "", "")
+        rows.append(
+            {target: brief(value, 40) for target, value in variant.settings.items()}
+            | {"Run": summary.run_id, name: number(own.mean if own else None)}
+            | dict(zip(("Against the first", "95% interval", "p"), cells, strict=True))
+            | {"Over": summary.coverage}
+        )
+    return rows

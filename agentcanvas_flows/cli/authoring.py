@@ -1,0 +1,106 @@
+"""Commands for those who write nodesets and graphs: new and nodesets."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from ..paths import workspace_folder
+from . import options as o
+from .output import print_json, print_table, printable, warn, working
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+new = typer.Typer(
+    help="Put a working nodeset or graph in the workspace, to start from.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+
+@new.command()
+def nodeset(name: Name, workspace: o.WorkspaceDir = None, as_json: o.Json = False) -> None:
+    """A small env and an agent for it, in one file."""
+    from ..editing.starters import new_nodeset
+
+    with working(as_json):
+        files = [new_nodeset(workspace_folder(workspace), name)]
+    _report([str(file) for file in files], f"new graph {name}", workspace, as_json)
+
+
+@new.command()
+def graph(
+    name: Name,
+    over: Annotated[
+        str | None,
+        typer.Option(
+            "--nodeset",
+            metavar="NAME",
+            help="One from `new nodeset`. Default: its namesake, else the newest, else a new one.",
+        ),
+    ] = None,
+    workspace: o.WorkspaceDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """A loop of observing, deciding and stepping, ready to evaluate."""
+    from ..editing.starters import new_graph
+
+    with working(as_json):
+        files = new_graph(workspace_folder(workspace), name, over)
+    _report([str(file) for file in files], f"eval {name}", workspace, as_json)
+
+
+def nodesets(
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="List this one's nodes and ports.")
+    ] = None,
+    workspace: o.WorkspaceDir = None,
+    out: o.OutDir = None,
+    data: o.DataDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """List the nodesets, bundled and your own."""
+    from ..errors import InputError, suggest
+    from ..studio import descriptions
+    from ..workspace import open_workspace
+
+    with working(as_json):
+        found = descriptions.nodesets(open_workspace(workspace).catalog, lambda _: None)
+        entries = [entry for entry in found if name in (None, entry["name"])]
+        if not entries:
+            hint = suggest(name, {entry["name"] for entry in found})
+            raise InputError(f"There is no nodeset '{name}'.{hint}")
+    warn(f"{e['file']} failed to import: {e['error']}" for e in entries if e["error"])
+    if as_json:
+        kept = ("name", "description", "file", "bundled", "nodes", "error")
+        print_json({"nodesets": [{key: entry[key] for key in kept} for entry in entries]})
+    elif name is None:
+        rows = (
+            (
+                e["name"],
+                "bundled" if e["bundled"] else "workspace",
+                len(e["nodes"]),
+                e["description"],
+            )
+            for e in entries
+            if not e["error"]
+        )
+        print_table(["Nodeset", "From", "Nodes", "Description"], rows)
+    else:
+        nodes = (
+            (node_type, *(descriptions.port_list(node[side]) for side in ("inputs", "outputs")))
+            for entry in entries
+            for node_type, node in entry["nodes"].items()
+        )
+        print_table(["Node type", "Inputs (? is optional)", "Outputs"], nodes)
+
+
+def _report(files: list[str], then: str, workspace: object, as_json: bool) -> None:
+    if as_json:
+        print_json({"files": files})
+        return
+    for file in files:
+        print(printable(f"Wrote {file}"))
+    where = f" --workspace {shlex.quote(str(workspace))}" if workspace else ""
+    print(printable(f"Next: agentcanvas {then}{where}"))

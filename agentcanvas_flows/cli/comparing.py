@@ -1,0 +1,51 @@
+"""The compare command."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..errors import InputError
+from ..paths import out_folder
+from . import options as o
+from .output import print_json, warn, working
+
+
+def compare(
+    a: Annotated[str, Argument(metavar="RUN_A", help="The baseline's id, or its folder.")],
+    b: Annotated[str, Argument(metavar="RUN_B", help="The run to judge.")],
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="The one that decides what flipped (success).")
+    ] = None,
+    gap: Annotated[
+        float | None, Option(metavar="SIZE", help="Say how many episodes detect this gap (0.05).")
+    ] = None,
+    episode: Annotated[
+        int | None, Option(metavar="INDEX", help="Where it diverges. Default: the first flipped.")
+    ] = None,
+    out: o.OutDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Tell whether run B is better than run A."""
+    from ..analysis.comparison import compare_runs
+    from ..analysis.divergence import first_divergence
+    from ..runs.folder import RunFolder
+    from .comparisons import print_comparison
+
+    with working(as_json):
+        first, second = (RunFolder.locate(out_folder(out), run) for run in (a, b))
+        comparison = compare_runs(first, second, metric, gap)
+        keys = [flip.key for flip in comparison.flipped]
+        if episode is not None:
+            in_b = {each.key for each in second.spec.episodes if each.episode_index == episode}
+            keys = [each.key for each in first.spec.episodes if each.key in in_b]
+            if not keys:
+                raise InputError(f"--episode {episode}: these runs do not both have it.")
+        divergence = first_divergence(first, second, keys[0]) if keys else None
+    warn(comparison.warnings)
+    if as_json:
+        shown = divergence and divergence.model_dump(mode="json")
+        print_json(comparison.to_dict() | {"divergence": shown})
+    else:
+        print_comparison(comparison, divergence)

@@ -1,0 +1,67 @@
+"""The tables of a comparison and of a sweep."""
+
+from __future__ import annotations
+
+from ..analysis import wording
+from ..analysis.comparison import Comparison
+from ..analysis.divergence import Divergence
+from ..analysis.sweeps import Sweep, sweep_rows
+from ..runs.log import NodeLogEntry
+from .output import print_json, print_rows, print_table, printable, warn
+from .summaries import print_causes
+
+_MAX_CHANGES = 30
+_MAX_FLIPS = 12
+
+
+def print_comparison(comparison: Comparison, divergence: Divergence | None) -> None:
+    for name, side in (("A", comparison.a), ("B", comparison.b)):
+        print(printable(f"{name}: {side.run_id}  {side.label}, {side.coverage}"))
+    _print_some(wording.change_rows(comparison), _MAX_CHANGES)
+    if not comparison.changes:
+        print("Their graphs, settings, sources and models are the same.")
+    if comparison.flipped:
+        print(printable(f"Episodes that flipped in {comparison.headline or 'status'}:"))
+        _print_some([wording.flip_row(flip) for flip in comparison.flipped], _MAX_FLIPS)
+    if divergence is not None:
+        _print_divergence(divergence)
+    print_rows(wording.metric_rows(comparison))
+    print(printable("\n".join(wording.conclusions(comparison))))
+
+
+def print_sweep(sweep: Sweep, as_json: bool) -> None:
+    warn(sweep.warnings)
+    for variant in sweep.variants:
+        print_causes(variant.summary)
+    if as_json:
+        print_json(sweep.to_dict())
+        return
+    print_rows(sweep_rows(sweep))
+    first, second = (variant.summary.run_id for variant in sweep.variants[:2])
+    print(f"For every metric and the episodes that flipped: agentcanvas compare {first} {second}")
+
+
+def _print_some(rows: list[wording.Row], limit: int) -> None:
+    print_rows(rows[:limit])
+    if len(rows) > limit:
+        print(f"{len(rows) - limit:,} more are in --json, and on the dashboard's Compare page.\n")
+
+
+def _print_divergence(divergence: Divergence) -> None:
+    print(printable(f"Episode {divergence.key}: {divergence.description}"))
+    first, second = _values(divergence.a), _values(divergence.b)
+    rows = [
+        ("*" if port in divergence.ports else "", port, first.get(port), second.get(port))
+        for port in first | second
+    ]
+    if rows:
+        print_table(["", "Port", "A", "B"], rows)
+
+
+def _values(firing: NodeLogEntry | None) -> dict[str, str]:
+    if firing is None:
+        return {}
+    values = {f"inputs.{port}": value for port, value in firing.inputs.items()}
+    values |= {f"outputs.{port}": value for port, value in firing.outputs.items()}
+    values |= {"error": firing.error} if firing.error else {}
+    return {port: wording.brief(value, 400) for port, value in values.items()}

@@ -1,0 +1,93 @@
+"""The export command."""
+
+from __future__ import annotations
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from ..errors import InputError
+from ..paths import out_folder
+from . import options as o
+from .output import print_json, printable, warn, working
+
+if TYPE_CHECKING:
+    from ..runs.folder import RunFolder
+
+
+class ExportFormat(StrEnum):
+    CSV = "csv"
+    JSON = "json"
+    MARKDOWN = "markdown"
+    LATEX = "latex"
+    LEADERBOARD = "leaderboard"
+
+
+_BY_SUFFIX = {".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex"}
+
+
+def export(
+    run_ids: Annotated[list[str], Argument(metavar="RUN_ID...", help="Ids, or folders.")],
+    file_format: Annotated[
+        ExportFormat | None,
+        Option("--format", case_sensitive=False, help="Default: by the ending of --to, else csv."),
+    ] = None,
+    to: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="- for standard output. Default: in the first run's folder."),
+    ] = None,
+    metrics: Annotated[str | None, Option(metavar="A,B", help="Only these, in this order.")] = None,
+    out: o.OutDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write runs as CSV, JSON, a table for a paper, or a leaderboard's submission."""
+    from ..runs.folder import RunFolder
+
+    chosen = file_format or _BY_SUFFIX.get(to.suffix.lower() if to else "", "csv")
+    with working(as_json):
+        if str(to) == "-" and (as_json or chosen == "leaderboard"):
+            raise InputError("With --json or a leaderboard's format, --to must name a file.")
+        folders = [RunFolder.locate(out_folder(out), run_id) for run_id in run_ids]
+        names = [name.strip() for name in (metrics or "").split(",") if name.strip()]
+        if chosen == "leaderboard":
+            result = _leaderboard(folders, names, to)
+        else:
+            result = _runs(folders, str(chosen), names, to)
+    warn(result["warnings"])
+    if "text" in result:
+        sys.stdout.buffer.write(result["text"])
+    elif as_json:
+        print_json(result)
+    else:
+        print(printable(f"Wrote {result['coverage']} to {result['file']}"))
+
+
+def _leaderboard(folders: list[RunFolder], metrics: list[str], to: Path | None) -> dict[str, Any]:
+    from ..evaluation.benchmarks import export_leaderboard
+    from ..nodes.catalog import Catalog
+
+    if len(folders) > 1 or metrics:
+        raise InputError("A leaderboard's submission takes one run, and no --metrics.")
+    return export_leaderboard(Catalog.discover(), folders[0], to)
+
+
+def _runs(
+    folders: list[RunFolder], file_format: str, metrics: list[str], to: Path | None
+) -> dict[str, Any]:
+    from ..analysis.exporting import FORMATS, export_warnings, exported
+    from ..analysis.stored import StoredRun
+
+    runs = [StoredRun(folder) for folder in folders]
+    content = exported(runs, file_format, metrics).encode(errors="backslashreplace")
+    result = {
+        "run_ids": [folder.run_id for folder in folders],
+        "format": file_format,
+        "coverage": "; ".join(run.summary.coverage for run in runs),
+        "warnings": export_warnings(runs),
+    }
+    if str(to) == "-":
+        return result | {"text": content}
+    return result | {"file": str(folders[0].export(to, FORMATS[file_format].file_name, content))}

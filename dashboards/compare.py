@@ -1,0 +1,91 @@
+"""The Compare page: whether run B is better than run A, and where their episodes part ways."""
+
+from __future__ import annotations
+
+import streamlit as st
+
+from agentcanvas_flows.analysis import wording
+from agentcanvas_flows.analysis.comparison import Comparison, compare_runs
+from agentcanvas_flows.analysis.divergence import first_divergence
+from agentcanvas_flows.runs.executions import Execution
+from agentcanvas_flows.runs.folder import RunFolder
+from agentcanvas_flows.runs.index import list_runs
+from agentcanvas_flows.runs.log import NodeLogEntry
+
+from .addresses import choose, link
+from .firings import show_values
+from .places import outputs
+from .text import plain
+
+
+def show() -> None:
+    runs = _choose_runs()
+    if runs is None:
+        st.info("There is nothing to compare until there are two evaluations.")
+        return
+    choices, answer = st.container(horizontal=True), st.container()
+    comparison = compare_runs(*runs)
+    if comparison.headline is not None:
+        with choices:
+            comparison = _refined(runs, comparison, comparison.headline)
+    with answer:
+        verdict, *grounds = wording.conclusions(comparison)
+        st.subheader(plain(verdict), anchor=False)
+        st.text("\n".join(grounds))
+        for warning in comparison.warnings:
+            st.warning(plain(warning))
+    st.dataframe(wording.metric_rows(comparison), hide_index=True)
+    if comparison.changes:
+        st.dataframe(wording.change_rows(comparison), hide_index=True)
+    else:
+        st.caption("Their graphs, settings, sources and models are the same.")
+    _flips(runs, comparison)
+
+
+def _choose_runs() -> tuple[RunFolder, RunFolder] | None:
+    listed = [run for run in list_runs(outputs()).runs if run.status != "unreadable"]
+    if len(listed) < 2:
+        return None
+    labels = {run.run_id: f"{run.run_id}  {run.graph_name}  {run.score}" for run in listed}
+    ids, (left, right), resets = list(labels), st.columns(2), ("episode", "metric")
+    with right:
+        b = choose("Run B", "b", ids, labels.__getitem__, resets)
+    # The run before B, where there is one.
+    earlier = [*ids[ids.index(b) + 1 :], ids[-2]][0]
+    with left:
+        a = choose("Run A, the baseline", "a", ids, labels.__getitem__, resets, earlier)
+    return RunFolder.find(outputs(), a), RunFolder.find(outputs(), b)
+
+
+def _refined(runs: tuple[RunFolder, RunFolder], usual: Comparison, headline: str) -> Comparison:
+    metric = choose("Metric", "metric", list(usual.metrics), resets=("episode",), default=headline)
+    gap = st.number_input("Gap to detect", 0.001, value=None, step=0.01, format="%g")
+    return usual if (metric, gap) == (headline, None) else compare_runs(*runs, metric, gap)
+
+
+def _flips(runs: tuple[RunFolder, RunFolder], comparison: Comparison) -> None:
+    st.subheader(f"Episodes that flipped: {len(comparison.flipped):,}", anchor=False)
+    rows = {flip.key: wording.flip_row(flip) for flip in comparison.flipped}
+    if not rows:
+        return
+    st.dataframe(list(rows.values()), hide_index=True, height=38 + 35 * min(len(rows), 5))
+    shown = {key: "{#}  {A} to {B}  {Instruction}".format_map(row) for key, row in rows.items()}
+    key = choose("Episode", "episode", list(rows), shown.__getitem__)
+    divergence = first_divergence(*runs, key)
+    st.text(divergence.description)
+    sides = zip(st.columns(2, border=True), "AB", runs, (divergence.a, divergence.b), strict=True)
+    for column, name, run, firing in sides:
+        with column:
+            _firing(name, run, key, firing)
+
+
+def _firing(name: str, run: RunFolder, key: str, firing: NodeLogEntry | None) -> None:
+    place = {"step": firing.step, "node": firing.node_id} if firing else {}
+    link("Episode", f"Open it in {name}", run=run.run_id, episode=key, **place)
+    if firing is None:
+        return
+    if firing.error:
+        st.error(plain(firing.error))
+    for title, values in (("Inputs", firing.inputs), ("Outputs", firing.outputs)):
+        st.markdown(f"**{title}** in {name}")
+        show_values(Execution(run.episode_dir(key)), values)

@@ -1,0 +1,39 @@
+"""Run folders written directly, for outcomes that are quicker stated than played."""
+
+from agentcanvas_flows.runs.folder import RunFolder
+from agentcanvas_flows.runs.results import Episode, EpisodeResult, RunSpec, RunState
+
+FAILED, NOT_RUN = "failed", "not run"
+
+
+def store(out, outcomes, scenes=10, first=0, episode=None, graph=None, loaded=None, **spec):
+    """Each outcome is a success, a dict of metrics, FAILED or NOT_RUN. It gives the run's id."""
+    episodes = [
+        Episode(
+            key=f"ep{index:04d}",
+            episode_index=index,
+            **{
+                "episode_id": f"id{index}",
+                "scene_id": f"scene{index % scenes}" if scenes else "",
+                "content_hash": f"hash{index}",
+            }
+            | (episode or {}),
+        )
+        for index in range(first, first + len(outcomes))
+    ]
+    usual = {"graph_name": "agent", "graph_path": None, "request": {}, "env_nodeset": "env"}
+    usual |= {"split": "val", "split_size": 100, "rates": [], "fingerprints": {}}
+    graph = graph or {"nodes": [], "edges": []}
+    folder = RunFolder.create(out, RunSpec(**usual | spec, episodes=episodes), graph)
+    for each, outcome in zip(episodes, outcomes, strict=True):
+        if outcome == NOT_RUN:
+            continue
+        # A failed episode's metrics must never be used.
+        fields = {"status": "error", "error": "boom", "metrics": {"success": 1, "length": 0}}
+        if outcome != FAILED:
+            metrics = outcome if isinstance(outcome, dict) else {"success": outcome}
+            fields = {"status": "completed", "metrics": metrics}
+        folder.begin_attempt(each.key)
+        folder.write_result(EpisodeResult(**dict(each), **fields))
+    folder.write_state(RunState(status="completed", loaded=loaded))
+    return folder.run_id
