@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from .analysis.sweeps import Sweep, conclude_sweep, settings_to_try
+from .analysis.sweeps import Sweep, check_in_force, conclude_sweep, settings_to_try
 from .evaluation.driver import Evaluation
 from .evaluation.job import plan_job
 from .evaluation.request import EvalRequest
@@ -55,6 +55,8 @@ def launch_sweep(
     variants = (request.model_copy(update={"overrides": request.overrides | s}) for s in settings)
     # A fault in the last variant is found before the first is played.
     jobs = [asyncio.run(plan_job(variant, built)) for variant in variants]
+    for job in jobs:
+        check_in_force(job.request.overrides, values, job.subject.opened.graph)
     evaluations = [Evaluation(job) for job in jobs]
     folders = [evaluation.folder for evaluation in evaluations]
     try:

@@ -8,16 +8,16 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from ..evaluation.provenance import meaning
+from ..evaluation.provenance import content_hash, meaning
 from ..evaluation.resume import CHANGEABLE
 from ..graph.storage import read_graph
 from .stored import StoredRun
 
 Kind = Literal["graph", "settings", "sources", "models"]
 Facts = dict[str, Any]
-# The first three show in the graph. The last three can decide which episodes complete, and how.
+# The first three show in the graph. The last four can decide which episodes complete, and how.
 _UNSHOWN_SETTINGS = {"graph_name", "overrides", "swaps"} | (
-    CHANGEABLE - {"retries", "per_step_budget_sec", "model_cache"}
+    CHANGEABLE - {"retries", "per_step_budget_sec", "model_cache", "data"}
 )
 _MAX_LISTED = 20
 
@@ -77,7 +77,7 @@ def _settings(run: StoredRun) -> Facts:
     settings = {k: v for k, v in run.spec.request.items() if k not in _UNSHOWN_SETTINGS}
     for name in ("episode_indices", "episode_selectors"):
         if len(settings.get(name) or ()) > _MAX_LISTED:
-            settings[name] = f"{len(settings[name]):,} entries"
+            settings[name] = f"{len(settings[name]):,} entries, hash {content_hash(settings[name])}"
     return settings | {"split": run.spec.split}
 
 

@@ -86,13 +86,19 @@ def compare_runs(
     names, one_sided = _metric_names(pairs)
     if metric is not None and metric not in names:
         raise InputError(f"These runs do not both give '{metric}'.{suggest(metric, names)}")
-    values = {name: PairedValues(name, pairs, {*a.spec.rates, *b.spec.rates}) for name in names}
+    rates = {*a.spec.rates, *b.spec.rates}
+    values = {name: PairedValues(name, pairs, rates) for name in names}
     metrics = {name: each.difference() for name, each in values.items()}
     if run_a.path.resolve() == run_b.path.resolve():
         for same in (m for m in metrics.values() if m.difference is not None):
             same.ci95, same.p, same.bounds = (0.0, 0.0), 1.0, None
-    headline, scenes = metric or headline_of(names), [pair.known.scene_id for pair in pairs]
+    headline = metric or headline_of(sorted(names, key=lambda name: name not in rates))
+    scenes = [pair.known.scene_id for pair in pairs]
     sides = {"A": _side(a, [p.a.key for p in pairs]), "B": _side(b, [p.b.key for p in pairs])}
+    warnings = [*_scene_warnings(scenes), *_side_warnings(sides), *one_sided, *_inherited(a, b)]
+    needed = _needed(values[headline], headline, gap) if headline else None
+    if gap and not needed:
+        warnings.append(f"--gap {gap:g}: these runs give no spread to estimate the episodes from.")
     return Comparison(
         a=sides["A"],
         b=sides["B"],
@@ -104,8 +110,8 @@ def compare_runs(
         metrics=metrics,
         flipped=list(_flips(pairs, headline or "")),
         changes=changes_between(a, b),
-        needed=_needed(values[headline], headline, gap) if headline else None,
-        warnings=[*_scene_warnings(scenes), *_side_warnings(sides), *one_sided, *_inherited(a, b)],
+        needed=needed,
+        warnings=warnings,
     )
 
 

@@ -9,14 +9,17 @@ from collections.abc import Iterator
 from itertools import groupby, zip_longest
 from typing import Any
 
+import orjson
 from pydantic import BaseModel
 
 from ..graph.storage import read_graph
 from ..runs.executions import Execution
 from ..runs.folder import RunFolder
-from ..runs.log import NodeLogEntry, read_lines
+from ..runs.log import NodeLogEntry
 
 Line = dict[str, Any]
+# The step, the node, and the count of that node's firings in the step.
+Firing = tuple[int, str, int]
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -37,18 +40,37 @@ class _Play:
     def __init__(self, run: RunFolder, key: str) -> None:
         self.execution = Execution(run.episode_dir(key))
         self.node_ids = {name for name, _ in read_graph(self.execution.graph).walk()}
-        self.has_values = "outputs" in next(read_lines(self.execution.log), {})
-        self._own_place = re.compile(rf"[^\s\"']*/{re.escape(run.run_id)}(?=/)")
+        # Of the lines read so far, those that hold no firing.
+        self.damaged: set[int] = set()
+        self.has_values = "outputs" in next(self._lines(), {})
+        # The log names the folder that the run was played in, which may since have been moved.
+        home = re.escape(f"{run.spec.request.get('out')}/eval_runs")
+        # Trying only at the start of a word keeps a long one, such as base64, from taking hours.
+        parent = rf"{home}|(?<![^\s\"'])[^\s\"']*"
+        self._own_place = re.compile(rf"(?:{parent})/{re.escape(run.spec.run_id)}(?=/)")
 
-    def steps(self, skipped: set[str]) -> Iterator[dict[tuple[str, int], Line]]:
-        """Each step's firings, by node and by their count in the step."""
-        for _, lines in groupby(read_lines(self.execution.log), lambda line: line["step"]):
+    def _lines(self) -> Iterator[Line]:
+        if not self.execution.log.exists():
+            return
+        with self.execution.log.open("rb") as file:
+            for number, text in enumerate(file, 1):
+                try:
+                    line = orjson.loads(text)
+                    NodeLogEntry.model_validate(line)
+                except ValueError:
+                    self.damaged.add(number)
+                else:
+                    yield line
+
+    def steps(self, skipped: set[str]) -> Iterator[dict[Firing, Line]]:
+        """Each step's firings. A fire list's children are named after their spawner."""
+        kept = (line for line in self._lines() if line["node_id"].split("::dyn")[0] not in skipped)
+        for step, lines in groupby(kept, lambda line: line["step"]):
             fired: Counter[str] = Counter()
             firings = {}
             for line in lines:
-                if (line.get("parent_node_id") or line["node_id"]) not in skipped:
-                    fired[line["node_id"]] += 1
-                    firings[line["node_id"], fired[line["node_id"]]] = line
+                fired[line["node_id"]] += 1
+                firings[step, line["node_id"], fired[line["node_id"]]] = line
             yield firings
 
     def neutral(self, text: str) -> str:
@@ -62,6 +84,16 @@ class _Play:
 
 def first_divergence(run_a: RunFolder, run_b: RunFolder, key: str) -> Divergence:
     a, b = _Play(run_a, key), _Play(run_b, key)
+    found = _compared(key, a, b)
+    for name, play in (("A", a), ("B", b)):
+        if play.damaged:
+            found.description += (
+                f" Line {min(play.damaged)} of {name}'s log is damaged, so a firing may be missing."
+            )
+    return found
+
+
+def _compared(key: str, a: _Play, b: _Play) -> Divergence:
     if lacking := [name for name, play in (("A", a), ("B", b)) if not play.has_values]:
         return Divergence(
             key=key,
@@ -70,15 +102,17 @@ def first_divergence(run_a: RunFolder, run_b: RunFolder, key: str) -> Divergence
         )
     # A node that one graph lacks shows in what it feeds.
     skipped = a.node_ids ^ b.node_ids
-    ended: dict[tuple[str, int], Line] = {}
+    ended: dict[Firing, Line] = {}
     for ours, theirs in zip_longest(a.steps(skipped), b.steps(skipped), fillvalue=ended):
-        for firing in filter(None, (f for both in zip_longest(ours, theirs) for f in both)):
+        in_turn = filter(None, (f for both in zip_longest(ours, theirs) for f in both))
+        for firing in sorted(in_turn, key=lambda firing: firing[0]):
             first, second = ours.get(firing), theirs.get(firing)
             ports = _differing_ports(first, second, a, b) if first and second else []
             if ports or not (first and second):
                 return _divergence(key, first, second, ports)
+    unseen = f" Only one has {', '.join(sorted(skipped)):.200}." if skipped else ""
     return Divergence(
-        key=key, description="The nodes that both graphs have logged the same values."
+        key=key, description=f"The nodes that both graphs have logged the same values.{unseen}"
     )
 
 

@@ -9,13 +9,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..runs.results import Episode, EpisodeResult
+from ..runs.statistics import is_rate
 from .stored import StoredRun, status_of, value_of
 
 _IDENTITY = ("episode_index", "episode_id", "scene_id", "task_id", "instruction", "truth")
 _OUTCOME = ("step_count", "seed", "elapsed_sec", "error")
 _FIXED = ("run_id", "run_label", "run_coverage", *_IDENTITY, "status", *_OUTCOME)
-# Where semicolons separate columns, a spreadsheet also begins a cell after each of them.
-_FORMULA = re.compile(r"(?:^|(?<=;))(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=[\t\r])")
+# Where semicolons separate columns, a spreadsheet sees no quotes around our cells, and begins one
+# of its own after each semicolon and line break.
+_FORMULA = re.compile(
+    r"(?:^|(?<=[;\r\n]))(?=(?:[^\S\r\n]|\")*[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=[\t\r])"
+)
 
 
 def episodes_as_csv(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
@@ -33,14 +37,20 @@ def _row(run: StoredRun, episode: Episode, metrics: Sequence[str]) -> dict[str, 
     known |= {"run_coverage": run.summary.coverage, "status": status_of(episode)}
     row = {name: known.get(name) for name in _FIXED}
     for name in metrics:
-        value, summary = value_of(episode, name), run.summary.metrics.get(name)
+        value = value_of(episode, name)
         # An average skips blank cells, which would let a crash raise a rate.
-        counts_as_zero = value is None and summary is not None and summary.bounds is not None
+        counts_as_zero = value is None and _is_rate_of(run, name)
         row[f"metric:{name}" if name in _FIXED else name] = 0.0 if counts_as_zero else value
     if isinstance(episode, EpisodeResult) and episode.status == "completed":
         row |= {f"output:{k}": v for k, v in episode.outputs.items() if isinstance(v, str)}
     row.pop("output:metrics", None)
     return row
+
+
+def _is_rate_of(run: StoredRun, name: str) -> bool:
+    if not run.summary.completed:
+        return is_rate(name, (), run.spec.rates)
+    return name in run.summary.metrics and run.summary.metrics[name].bounds is not None
 
 
 def _inert(cell: Any) -> Any:

@@ -52,7 +52,13 @@ def export_warnings(runs: Sequence[StoredRun]) -> list[str]:
     warnings = [f"Run {run.folder.run_id}: {text}" for run in runs for text in run.summary.warnings]
     for run in runs[1:]:
         try:
-            pair_episodes(runs[0], run)
+            shared = len(pair_episodes(runs[0], run))
         except InputError as refusal:
             warnings.append(str(refusal))
+            continue
+        if shared < max(len(runs[0].episodes), len(run.episodes)):
+            warnings.append(
+                f"Runs {runs[0].folder.run_id} and {run.folder.run_id} selected different "
+                f"episodes: they have {shared:,} in common."
+            )
     return warnings

@@ -12,6 +12,8 @@ from ..runs.statistics import Z95, mean, t_quantile
 
 # With fewer, the spread between scenes is too uncertain to give an interval of any use.
 MIN_SCENES = 5
+# McNemar's test needs six flips one way. This many expected gives six four times out of five.
+_LEAST_FLIPS = 8
 
 
 class Estimate(NamedTuple):
@@ -43,7 +45,7 @@ def estimate(differences: Sequence[float], scenes: Sequence[str], binary: bool) 
 
 
 def by_scene(values: Sequence[float], scenes: Sequence[str]) -> Estimate:
-    return _student(mean(values), *_clustered_variance(values, scenes))
+    return _student(mean(values), *_clustered_error(values, scenes))
 
 
 def mcnemar_p(differences: Sequence[float]) -> float:
@@ -59,18 +61,21 @@ def episodes_needed(
 ) -> int | None:
     """For 80% power at the 5% level, with this spread and this many episodes to a scene."""
     count = len(differences)
-    if len(set(differences)) < 2:
+    if not differences or math.isclose(min(differences), max(differences)):
         return None
-    spread, per_scene = _variance_of_mean(differences) * count, 1.0
+    error, per_scene, least = _standard_error(differences), 1.0, 0.0
     if can_cluster(scenes):
-        spread = max(spread, _clustered_variance(differences, scenes)[0] * count)
+        error = max(error, _clustered_error(differences, scenes)[0])
         per_scene = count / len(set(scenes))
+        least = MIN_SCENES * per_scene
     if binary:
         # A gap in success takes at least that share of flips, however few these runs had.
-        spread = max(spread, gap * (1 - gap))
-    normal = (Z95 + NormalDist().inv_cdf(0.8)) ** 2 * spread / gap**2
+        error = max(error, math.sqrt(gap * (1 - gap) / count))
+        least = max(least, _LEAST_FLIPS / gap)
+    ratio = (Z95 + NormalDist().inv_cdf(0.8)) * error / gap
     # Two more scenes pay for having to estimate the spread.
-    return math.ceil(normal + 2 * per_scene)
+    needed = max(least, ratio * ratio * count + 2 * per_scene)
+    return math.ceil(needed) if math.isfinite(needed) else None
 
 
 def _of_flips(differences: Sequence[float]) -> Estimate:
@@ -86,16 +91,17 @@ def _of_independent(differences: Sequence[float]) -> Estimate:
     if math.isclose(min(differences), max(differences)):
         # With no spread to measure, only the signs are evidence.
         return Estimate(min(differences), max(differences), mcnemar_p(differences))
-    return _student(mean(differences), _variance_of_mean(differences), len(differences) - 1)
+    return _student(mean(differences), _standard_error(differences), len(differences) - 1)
 
 
-def _variance_of_mean(values: Sequence[float]) -> float:
+def _standard_error(values: Sequence[float]) -> float:
+    """Nothing is squared, which huge values would overflow and tiny ones turn into certainty."""
     centre, count = mean(values), len(values)
     deviation = math.hypot(*(value - centre for value in values))
-    return deviation * deviation / (count - 1) / count
+    return deviation / math.sqrt((count - 1) * count)
 
 
-def _clustered_variance(values: Sequence[float], scenes: Sequence[str]) -> tuple[float, float]:
+def _clustered_error(values: Sequence[float], scenes: Sequence[str]) -> tuple[float, float]:
     """Of the mean, with its degrees of freedom: Bell and McCaffrey's, for unequal scenes."""
     centre, count = mean(values), len(values)
     residuals: dict[str, list[float]] = defaultdict(list)
@@ -106,15 +112,14 @@ def _clustered_variance(values: Sequence[float], scenes: Sequence[str]) -> tuple
     sizes = [len(r) for r in residuals.values()]
     pulls = [size**2 / (count - size) for size in sizes]
     overlap = sum(pulls) ** 2 - sum(pull**2 for pull in pulls)
-    return error * error, count**2 / (sum(size**2 for size in sizes) + overlap)
+    return error, count**2 / (sum(size**2 for size in sizes) + overlap)
 
 
-def _student(centre: float, variance: float, degrees_of_freedom: float) -> Estimate:
+def _student(centre: float, error: float, degrees_of_freedom: float) -> Estimate:
     from scipy.special import stdtr
 
-    if not variance:
+    if not error:
         return Estimate(centre, centre, 0.0 if centre else 1.0)
-    error = math.sqrt(variance)
     half = t_quantile(0.975, degrees_of_freedom) * error
     p = 2 * float(stdtr(degrees_of_freedom, -abs(centre) / error))
     return Estimate(centre - half, centre + half, p)

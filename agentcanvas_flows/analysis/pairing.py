@@ -59,10 +59,12 @@ def _is_same(pair: Pair, a: StoredRun, b: StoredRun) -> bool:
         second.episode_id,
     ):
         return False
+    chosen_alike = first.selectors == second.selectors
     # An env that names no episode may give the same content for all of them.
-    if hashed and first.episode_id:
-        return True
-    return first.selectors == second.selectors and a.spec.env_nodeset == b.spec.env_nodeset
+    if not (hashed and first.episode_id):
+        return chosen_alike and a.spec.env_nodeset == b.spec.env_nodeset
+    # One that is given a task with each episode may name those of every task alike.
+    return chosen_alike or not any(run.spec.request.get("episode_selectors") for run in (a, b))
 
 
 def _first_difference(a: Episode, b: Episode) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ..runs.statistics import is_rate
 from . import paired
+from .numerals import numerals
 from .stored import StoredRun, value_of
 
 _LATEX = {
@@ -51,8 +52,9 @@ def _score(run: StoredRun, name: str) -> str:
     metric = run.summary.metrics.get(name)
     if metric is None or metric.mean is None:
         return "n/a"
+    fewer = f", n = {metric.n:,}" if metric.n < run.summary.total else ""
     if metric.ci95 is None:
-        return f"{metric.mean:.3f}"
+        return numerals([metric.mean])[0] + fewer
     low, high = metric.ci95
     scored = [(value_of(episode, name), episode.scene_id) for episode in run.episodes.values()]
     counted = [(value or 0.0, s) for value, s in scored if value is not None or metric.bounds]
@@ -62,7 +64,7 @@ def _score(run: StoredRun, name: str) -> str:
         low, high = min(low, clustered.low), max(high, clustered.high)
     if is_rate(name, values, run.spec.rates):
         low, high = max(0.0, low), min(1.0, high)
-    return f"{metric.mean:.3f} ({low:.3f}, {high:.3f})"
+    return "{} ({}, {})".format(*numerals([metric.mean, low, high])) + fewer
 
 
 def _notes(runs: Sequence[StoredRun]) -> Iterator[str]:

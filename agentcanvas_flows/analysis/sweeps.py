@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import fnmatch
 import itertools
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
+from ..graph.model import Graph
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
 from ..runs.results import Summary
-from ..runs.statistics import headline_of, number
+from ..runs.statistics import headline_of
 from .comparison import Comparison, compare_runs
+from .numerals import numerals
 from .wording import Row, brief, difference_cells
 
 MAX_VARIANTS = 64
@@ -59,6 +62,24 @@ def settings_to_try(
     return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
 
 
+def check_in_force(overrides: Mapping[str, Any], swept: Mapping[str, Any], graph: Graph) -> None:
+    """Through a wildcard one setting can replace another, whose value would still label the run."""
+    nodes = dict(graph.walk())
+    for target, value in overrides.items():
+        pattern, _, key = target.rpartition(".")
+        if pattern not in nodes and target not in swept:
+            continue  # A sweep may make an exception to a wildcard --set.
+        chosen = [pattern] if pattern in nodes else fnmatch.filter(nodes, pattern)
+        configs = (nodes[name].config for name in chosen)
+        # `in` also finds a NaN, which equals nothing.
+        if not any(key in config and config[key] in (value,) for config in configs):
+            flag = "--sweep" if target in swept else "--set"
+            raise InputError(
+                f"{flag} {target} would take no effect: another setting of '{key}' replaces it. "
+                "Leave one out, or narrow the wildcard."
+            )
+
+
 def conclude_sweep(settings: list[dict[str, Any]], folders: list[RunFolder]) -> Sweep:
     variants, warnings = [], []
     for chosen, folder in zip(settings, folders, strict=True):
@@ -66,9 +87,9 @@ def conclude_sweep(settings: list[dict[str, Any]], folders: list[RunFolder]) -> 
         try:
             if folder is not folders[0]:
                 variant.comparison = compare_runs(folders[0], folder)
-                warnings += variant.comparison.warnings
         except InputError as refusal:
             warnings.append(str(refusal))
+    warnings += _comparison_warnings(variants)
     if len(variants) > 2:
         warnings.append(
             f"p is not corrected for making {len(variants) - 1} comparisons. "
@@ -82,18 +103,40 @@ def conclude_sweep(settings: list[dict[str, Any]], folders: list[RunFolder]) -> 
     )
 
 
+def _comparison_warnings(variants: list[Variant]) -> Iterator[str]:
+    """The table has no A or B, so a warning that holds for only some variants names its run."""
+    compared = [(each.summary, each.comparison) for each in variants if each.comparison]
+    for summary, comparison in compared:
+        for text in comparison.warnings:
+            everywhere = all(text in other.warnings for _, other in compared)
+            yield text if everywhere else f"With {summary.run_id} as B: {text}"
+        if summary.status == "completed" and _outcomes(summary) == _outcomes(variants[0].summary):
+            yield (
+                f"Run {summary.run_id} has the first variant's metrics and step counts in every "
+                "episode. Check that the setting takes effect."
+            )
+
+
+def _outcomes(summary: Summary) -> list[tuple[str, int, dict[str, float]]]:
+    return [(each.status, each.step_count, each.metrics) for each in summary.episodes]
+
+
 def sweep_rows(sweep: Sweep) -> list[Row]:
     """The headline metric of each variant, and its difference from the first."""
-    name = headline_of([name for each in sweep.variants for name in each.summary.metrics]) or "-"
+    names = [each.comparison.headline for each in sweep.variants if each.comparison]
+    names += [name for each in sweep.variants for name in each.summary.metrics]
+    name = headline_of(filter(None, names)) or "-"
     rows = []
     for variant in sweep.variants:
         summary, comparison = variant.summary, variant.comparison
         own = summary.metrics.get(name)
         paired = comparison.metrics.get(name) if comparison else None
-        cells = difference_cells(paired).values() if paired else ("", "", "")
+        # A run that could not load has no score to be behind or ahead with.
+        scored = own is not None and name in sweep.variants[0].summary.metrics
+        cells = difference_cells(paired).values() if paired and scored else ("", "", "")
         rows.append(
             {target: brief(value, 40) for target, value in variant.settings.items()}
-            | {"Run": summary.run_id, name: number(own.mean if own else None)}
+            | {"Run": summary.run_id, name: numerals([own.mean if own else None])[0]}
             | dict(zip(("Against the first", "95% interval", "p"), cells, strict=True))
             | {"Over": summary.coverage}
         )

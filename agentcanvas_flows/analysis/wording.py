@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+from itertools import zip_longest
 from typing import Any
 
-from ..runs.statistics import number
 from .comparison import Comparison, Flip
 from .metric_differences import MetricDifference
+from .numerals import numerals, p_value
 
 Row = dict[str, str]
 
@@ -22,9 +23,10 @@ def conclusions(comparison: Comparison) -> list[str]:
     lines = [_verdict(name, metric), f"Paired over {comparison.coverage}; {basis}."]
     if test := metric.mcnemar:
         undecided = f", with {test.undecided:,} undecided" if test.undecided else ""
+        p = p_value(test.p)
         lines.append(
             f"B gains {test.gained:,} episodes and loses {test.lost:,}{undecided}: "
-            f"p = {test.p:.2g} by McNemar's test, which ignores scenes."
+            f"p {p if p.startswith('<') else f'= {p}'} by McNemar's test, which ignores scenes."
         )
     if needed := comparison.needed:
         scenes = f" in {_roughly(needed.scenes)} scenes" if needed.scenes else ""
@@ -36,16 +38,14 @@ def conclusions(comparison: Comparison) -> list[str]:
 
 
 def difference_cells(metric: MetricDifference) -> Row:
-    return {
-        "B - A": number(metric.difference, "+"),
-        "95% interval": " to ".join(number(end, "+") for end in metric.ci95 or [None]),
-        "p": "-" if metric.p is None else f"{metric.p:.2g}",
-    }
+    difference, *ends = numerals([metric.difference, *(metric.ci95 or [None])], "+")
+    return {"B - A": difference, "95% interval": " to ".join(ends), "p": p_value(metric.p)}
 
 
 def metric_rows(comparison: Comparison) -> list[Row]:
     rows = [
-        {"Metric": name, "A": number(m.a), "B": number(m.b), **difference_cells(m)}
+        {"Metric": name, **dict(zip("AB", numerals([m.a, m.b]), strict=True))}
+        | difference_cells(m)
         | {"n": f"{m.n:,}", "Missing": _missing(m)}
         for name, m in comparison.metrics.items()
     ]
@@ -57,7 +57,7 @@ def metric_rows(comparison: Comparison) -> list[Row]:
 
 def change_rows(comparison: Comparison) -> list[Row]:
     return [
-        {"Differs in": change.kind, "What": change.name, "A": brief(change.a), "B": brief(change.b)}
+        {"Differs in": change.kind, "What": change.name, **contrast(change.a, change.b)}
         for change in comparison.changes
     ]
 
@@ -73,8 +73,24 @@ def flip_row(flip: Flip) -> Row:
 
 
 def brief(value: Any, limit: int = 200) -> str:
-    text = "-" if value is None else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= limit else f"{text[:limit]}..."
+    return _cut(_spelled(value), 0, limit)
+
+
+def contrast(a: Any, b: Any, limit: int = 200) -> Row:
+    """Both in brief. Long prompts often begin alike, so they are cut where they differ."""
+    first, second = _spelled(a), _spelled(b)
+    alike = next((n for n, (x, y) in enumerate(zip_longest(first, second)) if x != y), 0)
+    start = alike - limit // 4 if alike > limit * 3 // 4 else 0
+    return {"A": _cut(first, start, limit), "B": _cut(second, start, limit)}
+
+
+def _spelled(value: Any) -> str:
+    return "-" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _cut(text: str, start: int, limit: int) -> str:
+    end = start + limit
+    return ("..." if start else "") + text[start:end] + ("..." if len(text) > end else "")
 
 
 def _verdict(name: str, metric: MetricDifference) -> str:
@@ -91,9 +107,9 @@ def _missing(metric: MetricDifference) -> str:
     counts = (("A", metric.missing_a), ("B", metric.missing_b))
     notes = [f"{count:,} in {name}" for name, count in counts if count]
     if metric.bounds:
-        notes.append("could be {:+.3f} to {:+.3f}".format(*metric.bounds))
+        notes.append("could be {} to {}".format(*numerals(metric.bounds, "+")))
     elif metric.difference is None and metric.difference_completed is not None:
-        notes.append(f"{metric.difference_completed:+.3f} over the rest")
+        notes.append("{} over the rest".format(*numerals([metric.difference_completed], "+")))
     return ", ".join(notes)
 
 
@@ -104,4 +120,4 @@ def _outcome(value: float | None, status: str) -> str:
 
 
 def _roughly(count: int) -> str:
-    return f"{round(count, 2 - len(str(count))):,}"
+    return f"{round(count, 2 - len(str(count))):,}" if count < 10**12 else f"{count:.1e}"

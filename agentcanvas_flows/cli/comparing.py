@@ -36,10 +36,14 @@ def compare(
     with working(as_json):
         first, second = (RunFolder.locate(out_folder(out), run) for run in (a, b))
         comparison = compare_runs(first, second, metric, gap)
-        keys = [flip.key for flip in comparison.flipped]
+        # An episode that did not run has no log.
+        flips = sorted(comparison.flipped, key=lambda f: "not run" in (f.status_a, f.status_b))
+        keys = [flip.key for flip in flips]
         if episode is not None:
             in_b = {each.key for each in second.spec.episodes if each.episode_index == episode}
-            keys = [each.key for each in first.spec.episodes if each.key in in_b]
+            # With selectors for each episode, several share an index.
+            keys += [each.key for each in first.spec.episodes]
+            keys = [key for key in keys if key in in_b]
             if not keys:
                 raise InputError(f"--episode {episode}: these runs do not both have it.")
         divergence = first_divergence(first, second, keys[0]) if keys else None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..analysis import wording
 from ..analysis.comparison import Comparison
 from ..analysis.divergence import Divergence
 from ..analysis.sweeps import Sweep, sweep_rows
 from ..runs.log import NodeLogEntry
-from .output import print_json, print_rows, print_table, printable, warn
+from .output import print_json, print_rows, printable, warn
 from .summaries import print_causes
 
 _MAX_CHANGES = 30
@@ -32,6 +34,8 @@ def print_comparison(comparison: Comparison, divergence: Divergence | None) -> N
 def print_sweep(sweep: Sweep, as_json: bool) -> None:
     warn(sweep.warnings)
     for variant in sweep.variants:
+        if variant.summary.error or variant.summary.errors:
+            warn([wording.brief(variant.settings)], f"Run {variant.summary.run_id}")
         print_causes(variant.summary)
     if as_json:
         print_json(sweep.to_dict())
@@ -51,17 +55,16 @@ def _print_divergence(divergence: Divergence) -> None:
     print(printable(f"Episode {divergence.key}: {divergence.description}"))
     first, second = _values(divergence.a), _values(divergence.b)
     rows = [
-        ("*" if port in divergence.ports else "", port, first.get(port), second.get(port))
+        {"": "*" if port in divergence.ports else "", "Port": port}
+        | wording.contrast(first.get(port), second.get(port), 400)
         for port in first | second
     ]
-    if rows:
-        print_table(["", "Port", "A", "B"], rows)
+    print_rows(rows)
 
 
-def _values(firing: NodeLogEntry | None) -> dict[str, str]:
+def _values(firing: NodeLogEntry | None) -> dict[str, Any]:
     if firing is None:
         return {}
     values = {f"inputs.{port}": value for port, value in firing.inputs.items()}
     values |= {f"outputs.{port}": value for port, value in firing.outputs.items()}
-    values |= {"error": firing.error} if firing.error else {}
-    return {port: wording.brief(value, 400) for port, value in values.items()}
+    return values | ({"error": firing.error} if firing.error else {})

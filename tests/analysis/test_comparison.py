@@ -139,3 +139,45 @@ def test_what_differs_is_named_and_what_cannot_matter_is_not(compare):
         ("models", "vlm", "revision1", "revision2"),
     ]
     assert result.warnings[-2:] == ["A: Notice 1.", "B: Notice 2."]
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e-5, 1e200])
+def test_the_scale_of_a_metric_changes_nothing_but_its_unit(compare, scale):
+    plain, scaled = (
+        compare([{"x": 0}] * 6, [{"x": n * unit} for n in range(6)], asked={"gap": 1})
+        for unit in (1, scale)
+    )
+    assert scaled.metrics["x"].p == pytest.approx(plain.metrics["x"].p)
+    assert f"higher: {2.5 * scale:+.3g} (" in wording.conclusions(scaled)[0]
+
+
+def test_a_rate_that_the_env_declares_is_the_headline(compare):
+    played = [{"steps": 3, "accuracy": 1}]
+    assert compare(played, played, rates=["accuracy"]).headline == "accuracy"
+
+
+def test_episodes_of_other_tasks_are_not_paired_for_having_the_same_id(compare):
+    a, b = (
+        {"episode": {"selectors": task}, "request": {"episode_selectors": [task]}}
+        for task in ({"task": 1}, {"task": 2})
+    )
+    with pytest.raises(acf.InputError, match="its selectors is"):
+        compare([1], [0], a, b)
+
+
+def test_long_settings_are_shown_where_they_differ(compare):
+    a, b = (
+        {
+            "graph": acf.Graph().add("say", "llmCall", prompt="Think. " * 99 + word).to_dict(),
+            "request": {"episode_indices": list(range(last - 30, last))},
+        }
+        for word, last in (("Left", 30), ("Right", 31))
+    )
+    prompt, indices = wording.change_rows(compare([1], [1], a, b))
+    assert prompt["A"].endswith('Left"') and prompt["B"].endswith('Right"')
+    assert indices["What"] == "episode_indices"
+
+
+def test_a_gap_is_answered_with_enough_flips_or_with_a_reason(compare):
+    assert compare([0] * 20, [1] + [0] * 19, scenes=0, asked={"gap": 0.5}).needed.episodes == 16
+    assert "no spread" in compare([1, 0], [1, 0], asked={"gap": 0.1}).warnings[-1]

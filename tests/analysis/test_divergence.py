@@ -72,3 +72,27 @@ def test_a_log_without_values_is_not_taken_for_agreement(played):
     assert "The log of B holds no values" in said(
         played([(0, "see", gives(1))]), played([(0, "see", {})])
     )
+
+
+@pytest.mark.parametrize("damage", ['{"step": 1, "no', "[]", '{"step": 1}'])
+def test_a_damaged_line_is_named(played, damage):
+    a, b = (played([(0, "see", gives(1)), (1, "act", gives(1))]) for _ in range(2))
+    log = b.episode_dir("ep0000") / "log.jsonl"
+    log.write_text(f"{log.read_text().splitlines()[0]}\n{damage}\n")
+    assert "only in A. Line 2 of B's log is damaged" in said(a, b)
+
+
+def test_a_step_of_only_added_nodes_does_not_shift_the_rest(played):
+    added = [(0, "view::dyn0::dyn1", gives(1)), (0, "view", gives(1)), (1, "see", gives(1))]
+    found = said(played(added[2:]), played(added, nodes=("see", "act", "view")))
+    assert found.endswith("the same values. Only one has view.")
+
+
+def test_a_renamed_folder_is_no_divergence(played, tmp_path):
+    a, b = (played([(0, "see", gives("HERE/a.gif"))]) for _ in range(2))
+    assert "the same values" in said(a, RunFolder(b.path.rename(tmp_path / "baseline")))
+
+
+def test_long_words_such_as_base64_are_compared_at_once(played):
+    a, b = (played([(0, "see", gives(letter * 500_000))]) for letter in "ab")
+    assert "node see differs" in said(a, b)

@@ -41,7 +41,7 @@ def test_a_csv_has_every_episode_and_its_average_is_the_runs_rate(export, tmp_pa
 
 
 @pytest.mark.parametrize(
-    "text", ["=1+1", " +A1", "-x", "@SUM(A1)", "\t=x", "a;=1", 'a;"=1', "\uff1d1"]
+    "text", ["=1+1", " +A1", "-x", "@SUM(A1)", "\t=x", "a;=1", 'a;"=1', "\uff1d1", "a\n=1"]
 )
 def test_no_text_becomes_a_formula(export, tmp_path, text):
     run = store(tmp_path, [{text: 1}], episode={"instruction": text})
@@ -98,3 +98,15 @@ def test_bad_options_are_refused_and_the_record_is_kept(export, tmp_path):
     assert "Did you mean 'success'" in export(run, "--metrics", "succes", exits=2).stderr
     assert "cannot be written" in export(run, "--to", tmp_path / "no/t.csv", exits=2).stderr
     assert spec.read_bytes() == before
+
+
+def test_a_run_that_completed_nothing_has_zeros_beside_another(export, tmp_path):
+    runs = store(tmp_path, [PLAYED]), store(tmp_path, [FAILED])
+    heading, _, failed = read_csv(export(*runs, "--to", "-").stdout)
+    assert [failed[heading.index(name)] for name in ("success", "length")] == ["0.0", ""]
+
+
+def test_a_table_hides_neither_a_small_mean_nor_what_it_is_over(export, tmp_path):
+    runs = store(tmp_path, [{"cost": 2e-5}, 1]), store(tmp_path, [1, 1], first=1)
+    done = export(*runs, "--format", "latex", "--to", "-")
+    assert "{2e-05, n = 1}" in done.stdout and "have 1 in common" in done.stderr

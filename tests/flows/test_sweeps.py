@@ -61,6 +61,8 @@ def test_a_stopped_sweep_plays_no_further_variant(bench, on_server):
         ({"policy.stop_radius": range(65)}, {}, "2 to 64 variants"),
         ({"policy.stop_radius": [0, 1]}, {"overrides": {"policy.stop_radius": 2}}, "both --set"),
         ({"policy.stop_radius": [0, 1]}, {"resume": "x"}, "cannot be resumed"),
+        ({"policy.stop_radius": [0, 1], "pol*.stop_radius": [2, 3]}, {}, "would take no effect"),
+        ({"pol*.stop_radius": [0, 1]}, {"overrides": {"policy.stop_radius": 2}}, "no effect"),
         ({"polcy.stop_radius": [0, 1]}, {}, "Did you mean 'policy'"),
     ],
 )

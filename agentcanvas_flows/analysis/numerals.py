@@ -1,0 +1,17 @@
+"""Numbers as text, at whatever scale a metric has."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+def numerals(values: Sequence[float | None], sign: str = "") -> list[str]:
+    """Numbers that are read together: three decimals, unless that hides them or runs long."""
+    largest = max(abs(value or 0.0) for value in values)
+    style = ".3g" if 0 < largest < 0.005 or largest >= 1e12 else ".3f"
+    return ["-" if value is None else f"{value:{sign}{style}}" for value in values]
+
+
+def p_value(p: float | None) -> str:
+    """A p that underflowed is not 0."""
+    return "-" if p is None else "< 1e-300" if p < 1e-300 else f"{p:.2g}"
