@@ -14,7 +14,7 @@ from .._simulator import Simulator, check_generated_houses, check_scene, open_si
 
 class FoundScenes(NamedTuple):
     paths: dict[str, Path]
-    missing: str = ""  # a message on the scenes that are not there
+    missing: str = ""  # a message on the scenes for which no file can be taken
 
 
 class Stage:

@@ -12,6 +12,7 @@ from agentcanvas_flows.nodes import InputError
 from . import files
 from .datasets import DATASETS
 from .episode import Episode
+from .graph import viewpoints_of
 from .layouts import box_files
 from .names import as_id
 
@@ -27,7 +28,21 @@ def boxes_of_scans(split: str, scans: Collection[str], listing: list[Path]) -> l
     paths = box_files(split, listing)
     if _is_merged(paths[0]):
         return [files.only(paths)]
-    return [path for path in paths if files.stem(path).rpartition("_")[0] in scans]
+    copies: dict[str, list[Path]] = {}
+    for path in paths:
+        if files.stem(path).rpartition("_")[0] in scans:
+            copies.setdefault(files.stem(path), []).append(path)
+    # The official folder has a file for each viewpoint, even for one that sees no object.
+    # A stop at a viewpoint whose file was lost would never count as a success.
+    names = (f"{scan}_{v}" for scan in sorted(scans) for v in viewpoints_of(scan, listing))
+    absent = [name for name in names if name not in copies]
+    if absent:
+        raise InputError(
+            f"{paths[0].parent} lacks the files of {len(absent):,} viewpoints, such as "
+            f"{absent[0]}.json. Get them all from {SOURCE}. "
+            "For a viewpoint that sees no object, the file may hold just {}."
+        )
+    return [files.only(same_name) for same_name in copies.values()]
 
 
 def read_boxes(path: Path) -> dict[str, Any]:

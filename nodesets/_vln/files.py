@@ -18,8 +18,8 @@ from agentcanvas_flows.nodes import InputError
 MAX_FILE_BYTES = 2 * 2**30
 MAX_FOLDER_DEPTH = 6
 _JSON_NAME = re.compile(r"([^.].*)\.jsonl?(\.gz)?", re.IGNORECASE)
-# These hold thousands of files, and no annotations.
-_BULK_FOLDER = re.compile(r"\..*|(matterport|undistorted)_\w+_images|pose_traces|eval_runs")
+# These hold thousands of files, and no annotations or scenes.
+BULK_FOLDER = re.compile(r"\..*|(matterport|undistorted)_\w+_images|pose_traces|eval_runs")
 _SPACE = re.compile(r"\s*")
 _SYNTAX_CAUSES = {
     "": "the text ends too early",
@@ -47,7 +47,7 @@ def json_files(data: Path | None) -> list[Path]:
         if real not in visited:
             found += [folder / file for file in sorted(files) if _JSON_NAME.fullmatch(file)]
         is_leaf = real in visited or len(folder.relative_to(root).parts) >= MAX_FOLDER_DEPTH
-        below[:] = [] if is_leaf else sorted(n for n in below if not _BULK_FOLDER.fullmatch(n))
+        below[:] = [] if is_leaf else sorted(n for n in below if not BULK_FOLDER.fullmatch(n))
         visited.add(real)
     return found
 

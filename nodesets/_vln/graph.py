@@ -86,6 +86,13 @@ def connectivity_file(scan: str, listing: list[Path]) -> Path:
     return files.only([path for path in listing if files.stem(path).lower() == name])
 
 
+def viewpoints_of(scan: str, listing: list[Path]) -> list[str]:
+    """None are known of a scan whose graph is missing."""
+    if missing_graphs([scan], None, listing):
+        return []
+    return list(_read(scan, connectivity_file(scan, listing)).positions)
+
+
 def missing_graphs(scans: Iterable[str], data: Path | None, listing: list[Path]) -> list[str]:
     present = {files.stem(path).lower() for path in listing}
     return [

@@ -86,6 +86,18 @@ def test_copies_must_agree_and_a_changed_file_is_read_again(data):
     assert len(ids("r2r", "val_unseen", data)) == 3
 
 
+def test_a_box_folder_must_have_one_version_of_each_viewpoints_file(data):
+    (data / f"tasks/REVERIE/data/BBox/{SCAN}_e.json").unlink()
+    with pytest.raises(InputError, match=f"BBox lacks the files of 1 viewpoints, such as {SCAN}_e"):
+        ids("reverie", "val_unseen", data)
+    write(data / f"tasks/REVERIE/data/BBox/{SCAN}_e.json", {})
+    other = write(data / f"older/BBox/{SCAN}_d.json", {"d": {}})
+    with pytest.raises(InputError, match=rf"{SCAN}_d\.json differ"):
+        ids("reverie", "val_unseen", data)
+    other.unlink()
+    assert vln.read_episodes("reverie", "val_unseen", data)[0].visible_from == ("d",)
+
+
 def test_a_damaged_split_is_refused_by_name(data):
     path = data / "tasks/R2R/data/R2R_val_unseen.json"
     record = json.loads(path.read_text())[0]

@@ -75,6 +75,8 @@ def write_toy_data(folder: Path) -> Path:
             "bbox2d": [[1, 2, 3, 4] for _ in views],
         }
         write(reverie / f"BBox/{SCAN}_{viewpoint}.json", {viewpoint: {"7": box}})
+    for viewpoint in ("a", "b", "g", "h", "island"):
+        write(reverie / f"BBox/{SCAN}_{viewpoint}.json", {viewpoint: {}})
 
     ndh = folder / "tasks/NDH/data"
     write(ndh / "val_unseen.json", [_dialogue(7, "abc", "abcd"), _dialogue(8, "abce", "ag")])

@@ -175,6 +175,19 @@ def test_missing_scenes_and_stairs_are_listed_before_a_run(hall):
         asyncio.run(hall().nodeset.check_episodes("val_unseen", list(range(6)), "R2R-CE"))
 
 
+def test_copies_of_a_scene_must_agree(hall, tmp_path):
+    copy = tmp_path / "data/older/hall.glb"
+    copy.parent.mkdir()
+    copy.write_bytes((tmp_path / "data/mp3d/hall/hall.glb").read_bytes())
+    hall().env.check("r2r_ce", "val_unseen", [0])
+    trimesh.creation.box().export(copy)
+    differ = r"mp3d/hall/hall\.glb and .*older/hall\.glb differ"
+    with pytest.raises(InputError, match=differ):
+        hall().env.check("r2r_ce", "val_unseen", [0])
+    with pytest.raises(InputError, match=differ):
+        hall()("reset")
+
+
 @pytest.mark.parametrize(("index", "cause"), [(1, "rises or falls"), (2, "path is blocked")])
 def test_an_episode_that_the_grid_cannot_play_fails(hall, index, cause):
     with pytest.raises(InputError, match=cause):
