@@ -31,12 +31,16 @@ def collector_paused() -> Iterator[None]:
 
 def read_json(path: Path, screen: Callable[[Any], None] | None = None) -> Any:
     """Parse a user's JSON file, in UTF-8, -16 or -32, with or without a byte-order mark."""
+    return parse_json(read_bounded(path), str(path), screen)
+
+
+def read_bounded(path: Path) -> bytes:
+    """The file's bytes; of one that is too large, just enough for `parse_json` to refuse it."""
     try:
         with path.open("rb") as file:
-            raw = file.read(MAX_JSON_BYTES + 1)
+            return file.read(MAX_JSON_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    return parse_json(raw, str(path), screen)
 
 
 @collector_paused()
@@ -114,7 +118,11 @@ def write_atomically(path: Path, *content: bytes) -> None:
         raise
 
 
-def write_json(path: Path, data: Any) -> None:
+def json_bytes(data: Any) -> bytes:
     text = json.dumps(data, indent=2, ensure_ascii=False) + "\n"
     # A lone surrogate becomes the JSON escape that it was read from.
-    write_atomically(path, text.encode("utf-8", "backslashreplace"))
+    return text.encode("utf-8", "backslashreplace")
+
+
+def write_json(path: Path, data: Any) -> None:
+    write_atomically(path, json_bytes(data))

@@ -6,7 +6,7 @@ import streamlit as st
 
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.index import RunListing, list_runs, stored_summary
-from agentcanvas_flows.runs.results import EpisodeResult, MetricSummary, Summary
+from agentcanvas_flows.runs.results import ACTIVE, EpisodeResult, MetricSummary, Summary
 from agentcanvas_flows.runs.statistics import number
 
 from . import client
@@ -15,7 +15,6 @@ from .places import outputs
 from .starting import start_form
 from .text import plain, refusals_shown
 
-_ACTIVE = ("queued", "running")
 _REFRESH_S = 2.0
 _MAX_CAUSES = 5
 
@@ -36,7 +35,7 @@ def show() -> None:
     if run.status == "unreadable":
         st.error(plain(run.error))
         return
-    active = run.status in _ACTIVE
+    active = run.status in ACTIVE
     st.fragment(_details, run_every=_REFRESH_S if active else None)(run.run_id, active)
 
 
@@ -52,7 +51,7 @@ def _row(run: RunListing) -> dict[str, str | None]:
 
 def _details(run_id: str, was_active: bool) -> None:
     summary = stored_summary(RunFolder.find(outputs(), run_id))
-    if was_active and summary.status not in _ACTIVE:
+    if was_active and summary.status not in ACTIVE:
         st.rerun()
     with refusals_shown():
         _heading(summary)
@@ -69,7 +68,7 @@ def _heading(summary: Summary) -> None:
         st.markdown(f":{colour.get(summary.status, 'red')}-badge[{summary.status}]")
         st.text(f"{summary.coverage}. {summary.elapsed_sec:,.0f} s.")
         route = f"/eval/v2/runs/{summary.run_id}"
-        if summary.status in _ACTIVE:
+        if summary.status in ACTIVE:
             link("Live", "Follow", follow=summary.run_id)
             if st.button("Cancel"):
                 client.post(f"{route}/cancel")
@@ -80,7 +79,7 @@ def _heading(summary: Summary) -> None:
         link("Compare", "Compare", b=summary.run_id)
         if (summary.flow_run_url or "").startswith("http"):
             st.link_button("Flow run", str(summary.flow_run_url))
-    if summary.status in _ACTIVE:
+    if summary.status in ACTIVE:
         played = summary.total - summary.pending
         st.progress(
             played / summary.total, plain(summary.waiting or f"{played:,} of {summary.total:,}")

@@ -1,13 +1,26 @@
-"""The check-env command."""
+"""The check-env command, and how the report of a check is shown."""
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from . import options as o
 from .output import FAILED, print_json, printable, working
+
+if TYPE_CHECKING:
+    from ..graph.report import Report
+
+
+def report_fields(report: Report) -> dict[str, Any]:
+    return {key: getattr(report, key) for key in ("name", "ok", "errors", "warnings")}
+
+
+def print_report(report: Report, if_not_ok: str) -> None:
+    print(f"{printable(report.name)}: {'ok' if report.ok else if_not_ok}")
+    for finding in report.findings:
+        print(f"  {finding.severity}: {printable(finding.message)}")
 
 
 def check_env(
@@ -23,10 +36,8 @@ def check_env(
     with working(as_json, {"name": nodeset, "ok": False, "warnings": []}):
         report = public.check_env(nodeset, workspace=workspace, split=split, data=data)
     if as_json:
-        print_json({key: getattr(report, key) for key in ("name", "ok", "errors", "warnings")})
+        print_json(report_fields(report))
     else:
-        print(f"{printable(report.name)}: {'ok' if report.ok else 'failed'}")
-        for finding in report.findings:
-            print(f"  {finding.severity}: {printable(finding.message)}")
+        print_report(report, "failed")
     if not report.ok:
         raise typer.Exit(FAILED)

@@ -9,7 +9,8 @@ import typer
 
 from ..errors import InputError
 from . import options as o
-from .output import FAILED, REFUSED, print_json, print_table, printable, warn, working
+from .checking import print_report, report_fields
+from .output import FAILED, REFUSED, print_json, print_table, warn, working
 
 
 def validate(
@@ -32,15 +33,10 @@ def validate(
         sources = [*(graphs or ()), *(space.graph_files().values() if every else ())]
         reports = [space.check(source, edits["swaps"], edits["overrides"]) for source in sources]
     if as_json:
-        rows = [
-            {"name": r.name, "ok": r.ok, "errors": r.errors, "warnings": r.warnings}
-            for r in reports
-        ]
-        print_json({"graphs": rows})
-    for report in () if as_json else reports:
-        print(f"{printable(report.name)}: {'ok' if report.ok else 'refused'}")
-        for finding in report.findings:
-            print(f"  {finding.severity}: {printable(finding.message)}")
+        print_json({"graphs": [report_fields(report) for report in reports]})
+    else:
+        for report in reports:
+            print_report(report, "refused")
     if not all(report.ok for report in reports):
         raise typer.Exit(REFUSED)
 

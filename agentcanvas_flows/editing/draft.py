@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..files import MAX_JSON_BYTES, parse_json
+from ..files import parse_json, read_bounded
 from ..graph.model import Graph
 from ..graph.storage import parse_graph
 from .saving import graph_path, write_graph_file
@@ -31,7 +31,7 @@ class Draft:
 
     @classmethod
     def open(cls, path: Path) -> Draft:
-        content = _content(path)
+        content = read_bounded(path)
         return cls(parse_json(content, str(path)), path, content)
 
     @property
@@ -41,7 +41,7 @@ class Draft:
     @property
     def outdated(self) -> bool:
         """Whether its file has changed since."""
-        return bool(self.path and self.path.is_file() and _content(self.path) != self._as_read)
+        return bool(self.path and self.path.is_file() and read_bounded(self.path) != self._as_read)
 
     @property
     def can_undo(self) -> bool:
@@ -124,14 +124,6 @@ class Draft:
         self.graph = parse_graph(data, "the graph")
         self._earlier = [*self._earlier[1 - _MAX_UNDO :], self.data]
         self.data = data
-
-
-def _content(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_JSON_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def _exact(data: Any) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import threading
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..files import MAX_JSON_BYTES, write_atomically
+from ..files import MAX_JSON_BYTES, json_bytes, write_atomically
 from ..graph.storage import graphs_in
 
 FOLDERS = {"graph": "graphs", "node": "graph_nodes"}
@@ -59,8 +58,7 @@ def _refuse_namesake(root: Path, path: Path) -> None:
 
 def write_graph_file(path: Path, data: dict[str, Any], as_read: bytes | None) -> bytes:
     """Replace the file if it still holds `as_read`; with None, only create it."""
-    text = json.dumps(data, indent=2, ensure_ascii=False) + "\n"
-    content = text.encode("utf-8", "backslashreplace")
+    content = json_bytes(data)
     if len(content) > MAX_JSON_BYTES:
         raise InputError(f"The graph is over the limit of {MAX_JSON_BYTES // 2**20} MB.")
     with writing(path):

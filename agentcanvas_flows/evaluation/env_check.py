@@ -16,7 +16,7 @@ from ..nodes.catalog import NodesetEntry
 from ..workspace import Workspace
 from .env_trial import Trial, Visit, ports_of, verbs
 from .job import using_data
-from .selection import Env, choose_split
+from .selection import Env, choose_split, nodeset_named
 
 _STEP_PORTS = {"reward": "ANY", "terminated": "BOOL", "truncated": "BOOL", "info": "ANY"}
 _IDENTITY = ("episode_id", "scene_id", "instruction")
@@ -25,12 +25,9 @@ _IDENTITY = ("episode_id", "scene_id", "instruction")
 async def check_env(name: str, workspace: Workspace, split: str | None, data: str | None) -> Report:
     """Faults of the env go into the report; an unknown nodeset or split raises InputError."""
     report, catalog = Report(name), workspace.catalog
-    if name not in catalog.nodesets:
-        broken = [str(failure) for failure in catalog.failures if failure.name == name]
-        unknown = f"There is no nodeset '{name}'.{suggest(name, catalog.nodesets)}"
-        raise InputError(broken[-1] if broken else unknown)
+    entry = nodeset_named(catalog, name)
     with using_data(data), tempfile.TemporaryDirectory() as folder:
-        env = await _read_metadata(catalog.nodesets[name], report)
+        env = await _read_metadata(entry, report)
         if env is None:
             return report
         split = choose_split(split, None, env)

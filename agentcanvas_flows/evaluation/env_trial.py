@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +13,11 @@ from ..errors import describe
 from ..graph.ports import Ports, declared_ports
 from ..graph.report import Report
 from ..graph.wire_types import canonical_wire_type, value_fault
+from ..hosting.episode_seeds import episode_seed, seed_for_choosing
 from ..hosting.panels import PanelDriver
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.loaded import SERVER_URLS, LoadedNodeset, get_env_panel
-from ..nodes.seeding import derive_seed, seed_everything
+from ..nodes.seeding import seed_everything
 
 _STEPS = 3
 # By convention action 0 stops and action 1 moves; "A" answers a question.
@@ -61,11 +61,11 @@ class Trial:
         self._seed = self._step = 0
 
     async def visit(self, selectors: dict[str, Any], index: int) -> Visit:
-        seed_everything(derive_seed(0, json.dumps([selectors, index])))
+        seed_for_choosing(0, selectors, index)
         self._env.signal("episode_reset")
         chosen = await PanelDriver(self._env, [self._env]).choose(selectors, index)
         self._contexts, self._results, self._step = {}, {}, 0
-        self._seed = derive_seed(0, chosen["episode_id"] or f"#{index}")
+        self._seed = episode_seed(0, chosen["episode_id"], index)
         seed_everything(self._seed)
         self._env.signal("run_start")
         await self._fire_all("reset")

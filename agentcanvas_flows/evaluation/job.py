@@ -24,7 +24,7 @@ from ..runs.results import RunSpec
 from ..workspace import OpenGraph, Workspace, open_workspace
 from . import provenance, standing_hosts
 from .request import EvalRequest
-from .selection import Env, Selection, find_env, select
+from .selection import Env, Selection, find_env, nodesets_of, select
 
 
 @dataclass
@@ -40,9 +40,7 @@ class Subject:
     environment: dict[str, str]
 
     def __post_init__(self) -> None:
-        self.env.offered["node_types"] = {node.type for node in self.plan.nodes}
-        if dataset := self.request.selectors.get("dataset", self.request.dataset):
-            self.env.offered["dataset"] = str(dataset)
+        self.env.offer(self.request, self.plan)
         self.fingerprints = self._hash_files()
 
     def check_unchanged(self) -> None:
@@ -78,7 +76,7 @@ class Subject:
 
     @property
     def nodesets(self) -> list[NodesetEntry]:
-        return self.opened.catalog.used_by({node.type for node in self.plan.nodes})
+        return nodesets_of(self.opened, self.plan)
 
     @property
     def shareable(self) -> list[NodesetEntry]:
@@ -96,6 +94,12 @@ class Subject:
         default = BaseNodeSet.default_per_step_budget_sec
         stated = {float(e.instance.default_per_step_budget_sec) for e in self.nodesets} - {default}
         return self.request.per_step_budget_sec or max(stated, default=default)
+
+    def model_faults(self) -> list[str]:
+        """An llmCall without a usable profile would answer a placeholder, and be scored."""
+        nodes = [node for node in self.plan.nodes if node.type == LlmCall.node_type]
+        reasons = {node.id: LlmCall.why_no_model(node.config) for node in nodes}
+        return [f"node '{node_id}': {reason}" for node_id, reason in reasons.items() if reason]
 
     def lane_setup(self) -> LaneSetup:
         return LaneSetup(
@@ -150,7 +154,7 @@ class Job:
 
 
 def check_hosted(request: EvalRequest, opened: OpenGraph, plan: Plan) -> None:
-    used = {entry.name for entry in opened.catalog.used_by({node.type for node in plan.nodes})}
+    used = {entry.name for entry in nodesets_of(opened, plan)}
     for name in set(request.hosted) - used:
         raise InputError(f"--host: the graph uses no nodeset '{name}'.{suggest(name, used)}")
 
@@ -171,7 +175,8 @@ def using_data(folder: str | None) -> Iterator[None]:
 async def plan_job(request: EvalRequest, graph: Graph | None = None) -> Job:
     with using_data(request.data), ErrorBus().bridging_logs() as bus:
         subject = await Subject.open(request, graph)
-        _require_models(subject)
+        if faults := subject.model_faults():
+            raise GraphError(subject.opened.name, faults)
         await standing_hosts.addresses(subject)
         selection = await subject.select()
         if selection.listing is not None:
@@ -191,19 +196,19 @@ async def plan_job(request: EvalRequest, graph: Graph | None = None) -> Job:
         episodes=selection.episodes,
         fingerprints=subject.fingerprints,
         profiles=provenance.profiles(opened, subject.plan, subject.workspace.roots),
-        notices=[*opened.notices, *subject.plan.warnings, *bus.warnings],
+        notices=[*opened.notices, *subject.plan.warnings, *_lost_overrides(subject), *bus.warnings],
         environment=provenance.environment(subject.workspace.roots[-1]),
     )
     return Job(subject, spec)
 
 
-def _require_models(subject: Subject) -> None:
-    """An llmCall without a usable profile would answer a placeholder, and be scored."""
-    nodes = [node for node in subject.plan.nodes if node.type == LlmCall.node_type]
-    reasons = {node.id: LlmCall.why_no_model(node.config) for node in nodes}
-    faults = [f"node '{node_id}': {reason}" for node_id, reason in reasons.items() if reason]
-    if faults:
-        raise GraphError(subject.opened.name, faults)
+def _lost_overrides(subject: Subject) -> list[str]:
+    """A file of nodes/ that fails to import may have been meant to replace a node of the graph.
+
+    A broken nodeset needs no notice: the catalogue drops the one that it was to override.
+    """
+    folders = [] if subject.opened.bundled else [root / "nodes" for root in subject.workspace.roots]
+    return [str(f) for f in subject.opened.catalog.failures if f.file.parent in folders]
 
 
 async def list_episodes(request: EvalRequest) -> list[dict[str, Any]]:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import AgentCanvasError, InputError
+from ..hosting.episode_seeds import episode_seed
 from ..hosting.lane import Lane, LaneLostError
-from ..nodes.seeding import derive_seed
 from ..runs.error_bus import ErrorBus, envelope
 from ..runs.log import read_usage
 from ..runs.results import Episode, EpisodeResult
@@ -100,7 +100,7 @@ class Player:
             listed = f"lists episode {index} as '{episode.episode_id}'"
             raise InputError(f"The env {listed}, but its panel chose '{chosen['episode_id']}'.")
         return fields | {
-            "seed": derive_seed(self.lane.setup.seed, fields["episode_id"] or f"#{index}"),
+            "seed": episode_seed(self.lane.setup.seed, fields["episode_id"], index),
             "step_budget": limits.requested_budget or budget or limits.graph_budget,
         }
 

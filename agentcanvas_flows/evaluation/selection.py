@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import InputError, describe, suggest
 from ..graph.plan import Plan
-from ..nodes.catalog import NodesetEntry
+from ..nodes.catalog import Catalog, NodesetEntry
 from ..nodes.loaded import settled
 from ..runs.results import Episode
 from ..workspace import OpenGraph
@@ -28,6 +28,11 @@ class Env:
     metadata: dict[str, Any]
     # Facts of the request. A method gets those that it names as parameters.
     offered: dict[str, Any] = field(default_factory=dict)
+
+    def offer(self, request: EvalRequest, plan: Plan) -> None:
+        self.offered["node_types"] = {node.type for node in plan.nodes}
+        if dataset := request.selectors.get("dataset", request.dataset):
+            self.offered["dataset"] = str(dataset)
 
     def takes(self, method: str, keyword: str) -> bool:
         return keyword in inspect.signature(getattr(self.entry.instance, method)).parameters
@@ -55,8 +60,20 @@ async def _ask(entry: NodesetEntry, method: str, *arguments: Any, **keywords: An
         raise InputError(f"Nodeset '{entry.name}' failed in {method}: {describe(error)}") from error
 
 
+def nodeset_named(catalog: Catalog, name: str) -> NodesetEntry:
+    if name in catalog.nodesets:
+        return catalog.nodesets[name]
+    broken = [str(failure) for failure in catalog.failures if failure.name == name]
+    unknown = f"There is no nodeset '{name}'.{suggest(name, catalog.nodesets)}"
+    raise InputError(broken[-1] if broken else unknown)
+
+
+def nodesets_of(opened: OpenGraph, plan: Plan) -> list[NodesetEntry]:
+    return opened.catalog.used_by({node.type for node in plan.nodes})
+
+
 async def find_env(opened: OpenGraph, plan: Plan) -> Env:
-    entries = opened.catalog.used_by({node.type for node in plan.nodes})
+    entries = nodesets_of(opened, plan)
     envs = [Env(entry, dict(await _ask(entry, "get_eval_metadata") or {})) for entry in entries]
     envs = [env for env in envs if env.metadata]
     driven = [env for env in envs if env.entry.instance.env_panel is not None]
@@ -87,7 +104,8 @@ def choose_split(
     return str(split or usual)
 
 
-async def select(request: EvalRequest, opened: OpenGraph, env: Env, survey: Survey) -> Selection:
+def selectors_of(request: EvalRequest, opened: OpenGraph, env: Env) -> tuple[str, dict[str, Any]]:
+    """The split, and what the env's panel is told, in order: a dataset before its split."""
     extra = ({"dataset": request.dataset} if request.dataset else {}) | request.selectors
     per_episode = request.episode_selectors
     if any("episode_index" in selectors for selectors in (extra, *(per_episode or ()))):
@@ -95,11 +113,29 @@ async def select(request: EvalRequest, opened: OpenGraph, env: Env, survey: Surv
     # Selectors may change which splits and episodes there are, and only the panel knows how.
     filtered = bool(extra.keys() - {"split"} or per_episode)
     split = choose_split(extra.get("split") or request.split, opened, env, check=not filtered)
-    selectors = {k: v for k, v in extra.items() if k == "dataset"} | {"split": split} | extra
+    return split, {k: v for k, v in extra.items() if k == "dataset"} | {"split": split} | extra
 
+
+async def _listing(env: Env, split: str, selectors: dict[str, Any]) -> list[dict[str, Any]] | None:
     listable = {"split", "dataset"} if env.takes("list_episodes", "dataset") else {"split"}
-    unlisted = extra.keys() - listable or per_episode
-    listing = None if unlisted else await env.ask("list_episodes", split)
+    return None if selectors.keys() - listable else await env.ask("list_episodes", split)
+
+
+async def listed_id(env: Env, split: str, selectors: dict[str, Any], index: int) -> str:
+    """The id that a selection gives this episode; empty if the env does not list it."""
+    listing = await _listing(env, split, selectors) or []
+    return _id_of(listing[index], index) if 0 <= index < len(listing) else ""
+
+
+def _id_of(listed: dict[str, Any], index: int) -> str:
+    return str(listed.get("episode_id", index))
+
+
+async def select(request: EvalRequest, opened: OpenGraph, env: Env, survey: Survey) -> Selection:
+    split, selectors = selectors_of(request, opened, env)
+    per_episode = request.episode_selectors
+    filtered = bool(selectors.keys() - {"split"} or per_episode)
+    listing = None if per_episode else await _listing(env, split, selectors)
     counts = env.metadata.get("episode_counts")
     size = counts.get(split) if isinstance(counts, dict) and not filtered else None
     size = len(listing) if listing is not None else size
@@ -173,7 +209,7 @@ def _episode(
     episode = Episode(key=key, episode_index=index, selectors=selectors)
     episode.task_id = task if isinstance(task, str) else None
     if listed is not None:
-        episode.episode_id = str(listed.get("episode_id", index))
+        episode.episode_id = _id_of(listed, index)
         episode.scene_id = str(listed.get("scene_id", ""))
         episode.instruction = str(listed.get("instruction", ""))
         episode.content_hash = content_hash(listed)

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from ..engine.records import Observer, Outcome, RunSettings
+from ..engine.records import Outcome, RunSettings
 from ..engine.runner import LoopRunner
 from ..engine.toolbox import Toolbox
 from ..errors import InputError
 from ..files import write_json
 from ..graph.display import to_plain
 from ..graph.plan import Plan
+from ..hosting.episode_seeds import episode_seed, seed_for_choosing
 from ..hosting.panels import PanelDriver
 from ..hosting.placement import Placement
 from ..nodes.seeding import derive_seed
@@ -27,7 +27,7 @@ from ..runs.results import FORMAT
 from ..workspace import OpenGraph, open_workspace
 from .job import check_hosted, using_data
 from .request import EvalRequest
-from .selection import choose_split, find_env
+from .selection import find_env, listed_id, nodesets_of, selectors_of
 
 
 class RunResult(BaseModel):
@@ -72,36 +72,32 @@ def describe_execution(folder: Path, opened: OpenGraph, log_level: LogLevel) -> 
     write_json(folder / "execution.json", {"format": FORMAT, **about, "notices": opened.notices})
 
 
-async def run_once(
-    request: EvalRequest, source: Any, observers: Sequence[Observer] = ()
-) -> RunResult:
+async def run_once(request: EvalRequest, source: Any) -> RunResult:
     """Execute `source`, a graph or its name, on the request's first episode if it has an env."""
     workspace = open_workspace(request.workspace, request.active_workspace_dir)
     opened = workspace.open(source, request.overrides, request.swaps)
     plan = workspace.compile(opened)
     check_hosted(request, opened, plan)
-    entries = opened.catalog.used_by({node.type for node in plan.nodes})
     with (
         using_data(request.data),
-        reserve_for_play(entries, plan.nodes, opened.name),
+        reserve_for_play(nodesets_of(opened, plan), plan.nodes, opened.name),
         tempfile.TemporaryDirectory() as logs,
     ):
         placement = Placement(workspace.roots, Path(logs) / "host", request.hosted)
         toolbox = Toolbox(opened.catalog, placement)
         try:
             await toolbox.prepare(plan)
-            chosen = await _choose_episode(request, opened, plan, toolbox)
+            seed, budget = await _choose_episode(request, opened, plan, toolbox)
             folder = make_dated_folder(Path(str(request.out)) / "runs")
             describe_execution(folder, opened, request.log_level)
             settings = RunSettings(
-                step_budget=request.step_budget or chosen.get("step_budget"),
-                episode_seed=derive_seed(request.seed, chosen.get("episode_id", "")),
+                step_budget=request.step_budget or budget,
+                episode_seed=seed,
                 episode_dir=folder,
                 check_values=request.check_values,
             )
             with recording(folder, folder.name, "canvas", request.log_level) as record:
-                watching = [*record.observers, *observers]
-                outcome = await LoopRunner(plan, toolbox, settings, watching).run()
+                outcome = await LoopRunner(plan, toolbox, settings, record.observers).run()
         finally:
             await toolbox.close()
     notices = [*opened.notices, *plan.warnings, *map(str, opened.catalog.failures)]
@@ -112,16 +108,21 @@ async def run_once(
 
 async def _choose_episode(
     request: EvalRequest, opened: OpenGraph, plan: Plan, toolbox: Toolbox
-) -> dict[str, Any]:
+) -> tuple[int, int | None]:
+    """Choose as an evaluation does. Gives the episode's seed and its step budget."""
     asked = request.split or request.episode_indices or request.selectors
     try:
         env = await find_env(opened, plan)
     except InputError:
         if asked:
             raise
-        return {}
-    split = choose_split(request.split, opened, env, check=not request.selectors)
-    selectors = {"split": split, **request.selectors}
+        return derive_seed(request.seed, ""), None
+    env.offer(request, plan)
+    split, selectors = selectors_of(request, opened, env)
+    index = (request.episode_indices or [0])[0]
     panel = PanelDriver(toolbox.nodesets[env.entry.name], toolbox.nodesets.values())
     await panel.survey(selectors)
-    return await panel.choose(selectors, (request.episode_indices or [0])[0])
+    seed_for_choosing(request.seed, selectors, index)
+    chosen = await panel.choose(selectors, index)
+    episode_id = chosen["episode_id"] or await listed_id(env, split, selectors, index)
+    return episode_seed(request.seed, episode_id, index), chosen["step_budget"]

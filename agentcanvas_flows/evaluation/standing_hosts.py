@@ -19,6 +19,7 @@ from ..hosting.remote import RemoteNodeset
 from ..paths import cache_dir
 from ..workspace import Workspace
 from .provenance import source_hash
+from .selection import nodeset_named
 
 if TYPE_CHECKING:
     from .job import Subject
@@ -44,10 +45,7 @@ def _is_up(name: str) -> bool:
 
 async def serve(workspace: Workspace, name: str, report: Callable[[str], None]) -> None:
     """Keep a host of this nodeset up until cancelled, starting it again when it dies."""
-    nodesets = workspace.catalog.nodesets
-    if name not in nodesets:
-        raise InputError(f"There is no nodeset '{name}'.{suggest(name, nodesets)}")
-    entry, address_file = nodesets[name], _file(name, "json")
+    entry, address_file = nodeset_named(workspace.catalog, name), _file(name, "json")
     if entry.instance.env_panel is not None or entry.instance.parallelism == "replicated":
         raise InputError(f"'{name}' keeps the state of an episode, so runs cannot share it.")
     try:

@@ -23,9 +23,7 @@ from ..resources.peaks import store_peak
 from ..resources.rules import PRIORITIES, Verdict
 from . import server
 from .admission_queue import queued_claims, show
-from .admission_slots import PATIENCE_S, UNREACHABLE, Slots, create_limits, ram_limit, vram_limit
-
-__all__ = ["admitted", "create_limits"]
+from .admission_slots import PATIENCE_S, UNREACHABLE, Slots, ram_limit, vram_limit
 
 _POLL_S = 0.25
 # Between attempts that reached the server, which all hosts share.

@@ -24,16 +24,16 @@ from ..evaluation.job import plan_job
 from ..evaluation.request import EvalRequest
 from ..evaluation.resume import plan_resume
 from ..graph.storage import read_graph
+from ..resources.rules import PRIORITIES
 from ..runs.folder import RunFolder, now
 from ..workspace import open_workspace
 from . import deployed
-from .admission import create_limits
+from .admission_slots import create_limits
 from .blocks import LLMCredentials
 from .evaluate import flow_name, ui_url
 from .server import standing_server
 
 POOL = "gpu"
-QUEUES = ("high", "normal", "low")
 # A run that waits for memory is a process too.
 _MAX_RUNS_AT_ONCE = 16
 
@@ -79,7 +79,7 @@ async def _create_pool(client: PrefectClient) -> None:
         await client.create_work_pool(pool)
     if (found := await client.read_work_pool(POOL)).type != "process":
         raise InputError(f"The work pool '{POOL}' is of type {found.type}; it must be 'process'.")
-    for priority, name in enumerate(QUEUES, 1):
+    for priority, name in enumerate(PRIORITIES, 1):
         with suppress(ObjectAlreadyExists):
             await client.create_work_queue(name, priority=priority, work_pool_name=POOL)
 

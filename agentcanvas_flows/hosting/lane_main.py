@@ -17,11 +17,11 @@ from ..errors import InputError, describe
 from ..graph.display import to_plain
 from ..graph.plan import PlanNode
 from ..graph.storage import parse_graph
-from ..nodes.seeding import derive_seed, seed_everything
 from ..runs.error_bus import ErrorBus
 from ..runs.recording import recording
 from ..workspace import OpenGraph, Workspace
 from .activity import ActivityWriter
+from .episode_seeds import seed_for_choosing
 from .lane import LaneSetup
 from .panels import PanelDriver
 from .placement import Placement
@@ -66,8 +66,7 @@ class LaneWorker(Observer):
     async def choose(self, key: str, selectors: dict[str, Any], index: int) -> dict[str, Any]:
         self._episode = key
         self._activity.set(key)
-        # The episode's id, and so its seed, is not known yet, but a panel may draw numbers too.
-        seed_everything(derive_seed(self._setup.seed, json.dumps([selectors, index])))
+        seed_for_choosing(self._setup.seed, selectors, index)
         for nodeset in self._toolbox.nodesets.values():
             nodeset.begin_episode(key)
             nodeset.signal("episode_reset")

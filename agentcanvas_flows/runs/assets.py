@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from ..files import write_atomically
 from ..graph.display import depth_to_gray, encode_picture
 
 _BACKLOG = 64
@@ -62,9 +63,7 @@ class AssetWriter:
                 )
                 (self._folder / "assets").mkdir(exist_ok=True)
                 # A live viewer must not see half a file.
-                partial = self._folder / "assets" / ".partial"
-                partial.write_bytes(content)
-                partial.replace(partial.with_name(name))
+                write_atomically(self._folder / "assets" / name, content)
             except OSError as error:
                 # Pillow reports an image that it cannot encode as an OSError with no number.
                 self.failure = self.failure or (error if error.errno else None)

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import traceback
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -20,7 +19,6 @@ from ..graph.display import to_plain
 from ..graph.plan import PlanNode
 
 Severity = Literal["error", "warning", "info", "debug"]
-RECENT = 200
 # For each severity in one execution; a node that warns at every firing must not fill the disk.
 MAX_STORED = 1000
 _NOISY_LOGGERS = ("httpx", "httpcore", "numba", "PIL", "asyncio", "urllib3", "prefect", "alembic")
@@ -58,10 +56,9 @@ def envelope(**fields: Any) -> ErrorEnvelope:
 
 
 class ErrorBus(Observer):
-    """Keeps the newest envelopes, appends them to errors.jsonl, and tells its subscribers."""
+    """Appends envelopes to errors.jsonl, and tells its subscribers."""
 
     def __init__(self, folder: Path | None = None, execution_id: str = "") -> None:
-        self.recent: deque[ErrorEnvelope] = deque(maxlen=RECENT)
         self.subscribers: list[Callable[[ErrorEnvelope], None]] = []
         # Distinct warnings, oldest first.
         self.warnings: dict[str, None] = {}
@@ -72,7 +69,6 @@ class ErrorBus(Observer):
 
     def publish(self, item: ErrorEnvelope) -> None:
         item.scope = self._scope | item.scope
-        self.recent.append(item)
         if item.severity == "warning" and len(self.warnings) < 10:
             self.warnings[item.message[:500]] = None
         self._stored[item.severity] += 1

@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from .folder import newest_first
+
 _EPISODE_ID = re.compile(r"(.+)_(ep\d+(?:_\d+)?)")
 _PICTURES = (".jpg", ".png", ".gif")
 
@@ -48,11 +50,11 @@ def find_execution(out: Path, execution_id: str) -> Execution | None:
     return next((Execution(place) for place in places if place.is_dir()), None)
 
 
-def recent_executions(out: Path, count: int, with_episodes: bool = True) -> list[Execution]:
+def recent_executions(out: Path, count: int) -> list[Execution]:
     """Those with a log, newest first."""
     logs = list(out.glob("runs/*/log.jsonl"))
     singles = len(logs)
-    for run in sorted(out.glob("eval_runs/*"), reverse=True) if with_episodes else ():
+    for run in newest_first(out.glob("eval_runs/*")):
         if len(logs) - singles < count:
             logs += run.glob("episodes/*/log.jsonl")
     newest = heapq.nlargest(count, logs, key=lambda log: log.stat().st_mtime)

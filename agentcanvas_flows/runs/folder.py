@@ -6,7 +6,7 @@ import fcntl
 import itertools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from ..errors import InputError, describe, suggest
 from ..files import write_atomically, write_json
 from .log import read_usage
-from .results import FORMAT, EpisodeResult, RunSpec, RunState
+from .results import ACTIVE, FORMAT, EpisodeResult, RunSpec, RunState
 
 Record = TypeVar("Record", bound=BaseModel)
 _RECORD_FILES = ("spec.json", "state.json", "graph.json", "summary.json")
@@ -46,6 +46,11 @@ def make_dated_folder(parent: Path) -> Path:
     return folder
 
 
+def newest_first(dated_folders: Iterable[Path]) -> list[Path]:
+    # Those of one second end in _2 ... _10.
+    return sorted(dated_folders, key=lambda f: (f.name[:15], len(f.name), f.name), reverse=True)
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -65,7 +70,7 @@ class RunFolder:
     def all_in(cls, out: Path) -> list[RunFolder]:
         """Newest first."""
         specs = (out / "eval_runs").glob("*/spec.json")
-        return [cls(spec.parent) for spec in sorted(specs, reverse=True)]
+        return [cls(path) for path in newest_first(spec.parent for spec in specs)]
 
     @classmethod
     def find(cls, out: Path, run_id: str) -> RunFolder:
@@ -134,7 +139,7 @@ class RunFolder:
     def cancel(self) -> str:
         """Ask the run to stop, and give its status: "cancelling" until it has."""
         state = self.state()
-        if state.status not in ("queued", "running"):
+        if state.status not in ACTIVE:
             return state.status
         self.cancel_request.touch()
         if self.is_held():

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model
 
 FORMAT = 1
 RunStatus = Literal["queued", "running", "completed", "incomplete", "cancelled", "interrupted"]
+ACTIVE = ("queued", "running")
 
 
 class _Record(BaseModel):

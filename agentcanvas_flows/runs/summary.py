@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .folder import RunFolder
-from .results import Episode, EpisodeResult, RunSpec, RunState, Summary, TaskSummary
+from .results import ACTIVE, Episode, EpisodeResult, RunSpec, RunState, Summary, TaskSummary
 from .statistics import mean, summarise_metrics
 
 _MAX_WARNINGS = 10
@@ -32,7 +32,7 @@ def summarise(
         warnings.append(f"{retried} episodes completed only after failing; see attempts/.")
     # Episode files may have been lost since the run ended.
     short = state.status == "completed" and len(completed) < total
-    waiting = state.waiting if state.status in ("queued", "running") else None
+    waiting = state.waiting if state.status in ACTIVE else None
     return Summary(
         run_id=folder.run_id,
         run_dir=str(folder.path),

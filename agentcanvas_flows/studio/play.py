@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import re
 import traceback
 from collections.abc import Callable
@@ -17,7 +16,8 @@ from ..errors import InputError, describe
 from ..evaluation.single import RunResult, describe_execution
 from ..files import write_json
 from ..graph.plan import Plan
-from ..nodes.seeding import derive_seed, seed_everything
+from ..hosting.episode_seeds import episode_seed, seed_for_choosing
+from ..nodes.seeding import derive_seed
 from ..runs.error_bus import ErrorEnvelope, envelope
 from ..runs.executions import find_execution
 from ..runs.folder import make_dated_folder
@@ -148,11 +148,13 @@ class Play:
         for nodeset in self._shelf.toolbox.nodesets.values():
             nodeset.begin_episode(self.folder.name)
             nodeset.signal("episode_reset")
-        name, budget = await self._commit_episode(env) if env else ("", None)
+        seed, budget = derive_seed(self._request.seed, ""), None
+        if env:
+            seed, budget = await self._commit_episode(env)
         settings = RunSettings(
             step_budget=budget,
             step_delay_s=self._request.step_delay_ms / 1e3,
-            episode_seed=derive_seed(self._request.seed, name),
+            episode_seed=seed,
             episode_dir=self.folder,
             interactive=True,
         )
@@ -164,18 +166,18 @@ class Play:
         self._runner = runner
         return runner
 
-    async def _commit_episode(self, env: str) -> tuple[str, int | None]:
-        """Rewind the env as a lane does. Gives the name that seeds the episode, and its budget."""
+    async def _commit_episode(self, env: str) -> tuple[int, int | None]:
+        """Rewind the env as a lane does. Gives the episode's seed and its step budget."""
         await self._shelf.use_panel(env, "state")
         selectors = dict(self._shelf.selection(env))
         index = selectors.pop("episode_index", None) or 0
         with suppress(ValueError, TypeError):
             index = int(index)
-        seed_everything(derive_seed(self._request.seed, json.dumps([selectors, index])))
+        seed_for_choosing(self._request.seed, selectors, index)
         chosen = await self._shelf.driver(env).choose({}, index)
         named = {key: chosen[key] for key in ("episode_id", "scene_id", "instruction")}
         self._episode = {"env": env, "selectors": selectors, "episode_index": index, **named}
-        return chosen["episode_id"] or f"#{index}", chosen["step_budget"]
+        return episode_seed(self._request.seed, chosen["episode_id"], index), chosen["step_budget"]
 
     def _publish_crash(self, error: Exception, title: str) -> None:
         trace = "".join(traceback.format_exception(error))

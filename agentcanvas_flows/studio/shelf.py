@@ -11,7 +11,7 @@ from typing import Any
 
 from ..engine.toolbox import Toolbox
 from ..errors import InputError, describe, suggest
-from ..evaluation.selection import choose_split, find_env
+from ..evaluation.selection import choose_split, find_env, nodesets_of
 from ..graph.display import to_plain
 from ..graph.plan import Plan, PlanNode
 from ..hosting.panels import PanelDriver
@@ -86,7 +86,7 @@ class Shelf:
         """Load all that a graph needs. Gives the name of its env, if it has one."""
         self.toolbox.catalog = opened.catalog
         self.toolbox.tools |= opened.catalog.loose
-        entries = opened.catalog.used_by({node.type for node in plan.nodes})
+        entries = nodesets_of(opened, plan)
         async with self._loading:
             await self._load_all(entries, plan.nodes, opened.name)
         await self.toolbox.prepare(plan)

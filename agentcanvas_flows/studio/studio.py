@@ -12,19 +12,20 @@ from typing import Any
 from ..errors import InputError
 from ..evaluation.single import RunResult
 from ..files import write_json
-from ..runs.error_bus import RECENT, ErrorBus, ErrorEnvelope, envelope
+from ..runs.error_bus import ErrorBus, ErrorEnvelope, envelope
 from .process import StudioProcess
 from .protocol import IDLE, BusyError, ProcessLostError, frame
 
 _STATUS_PATIENCE_S = 0.5
 _RESET_PATIENCE_S = 3.0
+_RECENT_ERRORS = 200
 
 
 class Studio:
     """It imports no nodeset itself. Its process starts when it is first needed."""
 
     def __init__(self, workspace: str | Path, out: str | Path, data: str | None = None) -> None:
-        self.errors: deque[ErrorEnvelope] = deque(maxlen=RECENT)
+        self.errors: deque[ErrorEnvelope] = deque(maxlen=_RECENT_ERRORS)
         self._workspace = Path(workspace).expanduser().resolve()
         self._out = Path(out).expanduser().resolve()
         self._data = data

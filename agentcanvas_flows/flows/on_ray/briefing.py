@@ -16,7 +16,6 @@ from ...evaluation.request import EvalRequest
 from ...evaluation.selection import find_env
 from ...graph.storage import parse_graph
 from ...llm.cache import MODE_VARIABLE, cache_mode
-from ...nodes.builtin.llm_call import LlmCall
 from ...workspace import OpenGraph, Workspace
 from .parcels import Parcel, pack_workspace, unpack
 
@@ -94,7 +93,8 @@ class Briefing:
         self._check_sources(subject)
         if (found := dict(subject.env.metadata.get("conventions") or {})) != self.conventions:
             raise InputError(f"Its env has the conventions {found}, not {self.conventions}.")
-        _check_keys(subject)
+        if faults := subject.model_faults():
+            raise InputError(f"Its {faults[0]} Keys are not sent: set them before `ray start`.")
         await self._check_episodes(subject)
         return subject
 
@@ -129,11 +129,3 @@ class Briefing:
                     "Give every node the same data."
                 )
         await subject.env.ask("check_episodes", self.split, list(self.content_hashes))
-
-
-def _check_keys(subject: Subject) -> None:
-    for node in subject.plan.nodes:
-        if node.type == LlmCall.node_type and (reason := LlmCall.why_no_model(node.config)):
-            raise InputError(
-                f"Node '{node.id}': {reason} Keys are not sent: set them before `ray start`."
-            )

@@ -14,8 +14,8 @@ from pydantic import BaseModel
 
 from ... import __version__
 from ...files import collector_paused, write_atomically
-from ..folder import RunFolder
-from ..results import FORMAT, EpisodeResult, MetricSummary, RunStatus, Summary
+from ..folder import RunFolder, newest_first
+from ..results import ACTIVE, FORMAT, EpisodeResult, MetricSummary, RunStatus, Summary
 from ..statistics import headline_of
 from ..summary import summarise
 
@@ -76,8 +76,8 @@ def stored_summary(folder: RunFolder) -> Summary:
             return Summary.model_validate(orjson.loads(content) | place)
     # The caller's object may remember the spec from before a resume.
     summary = _read_summary(RunFolder(folder.path))
-    # These two depend on the lock, not on the files alone.
-    if summary.status not in ("queued", "running", "interrupted"):
+    # These depend on the lock, not on the files alone.
+    if summary.status not in (*ACTIVE, "interrupted"):
         with suppress(OSError, ValueError):
             write_atomically(cache, stamp + b"\n" + summary.to_json())
     return summary
@@ -120,9 +120,8 @@ def run_folders(out: Path) -> list[RunFolder]:
         except OSError:
             return True
 
-    # Runs of one second end in _2 ... _10.
-    names = sorted(_names(root), key=lambda name: (name[:15], len(name), name), reverse=True)
-    return [RunFolder(root / name) for name in names if is_run(root / name)]
+    paths = newest_first(root / name for name in _names(root))
+    return [RunFolder(path) for path in paths if is_run(path)]
 
 
 def stamp_of(folder: RunFolder) -> str:

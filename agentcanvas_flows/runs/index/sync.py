@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ...errors import InputError, describe
 from ..folder import RunFolder
-from ..results import Summary
+from ..results import ACTIVE, Summary
 from .listing import RunList, RunListing, remember, run_folders, stamp_of, stored_summary
 from .location import Location, UnusableIndexError
 
@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 
 def record_run(out: Path, summary: Summary) -> str | None:
     """Index a run that the caller holds. It never raises; it returns a warning if that failed."""
-    if summary.status not in ("queued", "running"):
+    if summary.status not in ACTIVE:
         # Fills the folder's cache, so that even the first opening is quick.
         with suppress(Exception):
             remember(summary)
