@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..evaluation.request import EvalRequest
 from ..runs.folder import RunFolder
 from ..runs.index import RunListing, list_runs, stored_summary
-from ..runs.results import MetricSummary, Summary
+from ..runs.results import ACTIVE, MetricSummary, Summary
 from ..workspace import open_workspace
 from .dependencies import OutFolder, TheSettings
 
@@ -47,7 +47,7 @@ def start(body: dict[str, Any], settings: TheSettings) -> dict[str, Any]:
 @router.post("/runs/{run_id}/resume")
 def resume(run_id: str, out: OutFolder, body: dict[str, Any] | None = None) -> dict[str, Any]:
     folder, fields = _folder(out, run_id), _request_fields(body or {})
-    if folder.state().status in ("queued", "running"):
+    if folder.state().status in ACTIVE:
         raise HTTPException(409, f"Run {run_id} has not ended.")
     fields.pop("active_workspace_dir", None)
     return _submit(out=out, resume=str(folder.path), **fields)
@@ -140,7 +140,7 @@ def _folder(out: Path, run_id: str) -> RunFolder:
 
 def _active(out: Path) -> list[RunListing]:
     listed = list_runs(out).runs
-    return [run for run in listed if run.status in ("queued", "running")]
+    return [run for run in listed if run.status in ACTIVE]
 
 
 def _described(folder: RunFolder) -> dict[str, Any]:

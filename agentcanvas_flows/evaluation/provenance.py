@@ -17,7 +17,7 @@ from .. import __version__
 from ..graph.display import to_plain
 from ..graph.plan import Plan
 from ..llm.profiles import ProfileStore
-from ..nodes.importing import BUNDLED_PACKAGE
+from ..nodes.importing import BUNDLED_PACKAGE, module_files
 from ..paths import BUNDLED
 from ..workspace import OpenGraph
 
@@ -84,7 +84,7 @@ def source_hash(file: Path, workspaces: list[Path]) -> str:
 
 def _sources(file: Path, workspaces: list[Path]) -> dict[Path, bytes]:
     """A module, its package, and what they import from the workspace or the bundle."""
-    pending = list(file.parent.rglob("*.py")) if file.name == "__init__.py" else [file]
+    pending = module_files(file)
     seen: dict[Path, bytes] = {}
     while pending:
         path = pending.pop()

@@ -14,7 +14,7 @@ from ..errors import describe, suggest
 from ..paths import BUNDLED
 from .base import BaseCanvasNode, BaseNodeSet
 from .builtin import BUILTIN_NODES
-from .importing import BUNDLED_PACKAGE, import_source, mount_workspace, subclasses_in
+from .importing import BUNDLED_PACKAGE, import_source, module_files, mount_workspace, subclasses_in
 
 _BUILTIN_TYPES = {node.node_type for node in BUILTIN_NODES}
 _STATED_NAME = re.compile(r"""^[ \t]+name\b[^=\n]*= *["'](\w+)["']""", re.MULTILINE)
@@ -180,7 +180,8 @@ def _candidates(folder: Path) -> Iterator[tuple[str, Path]]:
 def _stated_names(file: Path) -> list[str]:
     """What the classes of a module that cannot be imported give as their `name`."""
     try:
-        return _STATED_NAME.findall(file.read_text(errors="replace"))
+        texts = (part.read_text(errors="replace") for part in module_files(file))
+        return [name for text in texts for name in _STATED_NAME.findall(text)]
     except OSError:
         return []
 

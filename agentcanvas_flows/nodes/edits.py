@@ -6,6 +6,7 @@ import fnmatch
 from typing import TYPE_CHECKING, Any, Mapping
 
 from ..errors import GraphError, InputError, suggest
+from .importing import module_files
 from .settings import NodeSettings
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def _source_mentions(catalog: Catalog, node_type: str, key: str) -> bool:
     file = catalog.main_file(node_type)
     if file is None:
         return False
-    files = file.parent.rglob("*.py") if file.name == "__init__.py" else [file]
+    files = module_files(file)
     return any(
         quote + key + quote in f.read_text(errors="replace") for f in files for quote in "'\""
     )

@@ -81,3 +81,9 @@ def subclasses_in(module: ModuleType, base: type[Base], key: str) -> Iterator[ty
             )
             if (own or not discoverable) and not inspect.isabstract(member):
                 yield member
+
+
+def module_files(main_file: Path) -> list[Path]:
+    """A module's one file, or all of a package's."""
+    is_package = main_file.name == "__init__.py"
+    return list(main_file.parent.rglob("*.py")) if is_package else [main_file]

@@ -113,10 +113,12 @@ def test_an_override_is_announced_and_spares_the_bundled_graphs(bench):
     assert bench.validate("explore_eqa_demo").ok
 
 
-@pytest.mark.parametrize("file", ["vlm_hf", "my_vlm"])
+@pytest.mark.parametrize("file", ["vlm_hf", "my_vlm", "my_vlm/inner"])
 def test_a_broken_override_is_not_replaced_by_the_bundled_nodeset(bench, file):
     rest = "" if file == "vlm_hf" else nodeset("vlm_hf", 5)
     bench.write(f"nodesets/{file}.py", f"import absent_library\n{rest}")
+    if "/" in file:
+        bench.write("nodesets/my_vlm/__init__.py", "from .inner import *")
     bench.write("graphs/mine.json", json.loads((REPO / "graphs/explore_eqa_demo.json").read_text()))
     assert "absent_library" in bench.validate("mine").errors[0]
 
