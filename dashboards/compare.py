@@ -69,23 +69,27 @@ def _flips(runs: tuple[RunFolder, RunFolder], comparison: Comparison) -> None:
     if not rows:
         return
     st.dataframe(list(rows.values()), hide_index=True, height=38 + 35 * min(len(rows), 5))
-    shown = {key: "{#}  {A} to {B}  {Instruction}".format_map(row) for key, row in rows.items()}
+    shown = {key: "#{#} ({A} to {B})  {Instruction}".format_map(row) for key, row in rows.items()}
     key = choose("Episode", "episode", list(rows), shown.__getitem__)
     divergence = first_divergence(*runs, key)
     st.text(divergence.description)
     sides = zip(st.columns(2, border=True), "AB", runs, (divergence.a, divergence.b), strict=True)
     for column, name, run, firing in sides:
         with column:
-            _firing(name, run, key, firing)
+            _firing(name, run, key, firing, divergence.ports)
 
 
-def _firing(name: str, run: RunFolder, key: str, firing: NodeLogEntry | None) -> None:
+def _firing(
+    name: str, run: RunFolder, key: str, firing: NodeLogEntry | None, differing: list[str]
+) -> None:
     place = {"step": firing.step, "node": firing.node_id} if firing else {}
     link("Episode", f"Open it in {name}", run=run.run_id, episode=key, **place)
     if firing is None:
         return
     if firing.error:
         st.error(plain(firing.error))
-    for title, values in (("Inputs", firing.inputs), ("Outputs", firing.outputs)):
-        st.markdown(f"**{title}** in {name}")
-        show_values(Execution(run.episode_dir(key)), values)
+    execution, values = Execution(run.episode_dir(key)), wording.port_values(firing)
+    show_values(execution, {p: v for p, v in values.items() if p in differing or not differing})
+    if differing:
+        with st.expander("Ports that agree"):
+            show_values(execution, {p: v for p, v in values.items() if p not in differing})

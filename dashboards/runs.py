@@ -6,8 +6,8 @@ import streamlit as st
 
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.index import RunListing, list_runs, stored_summary
+from agentcanvas_flows.runs.numerals import number
 from agentcanvas_flows.runs.results import ACTIVE, EpisodeResult, MetricSummary, Summary
-from agentcanvas_flows.runs.statistics import number
 
 from . import client
 from .addresses import choose, go, link

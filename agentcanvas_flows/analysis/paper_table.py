@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from ..runs.numerals import numerals
 from ..runs.statistics import is_rate
 from . import paired
-from .numerals import numerals
 from .stored import StoredRun, value_of
 
 _LATEX = {

@@ -16,10 +16,10 @@ from ..evaluation.request import EvalRequest
 from ..graph.model import Graph
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
+from ..runs.numerals import numerals
 from ..runs.results import Summary
 from ..runs.statistics import headline_of
 from .comparison import Comparison, compare_runs
-from .numerals import numerals
 from .wording import Row, brief, difference_cells
 
 MAX_VARIANTS = 64

@@ -6,9 +6,10 @@ import json
 from itertools import zip_longest
 from typing import Any
 
+from ..runs.log import NodeLogEntry
+from ..runs.numerals import counted, numerals, p_value
 from .comparison import Comparison, Flip
 from .metric_differences import MetricDifference
-from .numerals import numerals, p_value
 
 Row = dict[str, str]
 
@@ -25,7 +26,7 @@ def conclusions(comparison: Comparison) -> list[str]:
         undecided = f", with {test.undecided:,} undecided" if test.undecided else ""
         p = p_value(test.p)
         lines.append(
-            f"B gains {test.gained:,} episodes and loses {test.lost:,}{undecided}: "
+            f"B gains {counted(test.gained, 'episode')} and loses {test.lost:,}{undecided}: "
             f"p {p if p.startswith('<') else f'= {p}'} by McNemar's test, which ignores scenes."
         )
     if needed := comparison.needed:
@@ -60,6 +61,12 @@ def change_rows(comparison: Comparison) -> list[Row]:
         {"Differs in": change.kind, "What": change.name, **contrast(change.a, change.b)}
         for change in comparison.changes
     ]
+
+
+def port_values(firing: NodeLogEntry) -> dict[str, Any]:
+    """Named as in a Divergence's `ports`."""
+    sides = {"inputs": firing.inputs, "outputs": firing.outputs}
+    return {f"{side}.{port}": v for side, values in sides.items() for port, v in values.items()}
 
 
 def flip_row(flip: Flip) -> Row:

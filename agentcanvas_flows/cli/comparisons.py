@@ -65,6 +65,8 @@ def _print_divergence(divergence: Divergence) -> None:
 def _values(firing: NodeLogEntry | None) -> dict[str, Any]:
     if firing is None:
         return {}
-    values = {f"inputs.{port}": value for port, value in firing.inputs.items()}
-    values |= {f"outputs.{port}": value for port, value in firing.outputs.items()}
+    values = wording.port_values(firing)
+    for port, value in values.items():
+        if isinstance(value, dict) and value.get("__type") == "asset":
+            values[port] = value.get("path")
     return values | ({"error": firing.error} if firing.error else {})

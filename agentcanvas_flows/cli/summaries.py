@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
+from ..runs.numerals import numerals
 from ..runs.results import EpisodeResult, MetricSummary, Summary
 from ..runs.statistics import KNOWN_RATES
 from .output import print_table, printable, warn
@@ -40,8 +41,8 @@ def print_summary(summary: Summary, as_json: bool) -> None:
 
 
 def _cells(metric: MetricSummary) -> tuple[str, str, int]:
-    interval = "{:.3f} to {:.3f}".format(*metric.ci95) if metric.ci95 else "-"
-    return "-" if metric.mean is None else f"{metric.mean:.3f}", interval, metric.n
+    mean, *ends = numerals([metric.mean, *(metric.ci95 or [None])])
+    return mean, " to ".join(ends), metric.n
 
 
 def _note(summary: Summary, name: str) -> str:

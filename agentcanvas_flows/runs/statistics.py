@@ -51,10 +51,6 @@ def summarise_metrics(
     return summaries
 
 
-def number(value: float | None, sign: str = "") -> str:
-    return "-" if value is None else f"{value:{sign}.3f}"
-
-
 def mean(values: Sequence[float]) -> float:
     return math.fsum(values) / len(values)
 

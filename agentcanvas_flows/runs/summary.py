@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .folder import RunFolder
+from .numerals import counted
 from .results import ACTIVE, Episode, EpisodeResult, RunSpec, RunState, Summary, TaskSummary
 from .statistics import mean, summarise_metrics
 
@@ -96,8 +97,11 @@ def _by_task(spec: RunSpec, results: list[EpisodeResult]) -> dict[str, TaskSumma
 
 
 def _warnings(results: list[EpisodeResult], completed: list[EpisodeResult]) -> list[str]:
-    counted = Counter(warning for result in results for warning in result.warnings)
-    warnings = [f"{text} (in {n} episodes)" for text, n in counted.most_common(_MAX_WARNINGS)]
+    kinds = Counter(warning for result in results for warning in result.warnings)
+    warnings = [f"{t} (in {counted(n, 'episode')})" for t, n in kinds.most_common(_MAX_WARNINGS)]
+    if len(kinds) > _MAX_WARNINGS:
+        more = counted(len(kinds) - _MAX_WARNINGS, "more warning")
+        warnings.append(f"The episodes' own records hold {more}.")
     for name, count in Counter(name for result in completed for name in result.metrics).items():
         if count < len(completed):
             warnings.append(f"Only {count} of {len(completed)} completed episodes gave '{name}'.")

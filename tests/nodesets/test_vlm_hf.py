@@ -63,7 +63,7 @@ def vision_passes(network):
 def fire(nodeset, inputs, ctx=None, **config):
     [node] = nodeset.get_tools()
     node.config = {"image_side": 128, **config}
-    outputs = asyncio.run(node.forward(inputs, ctx or SimpleNamespace(warned_kinds=None)))
+    outputs = asyncio.run(node.forward(inputs, ctx or SimpleNamespace(warned=None)))
     return outputs, {entry["key"]: entry["value"] for entry in node.log()}
 
 
@@ -134,11 +134,12 @@ def test_a_batch_sees_colours_in_one_vision_pass_that_later_prompts_reuse(nodese
 
 
 def test_a_tiny_share_warns_once_an_episode(nodeset, caplog):
-    first, second = SimpleNamespace(warned_kinds=None), SimpleNamespace(warned_kinds=None)
+    first, second = SimpleNamespace(warned=None), SimpleNamespace(warned=None)
     with caplog.at_level(logging.WARNING):
         for ctx, letters in ((first, "ABCD"), (first, "AB"), (second, "ABCD")):
             fire(nodeset, ask(RED, LETTERS, list(letters)), ctx, reply_prefix=" The circle is")
-    assert ["hold only" in record.message for record in caplog.records] == [True, True]
+    assert len(caplog.records) == 2 and len(set(caplog.messages)) == 1
+    assert "hold under 1%" in caplog.messages[0]
 
 
 @pytest.mark.parametrize("side", [200, 1024])

@@ -83,7 +83,7 @@ def fire(nodeset, folder, config=(), **inputs):
     [node] = nodeset.get_tools()
     node.config = {"model": str(folder), "device": "cpu", **dict(config)}
     inputs = {"image": IMAGES[0], "prompt": "Which?", "tokens": ["1", "2"], **inputs}
-    outputs = asyncio.run(node.forward(inputs, SimpleNamespace(warned_kinds=None)))
+    outputs = asyncio.run(node.forward(inputs, SimpleNamespace(warned=None)))
     return {**outputs, **{entry["key"]: entry["value"] for entry in node.log()}}
 
 

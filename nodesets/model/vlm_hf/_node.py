@@ -22,7 +22,6 @@ from agentcanvas_flows.nodes import (
     PortDef,
 )
 
-from ._candidates import are_option_letters
 from ._loading import ModelSpec
 from ._recall import score_or_recall
 from ._scorer import AUTO, Question, Score, Scorer
@@ -109,8 +108,8 @@ class ScoreTokensNode(NodeSettings, BaseCanvasNode):
             return outputs
         # In a thread, so that timeouts and a host's other callers are served meanwhile.
         scores = await asyncio.to_thread(self._score, list(questions.values()))
-        for (index, question), (score, was_kept) in zip(questions.items(), scores, strict=True):
-            self._warn_if_tiny(question, score, ctx)
+        for index, (score, was_kept) in zip(questions, scores, strict=True):
+            self._warn_if_tiny(score, ctx)
             spent = {"model_calls": 1, "prompt_tokens": score.prompt_tokens}
             log = {
                 "candidate_share": score.share,
@@ -137,21 +136,17 @@ class ScoreTokensNode(NodeSettings, BaseCanvasNode):
         image = _read_image(inputs.get("image"))
         return Question(image, prompt, candidates, str(self.setting("reply_prefix")))
 
-    def _warn_if_tiny(self, question: Question, score: Score, ctx: Any) -> None:
-        if score.share >= TINY_SHARE:
+    def _warn_if_tiny(self, score: Score, ctx: Any) -> None:
+        if score.share >= TINY_SHARE or ctx.warned:
             return
-        # The number of letters varies from step to step, while the kind of prompt does not.
-        kind = ("letters",) if are_option_letters(question.candidates) else question.candidates
-        warned = ctx.warned_kinds or ()
-        if kind in warned:
-            return
-        ctx.warned_kinds = (*warned, kind)
+        ctx.warned = True
+        # Always the same words, so that a run's summary counts the episodes in one line.
         logger.warning(
-            "%s: the candidates %s hold only %.2g%% of the model's probability, so their scores "
-            "may be noise. Reword the prompt, set 'reply_prefix' or use a larger model.",
+            "%s: at some steps the candidates hold under %g%% of the model's probability, so those "
+            "scores may be noise; see candidate_share in the log. If that is usual, reword the "
+            "prompt, set 'reply_prefix' or use a larger model.",
             self.node_id or self.node_type,
-            list(question.candidates),
-            100 * score.share,
+            100 * TINY_SHARE,
         )
 
 

@@ -12,6 +12,14 @@ def numerals(values: Sequence[float | None], sign: str = "") -> list[str]:
     return ["-" if value is None else f"{value:{sign}{style}}" for value in values]
 
 
+def number(value: float | None) -> str:
+    return numerals([value])[0]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def p_value(p: float | None) -> str:
     """A p that underflowed is not 0."""
     return "-" if p is None else "< 1e-300" if p < 1e-300 else f"{p:.2g}"
