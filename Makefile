@@ -34,6 +34,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv, which takes a few minutes. The first run then downloads its model."
 	$(INSTALL) ".[vlm]"
 	$(COMPILE) || true
 	@touch $@

@@ -201,7 +201,8 @@ def _side_warnings(sides: dict[str, Side]) -> Iterator[str]:
             yield (
                 f"{side.failed + side.not_run:,} paired episodes failed or did not run in {name}. "
                 "Rates count them as 0, and their intervals allow for any outcome. "
-                f"To play them: agentcanvas eval --resume {side.run_id}"
+                "If the fix is in the graph or its code, start a new run; "
+                f"else: agentcanvas eval --resume {side.run_id}"
             )
 
 

@@ -44,8 +44,11 @@ def as_latex(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
 
 
 def _cells(runs: Sequence[StoredRun], metrics: Sequence[str]) -> list[list[str]]:
-    rows = [[r.label, r.summary.coverage, *(_score(r, name) for name in metrics)] for r in runs]
-    return [["Agent", "Over", *metrics], *rows]
+    labels, rows = [run.label for run in runs], [["Agent", "Over", *metrics]]
+    for run in runs:
+        label = run.label + (f", {run.folder.run_id}" if labels.count(run.label) > 1 else "")
+        rows.append([label, run.summary.coverage, *(_score(run, name) for name in metrics)])
+    return rows
 
 
 def _score(run: StoredRun, name: str) -> str:

@@ -107,6 +107,8 @@ def _verdict(name: str, metric: MetricDifference) -> str:
     figures = f"{cells['B - A']} (95% interval {cells['95% interval']})"
     if metric.is_clear:
         return f"B's {name} is {'higher' if metric.difference > 0 else 'lower'}: {figures}."
+    if missing := metric.missing_a + metric.missing_b:
+        return f"Cannot tell, with {counted(missing, 'result')} missing: {name} {figures}."
     return f"No clear difference in {name}: {figures}."
 
 

@@ -62,7 +62,7 @@ def export(
     elif as_json:
         print_json(result)
     else:
-        print(printable(f"Wrote {result['coverage']} to {result['file']}"))
+        print(printable(f"Wrote {result['file']}: {result['coverage']}."))
 
 
 def _leaderboard(folders: list[RunFolder], metrics: list[str], to: Path | None) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def _runs(
     result = {
         "run_ids": [folder.run_id for folder in folders],
         "format": file_format,
-        "coverage": "; ".join(run.summary.coverage for run in runs),
+        "coverage": " and ".join(run.summary.coverage for run in runs),
         "warnings": export_warnings(runs),
     }
     if str(to) == "-":

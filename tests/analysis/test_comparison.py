@@ -47,6 +47,7 @@ def test_crashes_in_the_baseline_do_not_pass_for_a_gain(compare, missing):
     assert result.coverage == f"30 of 100 episodes of val, 20 {missing} in A"
     assert all("20 in A" in row["Missing"] for row in wording.metric_rows(result))
     assert len(result.flipped) == 20
+    assert wording.conclusions(result)[0].startswith("Cannot tell, with 20 results missing")
 
 
 def test_a_run_that_completed_nothing_has_rates_of_zero(compare):

@@ -59,6 +59,7 @@ def test_a_table_has_a_row_for_each_run_with_its_failures(export, tmp_path):
     heading, _, whole, short = (tmp_path / "t.MD").read_text().splitlines()[:4]
     assert heading == "| Agent | Over | length | success |"
     assert "| 10 of 100 episodes of val | -2.500 (-2.500, -2.500) | 1.000 (0.722, 1.000) |" in whole
+    assert short.startswith(f"| agent, {runs[1]} |")
     assert "val, 2 failed | n/a | 0.800 (" in short
 
 

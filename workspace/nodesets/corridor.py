@@ -86,7 +86,11 @@ class Agent(NodeSettings, BaseCanvasNode):
     input_ports = [PortDef("instruction", "TEXT"), PortDef("rgb", "IMAGE")]
     output_ports = [PortDef("action", "DISCRETE_ACTION")]
     ui_config = NodeUIConfig(
-        config_fields=[ConfigField("slip", "slider", "Chance of a wrong move", 0.1, 0.0, 1.0, 0.05)]
+        config_fields=[
+            ConfigField(
+                "slip", "slider", "Chance of a wrong move", default=0.1, min=0.0, max=1.0, step=0.05
+            )
+        ]
     )
 
     async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
