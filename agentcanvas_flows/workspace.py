@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -119,9 +119,26 @@ class Workspace:
                 read()
             except InputError as error:
                 report.error(str(error))
-        for notice in (*opened.notices, *map(str, opened.catalog.failures)):
+        errors = "\n".join(report.errors)
+        untold = (text for text in map(str, opened.catalog.failures) if text not in errors)
+        for notice in (*opened.notices, *untold):
             report.warn(notice)
         return report
+
+    def check_all(
+        self,
+        sources: Iterable[str | Path | Graph],
+        swaps: Mapping[str, str] | None = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> list[Report]:
+        """As `check`, but of the graphs that an import failure spares, only the first warns."""
+        reports = [self.check(source, swaps, overrides) for source in sources]
+        told: set[str] = set()
+        for report in reports:
+            report.findings = [f for f in report.findings if f.message not in told]
+            if report.warnings:
+                told |= {*map(str, self.catalog.failures)}.intersection(report.warnings)
+        return reports
 
     def compile(self, opened: OpenGraph) -> Plan:
         """The Plan; this also makes the workspace's LLM profiles those of the process."""

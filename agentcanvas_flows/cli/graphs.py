@@ -31,7 +31,7 @@ def validate(
             raise InputError("Name the graphs to validate, or give --all.")
         space, edits = open_workspace(workspace), o.edits(sets, swaps)
         sources = [*(graphs or ()), *(space.graph_files().values() if every else ())]
-        reports = [space.check(source, edits["swaps"], edits["overrides"]) for source in sources]
+        reports = space.check_all(sources, edits["swaps"], edits["overrides"])
     if as_json:
         print_json({"graphs": [report_fields(report) for report in reports]})
     else:
@@ -60,6 +60,7 @@ def run(
 ) -> None:
     """Execute a graph once, in this process and without Prefect."""
     from .. import public
+    from ..runs.numerals import counted
 
     with working(as_json, public.RunResult(status="rejected").to_dict()):
         result = public.run(
@@ -85,7 +86,7 @@ def run(
         rows = [(name, json.dumps(v, ensure_ascii=False)) for name, v in plain["outputs"].items()]
         if rows:
             print_table(["Output", "Value"], rows)
-        print(f"{result.status}: {result.steps} steps in {result.elapsed_sec:.2f} s")
+        print(f"{result.status}: {counted(result.steps, 'step')} in {result.elapsed_sec:.2f} s")
         print(f"Log: {result.run_dir}")
     if result.status != "done":
         raise typer.Exit(FAILED)

@@ -15,6 +15,7 @@ from ..nodes.containers import StateContainer
 from .checkpoints import Checkpoints
 from .controls import Controls
 from .firing import Firer, FirstError
+from .gaps import Gaps
 from .hooks import run_hooks
 from .loops import Loops
 from .metrics import harvest
@@ -41,10 +42,11 @@ class GraphExecutor:
         self._toolbox = toolbox
         self._settings = settings or RunSettings()
         self._audience = Audience(observers)
-        self._scheduler = Scheduler(plan)
         self._firer = Firer(plan, toolbox, self._settings, self._audience)
+        gaps = Gaps(self._firer.fired_at, self._audience)
+        self._scheduler = Scheduler(plan, gaps.note)
         budget = self._settings.step_budget or plan.graph.budget
-        self._loops = Loops(plan, self._scheduler, budget, self._firer.fired_at)
+        self._loops = Loops(plan, self._scheduler, budget, self._firer.fired_at, gaps)
         self._latches = {latch for loop in plan.loops for latch in loop.latches}
         # The last value of each of the graph's own graphOuts.
         self._received: dict[PlanNode, Any] = {}

@@ -18,8 +18,10 @@ from ..llm.ledger import Booked, CallLedger
 from ..nodes.containers import StateContainer
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList, FireSpec
+from ..nodes.importing import place_in_workspace
 from ..nodes.loaded import SERVER_URLS, get_env_panel, settled
 from .firelists import aggregate
+from .gaps import misspelling
 from .hooks import hooks_for, run_hooks
 from .observers import Audience
 from .records import Failure, Firing, RunSettings
@@ -97,6 +99,8 @@ class Firer:
                 result = await self._unfold(node, instance, result)
             if self._checks_values:
                 _check_values(node.ports.outputs, result, "output")
+                if fault := misspelling(node, result):
+                    raise AgentCanvasError(f"it {fault}")
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
@@ -144,13 +148,15 @@ class Firer:
         code = "NODE_EXEC_FAIL"
         if error is None and "error" in result and "error" not in node.ports.outputs:
             error, code = str(result["error"]), "NODE_RESULT_ERROR"
-        self._report(node, inputs, result, instance, started, error, spawner)
+        # Only people are told the place: hooks and `error` edges get the message as it was.
+        place = _place_of(raised)
+        self._report(node, inputs, result, instance, started, error and error + place, spawner)
         if error is not None and spawner is not None:
             raise AgentCanvasError(
-                f"its child '{node.id}' ({node.type}) failed: {error}"
+                f"its child '{node.id}' ({node.type}) failed: {error}{place}"
             ) from raised
         if error is not None:
-            self.record_failure(node, error, code, raised)
+            self.record_failure(node, error + place, code, raised)
             if self._settings.stop_at_first_error and raised is not None:
                 raise FirstError
             result = {"error": str(raised) if raised is not None and str(raised) else error}
@@ -252,6 +258,13 @@ class Firer:
             self.bindings.pop(child, None)
         kept = spec.capture_outputs
         return result if kept is None else {key: result[key] for key in kept if key in result}
+
+
+def _place_of(raised: BaseException | None) -> str:
+    """Nothing for this package's own exceptions, whose messages are complete."""
+    if raised is None or isinstance(raised, AgentCanvasError | StopExecution):
+        return ""
+    return place_in_workspace(raised)
 
 
 def _check_values(types: dict[str, str | None], values: dict[str, Any], side: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..graph.plan import Loop, Plan, PlanNode
+from .gaps import Gaps
 from .scheduler import Scheduler
 
 _MAX_STARVED = 8
@@ -12,8 +13,9 @@ _MAX_STARVED = 8
 
 class Loops:
     def __init__(
-        self, plan: Plan, scheduler: Scheduler, default_budget: int, fired_at: list[int]
+        self, plan: Plan, scheduler: Scheduler, default_budget: int, fired_at: list[int], gaps: Gaps
     ) -> None:
+        self._gaps = gaps
         self._fired_at = fired_at
         self._plan = plan
         self._scheduler = scheduler
@@ -91,35 +93,51 @@ class Loops:
         return [*reversed(self.running), *never_ran]
 
     def describe_stall(self, loop: Loop) -> str:
-        name = loop.iter_in.id
-        if loop not in self.running:
-            return (
-                f"the loop of '{name}' stalled: it was never seeded. {self._starved(loop.iter_in)}"
+        """The cause where a node is to blame, then the stall, then the ports in between."""
+        count = self.running.get(loop)
+        pivot = loop.iter_in if count is None else loop.iter_out
+        lines, silent = self._starved(pivot)
+        how = f" after {count} complete iteration{'' if count == 1 else 's'}"
+        stall = f"The loop of '{loop.iter_in.id}' stalled"
+        stall += ": it was never seeded" if count is None else how
+        # The last ones found lie farthest upstream, where the cause is.
+        if len(lines) > _MAX_STARVED:
+            lines[1 : 1 - _MAX_STARVED] = ["..."]
+        if lines:
+            detail = f"Starved ports: {'; '.join(lines)}."
+        elif count is None:
+            detail = f"Wire a seed to '{pivot.id}'."
+        else:
+            detail = (
+                f"None of the `ports` of '{pivot.id}' is wired, and `stop` alone does not close "
+                "an iteration. Wire an output of the loop's last node to one."
             )
-        after = f"after {self.running[loop]} complete iterations"
-        return f"the loop of '{name}' stalled {after}. {self._starved(loop.iter_out)}"
+        return f"{self._gaps.explain(silent)}{stall}. {detail}"
 
-    def _starved(self, pivot: PlanNode) -> str:
-        """The pivot's empty ports, and those of the nodes that should have filled them."""
+    def _starved(self, pivot: PlanNode) -> tuple[list[str], list[tuple[PlanNode, str]]]:
+        """The pivot's empty ports, and those of the nodes that should have filled them.
+
+        With them come the outputs at which the trail ends: their nodes did not starve.
+        """
         feeders: dict[tuple[int, str], list[tuple[PlanNode, str]]] = {}
         for source in self._plan.nodes:
             for handle, target, port, *_ in source.routes:
                 feeders.setdefault((target.index, port), []).append((source, handle))
-        starved, lines = [pivot], []
+        starved, lines, silent = [pivot], [], []
         for node in starved:
             inbox = self._scheduler.inboxes[node.index]
             wanted = node.required or {port for index, port in feeders if index == node.index}
-            for port in sorted(wanted - inbox.keys() - {"stop"}):
+            never_enough = {"stop"} - node.required if node.type == "iterOut" else set()
+            for port in sorted(wanted - inbox.keys() - never_enough):
                 sources = feeders.get((node.index, port), [])
                 names = ", ".join(f"{source.id}.{handle}" for source, handle in sources)
                 lines.append(f"{node.id}.{port} (from {names})")
-                starved += [s for s, _ in sources if s not in starved and self._is_starved(s)]
-        if not lines:
-            return f"Nothing reaches '{pivot.id}' that could make it fire."
-        # The last ones found lie farthest upstream, where the cause is.
-        if len(lines) > _MAX_STARVED:
-            lines[1 : 1 - _MAX_STARVED] = ["..."]
-        return f"Starved ports: {'; '.join(lines)}."
+                for source, handle in sources:
+                    if not self._is_starved(source):
+                        silent.append((source, handle))
+                    elif source not in starved:
+                        starved.append(source)
+        return lines, silent
 
     def _is_starved(self, node: PlanNode) -> bool:
         """Whether it has not fired in this iteration, although something should make it."""

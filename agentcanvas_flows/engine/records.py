@@ -43,7 +43,8 @@ class Failure:
     path: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        if not self.node_id:
+        # A stall is booked to a pivot, which is seldom its cause; its text names the cause.
+        if not self.node_id or self.code == "STALL":
             return self.error
         return f"Node '{self.node_id}' ({self.node_type}) failed at step {self.step}: {self.error}"
 
@@ -120,6 +121,9 @@ class Observer:
 
     def failure(self, failure: Failure) -> None:
         """Any failure of the run: a node's, a stall, or a metric that is not a number."""
+
+    def warning(self, node: PlanNode, message: str) -> None:
+        """The engine doubts what this node returned, and goes on."""
 
     def step_end(self, step: int, outputs: dict[str, Any], containers: dict[str, Any]) -> None:
         """A root iteration has closed."""

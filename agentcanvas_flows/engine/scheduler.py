@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..graph.plan import Loop, Plan, PlanNode
@@ -12,8 +12,9 @@ from ..graph.plan import Loop, Plan, PlanNode
 class Scheduler:
     """The mutable half of a Plan, for one run."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, note_gap: Callable[[PlanNode, dict[str, Any]], None]) -> None:
         self.plan = plan
+        self._note_gap = note_gap
         # An iterIn's inbox is its slots. A LIST port holds (edge position, producer, items).
         self.inboxes: list[dict[str, Any]] = [{} for _ in plan.nodes]
         self.queue: deque[PlanNode] = deque()
@@ -40,6 +41,9 @@ class Scheduler:
             elif handle == "default":
                 value = result
             else:
+                # A pivot's empty slots are routine, and its keys cannot be misspelt.
+                if source.loop is None:
+                    self._note_gap(source, result)
                 continue
             index = target.index
             inbox = inboxes[index]

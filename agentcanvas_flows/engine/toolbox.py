@@ -58,9 +58,8 @@ class Toolbox:
         if node_type in self.catalog.owners:
             await self.load(self.catalog.owners[node_type])
         if node_type not in self.tools:
-            raise InputError(
-                f"unknown type '{node_type}'.{self.catalog.explain_unknown(node_type)}"
-            )
+            fault = f"unknown type '{node_type}'.{self.catalog.explain_unknown(node_type)}"
+            raise InputError(" ".join([fault, *self.catalog.import_failures(node_type)]))
         return self.tools[node_type]
 
     async def unload(self, name: str) -> None:

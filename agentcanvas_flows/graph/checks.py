@@ -69,6 +69,23 @@ def check_wiring(flat: FlatGraph, ports: dict[str, Ports], report: Report) -> No
             report.error(f"{nodes[node_id].place}: wire its required input {names}.", node_id)
         elif node_id not in fed and nodes[node_id].type == "iterIn":
             report.warn(f"{nodes[node_id].place}: nothing seeds this loop.", node_id)
+        elif nodes[node_id].type == "iterOut" and fed.get(node_id, set()) <= {"stop"}:
+            _never_closes(nodes[node_id], flat, ports, report)
+
+
+def _never_closes(node: FlatNode, flat: FlatGraph, ports: dict[str, Ports], report: Report) -> None:
+    if not node.config.get("ports"):
+        return
+    port = next((name for name in ports[node.id].inputs if name != "stop"), None)
+    stop = next((edge for edge in flat.edges if edge.target == node.id), None)
+    source = "any output of the loop's last node"
+    if stop is not None:
+        offered = ports[stop.source].outputs if stop.source in ports else {}
+        source = f"{stop.source}.{port if port in offered else stop.source_port}"
+    target = f"{node.id}.{port}" if port else "a new entry of its `ports`"
+    fault = "none of its `ports` is wired, and `stop` alone does not close an iteration"
+    fix = f"Add a wire from {source} to {target}."
+    report.warn(f"{node.place}: this loop can never iterate: {fault}. {fix}", node.id)
 
 
 def _unknown_handle(

@@ -27,6 +27,8 @@ class NodeTypes(Protocol):
 
     def explain_unknown(self, node_type: str) -> str: ...
 
+    def import_failures(self, node_type: str) -> list[str]: ...
+
     def container_ids(self, node_types: set[str]) -> set[str]: ...
 
 
@@ -78,17 +80,13 @@ def resolve_ports(
     ports = _pivot_ports(flat, pairs, report)
     # Keyed by the identity of the port lists, which the value keeps alive.
     converted: dict[tuple[int, int], tuple[Ports, Any, Any]] = {}
-    explained: dict[str, str] = {}
+    unknown: list[FlatNode] = []
     for node in flat.nodes:
         if node.type in ("iterIn", "iterOut"):
             continue
         node_class = types.node_class(node.type)
         if node_class is None:
-            if node.type not in explained:
-                brief = len(explained) > 50
-                explained[node.type] = "" if brief else _explain_unknown(node.type, types)
-            fault = f"unknown type '{node.type}'.{explained[node.type]}"
-            report.error(f"{node.place}: {fault}", node.id)
+            unknown.append(node)
             continue
         try:
             for fault in node_class.check_config(node.config):
@@ -100,6 +98,7 @@ def resolve_ports(
             ports[node.id] = converted[key][0]
         except Exception as error:  # noqa: BLE001 - a user's class, on a user's config
             report.error(f"{node.place}: its config cannot be read: {describe(error)}", node.id)
+    _report_unknown(unknown, types, report)
     return ports
 
 
@@ -109,6 +108,27 @@ def declared_ports(inputs: list[Any], outputs: list[Any]) -> Ports:
         {port.name: str(port.wire_type or "ANY") for port in outputs},
         frozenset(port.name for port in inputs if not port.optional),
     )
+
+
+def _report_unknown(nodes: list[FlatNode], types: NodeTypes, report: Report) -> None:
+    """An error for each node, but only one for a nodeset that may have failed to import."""
+    groups: dict[str | int, list[FlatNode]] = {}
+    for position, node in enumerate(nodes):
+        nodeset = node.type.partition("__")[0]
+        groups.setdefault(nodeset if types.import_failures(node.type) else position, []).append(
+            node
+        )
+    explained: dict[str, str] = {}
+    told: set[str] = set()
+    for node, *others in groups.values():
+        if node.type not in explained:
+            brief = len(explained) > 50
+            explained[node.type] = "" if brief else _explain_unknown(node.type, types)
+        causes = [cause for cause in types.import_failures(node.type) if cause not in told]
+        told.update(causes)
+        more = f" and {len(others):,} more of its nodeset" if others else ""
+        fault = " ".join([f"unknown type '{node.type}'.{explained[node.type]}", *causes])
+        report.error(f"{node.place}{more}: {fault}", node.id, *(other.id for other in others))
 
 
 def _explain_unknown(node_type: str, types: NodeTypes) -> str:
@@ -121,11 +141,16 @@ def _explain_unknown(node_type: str, types: NodeTypes) -> str:
 
 def _entries(node: FlatNode, key: str, report: Report) -> list[PortEntry]:
     listed = node.config.get(key) or []
+    if isinstance(listed, list) and (bare := [e for e in listed if isinstance(e, str)]):
+        # Read on as it was meant, or each wire to these ports would be one more fault.
+        listed = [{"name": entry} if isinstance(entry, str) else entry for entry in listed]
+        fix = f'Write {{"name": "{bare[0]:.60}"}} for "{bare[0]:.60}".'
+        report.error(f"{node.place}: each entry of config.{key} is an object. {fix}", node.id)
     try:
         return _PORT_ENTRIES.validate_python(listed)
     except ValidationError as error:
         for fault in field_faults(error, listed, f"config.{key}"):
-            report.error(f"{node.place}: {fault}", node.id)
+            report.error(f'{node.place}: {fault} The shape is [{{"name": "x"}}].', node.id)
         return []
 
 
@@ -135,7 +160,11 @@ def _pivot_ports(flat: FlatGraph, pairs: dict[str, str], report: Report) -> dict
     for node in (n for n in flat.nodes if n.type == "iterOut"):
         entries = carried[node.id] = _entries(node, "ports", report)
         if not node.config.get("ports"):
-            fault = "an iterOut needs `ports`: the values that the loop carries."
+            fault = (
+                "an iterOut needs `ports`: the values that the loop carries, such as "
+                '[{"name": "x"}]. With nothing to carry, wire any output of the loop\'s last node '
+                "to one: its arrival closes the iteration."
+            )
             report.error(f"{node.place}: {fault}", node.id)
         types: dict[str, str | None] = {e.name: e.wire_type or "ANY" for e in entries}
         types["stop"] = None

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import AgentCanvasError, InputError, ModelCallError, StopExecution
+from ..nodes.importing import place_in_workspace
 from .codec import Codec
 
 _LENGTH = struct.Struct("!Q")
@@ -163,16 +164,17 @@ def _settle(reply: Future[Any], value: Any, failed: bool) -> None:
 
 
 def portable(error: BaseException) -> list[str]:
-    """An exception as text: the class that it is caught by, its own, its message and its trace."""
+    """An exception as text: the class that catches it, its own, its message, trace and place."""
     kept = next((kind.__name__ for kind in _KEPT_CLASSES if isinstance(error, kind)), "")
     trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    return [kept, type(error).__name__, str(error), trace]
+    return [kept, type(error).__name__, str(error), trace, place_in_workspace(error)]
 
 
 def rebuilt(parts: list[str]) -> Exception:
     """An exception that is caught and worded like the one in the other process."""
-    kept, name, message, trace = parts
+    kept, name, message, trace, *place = parts
     base = next((kind for kind in _KEPT_CLASSES if kind.__name__ == kept), Exception)
     error = type(name, (base,), {"__str__": lambda _: message})(message)
     error.__notes__ = [f"In the other process:\n{trace}"]
+    error._remote_place = "".join(place)
     return error

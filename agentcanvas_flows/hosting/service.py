@@ -166,7 +166,7 @@ def _outputs_of(result: Any, count: int) -> list[dict[str, Any]]:
     outputs = result.get(OUTPUTS_KEY) if isinstance(result, dict) else None
     if not isinstance(outputs, list) or len(outputs) != count:
         raise AgentCanvasError(
-            f'a batched node must answer {{"{OUTPUTS_KEY}": [...]}}, with a dict for each of '
-            f"its {count} samples."
+            f'a batched node must answer {{"{OUTPUTS_KEY}": [...]}}, with a dict for each '
+            f"sample. It was given {count}."
         )
     return [dict(answer) for answer in outputs]

@@ -42,6 +42,8 @@ class ImportFailure:
     name: str
     file: Path
     cause: str
+    # The nodesets that the file seems to define, which need not be named after it.
+    stated: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.file} failed to import: {self.cause}"
@@ -102,9 +104,8 @@ class Catalog:
 
     def explain_unknown(self, node_type: str) -> str:
         name, separator, verb = node_type.partition("__")
-        broken = [failure for failure in self.failures if failure.name == name]
-        if broken:
-            return f" {broken[-1]}"
+        if self._failure_of(name):
+            return " Its nodeset did not load."
         if not separator or name in self.nodesets:
             known = self.nodesets[name].tools if separator else [*self.loose, *self.owners]
             return suggest(node_type, known)
@@ -112,8 +113,20 @@ class Catalog:
         alike = [owner.name for t, owner in self.owners.items() if t.partition("__")[2] == verb]
         if len(alike) == 1:
             text += f" If '{alike[0]}' can stand in for it, add --swap {name}={alike[0]}."
-        text += suggest(node_type, self.owners) if not alike else suggest(name, alike)
-        return text + "".join(f" Note that {failure}" for failure in self.failures[:3])
+        return text + (suggest(name, alike) if alike else suggest(node_type, self.owners))
+
+    def import_failures(self, node_type: str) -> list[str]:
+        """Those that may be why this type is unknown."""
+        name, separator, _ = node_type.partition("__")
+        if failure := self._failure_of(name):
+            return [str(failure)]
+        absent = separator and name not in self.nodesets
+        return [str(failure) for failure in self.failures[:3]] if absent else []
+
+    def _failure_of(self, name: str) -> ImportFailure | None:
+        absent = name not in self.nodesets
+        broken = [f for f in self.failures if f.name == name or (absent and name in f.stated)]
+        return broken[-1] if broken else None
 
     def used_by(self, node_types: set[str]) -> list[NodesetEntry]:
         used = {self.owners[t] for t in node_types if t in self.owners}
@@ -150,9 +163,10 @@ class Catalog:
                 self.nodesets[instance.name] = entry
         except (Exception, SystemExit) as error:  # noqa: BLE001 - reported; the scan goes on
             name = module.rpartition(".")[2]
-            self.failures.append(ImportFailure(name, file, _cause(error, root)))
+            stated = tuple(_stated_names(file))
+            self.failures.append(ImportFailure(name, file, _cause(error, root), stated))
             # The nodeset that it was to override must not stand in for it unnoticed.
-            for meant in {name, *_stated_names(file)} & self.nodesets.keys():
+            for meant in {name, *stated} & self.nodesets.keys():
                 if self.nodesets[meant].root != root:
                     del self.nodesets[meant]
             return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import sys
+import traceback
 from importlib.machinery import PathFinder, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -65,6 +66,17 @@ def import_source(name: str, file: Path) -> ModuleType:
         raise
     setattr(parent, name.rpartition(".")[2], module)
     return module
+
+
+def place_in_workspace(error: BaseException) -> str:
+    """The innermost line of a workspace's code that an exception left, led by a space."""
+    places = [
+        f" ({Path(frame.f_code.co_filename).name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if str(frame.f_globals.get("__name__")).startswith("workspace.")
+    ]
+    # One that was rebuilt from another process brings the place that it had there.
+    return str(vars(error).get("_remote_place") or "".join(places[-1:]))
 
 
 def subclasses_in(module: ModuleType, base: type[Base], key: str) -> Iterator[type[Base]]:

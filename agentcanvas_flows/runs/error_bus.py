@@ -26,7 +26,7 @@ _HOST_TOKEN = re.compile(r"(/t/)[0-9a-f]{32}")
 _HINTS = {
     "NODE_EXEC_FAIL": "The episode's log shows the inputs that this node was given.",
     "NODE_RESULT_ERROR": "To pass `error` on as data, declare an output port of that name.",
-    "STALL": "A node upstream left out an output. Wire every branch to the iterOut.",
+    "STALL": "Every branch of the body must bring a value to one of the iterOut's `ports`.",
     "BAD_METRIC": "Give this case a defined value in the node that computes the metric.",
 }
 
@@ -69,7 +69,8 @@ class ErrorBus(Observer):
 
     def publish(self, item: ErrorEnvelope) -> None:
         item.scope = self._scope | item.scope
-        if item.severity == "warning" and len(self.warnings) < 10:
+        # The engine's are few and may explain a score, so a talkative node cannot crowd them out.
+        if item.severity == "warning" and (len(self.warnings) < 10 or item.source == "node"):
             self.warnings[item.message[:500]] = None
         self._stored[item.severity] += 1
         if self._folder is not None and self._stored[item.severity] <= MAX_STORED:
@@ -84,15 +85,29 @@ class ErrorBus(Observer):
 
     def failure(self, failure: Failure) -> None:
         scope = {"node_id": failure.node_id, "node_type": failure.node_type, "step": failure.step}
+        verb = "stalled" if failure.code == "STALL" else "failed"
         self.publish(
             envelope(
                 source="node" if failure.node_id else "graph",
                 code=failure.code,
-                title=f"{failure.node_id or 'The graph'} failed",
+                title=f"{failure.node_id or 'The graph'} {verb}",
                 message=failure.error,
                 scope={**scope, "origin": " > ".join(failure.path)},
                 details={"traceback": failure.traceback} if failure.traceback else {},
                 hint=_HINTS.get(failure.code),
+            )
+        )
+
+    def warning(self, node: PlanNode, message: str) -> None:
+        step = self._firing[1] if self._firing else 0
+        self.publish(
+            envelope(
+                severity="warning",
+                source="node",
+                code="MISSPELT_OUTPUT",
+                title=f"{node.id} may have misspelt an output",
+                message=message,
+                scope={"node_id": node.id, "node_type": node.type, "step": step},
             )
         )
 

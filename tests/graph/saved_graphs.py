@@ -46,5 +46,8 @@ class RecordedTypes:
     def explain_unknown(self, node_type):
         return ""
 
+    def import_failures(self, node_type):
+        return []
+
     def container_ids(self, node_types):
         return set()

@@ -6,6 +6,7 @@ import pytest
 
 import agentcanvas_flows as acf
 from agentcanvas_flows.nodes import compat
+from agentcanvas_flows.workspace import Workspace
 from tests.engine.graphs import const, graph, out
 from tests.reference_data import REPO
 
@@ -84,6 +85,18 @@ def test_a_nodeset_that_cannot_import_is_reported_and_stops_no_other(bench, head
     assert any("a.py" in warning and cause in warning for warning in result.warnings)
     (fault,) = bench.validate(says("a")).errors
     assert cause in fault and "line 2" in fault
+
+
+@pytest.mark.parametrize("file", ["a.py", "named_otherwise.py"])
+def test_an_import_error_is_told_once_by_each_graph_it_breaks_and_once_by_the_rest(bench, file):
+    bench.write(f"nodesets/{file}", nodeset("a", 1, "import absent_simulator"))
+    bench.write("nodesets/b.py", nodeset("b", 2))
+    twice = says("a").add("other", "a__other")
+    reports = Workspace(bench.workspace).check_all([twice, says("b"), says("b"), twice])
+    told = [str(report.findings).count("absent_simulator") for report in reports]
+    assert told == [1, 1, 0, 1]
+    (fault,) = reports[0].findings
+    assert fault.node_ids == ("say", "other")
 
 
 def test_an_edit_within_the_same_second_takes_effect(bench):

@@ -21,7 +21,9 @@ def configured_ports(config: dict[str, Any], default_type: str) -> list[PortDef]
     if not isinstance(listed, list) or not all(
         isinstance(entry, dict) and isinstance(entry.get("name"), str) for entry in listed
     ):
-        raise InputError('`ports` must be a list of objects that each have a "name".')
+        raise InputError(
+            '`ports` must be a list of objects that each have a "name": [{"name": "x"}].'
+        )
     return [
         PortDef(e["name"], e.get("wire_type") or default_type, optional=not e.get("required"))
         for e in listed
