@@ -19,7 +19,7 @@ class VlmHfNodeSet(BaseNodeSet):
     parallelism = "shared"
     default_per_step_budget_sec = 120.0
     # The peak with the default model in float32; a larger model needs more.
-    expected_ram_mb = 2000
+    expected_ram_mb = 2100
 
     def __init__(self) -> None:
         self._scorers: dict[ModelSpec, Scorer] = {}
