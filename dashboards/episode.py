@@ -29,12 +29,12 @@ def show() -> None:
             record = _choose_episode(record)
     if record is None:
         return
-    _outcome(record)
+    failed = _outcome(record)
     index = LogIndex.of(record.log)
     if not index.marks:
         st.info("No firing was logged: the log was off, or nothing has fired.")
         return
-    step = _choose_step(index)
+    step = _choose_step(index, failed)
     marks = index.select(step=step)
     if len(marks) > _MAX_FIRINGS_A_STEP:
         st.caption(f"Of this step's {len(marks):,} firings, the first and the failed are shown.")
@@ -46,7 +46,7 @@ def show() -> None:
             st.image(draw_path(max(index.tracks.values(), key=len), step), "Path from above")
     firings, times = st.tabs(["Firings", "Time by node"])
     with firings:
-        show_firings(record, entries)
+        show_firings(record, entries, at_end=failed and step == index.last_step)
     with times:
         _time_by_node(index)
 
@@ -65,7 +65,8 @@ def _choose_episode(run: RunFolder) -> Execution | None:
     return Execution(run.episode_dir(key))
 
 
-def _outcome(execution: Execution) -> None:
+def _outcome(execution: Execution) -> bool:
+    """Gives whether it failed."""
     is_episode = execution.source == "eval"
     result = (
         RunFolder(execution.folder.parents[1]).result(execution.folder.name) if is_episode else None
@@ -77,16 +78,24 @@ def _outcome(execution: Execution) -> None:
             facts["Metrics"] = ", ".join(f"{k} {v:.3g}" for k, v in result.metrics.items())
         st.text("\n".join(f"{name}: {value}" for name, value in facts.items() if value))
     reported = read_lines(execution.folder / "errors.jsonl")
-    first = next((item["message"] for item in reported if item["severity"] == "error"), None)
-    if error := result.error if result else first:
-        st.error(plain(error[:1500]))
+    errors = [item for item in reported if item["severity"] == "error"]
+    error = result.error if result else next((item["message"] for item in errors), None)
+    if not error:
+        return False
+    st.error(plain(error[:1500]))
+    traced = [item for item in errors if item.get("details", {}).get("traceback")]
+    # What a node only logged need not be the cause.
+    for item in sorted(traced, key=lambda item: item["source"] == "log")[:1]:
+        with st.expander(f"Traceback: {plain(item['title'])}"):
+            st.code(item["details"]["traceback"], language=None)
+    return True
 
 
-def _choose_step(index: LogIndex) -> int:
-    """It opens where the episode first failed."""
+def _choose_step(index: LogIndex, failed: bool) -> int:
+    """It opens where a firing first failed; after a stall or a timeout, on the last step."""
     last, asked = index.last_step, st.query_params.get("step", "")
-    failed = next((mark.step for mark in index.marks if mark.failed), 0)
-    st.session_state["step"] = min(int(asked[:12]) if asked.isdecimal() else failed, last)
+    usual = next((mark.step for mark in index.marks if mark.failed), last if failed else 0)
+    st.session_state["step"] = min(int(asked[:12]) if asked.isdecimal() else usual, last)
     if not last:
         return 0
 

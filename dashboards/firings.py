@@ -27,8 +27,8 @@ def show_frames(execution: Execution, entries: list[NodeLogEntry]) -> None:
         show_picture(content, caption)
 
 
-def show_firings(execution: Execution, entries: list[NodeLogEntry]) -> None:
-    """It opens on the node that the address names, else on the first that failed."""
+def show_firings(execution: Execution, entries: list[NodeLogEntry], at_end: bool) -> None:
+    """It opens on the node that the address names, else on the first that failed, else an end."""
     if not entries:
         return
     asked = [n for n, entry in enumerate(entries) if entry.node_id == st.query_params.get("node")]
@@ -46,7 +46,7 @@ def show_firings(execution: Execution, entries: list[NodeLogEntry]) -> None:
         position = st.radio(
             "Firing",
             range(len(entries)),
-            index=[*asked, *failed, 0][0],
+            index=[*asked, *failed, len(entries) - 1 if at_end else 0][0],
             format_func=lambda n: _label(entries[n]),
             key=key,
             on_change=changed,

@@ -52,7 +52,7 @@ def show() -> None:
             key = (item.severity, item.code, item.scope.get("node_id"), item.message)
             groups.setdefault(key, []).append(each)
     if not groups or len(groups) > _MAX_GROUPS:
-        st.caption(f"{len(groups):,} kinds match; at most {_MAX_GROUPS} are shown.")
+        st.caption(f"Kinds that match: {len(groups):,}. At most {_MAX_GROUPS} are shown.")
     graph_name = record.spec.graph_name if isinstance(record, RunFolder) else None
     for position, group in enumerate(list(groups.values())[:_MAX_GROUPS]):
         _show_group(group, graph_name, opened=position == 0)

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import shlex
+
 import streamlit as st
 
+from agentcanvas_flows.errors import AgentCanvasError
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.index import RunListing, list_runs, stored_summary
 from agentcanvas_flows.runs.numerals import number
+from agentcanvas_flows.runs.refusals import recent_refusals
 from agentcanvas_flows.runs.results import ACTIVE, EpisodeResult, MetricSummary, Summary
 
 from . import client
 from .addresses import choose, go, link
 from .places import outputs
 from .starting import start_form
-from .text import plain, refusals_shown
+from .text import plain
 
 _REFRESH_S = 2.0
 _MAX_CAUSES = 5
+_ROWS_IN_VIEW = 5
 
 
 def show() -> None:
+    _refused_runs()
     listed = list_runs(outputs())
     for warning in listed.warnings:
         st.warning(plain(warning))
@@ -29,7 +35,10 @@ def show() -> None:
         st.info(f"There are no runs in {plain(outputs())} yet.")
         return
     rows = [_row(run) for run in listed.runs]
-    st.dataframe(rows, hide_index=True, height=38 + 35 * min(len(rows), 4), placeholder="")
+    height = 38 + 35 * min(len(rows), _ROWS_IN_VIEW)
+    st.dataframe(rows, hide_index=True, height=height, placeholder="")
+    if len(rows) > _ROWS_IN_VIEW:
+        st.caption(f"The newest {_ROWS_IN_VIEW} of {len(rows):,} runs. Scroll the table for more.")
     by_id = {run.run_id: run for run in listed.runs}
     run = by_id[choose("Run", "run", list(by_id), lambda i: f"{i}  {by_id[i].graph_name or ''}")]
     if run.status == "unreadable":
@@ -37,6 +46,14 @@ def show() -> None:
         return
     active = run.status in ACTIVE
     st.fragment(_details, run_every=_REFRESH_S if active else None)(run.run_id, active)
+
+
+def _refused_runs() -> None:
+    for refusal in recent_refusals(outputs()):
+        with st.container(horizontal=True):
+            st.error(plain(refusal))
+            if refusal.flow_run_url.startswith("http"):
+                st.link_button("Flow run", refusal.flow_run_url)
 
 
 def _row(run: RunListing) -> dict[str, str | None]:
@@ -53,8 +70,7 @@ def _details(run_id: str, was_active: bool) -> None:
     summary = stored_summary(RunFolder.find(outputs(), run_id))
     if was_active and summary.status not in ACTIVE:
         st.rerun()
-    with refusals_shown():
-        _heading(summary)
+    _heading(summary)
     _problems(summary)
     if summary.metrics:
         rows = [_metric_row(name, metric, summary) for name, metric in summary.metrics.items()]
@@ -67,23 +83,38 @@ def _heading(summary: Summary) -> None:
         colour = {"completed": "green", "running": "blue", "queued": "gray"}
         st.markdown(f":{colour.get(summary.status, 'red')}-badge[{summary.status}]")
         st.text(f"{summary.coverage}. {summary.elapsed_sec:,.0f} s.")
-        route = f"/eval/v2/runs/{summary.run_id}"
+        action = None
         if summary.status in ACTIVE:
             link("Live", "Follow", follow=summary.run_id)
             if st.button("Cancel"):
-                client.post(f"{route}/cancel")
+                action = "cancel"
         elif summary.status != "completed" and st.button("Resume"):
-            client.post(f"{route}/resume")
-            st.rerun()
+            action = "resume"
         link("Report", "Report", run=summary.run_id)
         link("Compare", "Compare", b=summary.run_id)
         if (summary.flow_run_url or "").startswith("http"):
             st.link_button("Flow run", str(summary.flow_run_url))
+    if action:
+        _act(action, summary.run_id)
     if summary.status in ACTIVE:
         played = summary.total - summary.pending
         st.progress(
             played / summary.total, plain(summary.waiting or f"{played:,} of {summary.total:,}")
         )
+
+
+def _act(action: str, run_id: str) -> None:
+    try:
+        client.post(f"/eval/v2/runs/{run_id}/{action}")
+    except AgentCanvasError as error:
+        st.error(plain(error))
+        if "--force" in str(error):
+            st.caption("To mix the results, run this in a terminal:")
+            command = ["agentcanvas", "eval", "--resume", run_id, "--force", "--out"]
+            st.code(shlex.join([*command, str(outputs())]), language=None)
+    else:
+        if action == "resume":
+            st.rerun()
 
 
 def _problems(summary: Summary) -> None:

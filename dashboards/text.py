@@ -11,14 +11,21 @@ import streamlit as st
 from agentcanvas_flows.errors import AgentCanvasError
 
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
-# Links, emoji and icons are found after escapes are undone; a word joiner breaks them unseen.
-_STILL_MARKUP = re.compile(r"(?<=[:@])(?=\S)|(?<=www)(?=\.)|(?<=-)(?=[->])|(?<=[<>~])(?=[-=])")
+# Links, emoji, icons and arrows are found after escapes are undone, but only within one text node.
+_STILL_MARKUP = re.compile(
+    r"(?<=[:@])(?=\S)|(?<=www)(?=\.)|(?<=-)(?=[->])|(?<=[<>~])(?=[-=])", re.IGNORECASE
+)
+# An empty element ends the text node. Unlike an invisible character, it is not copied.
+_BREAK = ":small[]"
+# An indented line would be a code block, which shows the escapes.
+_INDENT = re.compile(r"^[ \t]+", re.MULTILINE)
 
 
 def plain(text: object) -> str:
-    """Markdown that shows as exactly this text."""
-    joined = _STILL_MARKUP.sub("\u2060", str(text))
-    return _PUNCTUATION.sub(r"\\\g<0>", joined).replace("\n", "  \n")
+    """Markdown that shows, and is copied, as this text."""
+    pieces = _STILL_MARKUP.split(_INDENT.sub("", str(text)))
+    escaped = (_PUNCTUATION.sub(r"\\\g<0>", piece) for piece in pieces)
+    return _BREAK.join(escaped).replace("\n", "  \n")
 
 
 @contextmanager

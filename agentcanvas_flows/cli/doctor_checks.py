@@ -27,6 +27,7 @@ from ..resources.machine import measure, why_no_gpu
 from ..runs.error_bus import ErrorBus
 from ..runs.index import list_runs
 from ..runs.index.location import URL_VARIABLE, Location
+from ..runs.numerals import counted
 from ..workspace import Workspace, open_workspace
 
 _DISTRIBUTION = "agentcanvas-flows"
@@ -166,12 +167,12 @@ async def _split(env: Env, split: str) -> Check:
             return Check("data", name, "ok", detail)
         if not listing:
             raise InputError("It has no episodes.")
-        listed = f"{len(listing):,} episodes are listed, but not all can be played. "
+        listed = f"It lists {counted(len(listing), 'episode')}, but not all can be played. "
         await env.ask("check_episodes", split, list(range(len(listing))))
     except InputError as error:
         fix = "Put its files in a folder, and name that with --data or AGENTCANVAS_DATA."
         return Check("data", name, "missing", f"{listed}{error}", fix)
-    return Check("data", name, "ok", f"{len(listing):,} episodes can be played")
+    return Check("data", name, "ok", f"{counted(len(listing), 'episode')} can be played")
 
 
 def _profiles(workspace: Workspace) -> Iterator[Check]:
@@ -196,7 +197,9 @@ def _index(out: Path) -> Check:
         return Check("storage", "index", "ok", f"{location} is made when it is first needed")
     listed = list_runs(out)
     if not listed.warnings:
-        return Check("storage", "index", "ok", f"{location}, with {len(listed.runs):,} runs")
+        return Check(
+            "storage", "index", "ok", f"{location}, with {counted(len(listed.runs), 'run')}"
+        )
     fix = "Run: agentcanvas reindex" if location.is_own_file else f"Mend or unset {URL_VARIABLE}."
     return Check("storage", "index", "broken", " ".join(listed.warnings), fix)
 

@@ -12,12 +12,15 @@ from .output import FAILED, print_json, print_table, printable, warn, working
 def runs(out: o.OutDir = None, as_json: o.Json = False) -> None:
     """List the evaluations, newest first."""
     from ..runs.index import list_runs
+    from ..runs.refusals import recent_refusals
 
     with working(as_json):
         listed = list_runs(out_folder(out))
-    warn(listed.warnings)
+        refused = [f"{r}\nFlow run: {r.flow_run_url}" for r in recent_refusals(out_folder(out))]
+    warnings = [*listed.warnings, *(text.replace("\n", "\n  ") for text in refused)]
+    warn(warnings)
     if as_json:
-        print_json({"runs": [run.to_dict() for run in listed.runs], "warnings": listed.warnings})
+        print_json({"runs": [run.to_dict() for run in listed.runs], "warnings": warnings})
     elif listed.runs:
         rows = (
             (run.run_id, run.graph_name, run.status, run.score, run.coverage or run.error)
@@ -42,6 +45,7 @@ def show(run_id: o.RunId, out: o.OutDir = None, as_json: o.Json = False) -> None
 def reindex(out: o.OutDir = None, as_json: o.Json = False) -> None:
     """Rebuild the SQL index from the run folders."""
     from ..runs import index
+    from ..runs.numerals import counted
 
     with working(as_json):
         listed = index.reindex(out_folder(out))
@@ -52,6 +56,6 @@ def reindex(out: o.OutDir = None, as_json: o.Json = False) -> None:
     if as_json:
         print_json({"indexed": count, "errors": errors, "warnings": listed.warnings})
     else:
-        print(f"Indexed {count:,} of {len(listed.runs):,} runs.")
+        print(f"Indexed {count:,} of {counted(len(listed.runs), 'run')}.")
     if errors:
         raise typer.Exit(FAILED)

@@ -11,6 +11,7 @@ from uuid import UUID
 from prefect import artifacts
 
 from ..evaluation.driver import Evaluation
+from ..runs.numerals import counted
 from ..runs.results import Summary
 
 _PROGRESS_EVERY_S = 3.0
@@ -42,7 +43,7 @@ class Showcase:
             len(self._evaluation.job.spec.episodes),
         )
         failed = sum(result.status == "error" for result in results)
-        text = f"{len(results):,} of {total:,} episodes played, {failed:,} failed"
+        text = f"{len(results):,} of {counted(total, 'episode')} played, {failed:,} failed"
         percent = 100 * len(results) / total
         if self._progress is None:
             self._progress = await artifacts.acreate_progress_artifact(percent, "progress", text)

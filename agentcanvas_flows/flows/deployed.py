@@ -7,19 +7,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from prefect import flow, get_client
+from prefect import flow, get_client, get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed, State
 
-from ..errors import AgentCanvasError, InputError
+from ..errors import AgentCanvasError, GraphError, InputError
 from ..evaluation.driver import Evaluation
 from ..evaluation.job import Job, plan_job
 from ..evaluation.request import EvalRequest
 from ..evaluation.resume import CHANGEABLE, plan_resume
-from ..paths import BUNDLED
+from ..paths import BUNDLED, out_folder
 from ..runs.folder import RunFolder, now
+from ..runs.refusals import Refusal, record_refusal
+from ..workspace import open_workspace
 from .blocks import export_credentials
-from .evaluate import conduct, flow_name
+from .evaluate import conduct, flow_name, ui_url
 
 _CREDENTIALS = "Names of AgentCanvas LLM Credentials blocks. Never a key itself."
 
@@ -37,13 +39,44 @@ async def _evaluate(**parameters: Any) -> State[Any]:
         elif _was_cancelled_unstarted(request):
             return Cancelled(message="It was cancelled before it started.")
         evaluation = Evaluation(await _plan(request))
-        link.parent.mkdir(exist_ok=True)
-        link.write_text(str(evaluation.folder.path))
-        await _name_flow_run(evaluation)
+    except AgentCanvasError as error:
+        return await _refuse(given, error)
+    link.parent.mkdir(exist_ok=True)
+    link.write_text(str(evaluation.folder.path))
+    await _name_flow_run(evaluation.job.spec.graph_name, evaluation.folder.run_id)
+    try:
         with evaluation.held():
             return await conduct(evaluation)
     except AgentCanvasError as error:
         return Failed(message=str(error))
+
+
+async def _refuse(given: dict[str, Any], error: AgentCanvasError) -> State[Any]:
+    graph_name = Path(given.get("graph_name", "")).name.removesuffix(".json")
+    warnings = _graph_warnings(given) if isinstance(error, GraphError) else []
+    refusal = Refusal(
+        graph_name=graph_name,
+        cause=str(error),
+        warnings=[warning for warning in warnings if warning not in str(error)],
+        flow_run_url=ui_url(flow_run.id),
+    )
+    for line in refusal.lines:
+        get_run_logger().error(line)
+    # A run that was submitted with its folder names no graph, and shows the cause there.
+    if graph_name:
+        out = out_folder(given.get("out"))
+        record_refusal(out, flow_run.id, refusal)
+        if not (out / "flow_runs" / flow_run.id).exists():
+            await _name_flow_run(graph_name, f"refused {refusal.refused_at.astimezone():%H:%M:%S}")
+    return Failed(message="\n".join(refusal.lines))
+
+
+def _graph_warnings(given: dict[str, Any]) -> list[str]:
+    with suppress(AgentCanvasError):
+        request = EvalRequest.build(**given)
+        workspace = open_workspace(request.workspace, request.active_workspace_dir)
+        return workspace.check(request.graph_name, request.swaps, request.overrides).warnings
+    return []
 
 
 def _was_cancelled_unstarted(request: EvalRequest) -> bool:
@@ -77,8 +110,8 @@ async def _plan(request: EvalRequest) -> Job:
         raise
 
 
-async def _name_flow_run(evaluation: Evaluation) -> None:
-    name = f"{flow_name(evaluation.job.spec.graph_name)} {evaluation.folder.run_id}"
+async def _name_flow_run(graph_name: str, ending: str) -> None:
+    name = f"{flow_name(graph_name)} {ending}"
     with suppress(Exception):
         async with get_client() as client:
             await client.set_flow_run_name(flow_run.id, name)

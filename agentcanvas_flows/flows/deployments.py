@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,8 +25,10 @@ from ..evaluation.job import plan_job
 from ..evaluation.request import EvalRequest
 from ..evaluation.resume import plan_resume
 from ..graph.storage import read_graph
+from ..paths import BUNDLED
 from ..resources.rules import PRIORITIES
 from ..runs.folder import RunFolder, now
+from ..runs.numerals import counted
 from ..workspace import open_workspace
 from . import deployed
 from .admission_slots import create_limits
@@ -49,7 +52,8 @@ def on_standing_server() -> Iterator[str]:
 
 async def deploy_all(places: EvalRequest) -> tuple[list[str], list[str]]:
     """Deploy each scored graph with the request's folders. Gives names and warnings."""
-    files = list(open_workspace(places.workspace).graph_files().items())
+    workspace = open_workspace(places.workspace)
+    files = list(workspace.graph_files().items())
     stems = Counter(path.stem for _, path in files)
     names, warnings = [], []
     async with get_client() as client:
@@ -66,7 +70,18 @@ async def deploy_all(places: EvalRequest) -> tuple[list[str], list[str]]:
                 name = path.stem if stems[path.stem] == 1 else graph_name
                 await _deploy(client, name, places, graph.description or "")
                 names.append(f"{flow_name(name)}/eval")
+                if not path.is_relative_to(BUNDLED / "graphs") and (
+                    faults := workspace.check(path).errors
+                ):
+                    warnings.append(_does_not_validate(name, faults))
     return names, warnings
+
+
+def _does_not_validate(name: str, faults: list[str]) -> str:
+    return (
+        f"Graph {name} is deployed, but has {counted(len(faults), 'fault')}: {faults[0]}\n"
+        f"  For the whole report, run: agentcanvas validate {shlex.quote(name)}"
+    )
 
 
 async def _create_pool(client: PrefectClient) -> None:

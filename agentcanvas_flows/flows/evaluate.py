@@ -21,6 +21,7 @@ from prefect.states import Cancelled, Completed, Failed, State
 
 from ..errors import InputError
 from ..evaluation.driver import Evaluation
+from ..runs.refusals import forget_refusals
 from ..runs.results import Episode, EpisodeResult, Summary
 from .admission import admitted
 from .artifacts import Showcase
@@ -75,6 +76,7 @@ async def conduct(evaluation: Evaluation) -> State[Any]:
     evaluation.state.flow_run_id = flow_run.id
     evaluation.state.flow_run_url = None if is_embedded() else ui_url(flow_run.id)
     evaluation.save_state()
+    forget_refusals(evaluation.folder.path.parents[1], evaluation.job.spec.graph_name)
     showcase = Showcase(evaluation)
     playing = asyncio.create_task(_play(evaluation))
     cancels = (cancelled_in_prefect(flow_run_id), _cancelled_in_folder(evaluation), _terminated())

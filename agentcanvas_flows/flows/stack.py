@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import shlex
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
@@ -41,7 +42,7 @@ def run_stack(
             _join(places, say)
             return
         services = front_ends()
-        api_url = standing_server() or _server_at(prefect_port)
+        api_url = _server_to_join(prefect_port)
         if api_url is None:
             say("Starting Prefect")
             api_url = stack.enter_context(dedicated_server(logs / "prefect.log", prefect_port))
@@ -50,7 +51,7 @@ def run_stack(
         services = [Service("worker", [*worker, "--pool", POOL, "--type", "process"]), *services]
         supervisor = Supervisor(services, logs, {"PREFECT_API_URL": api_url}, say)
         stack.callback(supervisor.stop)
-        stack.callback(_cancel_runs, supervisor, Path(str(places.out)))
+        stack.callback(_cancel_runs, supervisor, Path(str(places.out)), say)
         supervisor.start()
         addresses = {"api_url": api_url} | {s.name: s.address for s in services if s.address}
         write_json(server_note(), {"format": 1, "addresses": addresses})
@@ -62,9 +63,13 @@ def run_stack(
         say("Stopping")
 
 
-def _server_at(port: int) -> str | None:
-    api_url = f"http://127.0.0.1:{port}/api"
-    return api_url if port and answers(api_url) else None
+def _server_to_join(port: int) -> str | None:
+    own = f"http://127.0.0.1:{port}/api"
+    configured = (get_current_settings().api.url or "").rstrip("/")
+    # A shell keeps the address that an earlier `up` told it to export.
+    if configured.replace("//localhost:", "//127.0.0.1:") != own and (url := standing_server()):
+        return url
+    return own if port and answers(own) else None
 
 
 def _join(places: EvalRequest, say: Callable[[str], None]) -> None:
@@ -79,8 +84,9 @@ def _join(places: EvalRequest, say: Callable[[str], None]) -> None:
 def _deploy(api_url: str, places: EvalRequest, say: Callable[[str], None]) -> None:
     with temporary_settings({PREFECT_API_URL: api_url}):
         names, warnings = asyncio.run(deploy_all(places))
-    for line in (*warnings, f"Deployments: {', '.join(names)}"):
-        say(line)
+    for warning in warnings:
+        say(f"Warning: {warning}")
+    say(f"Deployments: {', '.join(names)}")
 
 
 def _announce(addresses: dict[str, str], say: Callable[[str], None]) -> None:
@@ -92,7 +98,7 @@ def _announce(addresses: dict[str, str], say: Callable[[str], None]) -> None:
     say(f"For the prefect command: export PREFECT_API_URL={api_url}")
 
 
-def _cancel_runs(supervisor: Supervisor, out: Path) -> None:
+def _cancel_runs(supervisor: Supervisor, out: Path, say: Callable[[str], None]) -> None:
     """Let this worker's runs close their records, so that they can be resumed."""
     worker = supervisor.children.get("worker")
     ours = worker.descendants() if worker else set()
@@ -102,3 +108,6 @@ def _cancel_runs(supervisor: Supervisor, out: Path) -> None:
     deadline = time.monotonic() + _STOP_PATIENCE_S
     while running and worker and ours & worker.descendants() and time.monotonic() < deadline:
         time.sleep(0.2)
+    for folder in (f for f in running if f.state().status != "completed"):
+        command = shlex.join(["agentcanvas", "eval", "--resume", folder.run_id, "--out", str(out)])
+        say(f"Cancelled run {folder.run_id} of {folder.spec.graph_name}. To resume it: {command}")

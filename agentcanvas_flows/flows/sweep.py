@@ -15,6 +15,7 @@ from prefect.states import Cancelled, Completed, Failed, State
 from ..analysis.sweeps import conclude_sweep, sweep_rows
 from ..errors import InputError
 from ..evaluation.driver import Evaluation
+from ..runs.numerals import counted
 from .evaluate import cancelled_in_prefect, flow_name
 from .local import connected, play_as_flow
 
@@ -66,4 +67,4 @@ async def _conclude(settings: list[dict[str, Any]], evaluations: list[Evaluation
         await asyncio.wait_for(table, _PATIENCE_S)
     done = sum(variant.summary.status == "completed" for variant in result.variants)
     ending = Completed if result.status == "completed" else Failed
-    return ending(message=f"{done} of {len(evaluations)} variants completed.")
+    return ending(message=f"{done} of {counted(len(evaluations), 'variant')} completed.")

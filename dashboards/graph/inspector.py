@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
+
 import streamlit as st
 
 from agentcanvas_flows.editing.draft import End
 from agentcanvas_flows.editing.level import Block, find_node
 from agentcanvas_flows.graph.report import Finding
+from agentcanvas_flows.runs.numerals import counted
 
 from ..text import plain, refusals_shown
 from .config import show_config
@@ -59,7 +62,8 @@ def _fault(fault: Finding) -> None:
 
 def _overview(editor: Editor) -> None:
     level = editor.level
-    counts = f"{len(level.blocks)} nodes, {len(level.wires)} wires, {len(level.findings)} faults."
+    parts: dict[str, Sized] = {"node": level.blocks, "wire": level.wires, "fault": level.findings}
+    counts = ", ".join(counted(len(items), noun) for noun, items in parts.items()) + "."
     st.caption(f"{counts} Click a node to inspect it; drag to pan, and scroll to zoom.")
     if level.graph.description:
         with st.expander("Description"):

@@ -72,6 +72,8 @@ def test_a_nodeset_that_fails_to_import_fails_the_command(bench):
     assert done.exit_code == 1
     assert "broken   odd:" in done.stdout and "'no_such_library' (odd.py, line 1)" in done.stdout
     assert "Fix: Mend the file" in done.stdout
+    assert "optional env_mp3d train, val_seen, val_unseen, test: " in done.stdout
+    assert done.stdout.count("R2R_<split>.json") == 1 and "Nothing is broken" not in done.stdout
 
 
 def test_each_split_is_listed_and_checked(bench, tmp_path):
@@ -80,9 +82,7 @@ def test_each_split_is_listed_and_checked(bench, tmp_path):
         (tmp_path / f"{split}.txt").write_text("a b")
     checks = examine(bench, tmp_path)
     assert checks["maze whole"].detail == "2 episodes can be played"
-    assert (
-        "2 episodes are listed, but not all can be played. b.glb" in checks["maze partial"].detail
-    )
+    assert "It lists 2 episodes, but not all can be played. b.glb" in checks["maze partial"].detail
     assert checks["maze absent"].status == "missing"
     assert "absent.txt" in checks["maze absent"].detail
 

@@ -5,10 +5,13 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from agentcanvas_flows.runs.refusals import Refusal, record_refusal
 from tests.harness import wait_for
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=http://page.example/a> ![b](http://page.example/b) **c** :red[d] :smile: $e$"
+TYPED = "eval --resume -- a -> b <-> c >= ':' :material/home: :streamlit: WWW.a.example a@b.example"
+COPY = "e => { getSelection().selectAllChildren(e); return getSelection().toString() }"
 
 
 def button(page, name):
@@ -58,14 +61,20 @@ def test_a_failed_episode_leads_to_the_failing_nodes_inputs_and_markup_stays_tex
     )
     expect(page.get_by_test_id("stToast").first).to_contain_text("policy failed")
 
+    record_refusal(bench.out, "a", Refusal(graph_name="marked", cause=TYPED, flow_run_url=""))
     page.goto(f"{dashboard.url}/runs?run={summary.run_id}")
+    refused = page.get_by_test_id("stAlert").filter(has_text="did not start")
+    assert refused.evaluate(COPY).strip().endswith(f"\n{TYPED}")
+    assert refused.locator("a, img, [role=img]").count() == 0
     expect(page.get_by_text("5 of 60 episodes of val_unseen, 2 failed.")).to_be_visible()
     page.get_by_role("link", name="Episode 3 failed").click()
     expect(page.get_by_text("Inputs of policy")).to_be_visible()
     expect(page.get_by_test_id("stJson").first).to_contain_text("Walk to cell")
     assert "episode=ep0003" in page.url
     shown = page.get_by_test_id("stAlert").first.inner_text()
-    assert shown.replace("\u2060", "").endswith(MARKUP)
+    assert f"RuntimeError: {MARKUP}" in shown
+    page.get_by_text("Traceback: policy failed").click()
+    expect(page.get_by_test_id("stCode")).to_contain_text("marked.py")
 
     page.goto(f"{dashboard.url}/report?run={summary.run_id}")
     expect(page.get_by_text("2 times")).to_be_visible()

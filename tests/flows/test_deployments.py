@@ -8,6 +8,7 @@ import yaml
 
 import agentcanvas_flows as acf
 from agentcanvas_flows.runs.folder import RunFolder
+from agentcanvas_flows.runs.refusals import Refusal, recent_refusals, record_refusal
 from tests.harness import wait_for
 from tests.reference_data import REPO
 
@@ -20,11 +21,14 @@ def essence(summary):
 
 
 def test_a_deployment_gives_the_local_episodes_and_prefect_shows_them(stack):
+    earlier = Refusal(graph_name="my_env_graph", cause="A typo.", flow_run_url="")
+    record_refusal(stack.bench.out, "earlier", earlier)
     said = stack.prefect("deployment", "run", "my_env_graph/eval", "-p", "episode_count=50")
     flow_run = re.search(r"UUID: (\S+)", said)[1]
     assert stack.ended(flow_run)["type"] == "COMPLETED"
     summary = acf.open_run(stack.folder(flow_run).path).summary
     assert essence(summary) == essence(stack.bench.evaluate("my_env_graph", episode_count=50))
+    assert earlier not in recent_refusals(stack.bench.out)
     tasks = stack.of_flow_run("task_runs", flow_run)
     assert sorted(t["name"] for t in tasks) == [f"my_env_graph ep{n:04d}" for n in range(50)]
     assert stack.call(f"/flow_runs/{flow_run}")["name"] == f"my_env_graph {summary.run_id}"
@@ -123,9 +127,14 @@ def test_a_key_comes_from_a_block_and_is_stored_nowhere(stack, on_server):
     graph = acf.load_graph("my_env_graph", workspace=stack.bench.workspace)
     graph.add("llm", "llmCall", profile="lab").connect("reset.instruction", "llm.prompt")
     request = {"graph_name": str(stack.bench.write("graphs/asks.json", graph)), "episode_count": 1}
-    bare = stack.submit("my_env_graph/eval", **request)
+    graph.connect("reset.instruction", "llm.promt")
+    bare_file = stack.bench.write("graphs/bare.json", graph)
+    bare = stack.submit("my_env_graph/eval", graph_name=str(bare_file))
     keyed = stack.submit("my_env_graph/eval", **request, credentials=["lab"])
     assert "set LAB_KEY" in stack.ended(bare)["message"]
+    assert stack.call(f"/flow_runs/{bare}")["name"].startswith("bare refused")
+    (refusal,) = (r for r in recent_refusals(stack.bench.out) if r.graph_name == "bare")
+    assert "Did you mean 'prompt'?" in str(refusal) and refusal.flow_run_url.endswith(bare)
     assert stack.ended(keyed)["type"] == "COMPLETED"
     files = (path for path in stack.bench.out.rglob("*") if path.is_file())
     assert not any(b"very-secret" in path.read_bytes() for path in files)
@@ -141,7 +150,9 @@ def test_the_form_is_typed_and_described(stack):
 
 def test_up_again_only_deploys(stack):
     stack.bench.write("graphs/new.json", (REPO / "graphs/explore_eqa_demo.json").read_text())
+    stack.bench.write("graphs/odd.json", {"nodes": [{"id": "a", "type": "nope"}], "edges": []})
     again = stack.bench.command("up")
+    assert "Warning: Graph odd is deployed, but has" in again.stdout
     assert again.returncode == 0 and "already up" in again.stdout and "new/eval" in again.stdout
 
 

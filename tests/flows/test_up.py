@@ -1,5 +1,6 @@
 """`agentcanvas up` with a server of its own."""
 
+import signal
 import time
 from contextlib import ExitStack
 
@@ -8,17 +9,25 @@ import pytest
 
 import agentcanvas_flows as acf
 from tests.harness import install_wheel, wait_for
-from tests.stack import brought_up, free_port
+from tests.stack import brought_up, free_port, started
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.soak
 def test_ctrl_c_cancels_the_runs_and_leaves_no_process(bench, tmp_path):
-    with brought_up(bench, PREFECT_HOME=str(tmp_path / "prefect")) as stack:
+    port = free_port()
+    ports = ("--prefect-port", port, "--dashboard-port", 0, "--api-port", 0)
+    # As in a shell that followed the advice of an earlier `up`.
+    variables = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
+    with started(bench, "up", *ports, PREFECT_HOME=str(tmp_path / "prefect"), **variables) as stack:
         folder = stack.folder(stack.submit("my_env_graph/eval", overrides={"policy.delay_s": 0.1}))
         wait_for(folder.results)
         family = psutil.Process(stack.process.pid).children(recursive=True)
+        stack.process.send_signal(signal.SIGINT)
+        said = stack.process.stdout.read()
+        stack.process.wait(60)
+    assert f"agentcanvas eval --resume {folder.run_id} --out {bench.out}" in said
     assert (stack.process.returncode, folder.state().status) == (0, "cancelled")
     wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), 10)
 

@@ -1,0 +1,63 @@
+"""Deployments' runs that were refused before they had a run folder, so that they still show."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import AwareDatetime, BaseModel, Field
+
+from ..files import write_json
+from .results import FORMAT
+
+MAX_KEPT = 20
+MAX_SHOWN = 3
+
+
+class Refusal(BaseModel):
+    format: int = Field(default=FORMAT, le=FORMAT)
+    refused_at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
+    graph_name: str
+    cause: str
+    # The graph's warnings, which often hold the hint that explains the cause.
+    warnings: list[str] = []
+    flow_run_url: str
+
+    @property
+    def lines(self) -> list[str]:
+        return [*self.cause.splitlines(), *(f"Warning: {warning}" for warning in self.warnings)]
+
+    def __str__(self) -> str:
+        when = f"{self.refused_at.astimezone():%Y-%m-%d %H:%M:%S}"
+        return "\n".join([f"A run of {self.graph_name} did not start at {when}.", *self.lines])
+
+
+def record_refusal(out: Path, flow_run_id: str, refusal: Refusal) -> None:
+    """A file each, since flow runs are refused side by side. `out` may be what was refused."""
+    with suppress(OSError):
+        (out / "refusals").mkdir(parents=True, exist_ok=True)
+        write_json(out / "refusals" / f"{flow_run_id}.json", refusal.model_dump(mode="json"))
+        for path in list(_stored(out))[MAX_KEPT:]:
+            path.unlink(missing_ok=True)
+
+
+def recent_refusals(out: Path) -> list[Refusal]:
+    """Newest first."""
+    return list(_stored(out).values())[:MAX_SHOWN]
+
+
+def forget_refusals(out: Path, graph_name: str) -> None:
+    for path, refusal in _stored(out).items():
+        if refusal.graph_name == graph_name:
+            with suppress(OSError):
+                path.unlink()
+
+
+def _stored(out: Path) -> dict[Path, Refusal]:
+    """Newest first, without files that are damaged or of a newer format."""
+    found = {}
+    for path in out.glob("refusals/*.json"):
+        with suppress(OSError, ValueError):
+            found[path] = Refusal.model_validate_json(path.read_bytes())
+    return dict(sorted(found.items(), key=lambda pair: pair[1].refused_at, reverse=True))
