@@ -16,8 +16,8 @@ from agentcanvas_flows.hosting.panels import PanelDriver
 from agentcanvas_flows.nodes.seeding import derive_seed
 from agentcanvas_flows.nodesets._simulator import Pose, z_up_to_habitat
 from agentcanvas_flows.nodesets.env.env_hmeqa.environment import Environment
-from agentcanvas_flows.nodesets.env.env_hmeqa.visit import EYE_HEIGHT_M, TILT_RAD
 from agentcanvas_flows.nodesets.env.env_hmeqa.generated import GENERATED_SPLITS
+from agentcanvas_flows.nodesets.env.env_hmeqa.visit import EYE_HEIGHT_M, TILT_RAD
 from agentcanvas_flows.workspace import Workspace
 
 SPLIT = "demo"
