@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from typing import Iterable
+from typing import Iterable, Sequence
 
 
 class AgentCanvasError(Exception):
@@ -15,12 +15,16 @@ class InputError(AgentCanvasError):
 
 
 class GraphError(InputError):
-    """A graph was refused; `faults` holds every reason."""
+    """A graph was refused; `faults` holds every reason.
 
-    def __init__(self, name: str, faults: Iterable[str]) -> None:
+    The message adds the graph's first warnings, which often explain a fault.
+    """
+
+    def __init__(self, name: str, faults: Iterable[str], warnings: Sequence[str] = ()) -> None:
         self.name = name
         self.faults = list(faults)
-        super().__init__(f"Graph {name} was refused:" + "".join(f"\n  - {f}" for f in self.faults))
+        lines = [*(f"- {fault}" for fault in self.faults), *(f"Warning: {w}" for w in warnings[:5])]
+        super().__init__("\n  ".join([f"Graph {name} was refused:", *lines]))
 
 
 class MissingExtraError(InputError):

@@ -176,7 +176,7 @@ async def plan_job(request: EvalRequest, graph: Graph | None = None) -> Job:
     with using_data(request.data), ErrorBus().bridging_logs() as bus:
         subject = await Subject.open(request, graph)
         if faults := subject.model_faults():
-            raise GraphError(subject.opened.name, faults)
+            raise GraphError(subject.opened.name, faults, subject.plan.warnings)
         await standing_hosts.addresses(subject)
         selection = await subject.select()
         if selection.listing is not None:

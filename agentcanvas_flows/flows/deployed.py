@@ -11,7 +11,7 @@ from prefect import flow, get_client, get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed, State
 
-from ..errors import AgentCanvasError, GraphError, InputError
+from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation
 from ..evaluation.job import Job, plan_job
 from ..evaluation.request import EvalRequest
@@ -19,7 +19,6 @@ from ..evaluation.resume import CHANGEABLE, plan_resume
 from ..paths import BUNDLED, out_folder
 from ..runs.folder import RunFolder, now
 from ..runs.refusals import Refusal, record_refusal
-from ..workspace import open_workspace
 from .blocks import export_credentials
 from .evaluate import conduct, flow_name, ui_url
 
@@ -53,14 +52,8 @@ async def _evaluate(**parameters: Any) -> State[Any]:
 
 async def _refuse(given: dict[str, Any], error: AgentCanvasError) -> State[Any]:
     graph_name = Path(given.get("graph_name", "")).name.removesuffix(".json")
-    warnings = _graph_warnings(given) if isinstance(error, GraphError) else []
-    refusal = Refusal(
-        graph_name=graph_name,
-        cause=str(error),
-        warnings=[warning for warning in warnings if warning not in str(error)],
-        flow_run_url=ui_url(flow_run.id),
-    )
-    for line in refusal.lines:
+    refusal = Refusal(graph_name=graph_name, cause=str(error), flow_run_url=ui_url(flow_run.id))
+    for line in refusal.cause.splitlines():
         get_run_logger().error(line)
     # A run that was submitted with its folder names no graph, and shows the cause there.
     if graph_name:
@@ -68,15 +61,7 @@ async def _refuse(given: dict[str, Any], error: AgentCanvasError) -> State[Any]:
         record_refusal(out, flow_run.id, refusal)
         if not (out / "flow_runs" / flow_run.id).exists():
             await _name_flow_run(graph_name, f"refused {refusal.refused_at.astimezone():%H:%M:%S}")
-    return Failed(message="\n".join(refusal.lines))
-
-
-def _graph_warnings(given: dict[str, Any]) -> list[str]:
-    with suppress(AgentCanvasError):
-        request = EvalRequest.build(**given)
-        workspace = open_workspace(request.workspace, request.active_workspace_dir)
-        return workspace.check(request.graph_name, request.swaps, request.overrides).warnings
-    return []
+    return Failed(message=refusal.cause)
 
 
 def _was_cancelled_unstarted(request: EvalRequest) -> bool:

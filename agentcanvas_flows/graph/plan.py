@@ -128,7 +128,7 @@ def compile_graph(
             "your workspace. Save it there, or allow its hooks."
         )
     if not report.ok:
-        raise GraphError(report.name, report.errors)
+        raise GraphError(report.name, report.errors, report.warnings)
 
     nodes = [_plan_node(i, node, found.ports[node.id]) for i, node in enumerate(flat.nodes)]
     for node_id, hooks in found.node_hooks.items():

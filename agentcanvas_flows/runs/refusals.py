@@ -20,17 +20,11 @@ class Refusal(BaseModel):
     refused_at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     graph_name: str
     cause: str
-    # The graph's warnings, which often hold the hint that explains the cause.
-    warnings: list[str] = []
     flow_run_url: str
-
-    @property
-    def lines(self) -> list[str]:
-        return [*self.cause.splitlines(), *(f"Warning: {warning}" for warning in self.warnings)]
 
     def __str__(self) -> str:
         when = f"{self.refused_at.astimezone():%Y-%m-%d %H:%M:%S}"
-        return "\n".join([f"A run of {self.graph_name} did not start at {when}.", *self.lines])
+        return f"A run of {self.graph_name} did not start at {when}.\n{self.cause}"
 
 
 def record_refusal(out: Path, flow_run_id: str, refusal: Refusal) -> None:

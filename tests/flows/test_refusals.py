@@ -12,7 +12,6 @@ def refuse(out, flow_run_id, graph_name):
     refusal = refusals.Refusal(
         graph_name=graph_name,
         cause=f"cause {flow_run_id}",
-        warnings=["Did you mean 'position'?"],
         flow_run_url=f"http://127.0.0.1/{flow_run_id}",
     )
     refusals.record_refusal(out, str(flow_run_id), refusal)
@@ -35,4 +34,4 @@ def test_runs_warns_of_them_and_passes_over_what_it_cannot_read(tmp_path):
     done = CliRunner().invoke(app, ["runs", "--json", "--out", str(tmp_path)])
     (warning,) = json.loads(done.stdout)["warnings"]
     assert warning.startswith("A run of walk did not start")
-    assert "Did you mean 'position'?" in warning and warning.endswith("http://127.0.0.1/a")
+    assert "cause a" in warning and warning.endswith("http://127.0.0.1/a")
