@@ -110,7 +110,7 @@ def fusion() -> None:
     views, ours = explore(SMALL)[::2], new_planner(SMALL).volume
     plain = WholeVolume(ours.grid)
     work = {"ours": partial(fuse_all, ours, views), "plain": partial(fuse_all, plain, views)}
-    ms = {name: 1e3 * seconds / len(views) for name, seconds in best_times(work, 3).items()}
+    ms = {name: 1e3 * seconds / len(views) for name, seconds in best_times(work, 9).items()}
     same = np.isclose(ours.tsdf.ravel(), plain.tsdf, atol=1e-5)
     same &= ours.explored.ravel() == plain.explored
     gain = ms["plain"] / ms["ours"]
@@ -203,6 +203,8 @@ def model() -> None:
         return (await node.forward(inputs, NodeContext(None, {}, 0, None)))["probs"]
 
     def ours() -> None:
+        # Or it would remember both frames from the round before.
+        loaded._recent.clear()
         found["ours"] = [asyncio.run(fire(*call)) for call in calls]
 
     def plain() -> None:
@@ -211,8 +213,7 @@ def model() -> None:
     # The same settings, so no image splitting. A copy, since the scorer sets its image side.
     processor = copy.deepcopy(loaded.processor)
     scorer.score([Question(calls[0][0], "Warm?", ("Yes", "No"))], side_px=64)
-    # One round: in a second, the scorer would remember both frames.
-    seconds = best_times({"ours": ours, "plain": plain}, 1, time.perf_counter)
+    seconds = best_times({"ours": ours, "plain": plain}, 4, time.perf_counter)
     share = seconds["ours"] / seconds["plain"]
     gap = np.abs(np.concatenate(found["ours"]) - np.concatenate(found["plain"])).max()
     print(

@@ -8,7 +8,7 @@ import re
 import signal
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 from uuid import UUID
 
@@ -72,6 +72,15 @@ def flow_name(graph_name: str) -> str:
 
 async def conduct(evaluation: Evaluation) -> State[Any]:
     """The body of the flow, for a run that the caller holds."""
+    with _sigterm_deferred() as terminated:
+        ending = await _conduct(evaluation, terminated)
+    if terminated.is_set() and evaluation.state.status != "cancelled":
+        # It came too late to stop this run, but a sweep must not go on to the next.
+        signal.raise_signal(signal.SIGTERM)
+    return ending
+
+
+async def _conduct(evaluation: Evaluation, terminated: asyncio.Event) -> State[Any]:
     flow_run_id = UUID(flow_run.id)
     evaluation.state.flow_run_id = flow_run.id
     evaluation.state.flow_run_url = None if is_embedded() else ui_url(flow_run.id)
@@ -79,7 +88,11 @@ async def conduct(evaluation: Evaluation) -> State[Any]:
     forget_refusals(evaluation.folder.path.parents[1], evaluation.job.spec.graph_name)
     showcase = Showcase(evaluation)
     playing = asyncio.create_task(_play(evaluation))
-    cancels = (cancelled_in_prefect(flow_run_id), _cancelled_in_folder(evaluation), _terminated())
+    cancels = (
+        cancelled_in_prefect(flow_run_id),
+        _cancelled_in_folder(evaluation),
+        terminated.wait(),
+    )
     beside = [asyncio.create_task(work) for work in (*cancels, showcase.follow())]
     try:
         await asyncio.wait([playing, *beside], return_when=asyncio.FIRST_COMPLETED)
@@ -122,8 +135,9 @@ async def _play(evaluation: Evaluation) -> int:
     return tasks.count
 
 
-async def _terminated() -> None:
-    """Prefect's own handler of SIGTERM raises wherever the thread stands, which may swallow it."""
+@contextlib.contextmanager
+def _sigterm_deferred() -> Iterator[asyncio.Event]:
+    """Prefect's own handler raises wherever the thread stands, which may swallow it, or crash."""
     loop, arrived = asyncio.get_running_loop(), asyncio.Event()
     with contextlib.ExitStack() as restoring:
         if threading.current_thread() is threading.main_thread():
@@ -131,7 +145,7 @@ async def _terminated() -> None:
                 signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(arrived.set)
             )
             restoring.callback(signal.signal, signal.SIGTERM, before)
-        await arrived.wait()
+        yield arrived
 
 
 async def _cancelled_in_folder(evaluation: Evaluation) -> None:
