@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .analysis.comparison import Comparison, compare_runs
+from .analysis.stored import StoredRun
 from .analysis.sweeps import Sweep
 from .errors import AgentCanvasError as AgentCanvasError
 from .errors import GraphError as GraphError
@@ -101,7 +102,7 @@ def compare(
     gap: float | None = None,
 ) -> Comparison:
     """B against A, each a run's id or folder. It raises InputError if they are not comparable."""
-    first, second = (RunFolder.locate(out_folder(out), str(run)) for run in (a, b))
+    first, second = (StoredRun(RunFolder.locate(out_folder(out), str(run))) for run in (a, b))
     return compare_runs(first, second, metric, gap)
 
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from agentcanvas_flows.engine.records import Firing, Observer, RunSettings
 from agentcanvas_flows.engine.runner import LoopRunner
 from agentcanvas_flows.engine.toolbox import Toolbox
+from agentcanvas_flows.hosting.episode_seeds import episode_seed
 from agentcanvas_flows.hosting.panels import PanelDriver
-from agentcanvas_flows.nodes.seeding import derive_seed
 from agentcanvas_flows.nodesets._simulator import Pose, z_up_to_habitat
 from agentcanvas_flows.nodesets.env.env_hmeqa.environment import Environment
 from agentcanvas_flows.nodesets.env.env_hmeqa.generated import GENERATED_SPLITS
@@ -95,7 +95,7 @@ async def explore(workspace: Workspace, top: float, side: float, episodes: int) 
     for index in range(episodes):
         chosen, trail = await panel.choose({"split": SPLIT}, index), Trail()
         with tempfile.TemporaryDirectory() as folder:
-            seed = derive_seed(0, chosen["episode_id"])
+            seed = episode_seed(0, chosen["episode_id"], index)
             settings = RunSettings(chosen["step_budget"], 0, seed, episode_dir=Path(folder))
             outcome = await LoopRunner(plan, toolbox, settings, [trail]).run()
         if outcome.status != "done":

@@ -7,6 +7,7 @@ import streamlit as st
 from agentcanvas_flows.analysis import wording
 from agentcanvas_flows.analysis.comparison import Comparison, compare_runs
 from agentcanvas_flows.analysis.divergence import first_divergence
+from agentcanvas_flows.analysis.stored import StoredRun
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.index import list_runs
@@ -24,10 +25,11 @@ def show() -> None:
         st.info("There is nothing to compare until there are two evaluations.")
         return
     choices, answer = st.container(horizontal=True), st.container()
-    comparison = compare_runs(*runs)
+    stored = StoredRun(runs[0]), StoredRun(runs[1])
+    comparison = compare_runs(*stored)
     if comparison.headline is not None:
         with choices:
-            comparison = _refined(runs, comparison, comparison.headline)
+            comparison = _refined(stored, comparison, comparison.headline)
     with answer:
         verdict, *grounds = wording.conclusions(comparison)
         st.subheader(plain(verdict), anchor=False)
@@ -57,7 +59,7 @@ def _choose_runs() -> tuple[RunFolder, RunFolder] | None:
     return RunFolder.find(outputs(), a), RunFolder.find(outputs(), b)
 
 
-def _refined(runs: tuple[RunFolder, RunFolder], usual: Comparison, headline: str) -> Comparison:
+def _refined(runs: tuple[StoredRun, StoredRun], usual: Comparison, headline: str) -> Comparison:
     metric = choose("Metric", "metric", list(usual.metrics), resets=("episode",), default=headline)
     gap = st.number_input("Gap to detect", 0.001, value=None, step=0.01, format="%g")
     return usual if (metric, gap) == (headline, None) else compare_runs(*runs, metric, gap)

@@ -9,7 +9,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..errors import InputError, suggest
-from ..runs.folder import RunFolder
 from ..runs.results import EpisodeResult
 from ..runs.statistics import headline_of
 from . import paired
@@ -77,11 +76,10 @@ class Comparison(BaseModel):
 
 
 def compare_runs(
-    run_a: RunFolder, run_b: RunFolder, metric: str | None = None, gap: float | None = None
+    a: StoredRun, b: StoredRun, metric: str | None = None, gap: float | None = None
 ) -> Comparison:
     if gap is not None and not 1e-9 <= gap <= 1e9:
         raise InputError(f"--gap {gap}: expected a number above 0, such as 0.05.")
-    a, b = StoredRun(run_a), StoredRun(run_b)
     pairs = pair_episodes(a, b)
     names, one_sided = _metric_names(pairs)
     if metric is not None and metric not in names:
@@ -89,7 +87,7 @@ def compare_runs(
     rates = {*a.spec.rates, *b.spec.rates}
     values = {name: PairedValues(name, pairs, rates) for name in names}
     metrics = {name: each.difference() for name, each in values.items()}
-    if run_a.path.resolve() == run_b.path.resolve():
+    if a.folder.path.resolve() == b.folder.path.resolve():
         for same in (m for m in metrics.values() if m.difference is not None):
             same.ci95, same.p, same.bounds = (0.0, 0.0), 1.0, None
     headline = metric or headline_of(sorted(names, key=lambda name: name not in rates))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from ..runs.numerals import numerals
+from ..runs.numerals import number, numerals
 from ..runs.statistics import is_rate
 from . import paired
 from .stored import StoredRun, value_of
@@ -57,7 +57,7 @@ def _score(run: StoredRun, name: str) -> str:
         return "n/a"
     fewer = f", n = {metric.n:,}" if metric.n < run.summary.total else ""
     if metric.ci95 is None:
-        return numerals([metric.mean])[0] + fewer
+        return number(metric.mean) + fewer
     low, high = metric.ci95
     scored = [(value_of(episode, name), episode.scene_id) for episode in run.episodes.values()]
     counted = [(value or 0.0, s) for value, s in scored if value is not None or metric.bounds]
@@ -72,7 +72,7 @@ def _score(run: StoredRun, name: str) -> str:
 
 def _notes(runs: Sequence[StoredRun]) -> Iterator[str]:
     yield "Means with 95% intervals. Rates count an episode that failed or did not run as 0."
-    for number, run in enumerate(runs, 1):
+    for row, run in enumerate(runs, 1):
         scenes = [episode.scene_id for episode in run.episodes.values()]
         facts = [
             f"clustered by {len(set(scenes))} scenes"
@@ -81,7 +81,7 @@ def _notes(runs: Sequence[StoredRun]) -> Iterator[str]:
             *(f"{name}: {value}" for name, value in run.spec.conventions.items()),
         ]
         warnings = "".join(f" {warning}" for warning in run.summary.warnings)
-        yield f"Row {number} is run {run.folder.run_id}; {'; '.join(facts)}.{warnings}"
+        yield f"Row {row} is run {run.folder.run_id}; {'; '.join(facts)}.{warnings}"
 
 
 def _one_line(text: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import itertools
 import json
 import math
@@ -14,12 +13,13 @@ from pydantic import BaseModel
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
 from ..graph.model import Graph
+from ..nodes.edits import ids_matching
 from ..runs.folder import RunFolder
-from ..runs.index import stored_summary
-from ..runs.numerals import numerals
+from ..runs.numerals import number
 from ..runs.results import Summary
 from ..runs.statistics import headline_of
 from .comparison import Comparison, compare_runs
+from .stored import StoredRun
 from .wording import Row, brief, difference_cells
 
 MAX_VARIANTS = 64
@@ -69,8 +69,7 @@ def check_in_force(overrides: Mapping[str, Any], swept: Mapping[str, Any], graph
         pattern, _, key = target.rpartition(".")
         if pattern not in nodes and target not in swept:
             continue  # A sweep may make an exception to a wildcard --set.
-        chosen = [pattern] if pattern in nodes else fnmatch.filter(nodes, pattern)
-        configs = (nodes[name].config for name in chosen)
+        configs = (nodes[name].config for name in ids_matching(pattern, nodes))
         # `in` also finds a NaN, which equals nothing.
         if not any(key in config and config[key] in (value,) for config in configs):
             flag = "--sweep" if target in swept else "--set"
@@ -81,12 +80,11 @@ def check_in_force(overrides: Mapping[str, Any], swept: Mapping[str, Any], graph
 
 
 def conclude_sweep(settings: list[dict[str, Any]], folders: list[RunFolder]) -> Sweep:
-    variants, warnings = [], []
-    for chosen, folder in zip(settings, folders, strict=True):
-        variants.append(variant := Variant(settings=chosen, summary=stored_summary(folder)))
+    runs, warnings = [StoredRun(folder) for folder in folders], []
+    variants = [Variant(settings=s, summary=r.summary) for s, r in zip(settings, runs, strict=True)]
+    for variant, run in zip(variants[1:], runs[1:], strict=True):
         try:
-            if folder is not folders[0]:
-                variant.comparison = compare_runs(folders[0], folder)
+            variant.comparison = compare_runs(runs[0], run)
         except InputError as refusal:
             warnings.append(str(refusal))
     warnings += _comparison_warnings(variants)
@@ -136,7 +134,7 @@ def sweep_rows(sweep: Sweep) -> list[Row]:
         cells = difference_cells(paired).values() if paired and scored else ("", "", "")
         rows.append(
             {target: brief(value, 40) for target, value in variant.settings.items()}
-            | {"Run": summary.run_id, name: numerals([own.mean if own else None])[0]}
+            | {"Run": summary.run_id, name: number(own.mean if own else None)}
             | dict(zip(("Against the first", "95% interval", "p"), cells, strict=True))
             | {"Over": summary.coverage}
         )

@@ -30,12 +30,13 @@ def compare(
     """Tell whether run B is better than run A."""
     from ..analysis.comparison import compare_runs
     from ..analysis.divergence import first_divergence
+    from ..analysis.stored import StoredRun
     from ..runs.folder import RunFolder
     from .comparisons import print_comparison
 
     with working(as_json):
         first, second = (RunFolder.locate(out_folder(out), run) for run in (a, b))
-        comparison = compare_runs(first, second, metric, gap)
+        comparison = compare_runs(StoredRun(first), StoredRun(second), metric, gap)
         # An episode that did not run has no log.
         flips = sorted(comparison.flipped, key=lambda f: "not run" in (f.status_a, f.status_b))
         keys = [flip.key for flip in flips]

@@ -32,7 +32,7 @@ def set_config(graph: Graph, name: str, catalog: Catalog, target: str, value: An
     nodes, notices = dict(graph.walk()), []
     if not pattern or not key:
         raise InputError(f"--set {target}: expected NODE.KEY=VALUE.")
-    chosen = [pattern] if pattern in nodes else fnmatch.filter(nodes, pattern)
+    chosen = ids_matching(pattern, nodes)
     if not chosen:
         fault = f"--set {target}: there is no node '{pattern}'.{suggest(pattern, nodes)}"
         raise GraphError(name, [fault])
@@ -49,6 +49,11 @@ def set_config(graph: Graph, name: str, catalog: Catalog, target: str, value: An
     for node_id in taking or chosen:
         nodes[node_id].config = {**nodes[node_id].config, key: value}
     return notices
+
+
+def ids_matching(pattern: str, nodes: Mapping[str, NodeDef]) -> list[str]:
+    """An id that holds a wildcard's characters still names only its own node."""
+    return [pattern] if pattern in nodes else fnmatch.filter(nodes, pattern)
 
 
 def _config_keys(catalog: Catalog, node: NodeDef) -> set[str]:

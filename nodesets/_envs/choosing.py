@@ -36,8 +36,11 @@ class EpisodePanel(BaseEnvPanel, ABC, Generic[Env]):
         """Take the value of a field other than the index."""
 
     @abstractmethod
-    def labels(self) -> list[str]:
-        """A line for each episode of the chosen split."""
+    def episodes(self) -> Sequence[Any]:
+        """Those of the chosen split."""
+
+    def label(self, episode: Any) -> str:
+        return episode.instruction[:80]
 
     @abstractmethod
     def current(self) -> dict[str, Any]:
@@ -60,7 +63,7 @@ class EpisodePanel(BaseEnvPanel, ABC, Generic[Env]):
 
     async def on_load(self) -> dict[str, Any]:
         try:
-            state = {"available": True, "episode_count": len(self.labels()), **self.current()}
+            state = {"available": True, "episode_count": len(self.episodes()), **self.current()}
         except InputError as error:
             # The panel must open without data, so that other data can be chosen.
             state = {"available": False, "message": str(error)}
@@ -90,7 +93,8 @@ class EpisodePanel(BaseEnvPanel, ABC, Generic[Env]):
 
     async def get_options(self, field: str) -> list[dict[str, Any]]:
         if field == EPISODE_INDEX.name:
-            return [{"value": i, "label": f"{i}: {text}"} for i, text in enumerate(self.labels())]
+            listed = enumerate(self.episodes())
+            return [{"value": i, "label": f"{i}: {self.label(episode)}"} for i, episode in listed]
         names = self.names(field) if field in self._values() else ()
         return [{"value": name, "label": name} for name in names]
 

@@ -26,9 +26,10 @@ from agentcanvas_flows.runs.index import (
     sync,
     tables,
 )
-from agentcanvas_flows.runs.results import Episode, EpisodeResult, RunSpec, RunState
+from agentcanvas_flows.runs.results import EpisodeResult, RunState
 from agentcanvas_flows.runs.summary import summarise
 from tests.postgres import PASSWORD, postgres_server, postgres_url  # noqa: F401
+from tests.runs.folders import make_folder
 
 URL = "AGENTCANVAS_INDEX_URL"
 
@@ -43,18 +44,7 @@ def play(folder, index, success, **more):
 
 
 def make_run(out, successes=(1, 0, None, 1), total=None, status="incomplete"):
-    spec = RunSpec(
-        graph_name="walk",
-        graph_path=None,
-        request={},
-        env_nodeset="grid",
-        split="val",
-        split_size=9000,
-        rates=[],
-        episodes=[Episode(key=f"ep{i}", episode_index=i) for i in range(total or len(successes))],
-        fingerprints={},
-    )
-    folder = RunFolder.create(out, spec, {})
+    folder = make_folder(out, total or len(successes), split_size=9000)
     for index, success in enumerate(successes):
         play(folder, index, success)
     folder.write_state(RunState(status=status))

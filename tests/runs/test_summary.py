@@ -3,23 +3,9 @@
 import pytest
 
 from agentcanvas_flows.runs.folder import RunFolder
-from agentcanvas_flows.runs.results import Episode, EpisodeResult, RunSpec
+from agentcanvas_flows.runs.results import EpisodeResult
 from agentcanvas_flows.runs.summary import summarise
-
-
-def make_folder(out, count=1):
-    spec = RunSpec(
-        graph_name="walk",
-        graph_path=None,
-        request={},
-        env_nodeset="grid",
-        split="val",
-        split_size=count,
-        rates=[],
-        episodes=[Episode(key=f"ep{index}", episode_index=index) for index in range(count)],
-        fingerprints={},
-    )
-    return RunFolder.create(out, spec, {})
+from tests.runs.folders import make_folder
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ class HabitatPanel(EpisodePanel[Environment]):
             self.env.episodes(self.env.dataset, str(value))  # Refuses an unknown split.
             self.env.choose(self.env.dataset, str(value), 0)
 
-    def labels(self) -> list[str]:
-        return [e.instruction[:80] for e in self.env.episodes(self.env.dataset, self.env.split)]
+    def episodes(self) -> Sequence[Any]:
+        return self.env.episodes(self.env.dataset, self.env.split)
 
     def current(self) -> dict[str, Any]:
         return {"current_episode": self.env.chosen.describe(), "step_budget": MAX_STEPS}

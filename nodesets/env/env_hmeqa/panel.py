@@ -21,8 +21,11 @@ class HMEQAPanel(EpisodePanel[Environment]):
         check_split(value)
         self.env.choose(value, 0)
 
-    def labels(self) -> list[str]:
-        return [episode.question for episode in self.env.episodes(self.env.split)]
+    def episodes(self) -> Sequence[Any]:
+        return self.env.episodes(self.env.split)
+
+    def label(self, episode: Any) -> str:
+        return episode.question
 
     def current(self) -> dict[str, Any]:
         env = self.env

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..._envs.choosing import DATASET, EPISODE_INDEX, SPLIT, EpisodePanel
@@ -22,8 +23,8 @@ class MP3DPanel(EpisodePanel[Environment]):
     def select(self, field: str, value: Any) -> None:
         self.choose(**{field: str(value)}, episode_index=0)
 
-    def labels(self) -> list[str]:
-        return [e.instruction[:80] for e in episodes(self.env.dataset, self.env.split)]
+    def episodes(self) -> Sequence[Any]:
+        return episodes(self.env.dataset, self.env.split)
 
     def current(self) -> dict[str, Any]:
         return {"current_episode": describe(self.env.chosen)}
