@@ -5,10 +5,11 @@ The names in `__all__`, and those of `agentcanvas_flows.nodes`, are the public A
 
 from typing import TYPE_CHECKING, Any
 
+from .version import __version__ as __version__
+
 if TYPE_CHECKING:
     from .public import *  # noqa: F403
 
-__version__ = "0.1.0"
 __all__ = [  # noqa: F405
     "AgentCanvasError",
     "Comparison",

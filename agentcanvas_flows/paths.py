@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Iterator
+
+from .errors import InputError
 
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -16,6 +20,19 @@ def data_dir() -> Path | None:
     """The folder named by `--data` or AGENTCANVAS_DATA, if any."""
     named = os.environ.get("AGENTCANVAS_DATA")
     return Path(named).expanduser() if named else None
+
+
+@contextmanager
+def using_data(folder: str | None) -> Iterator[None]:
+    """Nodesets find their data through the environment, which also reaches lanes and hosts."""
+    if folder and not Path(folder).is_dir():
+        raise InputError(f"The data folder {folder} does not exist.")
+    before = os.environ.get("AGENTCANVAS_DATA", "")
+    os.environ["AGENTCANVAS_DATA"] = folder or ""
+    try:
+        yield
+    finally:
+        os.environ["AGENTCANVAS_DATA"] = before
 
 
 def cache_dir() -> Path:

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from .analysis.comparison import Comparison, compare_runs
 from .analysis.stored import StoredRun
 from .analysis.sweeps import Sweep
+from .episodes import env_check
 from .errors import AgentCanvasError as AgentCanvasError
 from .errors import GraphError as GraphError
 from .errors import InputError
-from .evaluation import env_check
 from .evaluation.request import EvalRequest
 from .evaluation.single import RunResult, run_once
 from .graph.model import Graph

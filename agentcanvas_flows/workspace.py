@@ -8,11 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from .audit import Audit
 from .errors import GraphError, InputError, suggest
 from .files import read_json
 from .graph.checks import read_hooks
 from .graph.model import Graph, HookDef
-from .graph.plan import Plan, analyse, compile_graph
+from .graph.plan import Plan, analyse, compile_graph, plan_of
 from .graph.report import Report
 from .graph.storage import graphs_in, read_graph
 from .llm.profiles import ProfileStore, use_profiles
@@ -113,7 +114,10 @@ class Workspace:
             for fault in error.faults if isinstance(error, GraphError) else [str(error)]:
                 report.error(fault)
             return report
-        report = analyse(opened.graph, opened.catalog, opened.name).report
+        found = analyse(opened.graph, opened.catalog, opened.name)
+        report = found.report
+        if report.ok and opened.catalog.used_by({node.type for node in found.flat.nodes}):
+            _audit(Audit(plan_of(opened.graph, found), opened.catalog), report)
         for read in (self.hooks, lambda: ProfileStore.read(self.roots)):
             try:
                 read()
@@ -161,6 +165,15 @@ class Workspace:
     def _graph_folders(self) -> list[Path]:
         own = [root / name for root in self.roots for name in ("graphs", "graph_nodes")]
         return [*own, BUNDLED / "graphs"]
+
+
+def _audit(audit: Audit, report: Report) -> None:
+    report.privileged = audit.of_graph()
+    for way in audit.possible_panel_reads():
+        report.warn(
+            f"Ground truth may reach {way.target}: {' -> '.join(way.path)}. The run will be "
+            "privileged if the node reads more there than the episode's identity and instruction."
+        )
 
 
 def open_workspace(given: str | Path | None = None, overlay: str | Path | None = None) -> Workspace:

@@ -12,8 +12,7 @@ from typing import NamedTuple
 from agentcanvas_flows.engine.records import Firing, Observer, RunSettings
 from agentcanvas_flows.engine.runner import LoopRunner
 from agentcanvas_flows.engine.toolbox import Toolbox
-from agentcanvas_flows.hosting.episode_seeds import episode_seed
-from agentcanvas_flows.hosting.panels import PanelDriver
+from agentcanvas_flows.episodes.beginning import EpisodeOrder, begin_episode
 from agentcanvas_flows.nodesets._simulator import Pose, z_up_to_habitat
 from agentcanvas_flows.nodesets.env.env_hmeqa.environment import Environment
 from agentcanvas_flows.nodesets.env.env_hmeqa.generated import GENERATED_SPLITS
@@ -64,7 +63,7 @@ class Reach(NamedTuple):
 
 def survey(index: int, trail: Trail) -> Reach:
     env = Environment()
-    env.choose(SPLIT, index)
+    env._select({"split": SPLIT}, index)
     visit = env.reset(WIDTH_PX, HEIGHT_PX, False)
     house, subject = visit.episode.house, visit.episode.subject
     if house is None or len(trail.places) != visit.num_step:
@@ -91,12 +90,12 @@ async def explore(workspace: Workspace, top: float, side: float, episodes: int) 
     opened = workspace.open("explore_eqa_demo", overrides, {"vlm_hf": "indifferent"})
     plan, toolbox = workspace.compile(opened), Toolbox(opened.catalog)
     await toolbox.prepare(plan)
-    panel, reaches = PanelDriver(toolbox.nodesets["env_hmeqa"], toolbox.nodesets.values()), []
+    reaches = []
     for index in range(episodes):
-        chosen, trail = await panel.choose({"split": SPLIT}, index), Trail()
+        order = EpisodeOrder(env="env_hmeqa", selectors={"split": SPLIT}, index=index)
+        begun, trail = await begin_episode(toolbox, order, plan), Trail()
         with tempfile.TemporaryDirectory() as folder:
-            seed = episode_seed(0, chosen["episode_id"], index)
-            settings = RunSettings(chosen["step_budget"], 0, seed, episode_dir=Path(folder))
+            settings = RunSettings(begun.step_budget, 0, begun.seed, episode_dir=Path(folder))
             outcome = await LoopRunner(plan, toolbox, settings, [trail]).run()
         if outcome.status != "done":
             raise SystemExit(f"Episode {index} failed: {outcome.errors}")

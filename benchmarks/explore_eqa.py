@@ -45,7 +45,7 @@ from agentcanvas_flows.nodesets.env.env_hmeqa.environment import Environment
 from agentcanvas_flows.nodesets.method.explore_eqa_tsdf.planner import compile_kernels
 
 env = Environment()
-env.choose("demo", 0)
+env._select({"split": "demo"}, 0)
 visit = env.reset(64, 48, False)
 began = time.process_time()
 visit.observe()
@@ -168,7 +168,7 @@ def compare_renderers(place: str, rooms: tuple[int, int], triangles: int) -> Non
 def calls_of_a_step() -> list[tuple[np.ndarray, str, str, list[str]]]:
     """Image, prompt, start of the reply and candidates: three on the frame, one on its marks."""
     env = Environment()
-    env.choose("demo", 0)
+    env._select({"split": "demo"}, 0)
     visit = env.reset(640, 480, False)
     frame = visit.observe()["rgb"]
     marked = Image.fromarray(frame)

@@ -77,6 +77,8 @@ def _outcome(execution: Execution) -> bool:
         if result.status == "completed":
             facts["Metrics"] = ", ".join(f"{k} {v:.3g}" for k, v in result.metrics.items())
         st.text("\n".join(f"{name}: {value}" for name, value in facts.items() if value))
+        for text in result.node_errors:
+            st.warning(plain(text))
     reported = read_lines(execution.folder / "errors.jsonl")
     errors = [item for item in reported if item["severity"] == "error"]
     error = result.error if result else next((item["message"] for item in errors), None)

@@ -70,6 +70,8 @@ def _play(graph_name: str) -> None:
         _controls(graph_name, state)
         if refusal := st.session_state.get("refusal") or state.get("error"):
             st.error(plain(refusal))
+        for warning in state["warnings"]:
+            st.warning(plain(warning))
         if not state.get("run_dir"):
             st.info("Press Play, or Step to go one iteration at a time.")
             return

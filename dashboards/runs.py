@@ -120,6 +120,8 @@ def _act(action: str, run_id: str) -> None:
 def _problems(summary: Summary) -> None:
     if summary.error:
         st.error(plain(summary.error))
+    for way in summary.privileged:
+        st.warning(plain(f"Privileged. {way}"))
     for warning in summary.warnings:
         st.warning(plain(warning))
     for first, *others in summary.failures()[:_MAX_CAUSES]:
@@ -133,8 +135,9 @@ def _problems(summary: Summary) -> None:
 def _metric_row(name: str, metric: MetricSummary, summary: Summary) -> dict[str, object]:
     row: dict[str, object] = {"Metric": name, "Mean": number(metric.mean), "n": metric.n}
     row["95% interval"] = metric.ci95 and " to ".join(map(number, metric.ci95))
+    if summary.caveats:
+        row["Caveats"] = summary.caveats
     if summary.shortfall:
-        row["Missing"] = summary.shortfall
         row["With those as 0 and as 1"] = metric.bounds and " to ".join(map(number, metric.bounds))
         row["Over the rest"] = number(metric.mean_completed)
     if summary.chance is not None:

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from ..evaluation.provenance import content_hash, meaning
+from ..evaluation.provenance import meaning
 from ..evaluation.resume import CHANGEABLE
 from ..graph.storage import read_graph
+from ..runs.hashes import content_hash
 from .stored import StoredRun
 
 Kind = Literal["graph", "settings", "sources", "models"]
@@ -78,11 +79,13 @@ def _settings(run: StoredRun) -> Facts:
     for name in ("episode_indices", "episode_selectors"):
         if len(settings.get(name) or ()) > _MAX_LISTED:
             settings[name] = f"{len(settings[name]):,} entries, hash {content_hash(settings[name])}"
-    return settings | {"split": run.spec.split}
+    in_force = {"step_budget": run.step_budget, "strict": bool(settings.get("strict"))}
+    return settings | in_force | {"split": run.spec.split}
 
 
 def _sources(run: StoredRun) -> Facts:
-    hashes = {k: v for k, v in run.spec.fingerprints.items() if k not in ("graph", "LLM profiles")}
+    every = run.folder.state().fingerprints | run.spec.fingerprints
+    hashes = {k: v for k, v in every.items() if k not in ("graph", "LLM profiles")}
     machine = run.spec.environment
     versions = {name: machine.get(name) for name in ("python", "git_commit", "git_dirty")}
     return hashes | versions | machine.get("packages", {})

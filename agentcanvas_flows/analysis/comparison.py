@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..errors import InputError, suggest
-from ..runs.results import EpisodeResult
+from ..graph.report import Privilege
+from ..runs.results import Episode, EpisodeResult
 from ..runs.statistics import headline_of
 from . import paired
 from .changes import Change, changes_between
@@ -29,8 +30,12 @@ class Side(BaseModel):
     # Among the paired episodes.
     failed: int
     not_run: int
+    with_node_errors: int = 0
     # Its episodes that the other run did not select.
     unpaired: int
+    privileged: list[Privilege] = []
+    # The env's outputs that its agent uses and the other's does not, in words.
+    also_reads: list[str] = []
 
 
 class Flip(BaseModel):
@@ -92,7 +97,7 @@ def compare_runs(
             same.ci95, same.p, same.bounds = (0.0, 0.0), 1.0, None
     headline = metric or headline_of(sorted(names, key=lambda name: name not in rates))
     scenes = [pair.known.scene_id for pair in pairs]
-    sides = {"A": _side(a, [p.a.key for p in pairs]), "B": _side(b, [p.b.key for p in pairs])}
+    sides = {"A": _side(a, b, [p.a.key for p in pairs]), "B": _side(b, a, [p.b.key for p in pairs])}
     warnings = [*_scene_warnings(scenes), *_side_warnings(sides), *one_sided, *_inherited(a, b)]
     needed = _needed(values[headline], headline, gap) if headline else None
     if gap and not needed:
@@ -130,7 +135,7 @@ def _metric_names(pairs: list[Pair]) -> tuple[list[str], list[str]]:
     return [name for name in first | second if name not in alone], warnings
 
 
-def _side(run: StoredRun, paired_keys: list[str]) -> Side:
+def _side(run: StoredRun, other: StoredRun, paired_keys: list[str]) -> Side:
     statuses = [status_of(run.episodes[key]) for key in paired_keys]
     return Side(
         run_id=run.folder.run_id,
@@ -139,19 +144,42 @@ def _side(run: StoredRun, paired_keys: list[str]) -> Side:
         coverage=run.summary.coverage,
         failed=statuses.count("error"),
         not_run=statuses.count("not run"),
+        with_node_errors=sum(_has_node_errors(run.episodes[key]) for key in paired_keys),
         unpaired=len(run.episodes) - len(paired_keys),
+        privileged=run.summary.privileged,
+        also_reads=_also_reads(run, other),
     )
+
+
+def _has_node_errors(episode: Episode) -> bool:
+    return status_of(episode) == "completed" and bool(getattr(episode, "node_errors", None))
+
+
+def _also_reads(run: StoredRun, other: StoredRun) -> list[str]:
+    if not other.spec.audited:
+        return []
+    return [
+        f"the true pose ({output})" if wire_type == "POSE" else output
+        for output, wire_type in run.spec.env_outputs.items()
+        if output not in other.spec.env_outputs
+    ]
 
 
 def _coverage(a: StoredRun, count: int, sides: dict[str, Side]) -> str:
-    shared = a.summary.model_copy(update={"total": count, "errors": 0, "pending": 0})
+    clean = {"errors": 0, "pending": 0, "with_node_errors": 0, "privileged": []}
+    shared = a.summary.model_copy(update={"total": count, **clean})
     missing = (
         f"{number:,} {noun} in {name}"
         for name, side in sides.items()
-        for number, noun in ((side.failed, "failed"), (side.not_run, "not run"))
+        for number, noun in (
+            (side.failed, "failed"),
+            (side.not_run, "not run"),
+            (side.with_node_errors, "with node errors"),
+        )
         if number
     )
-    return ", ".join((shared.coverage, *missing))
+    privileged = (f"{name} privileged" for name, side in sides.items() if side.privileged)
+    return ", ".join((shared.coverage, *missing, *privileged))
 
 
 def _flips(pairs: list[Pair], metric: str) -> Iterator[Flip]:
@@ -205,7 +233,7 @@ def _side_warnings(sides: dict[str, Side]) -> Iterator[str]:
 
 
 def _inherited(a: StoredRun, b: StoredRun) -> Iterator[str]:
-    first, second = a.summary.warnings, b.summary.warnings
+    first, second = a.notes, b.notes
     for text in dict.fromkeys([*first, *second]):
         owners = [name for name, own in (("A", first), ("B", second)) if text in own]
         yield f"{' and '.join(owners)}: {text}"

@@ -44,6 +44,11 @@ def _row(run: StoredRun, episode: Episode, metrics: Sequence[str]) -> dict[str, 
     if isinstance(episode, EpisodeResult) and episode.status == "completed":
         row |= {f"output:{k}": v for k, v in episode.outputs.items() if isinstance(v, str)}
     row.pop("output:metrics", None)
+    # These come last, and only where they have something to say.
+    if run.summary.with_node_errors:
+        row["node_errors"] = " ".join(known.get("node_errors", ()))
+    if run.summary.privileged:
+        row["privileged"] = " ".join(map(str, run.summary.privileged))
     return row
 
 

@@ -21,6 +21,8 @@ class Format(NamedTuple):
 
 def _as_json(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
     left_out = {"format", "run_id", "created_at", "episodes", "conventions", "notices"}
+    # The Summary's list also has what only playing showed.
+    left_out.add("privileged")
     records = [
         run.summary.to_dict()
         | {"label": run.label, "coverage": run.summary.coverage}
@@ -49,7 +51,7 @@ def exported(runs: Sequence[StoredRun], file_format: str, metrics: Sequence[str]
 
 
 def export_warnings(runs: Sequence[StoredRun]) -> list[str]:
-    warnings = [f"Run {run.folder.run_id}: {text}" for run in runs for text in run.summary.warnings]
+    warnings = [f"Run {run.folder.run_id}: {text}" for run in runs for text in run.notes]
     for run in runs[1:]:
         try:
             shared = len(pair_episodes(runs[0], run))

@@ -80,7 +80,7 @@ def _notes(runs: Sequence[StoredRun]) -> Iterator[str]:
             else "too few known scenes to cluster by",
             *(f"{name}: {value}" for name, value in run.spec.conventions.items()),
         ]
-        warnings = "".join(f" {warning}" for warning in run.summary.warnings)
+        warnings = "".join(f" {warning}" for warning in run.notes)
         yield f"Row {row} is run {run.folder.run_id}; {'; '.join(facts)}.{warnings}"
 
 

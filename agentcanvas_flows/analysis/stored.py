@@ -15,13 +15,24 @@ class StoredRun:
         self.episodes: dict[str, Episode] = {e.key: results.get(e.key, e) for e in selected}
 
     @property
+    def step_budget(self) -> int | None:
+        """The budget in force, if the request asked for one."""
+        asked = self.spec.request.get("step_budget")
+        return asked and (self.spec.loop_budget or asked)
+
+    @property
+    def notes(self) -> list[str]:
+        """What must go wherever its score goes."""
+        return [*map(str, self.summary.privileged), *self.summary.warnings]
+
+    @property
     def label(self) -> str:
         """The graph, and what the request changed in it."""
         request = self.spec.request
         edits = [f"{key}={value}" for key, value in (request.get("overrides") or {}).items()]
         edits += [f"{new} for {old}" for old, new in (request.get("swaps") or {}).items()]
-        if request.get("step_budget"):
-            edits.append(f"step budget {request['step_budget']}")
+        if self.step_budget:
+            edits.append(f"step budget {self.step_budget}")
         if request.get("seed"):
             edits.append(f"seed {request['seed']}")
         return self.spec.graph_name + (f" ({', '.join(edits)})" if edits else "")

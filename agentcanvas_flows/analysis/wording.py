@@ -22,6 +22,9 @@ def conclusions(comparison: Comparison) -> list[str]:
     metric = comparison.metrics[name]
     basis = f"clustered by {comparison.scenes} scenes" if comparison.clustered else "not clustered"
     lines = [_verdict(name, metric), f"Paired over {comparison.coverage}; {basis}."]
+    for label, side in (("A", comparison.a), ("B", comparison.b)):
+        if side.also_reads:
+            lines.append(f"{label} also reads {', '.join(side.also_reads)}.")
     if test := metric.mcnemar:
         undecided = f", with {test.undecided:,} undecided" if test.undecided else ""
         p = p_value(test.p)

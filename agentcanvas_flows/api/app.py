@@ -10,12 +10,12 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from .. import __version__
 from ..editing.saving import ConflictError, OutOfBoundsError
 from ..errors import AgentCanvasError, describe
 from ..files import MAX_JSON_BYTES
 from ..runs.error_bus import envelope
 from ..studio import BusyError, NotFoundError, ProcessLostError, Studio
+from ..version import __version__
 from . import components, evaluations, events, logs, navigate, panels, sources
 from .guard import Guard
 from .settings import Settings

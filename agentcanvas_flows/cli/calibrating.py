@@ -27,21 +27,23 @@ def calibrate(
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="A PNG. Default: in the run's folder.")
     ] = None,
+    workspace: o.WorkspaceDir = None,
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
     """Derive the threshold for stopping when confident."""
-    from ..evaluation import calibration
-    from ..evaluation.calibration_plot import write_plot
-    from ..nodes.catalog import Catalog
+    from ..analysis import calibration
+    from ..analysis.calibration_plot import write_plot
     from ..runs.folder import RunFolder
+    from ..workspace import open_workspace
 
     with working(as_json):
         if plot and plot.suffix.lower() != ".png":
             raise InputError(f"--plot {plot}: the plot is a PNG, so end its name with .png.")
         run = RunFolder.locate(out_folder(out), run_id)
         other = None if test is None else RunFolder.locate(out_folder(out), test)
-        result = calibration.calibrate(Catalog.discover(), run, error_rate, other, seed)
+        catalog = open_workspace(workspace).catalog
+        result = calibration.calibrate(catalog, run, error_rate, other, seed)
         path = (plot or run.path / "calibration.png").expanduser().absolute()
         write_plot(result, path)
     result["plot"] = str(path)

@@ -21,6 +21,8 @@ def print_report(report: Report, if_not_ok: str) -> None:
     print(f"{printable(report.name)}: {'ok' if report.ok else if_not_ok}")
     for finding in report.findings:
         print(f"  {finding.severity}: {printable(finding.message)}")
+    for way in report.privileged:
+        print(f"  privileged: {printable(way)}")
 
 
 def check_env(

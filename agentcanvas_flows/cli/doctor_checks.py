@@ -16,18 +16,17 @@ from typing import Literal
 
 import httpx
 
-from .. import __version__
+from ..episodes.envs import FoundEnv
 from ..errors import InputError
-from ..evaluation.job import using_data
-from ..evaluation.selection import Env
 from ..llm.profiles import ProfileStore, key_variables, missing_key
 from ..nodes.catalog import NodesetEntry
-from ..paths import cache_dir, data_dir, noted_server, out_folder
+from ..paths import cache_dir, data_dir, noted_server, out_folder, using_data
 from ..resources.machine import measure, why_no_gpu
 from ..runs.error_bus import ErrorBus
 from ..runs.index import list_runs
 from ..runs.index.location import URL_VARIABLE, Location
 from ..runs.numerals import counted
+from ..version import __version__
 from ..workspace import Workspace, open_workspace
 
 _DISTRIBUTION = "agentcanvas-flows"
@@ -150,7 +149,7 @@ def _interpreter(entry: NodesetEntry) -> Check:
 async def _splits(entry: NodesetEntry) -> list[Check]:
     if entry.instance.env_panel is None:
         return []
-    env = Env(entry, {})
+    env = FoundEnv(entry, {})
     try:
         env.metadata = dict(await env.ask("get_eval_metadata") or {})
     except InputError as error:
@@ -158,7 +157,7 @@ async def _splits(entry: NodesetEntry) -> list[Check]:
     return [await _split(env, str(split)) for split in env.metadata.get("splits") or ()]
 
 
-async def _split(env: Env, split: str) -> Check:
+async def _split(env: FoundEnv, split: str) -> Check:
     name, listed = f"{env.entry.name} {split}", ""
     try:
         listing = await env.ask("list_episodes", split)

@@ -31,6 +31,9 @@ def evaluate(
         ),
     ] = None,
     retries: Annotated[int | None, Option(metavar="N", help="For a failed episode (0).")] = None,
+    strict: Annotated[
+        bool, Option("--strict", help="Fail an episode if a warning puts its result in doubt.")
+    ] = False,
     resume: Annotated[
         str | None, Option(metavar="RUN_ID", help="Play what this run lacks, or failed.")
     ] = None,
@@ -77,6 +80,7 @@ def evaluate(
             "step_budget": step_budget,
             "per_step_budget_sec": step_timeout,
             "retries": retries,
+            "strict": strict or None,
             "resume": resume,
             "force": force or None,
             "priority": priority,
@@ -113,9 +117,9 @@ def host(
     data: o.DataDir = None,
 ) -> None:
     """Keep a nodeset loaded until Ctrl-C, for runs that --attach to it."""
-    from ..evaluation.job import using_data
     from ..evaluation.request import EvalRequest
-    from ..evaluation.standing_hosts import serve
+    from ..hosting.standing_hosts import serve
+    from ..paths import using_data
     from ..workspace import open_workspace
 
     stop_on_sigterm()

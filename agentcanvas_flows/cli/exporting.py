@@ -40,6 +40,7 @@ def export(
         Option(metavar="FILE", help="- for standard output. Default: in the first run's folder."),
     ] = None,
     metrics: Annotated[str | None, Option(metavar="A,B", help="Only these, in this order.")] = None,
+    workspace: o.WorkspaceDir = None,
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
@@ -53,7 +54,7 @@ def export(
         folders = [RunFolder.locate(out_folder(out), run_id) for run_id in run_ids]
         names = [name.strip() for name in (metrics or "").split(",") if name.strip()]
         if chosen == "leaderboard":
-            result = _leaderboard(folders, names, to)
+            result = _leaderboard(folders, names, to, workspace)
         else:
             result = _runs(folders, str(chosen), names, to)
     warn(result["warnings"])
@@ -65,13 +66,15 @@ def export(
         print(printable(f"Wrote {result['file']}: {result['coverage']}."))
 
 
-def _leaderboard(folders: list[RunFolder], metrics: list[str], to: Path | None) -> dict[str, Any]:
-    from ..evaluation.benchmarks import export_leaderboard
-    from ..nodes.catalog import Catalog
+def _leaderboard(
+    folders: list[RunFolder], metrics: list[str], to: Path | None, workspace: Path | None
+) -> dict[str, Any]:
+    from ..analysis.leaderboards import export_leaderboard
+    from ..workspace import open_workspace
 
     if len(folders) > 1 or metrics:
         raise InputError("A leaderboard's submission takes one run, and no --metrics.")
-    return export_leaderboard(Catalog.discover(), folders[0], to)
+    return export_leaderboard(open_workspace(workspace).catalog, folders[0], to)
 
 
 def _runs(

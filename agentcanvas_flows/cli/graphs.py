@@ -33,7 +33,11 @@ def validate(
         sources = [*(graphs or ()), *(space.graph_files().values() if every else ())]
         reports = space.check_all(sources, edits["swaps"], edits["overrides"])
     if as_json:
-        print_json({"graphs": [report_fields(report) for report in reports]})
+        graphs_found = [
+            report_fields(report) | {"privileged": [way.model_dump() for way in report.privileged]}
+            for report in reports
+        ]
+        print_json({"graphs": graphs_found})
     else:
         for report in reports:
             print_report(report, "refused")
@@ -78,6 +82,7 @@ def run(
             **o.edits(sets, swaps, selects),
         )
     warn(result.warnings)
+    warn(map(str, result.privileged), "Privileged")
     warn(result.errors, "Error")
     plain = result.to_dict()
     if as_json:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 import typer
 
 from ..paths import out_folder
 from . import options as o
 from .output import FAILED, print_json, print_table, printable, warn, working
+
+_MAX_PRIVILEGED = 5
 
 
 def runs(out: o.OutDir = None, as_json: o.Json = False) -> None:
@@ -27,6 +31,9 @@ def runs(out: o.OutDir = None, as_json: o.Json = False) -> None:
             for run in listed.runs
         )
         print_table(["Run", "Graph", "Status", "Score", "Over"], rows)
+        ways = ((run.run_id, way) for run in listed.runs for way in run.privileged[:1])
+        for run_id, way in islice(ways, _MAX_PRIVILEGED):
+            print(printable(f"{run_id} is privileged. {way}"))
     else:
         print(printable(f"There are no runs in {out_folder(out)}."))
 

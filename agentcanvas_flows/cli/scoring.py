@@ -26,14 +26,15 @@ def score(
     per_episode: Annotated[
         bool, Option("--per-episode", help="Give each episode's metrics too.")
     ] = False,
+    workspace: o.WorkspaceDir = None,
     as_json: o.Json = False,
 ) -> None:
     """Score any agent's predictions file."""
-    from ..evaluation.benchmarks import find_benchmark, score_file
-    from ..nodes.catalog import Catalog
+    from ..analysis.leaderboards import find_benchmark, score_file
+    from ..workspace import open_workspace
 
     with working(as_json):
-        benchmark = find_benchmark(Catalog.discover(), dataset)
+        benchmark = find_benchmark(open_workspace(workspace).catalog, dataset)
         folder = data.expanduser() if data else data_dir()
         result = score_file(benchmark, predictions.expanduser(), split, folder, convention, subset)
     if not per_episode:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from ..runs.numerals import numerals
+from ..engine.metrics import KNOWN_RATES
+from ..runs.numerals import counted, numerals
 from ..runs.results import EpisodeResult, MetricSummary, Summary
-from ..runs.statistics import KNOWN_RATES
 from .output import print_table, printable, warn
 
 _MAX_EPISODE_ROWS = 25
@@ -16,6 +16,7 @@ _MAX_CAUSES = 5
 
 def print_summary(summary: Summary, as_json: bool) -> None:
     warn(summary.warnings)
+    warn(map(str, summary.privileged), "Privileged")
     print_causes(summary)
     if as_json:
         sys.stdout.buffer.writelines((summary.to_json(), b"\n"))
@@ -31,6 +32,8 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     else:
         print("No episode completed, so there is no score.")
     print(printable(f"Run {summary.run_id} is {summary.status}: {summary.coverage}."))
+    if summary.scored_by:
+        print(printable(f"Scored by node {', '.join(summary.scored_by)}."))
     for name, value in summary.conventions.items():
         print(printable(f"Convention for {name}: {value}"))
     if summary.usage:
@@ -46,7 +49,7 @@ def _cells(metric: MetricSummary) -> tuple[str, str, int]:
 
 
 def _note(summary: Summary, name: str) -> str:
-    metric, notes = summary.metrics[name], [summary.shortfall] if summary.shortfall else []
+    metric, notes = summary.metrics[name], [summary.caveats] if summary.caveats else []
     if summary.split_size not in (None, summary.total):
         notes.insert(0, f"{summary.total:,} of {summary.split_size:,}")
     if metric.bounds:
@@ -96,8 +99,12 @@ def _print_tasks(summary: Summary, headline: str) -> None:
 
 
 def print_causes(summary: Summary) -> None:
-    for failed in summary.failures()[:_MAX_CAUSES]:
+    causes = summary.failures()
+    for failed in causes[:_MAX_CAUSES]:
         indices = ", ".join(str(episode.episode_index) for episode in failed[:8])
         more = f" and {len(failed) - 8} more" if len(failed) > 8 else ""
         warn([f"episode {indices}{more}: {failed[0].error}"], "Error")
+    if rest := causes[_MAX_CAUSES:]:
+        count = counted(sum(map(len, rest)), "more episode")
+        warn([f"{count} failed for other causes; --json has them all."], "Error")
     warn([summary.error] if summary.error else [], "Error")

@@ -10,7 +10,8 @@ from ..graph.plan import Loop, PlanNode
 from ..nodes.containers import KEPT_SNAPSHOTS, copy_values
 from .firing import Firer
 from .loops import Loops
-from .scheduler import Scheduler
+from .metrics import Claim
+from .scheduler import Offers, Scheduler
 from .toolbox import Toolbox
 
 
@@ -29,7 +30,9 @@ class _Checkpoint:
     counts: list[int]
     child_counts: dict[str, int]
     failure_count: int
-    verdict: Any
+    verdicts: dict[str | int, Claim]
+    offers: Offers
+    env_ended: tuple[PlanNode, list[str]] | None
 
 
 class Checkpoints:
@@ -65,7 +68,9 @@ class Checkpoints:
             counts=list(firer.counts),
             child_counts=dict(firer.child_counts),
             failure_count=len(firer.failures),
-            verdict=firer.verdict,
+            verdicts=dict(firer.verdicts),
+            offers=dict(scheduler.offers),
+            env_ended=firer.env_watch.ended,
         )
         if len(self._saved) > KEPT_SNAPSHOTS:
             del self._saved[next(iter(self._saved))]
@@ -95,6 +100,7 @@ class Checkpoints:
             firer.containers[name]._restore(states)
         for name, snapshot in saved.nodesets.items():
             self._toolbox.nodesets[name].restore(snapshot)
-        firer.step, firer.verdict = step, saved.verdict
-        firer.counts, firer.child_counts = list(saved.counts), dict(saved.child_counts)
+        scheduler.offers, firer.env_watch.ended = dict(saved.offers), saved.env_ended
+        firer.step, firer.verdicts = step, dict(saved.verdicts)
+        firer.counts[:], firer.child_counts = list(saved.counts), dict(saved.child_counts)
         del firer.failures[saved.failure_count :]

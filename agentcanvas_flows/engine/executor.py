@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
 from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
@@ -13,12 +12,13 @@ from ..graph.plan import Loop, Plan, PlanNode
 from ..llm.ledger import use_ledger
 from ..nodes.containers import StateContainer
 from .checkpoints import Checkpoints
+from .claims import claims_of_outputs
 from .controls import Controls
 from .firing import Firer, FirstError
 from .gaps import Gaps
 from .hooks import run_hooks
 from .loops import Loops
-from .metrics import harvest
+from .metrics import Metric, Scorer
 from .observers import Audience
 from .records import Observer, Outcome, Peephole, RunSettings
 from .scheduler import Scheduler
@@ -70,7 +70,7 @@ class GraphExecutor:
         if not self._started:
             self._started = True
             details = {"graph_name": plan.graph.name, "node_count": len(plan.nodes)}
-            await run_hooks(plan.hooks, "GraphStart", None, **details)
+            await run_hooks(plan.hooks, self._audience, "GraphStart", None, **details)
             self.signal("run_start")
 
         finished = await self._drain()
@@ -217,16 +217,20 @@ class GraphExecutor:
     def _outputs(self) -> dict[str, Any]:
         return {self.plan.outputs[node]: value for node, value in self._received.items()}
 
-    def _metrics(self, stopped: bool) -> dict[str, float]:
-        firer, metrics = self._firer, {}
-        for name, (value, node) in harvest(self.plan, self._received, firer.verdict).items():
-            if math.isfinite(value):
-                metrics[name] = value
-            elif self._settings.scored or self.plan.graph.eval_graph:
-                feeders = {self.plan.nodes[i].id for i in self.plan.predecessors[node.index]}
-                origin = f", from {', '.join(sorted(feeders))}" if node.type == "graphOut" else ""
-                fault = f"the metric '{name}' is NaN or infinite{origin}."
-                firer.record_failure(node, fault, "BAD_METRIC")
+    def _metrics(self, stopped: bool) -> dict[str, Metric]:
+        firer, audience = self._firer, self._audience
+        is_scored = self._settings.scored or self.plan.graph.eval_graph
+        fail = firer.record_failure if is_scored else audience.remark
+        scorer = Scorer(self._settings.rates, fail, audience.doubt, audience.remark)
+        claims = claims_of_outputs(
+            self.plan, self._received, self._scheduler.offers, firer.fired_at, scorer.is_rate
+        )
+        # After a failure an output is None as its effect, and not as a second fault.
+        claims = (claim for claim in claims if claim.value is not None or not firer.failures)
+        scorer.take([*claims, *firer.verdicts.values()])
+        if firer.env_watch.score is not None:
+            scorer.check_against(*firer.env_watch.score)
+        metrics = scorer.metrics
         if self._settings.scored and not (metrics or firer.failures or stopped):
             silent = [node.id for node in self.plan.outputs if node not in self._received]
             cause = f" Nothing reached {', '.join(silent)}." if silent else ""
@@ -246,16 +250,26 @@ class GraphExecutor:
             steps=firer.step,
             firings={node.id: firer.counts[node.index] for node in counted} | firer.child_counts,
             failures=list(firer.failures),
-            metrics=metrics,
+            metrics={name: metric.value for name, metric in metrics.items()},
             elapsed_s=elapsed_s,
+            scored_by=list(dict.fromkeys(metric.node.id for metric in metrics.values())),
+            panel_reads=firer.panel_reads,
+            fired_types=firer.fired_types,
         )
         if outcome.failures:
-            await run_hooks(plan.hooks, "GraphError", None, error="; ".join(outcome.errors))
+            await run_hooks(
+                plan.hooks, self._audience, "GraphError", None, error="; ".join(outcome.errors)
+            )
             self._audience.tell("graph_error", outcome)
         else:
             terminated = plan.root in self._loops.ended and not stopped
             await run_hooks(
-                plan.hooks, "GraphComplete", None, step=self.step, terminated=terminated
+                plan.hooks,
+                self._audience,
+                "GraphComplete",
+                None,
+                step=self.step,
+                terminated=terminated,
             )
             self._audience.tell("graph_complete", outcome)
         return outcome

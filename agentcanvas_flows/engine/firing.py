@@ -20,15 +20,19 @@ from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList, FireSpec
 from ..nodes.importing import place_in_workspace
 from ..nodes.loaded import SERVER_URLS, get_env_panel, settled
+from .env_watch import EnvWatch
 from .firelists import aggregate
 from .gaps import misspelling
 from .hooks import hooks_for, run_hooks
+from .metrics import TABLE, Claim, as_table
 from .observers import Audience
-from .records import Failure, Firing, RunSettings
+from .records import NODE_ERROR, Failure, Firing, RunSettings
 from .toolbox import Toolbox
 
 _STRUCTURAL_TYPES = ("iterIn", "iterOut", "graphIn", "graphOut")
 _MAX_FIRE_LIST_DEPTH = 16
+# The keys of `_self_log` that become warnings, with their codes.
+_WARNING_KEYS = {"error": NODE_ERROR, "exception": NODE_ERROR, "fallback": "FALLBACK"}
 
 
 class FirstError(Exception):
@@ -51,8 +55,10 @@ class Firer:
         self.fired_at = [0] * len(plan.nodes)
         self.clock = 0
         self.failures: list[Failure] = []
-        # The last result that had both `done` and `metrics`.
-        self.verdict: tuple[PlanNode, Any] | None = None
+        # The last result with both `done` and `metrics`: of the env, and of each other node.
+        self.verdicts: dict[str | int, Claim] = {}
+        self.panel_reads: dict[PlanNode, set[str]] = {}
+        self.fired_types: dict[PlanNode, set[str]] = {}
         self.containers = {spec.id: StateContainer(spec) for spec in plan.containers}
         self.bindings: dict[PlanNode, tuple[Any, dict[str, Any], NodeContext]] = {}
         self.ledger = CallLedger(settings.scored, settings.episode_seed)
@@ -65,6 +71,18 @@ class Firer:
         self._reports = bool(audience.listeners("node_finish") or audience.listeners("node_error"))
         self._hooked = bool(plan.hooks) or any(node.hooks for node in plan.nodes)
         self._checks_values = settings.check_values
+        self.env_watch = EnvWatch(plan, self.counts, audience.doubt)
+        if any(nodeset.panel for nodeset in toolbox.nodesets.values()):
+            for node in plan.nodes:
+                self._watch(node)
+
+    def _env_of(self, node: PlanNode) -> str | None:
+        owner = self._toolbox.owners.get(node.type)
+        return owner.name if owner is not None and owner.panel else None
+
+    def _watch(self, node: PlanNode, is_child: bool = False) -> None:
+        for tapped, tap in self.env_watch.taps_for(node, is_child) if self._env_of(node) else ():
+            self.taps.setdefault(tapped, []).append(tap)
 
     async def fire(
         self, node: PlanNode, inputs: dict[str, Any], spawner: PlanNode | None = None
@@ -73,7 +91,7 @@ class Firer:
         hooks = hooks_for(node, self._plan.hooks) if self._hooked else None
         if hooks:
             blocked, changes = await run_hooks(
-                hooks, "PreNodeExecute", node.type, node_id=node.id, inputs=inputs
+                hooks, self._audience, "PreNodeExecute", node.type, node_id=node.id, inputs=inputs
             )
             if blocked:
                 return None
@@ -131,6 +149,7 @@ class Firer:
         """The uncommon end of a firing: hooks, model calls, a failure or an early stop."""
         entries, error = self.ledger.drain()
         instance._log_buffer += entries
+        self._note_panel_reads(node)
         stopping = isinstance(raised, StopExecution)
         if raised is not None and not stopping:
             said = describe(raised)
@@ -138,6 +157,7 @@ class Firer:
         if self._hooked:
             _, replaced = await run_hooks(
                 hooks_for(node, self._plan.hooks),
+                self._audience,
                 "PostNodeExecute",
                 node.type,
                 node_id=node.id,
@@ -169,8 +189,14 @@ class Firer:
     def _note_verdict(self, node: PlanNode, result: dict[str, Any]) -> None:
         metrics = result["metrics"]
         # A node that passes `done` on with no metrics must not wipe those that the env gave.
-        if isinstance(metrics, dict | str) and metrics and result.get("done"):
-            self.verdict = (node, metrics)
+        if result.get("done") and (table := as_table(metrics)):
+            self.verdicts[self._env_of(node) or node.index] = Claim(node, TABLE, table)
+
+    def _note_panel_reads(self, node: PlanNode) -> None:
+        if keys := self.ledger.panel_reads:
+            # A fire list's child stands for the node of the graph that fired it.
+            self.panel_reads.setdefault(self._plan.nodes[node.index], set()).update(keys)
+            keys.clear()
 
     def record_failure(
         self, node: PlanNode | None, error: str, code: str, raised: BaseException | None = None
@@ -196,6 +222,9 @@ class Firer:
         duration_s = perf_counter() - started
         if instance._log_buffer:
             self.ledger.announce([e for e in instance._log_buffer if type(e) is not Booked])
+            for entry in instance._log_buffer if error is None else ():
+                if code := _warning_code(entry):
+                    self._audience.doubt(node, f"{entry['value']!s:.400}", code)
         firing = Firing(node, self.step, inputs, result, instance._log_buffer, duration_s, error)
         if spawner is not None:
             firing.parent_node_id = spawner.id
@@ -231,6 +260,7 @@ class Firer:
         # The spawner's own model calls must not be booked to its first child.
         entries, failure = self.ledger.drain()
         instance._log_buffer += entries
+        self._note_panel_reads(node)
         if failure:
             raise AgentCanvasError(failure)
         results = [await self._fire_child(node, i, spec) for i, spec in enumerate(result.specs)]
@@ -252,12 +282,24 @@ class Firer:
             spawner.index, child_id, spec.node_type, spec.label, spec.config, (), ports, frozenset()
         )
         child.grants = spawner.grants
+        self.fired_types.setdefault(self._plan.nodes[spawner.index], set()).add(spec.node_type)
+        self._watch(child, is_child=True)
         try:
             result = await self.fire(child, dict(spec.inputs), spawner) or {}
         finally:
             self.bindings.pop(child, None)
+            self.taps.pop(child, None)
         kept = spec.capture_outputs
         return result if kept is None else {key: result[key] for key in kept if key in result}
+
+
+def _warning_code(entry: dict[str, Any]) -> str | None:
+    """Also for a key such as `parse_error`. A number under `pose_error` is a measurement."""
+    key, value = str(entry["key"]).lower(), entry["value"]
+    if not isinstance(value, str | dict | list | BaseException | bool) or not value:
+        return None
+    is_text = isinstance(value, str | BaseException)
+    return _WARNING_KEYS.get(key) or (NODE_ERROR if is_text and key.endswith("_error") else None)
 
 
 def _place_of(raised: BaseException | None) -> str:

@@ -30,7 +30,8 @@ class Gaps:
             return
         if fault := misspelling(node, result):
             self._warned.add(node)
-            self._audience.tell("warning", node, f"Node '{node.id}' ({node.type}) {fault}")
+            text = f"Node '{node.id}' ({node.type}) {fault}"
+            self._audience.doubt(None, text, "MISSPELT_OUTPUT")
 
     def explain(self, wires: list[tuple[PlanNode, str]]) -> str:
         """Of these empty outputs, the last that its node's latest firing left out; or nothing.

@@ -1,11 +1,10 @@
-"""Hooks: commands that watch, block or change firings. One that misbehaves changes nothing."""
+"""Hooks: commands that watch, block or change firings. One that fails is warned of, and skipped."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import json
-import logging
 import os
 import shlex
 import signal
@@ -16,8 +15,10 @@ from ..errors import describe
 from ..graph.display import to_plain
 from ..graph.model import HookDef
 from ..graph.plan import PlanNode
+from .observers import Audience
 
-logger = logging.getLogger(__name__)
+_ACTIONS = ("continue", "block", "modify")
+_SHOWN_CHARACTERS = 300
 _PAYLOAD_DEPTH = 3
 
 
@@ -35,14 +36,16 @@ def _matches(hook: HookDef, node: PlanNode) -> bool:
 
 
 async def run_hooks(
-    hooks: Sequence[HookDef], event: str, node_type: str | None, **details: Any
+    hooks: Sequence[HookDef], audience: Audience, event: str, node_type: str | None, **details: Any
 ) -> tuple[bool, dict[str, Any] | None]:
     """Run those of `hooks` that are for `event`. Gives (blocked, merged modifications)."""
     modified: dict[str, Any] | None = None
     for hook in (hook for hook in hooks if hook.event == event):
         payload = {"event": event, "node_type": node_type}
         payload |= {key: _summarise(value, 0) for key, value in details.items()}
-        answer = await _ask(hook, json.dumps(payload).encode())
+        answer, fault = await _ask(hook, json.dumps(payload).encode())
+        if fault:
+            audience.doubt(None, f"Hook `{hook.command:.150}` {fault}", "HOOK_FAILED")
         if answer.get("action") == "block":
             return True, modified
         if answer.get("action") == "modify" and isinstance(answer.get("modified_data"), dict):
@@ -50,33 +53,50 @@ async def run_hooks(
     return False, modified
 
 
-async def _ask(hook: HookDef, payload: bytes) -> dict[str, Any]:
+async def _ask(hook: HookDef, payload: bytes) -> tuple[dict[str, Any], str]:
+    """Its answer, and what went wrong, if anything did."""
     try:
         process = await asyncio.create_subprocess_exec(
             *shlex.split(hook.command),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.PIPE,
             process_group=0,
         )
     except (OSError, ValueError, TypeError) as error:
-        logger.warning("Hook `%s` did not start: %s", hook.command, describe(error))
-        return {}
+        return {}, f"did not start: {describe(error)}"
     try:
-        output, _ = await asyncio.wait_for(process.communicate(payload), hook.timeout_ms / 1000)
+        talk = process.communicate(payload)
+        output, errors = await asyncio.wait_for(talk, hook.timeout_ms / 1000)
     except (TimeoutError, asyncio.CancelledError) as error:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         await process.wait()
         if not isinstance(error, TimeoutError):
             raise
-        logger.warning("Hook `%s` was ended after %g ms.", hook.command, hook.timeout_ms)
-        return {}
-    try:
-        answer = json.loads(output)
-    except (ValueError, RecursionError):
-        return {}
-    return answer if isinstance(answer, dict) else {}
+        return {}, f"was ended after {hook.timeout_ms:g} ms."
+    answer = {}
+    with contextlib.suppress(ValueError, RecursionError):
+        answer = parsed if isinstance(parsed := json.loads(output), dict) else {}
+    if status := process.returncode:
+        ending = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
+        return answer, f"{ending}. Its last output: {_last_words(errors or output) or 'none'}"
+    # A hook that only watches may print anything.
+    if b'"action"' in output and not _is_answer(answer):
+        return answer, f"gave an answer that cannot be used: {_last_words(output)}"
+    return answer, ""
+
+
+def _is_answer(answer: dict[str, Any]) -> bool:
+    if answer.get("action") == "modify":
+        return isinstance(answer.get("modified_data"), dict)
+    # One that echoes its payload names an `action` port, deeper down.
+    return answer.get("action") in _ACTIONS or (bool(answer) and "action" not in answer)
+
+
+def _last_words(output: bytes) -> str:
+    lines = output.decode(errors="replace").strip().splitlines()
+    return lines[-1][-_SHOWN_CHARACTERS:] if lines else ""
 
 
 def _summarise(value: Any, depth: int) -> Any:

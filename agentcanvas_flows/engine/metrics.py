@@ -1,35 +1,144 @@
-"""Harvesting an episode's metrics from its outputs."""
+"""An episode's score: the metrics that reach it, from which node, and whether they agree."""
 
 from __future__ import annotations
 
 import json
+import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from ..graph.plan import Plan, PlanNode
+from ..graph.plan import PlanNode
+
+KNOWN_RATES = ("success", "sr", "osr", "spl", "ndtw", "sdtw", "cls", "rgs", "rgspl")
+TABLE = "metrics"
+# Says what is wrong, about which node, under which code.
+Complain = Callable[[PlanNode, str, str], None]
 
 
-def harvest(
-    plan: Plan, received: dict[PlanNode, Any], verdict: tuple[PlanNode, Any] | None
-) -> dict[str, tuple[float, PlanNode]]:
-    """Each metric, with the node that gave it. The values may not be finite."""
-    scored = [(node, plan.outputs[node]) for node in received if node in plan.scored]
-    tables = [(node, received[node]) for node, name in scored if name == "metrics"]
-    tables += [(node, {name: received[node]}) for node, name in scored if name != "metrics"]
-    tables += [verdict] if verdict else []
-    return {name: (value, node) for node, table in tables for name, value in _numbers(table)}
+@dataclass(frozen=True)
+class Claim:
+    """A value that reached the score: a table of metrics, or one output under its name."""
+
+    node: PlanNode
+    name: str
+    value: Any
 
 
-def _numbers(table: Any) -> Iterator[tuple[str, float]]:
-    if isinstance(table, str):
-        try:
-            table = json.loads(table)
-        except (ValueError, RecursionError):
-            return
-    for name, value in table.items() if isinstance(table, dict) else ():
-        # NumPy and torch scalars are numbers too.
-        number = value.item() if getattr(value, "ndim", None) == 0 else value
-        if isinstance(number, numbers.Real):
-            too_large = isinstance(number, int) and number.bit_length() > 1023
-            yield str(name), float("inf") if too_large else float(number)
+@dataclass(frozen=True)
+class Metric:
+    value: float
+    node: PlanNode
+
+
+class Scorer:
+    def __init__(
+        self, rates: Collection[str], fail: Complain, doubt: Complain, remark: Complain
+    ) -> None:
+        self.metrics: dict[str, Metric] = {}
+        self._rates = rates
+        self._fail, self._doubt, self._remark = fail, doubt, remark
+        self._refused: set[str] = set()
+
+    def is_rate(self, name: str) -> bool:
+        return name.lower() in KNOWN_RATES or name in self._rates
+
+    def take(self, claims: Iterable[Claim]) -> None:
+        """Tables first, since an output that holds text counts only where no table has its rate."""
+        for claim in sorted(claims, key=lambda claim: claim.name != TABLE):
+            if claim.name != TABLE:
+                self._take_output(claim)
+            elif (table := as_table(claim.value)) is not None:
+                for name, value in table.items():
+                    self._take_entry(claim.node, str(name), value)
+            elif claim.value is not None:
+                fault = (
+                    f"Its metrics, {claim.value!r:.80}, are no dict of numbers and were left out."
+                )
+                self._doubt(claim.node, fault, "BAD_METRIC")
+
+    def check_against(self, env_node: PlanNode, table: Mapping[str, Any]) -> None:
+        """The env's own metrics, which may not have reached the score."""
+        for name, value in table.items():
+            theirs, metric = single_number(value), self.metrics.get(name)
+            if theirs is not None and metric is not None and not _agree(theirs, metric.value):
+                fault = (
+                    f"It gave the score's '{name}', {metric.value:g}, where the env's node "
+                    f"'{env_node.id}' gave {theirs:g}."
+                )
+                self._doubt(metric.node, fault, "REPLACED_METRIC")
+
+    def _take_output(self, claim: Claim) -> None:
+        name, value = claim.name, claim.value
+        if not isinstance(value, list | tuple) and (number := single_number(value)) is not None:
+            self._add(claim.node, name, number)
+        elif self.is_rate(name) and name not in self.metrics:
+            self._take_entry(claim.node, name, value)
+
+    def _take_entry(self, node: PlanNode, name: str, value: Any) -> None:
+        number = single_number(value)
+        if number is None and isinstance(value, str) and self.is_rate(name):
+            with suppress(ValueError, RecursionError):
+                number = single_number(json.loads(value.lower()))
+        if number is not None:
+            self._add(node, name, number)
+        elif self.is_rate(name):
+            self._refuse(node, name, f"the rate '{name}' is {value!r:.60}, not a single number.")
+        else:
+            fault = f"Its metric '{name}' is {_kind_of(value)}, not a single number"
+            self._remark(node, f"{fault}, and was left out.", "BAD_METRIC")
+
+    def _add(self, node: PlanNode, name: str, value: float) -> None:
+        known = self.metrics.get(name)
+        if not math.isfinite(value):
+            self._refuse(node, name, f"the metric '{name}' is NaN or infinite.")
+        elif known is not None and not _agree(known.value, value):
+            self._refuse(
+                node,
+                name,
+                f"it gave {value:g} for the metric '{name}', and node '{known.node.id}' "
+                f"({known.node.type}) gave {known.value:g}. Let only one of them reach the score.",
+            )
+        elif known is None and name not in self._refused:
+            self.metrics[name] = Metric(value, node)
+
+    def _refuse(self, node: PlanNode, name: str, fault: str) -> None:
+        self._refused.add(name)
+        self.metrics.pop(name, None)
+        self._fail(node, fault, "BAD_METRIC")
+
+
+def as_table(value: Any) -> dict[Any, Any] | None:
+    """A copy of a dict of metrics, or of its JSON text; None for anything else."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return dict(value) if isinstance(value, Mapping) else None
+
+
+def single_number(value: Any) -> float | None:
+    """NumPy and torch scalars are numbers too, and so is an array or a list of just one."""
+    if isinstance(value, list | tuple) and len(value) == 1:
+        value = value[0]
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
+        value = value.item()
+    if not isinstance(value, numbers.Number):
+        return None
+    try:
+        return float(value)  # type: ignore[arg-type]
+    except OverflowError:
+        return math.inf
+    except (TypeError, ValueError):
+        return None
+
+
+def _agree(a: float, b: float) -> bool:
+    """One may have passed through float32, or have been rounded for display."""
+    rounded = any(round(a, places) == b or round(b, places) == a for places in range(3, 7))
+    return rounded or math.isclose(a, b, rel_tol=1e-6)
+
+
+def _kind_of(value: Any) -> str:
+    return "None" if value is None else f"a value of type {type(value).__name__}"

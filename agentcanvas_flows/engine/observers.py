@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import describe
-from .records import Observer
+from ..graph.plan import PlanNode
+from .records import EngineWarning, Observer
 
 logger = logging.getLogger(__name__)
 Listener = Callable[..., None]
@@ -28,6 +29,12 @@ class Audience:
                 m for m in methods if m and getattr(m, "__func__", None) is not inherited
             ]
         return self._listeners[event]
+
+    def doubt(self, node: PlanNode | None, text: str, code: str) -> None:
+        self.tell("warning", EngineWarning(code, text, node))
+
+    def remark(self, node: PlanNode, text: str, code: str) -> None:
+        self.tell("warning", EngineWarning(code, text, node, puts_in_doubt=False))
 
     def tell(self, event: str, *details: Any) -> None:
         for listener in self._listeners.get(event) or self.listeners(event):

@@ -10,6 +10,9 @@ from typing import Any
 
 from ..graph.plan import Plan, PlanNode
 
+# The code of a warning about an error that a node reported, and went on from.
+NODE_ERROR = "NODE_ERROR"
+
 
 def _strict_from_environment() -> bool:
     return os.environ.get("AGENTCANVAS_STRICT_ERRORS") == "1"
@@ -24,6 +27,8 @@ class RunSettings:
     check_values: bool = False
     # An evaluation's episode: an absent model, or no metric, is a failure.
     scored: bool = False
+    # The metrics that the env declares to be rates.
+    rates: tuple[str, ...] = ()
     # Somebody is at the controls: keep checkpoints, and let the event loop run between firings.
     interactive: bool = False
     stop_at_first_error: bool = field(default_factory=_strict_from_environment)
@@ -47,6 +52,23 @@ class Failure:
         if not self.node_id or self.code == "STALL":
             return self.error
         return f"Node '{self.node_id}' ({self.node_type}) failed at step {self.step}: {self.error}"
+
+
+@dataclass(frozen=True)
+class EngineWarning:
+    """Something that the run went on from."""
+
+    code: str
+    text: str
+    node: PlanNode | None = None
+    # Whether the episode's result may be other than the graph's author meant.
+    puts_in_doubt: bool = True
+
+    def __str__(self) -> str:
+        if self.node is None:
+            return self.text
+        went_on = " reported an error and went on" if self.code == NODE_ERROR else ""
+        return f"Node '{self.node.id}' ({self.node.type}){went_on}: {self.text}"
 
 
 @dataclass(slots=True)
@@ -74,6 +96,11 @@ class Outcome:
     failures: list[Failure]
     metrics: dict[str, float]
     elapsed_s: float
+    # The ids of the nodes that gave the metrics.
+    scored_by: list[str]
+    # By node: the keys that it read through an env's panel, and the types that it fired.
+    panel_reads: dict[PlanNode, set[str]]
+    fired_types: dict[PlanNode, set[str]]
 
     @property
     def failed(self) -> list[str]:
@@ -122,8 +149,7 @@ class Observer:
     def failure(self, failure: Failure) -> None:
         """Any failure of the run: a node's, a stall, or a metric that is not a number."""
 
-    def warning(self, node: PlanNode, message: str) -> None:
-        """The engine doubts what this node returned, and goes on."""
+    def warning(self, warning: EngineWarning) -> None: ...
 
     def step_end(self, step: int, outputs: dict[str, Any], containers: dict[str, Any]) -> None:
         """A root iteration has closed."""

@@ -6,7 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..graph.plan import Loop, Plan, PlanNode
+from ..graph.plan import JOINS_LIST, STOPS_IF_TRUE, Loop, Plan, PlanNode
+
+# The latest value of each wire into a scored graphOut, by (graphOut, source, source port).
+Offers = dict[tuple[PlanNode, PlanNode, str], Any]
 
 
 class Scheduler:
@@ -17,6 +20,7 @@ class Scheduler:
         self._note_gap = note_gap
         # An iterIn's inbox is its slots. A LIST port holds (edge position, producer, items).
         self.inboxes: list[dict[str, Any]] = [{} for _ in plan.nodes]
+        self.offers: Offers = {}
         self.queue: deque[PlanNode] = deque()
         # Set for a node that a delivery must not queue: it is queued already, or is an after-loop
         # node before or after its one turn, or is a pivot whose loop is in the wrong phase.
@@ -35,7 +39,7 @@ class Scheduler:
     def deliver(self, source: PlanNode, result: dict[str, Any]) -> None:
         """Send a result along the node's edges, and queue each target that this makes ready."""
         inboxes, held = self.inboxes, self.held
-        for handle, target, port, joins, position in source.routes:
+        for handle, target, port, arrival, position in source.routes:
             if handle in result:
                 value = result[handle]
             elif handle == "default":
@@ -47,11 +51,15 @@ class Scheduler:
                 continue
             index = target.index
             inbox = inboxes[index]
-            if not joins:
+            if not arrival:
                 inbox[port] = value
-            else:
+            elif arrival == JOINS_LIST:
                 items = list(value) if isinstance(value, list) else [value]
                 inbox.setdefault(port, []).append((position, source.index, items))
+            elif arrival != STOPS_IF_TRUE:
+                inbox[port] = self.offers[target, source, handle] = value
+            elif port not in inbox or _is_false(inbox[port]):
+                inbox[port] = value
             if not held[index]:
                 if inbox.keys() >= target.required and (not target.special or self.ready(target)):
                     held[index] = True
@@ -153,3 +161,11 @@ class Scheduler:
     def drop_pending(self) -> None:
         self.queue.clear()
         self.waiting.clear()
+
+
+def _is_false(stop: Any) -> bool:
+    """A `stop` that is neither true nor false stays, so that the loop reports it."""
+    try:
+        return not stop
+    except (ValueError, TypeError, RuntimeError):
+        return False

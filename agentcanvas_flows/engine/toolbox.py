@@ -53,6 +53,20 @@ class Toolbox:
             recorded[LlmCall.node_type] = LlmCall.prepare(calls)
         return {name: record for name, record in recorded.items() if record}
 
+    def load_errors(self, node_types: set[str]) -> list[str]:
+        """What the code behind these types logged as errors while it loaded."""
+        found = [
+            f"Nodeset '{entry.name}' reported an error while loading, and went on: {error}"
+            for entry in self.catalog.used_by(node_types)
+            if entry.name in self.nodesets
+            for error in (*entry.import_errors, *self.nodesets[entry.name].load_errors)
+        ]
+        return found + [
+            f"The file of {node_type} reported an error while loading, and went on: {error}"
+            for node_type in sorted(node_types & self.catalog.loose_errors.keys())
+            for error in self.catalog.loose_errors[node_type]
+        ]
+
     async def find(self, node_type: str) -> BaseCanvasNode:
         """The tool for a type that the graph did not name: that of a fire list's child."""
         if node_type in self.catalog.owners:

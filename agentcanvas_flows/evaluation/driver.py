@@ -9,16 +9,18 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from ..errors import AgentCanvasError, InputError, describe
 from ..files import write_atomically
+from ..lanes.messages import Loaded
+from ..lanes.pool import AnyCrew, Crew
 from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
 from ..runs.results import Episode, EpisodeResult, Summary
 from ..runs.summary import summarise
-from .crew import AnyCrew, Crew
 from .job import Job
+from .models import model_changes
+from .provenance import DATA_FILE, HOOK_SCRIPT
 
 # Wraps the playing of one episode, as the flow does with a task.
 AsTask = Callable[[Episode, Callable[[], Awaitable[EpisodeResult]]], Awaitable[object]]
@@ -61,8 +63,10 @@ class Evaluation:
         self.state = self.folder.state()
         self.results: dict[str, EpisodeResult] = {}
         self.crew: AnyCrew | None = None
-        # What a progress display says while no episode is being played.
+        # Only for people: what a progress display says while no episode is being played.
         self.phase = "starting"
+        # Whether any lane has loaded its nodesets.
+        self.has_loaded = False
         # Set when the first lane could not load, so that nothing was played.
         self.refusal: InputError | None = None
         self._clock_zero = time.monotonic()
@@ -86,6 +90,9 @@ class Evaluation:
             self._clock_zero = time.monotonic() - self.state.elapsed_sec
             self.results = {result.key: result for result in self.folder.results()}
             self.notice(*self.job.notices)
+            self.state.privileged += [
+                w for w in self.job.privileged if w not in self.state.privileged
+            ]
             try:
                 self._reserve.parent.mkdir(exist_ok=True)
                 self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))
@@ -133,7 +140,9 @@ class Evaluation:
         todo = self.todo()
         backlog, size = Backlog(todo), min(self.job.request.worker_count, len(todo))
         processes = self.folder.path / "processes"
-        self.crew = crew = make_crew(self.job.subject, processes, size, self.accept_models)
+        self.crew = crew = make_crew(
+            self.job.subject.pool_setup(), processes, size, self.accept_models
+        )
         self.phase = "loading nodesets"
         heartbeat = asyncio.create_task(self._beat(crew))
         try:
@@ -141,6 +150,7 @@ class Evaluation:
                 for number in range(size):
                     group.create_task(self._work(crew, number, backlog, as_task))
             self._notice_incidents(crew)
+            self._notice_edits()
             crew.close()
         except* (AgentCanvasError, OSError) as errors:
             self.note_end(errors.exceptions[0])
@@ -172,19 +182,19 @@ class Evaluation:
         try:
             await crew.ready(number)
         except InputError as error:
-            self.refusal = error if self.phase != "playing" else None
+            self.refusal = None if self.has_loaded else error
             raise
-        self.phase = "playing"
+        self.has_loaded, self.phase = True, "playing"
 
-    def accept_models(self, prepared: dict[str, Any]) -> None:
-        loaded, earlier = prepared["loaded"], self.state.loaded
-        if earlier is not None and loaded != earlier:
-            change = f"The models changed during this run, from {earlier} to {loaded}."
+    def accept_models(self, loaded: Loaded) -> None:
+        earlier = self.state.loaded
+        if earlier is not None and (changes := model_changes(earlier, loaded.models)):
+            change = f"The models changed during this run: {'; '.join(changes)}."
             if not self.job.request.force:
                 raise InputError(f"{change} Add --force to mix their results.")
             self.notice(change)
-        self.state.loaded = loaded
-        self.notice(*prepared["warnings"])
+        self.state.loaded = loaded.models
+        self.notice(*loaded.warnings)
 
     def notice(self, *texts: str | None) -> None:
         """Add warnings to the run, each once."""
@@ -199,6 +209,7 @@ class Evaluation:
             execution_id = f"{self.folder.run_id}_{episode.key}"
             self._pulses.add(pulse := folder / "running")
             result, was_bystander = await crew.play(number, episode, folder, execution_id)
+            self._hash_fired(result.fired_types)
             self._keep(result)
             self._pulses.discard(pulse)
             pulse.unlink(missing_ok=True)
@@ -208,6 +219,20 @@ class Evaluation:
                 retries -= 1
             else:
                 return result
+
+    def _hash_fired(self, node_types: list[str]) -> None:
+        if new := [name for name in node_types if name not in self.state.fired_types]:
+            self.state.fired_types += new
+            self.state.fingerprints = self.job.subject.hash_fired(new) | self.state.fingerprints
+            self.save_state()
+
+    def _notice_edits(self) -> None:
+        """Python is read once, when a lane starts, but these may be read at every firing."""
+        with contextlib.suppress(InputError, OSError):
+            changed = self.job.subject.changed_files()
+            if edited := [name for name in changed if name.startswith((DATA_FILE, HOOK_SCRIPT))]:
+                names = ", ".join(edited[:5])
+                self.notice(f"This changed during the run, so its results may be mixed: {names}.")
 
     def _keep(self, result: EpisodeResult) -> None:
         """A finished episode is stored even if it is the last that the disk has room for."""

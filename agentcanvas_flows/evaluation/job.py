@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from ..audit import Audit
+from ..episodes.beginning import EpisodeOrder, budget_notices
+from ..episodes.envs import FoundEnv, find_env, nodesets_of
+from ..episodes.selection import Selection, select
 from ..errors import GraphError, InputError, suggest
 from ..graph.model import Graph
 from ..graph.plan import Plan
-from ..hosting.lane import Lane, LaneLostError, LaneSetup
+from ..graph.report import Privilege
+from ..hosting import standing_hosts
+from ..hosting.placement import SharedHost
+from ..lanes.messages import Begin, Count, LaneSetup
+from ..lanes.scout import Scout
+from ..lanes.setup import PoolSetup
 from ..llm.cache import MODE_VARIABLE, cache_mode
 from ..nodes.base import BaseNodeSet
 from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.catalog import NodesetEntry
+from ..paths import using_data
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import RunFolder
-from ..runs.results import RunSpec
+from ..runs.hashes import content_hash
+from ..runs.results import Episode, RunSpec
 from ..workspace import OpenGraph, Workspace, open_workspace
-from . import provenance, standing_hosts
+from . import provenance
 from .request import EvalRequest
-from .selection import Env, Selection, find_env, nodesets_of, select
 
 
 @dataclass
@@ -35,18 +41,23 @@ class Subject:
     workspace: Workspace
     opened: OpenGraph
     plan: Plan
-    env: Env
+    env: FoundEnv
     # Variables for its lanes and hosts.
     environment: dict[str, str]
 
     def __post_init__(self) -> None:
-        self.env.offer(self.request, self.plan)
+        self.env.offer(self.plan, self.request.chosen_dataset)
+        self.env_budget = self.env.step_budget
         self.fingerprints = self._hash_files()
+
+    def changed_files(self) -> list[str]:
+        now = self._hash_files()
+        return sorted({name for name, _ in now.items() ^ self.fingerprints.items()})
 
     def check_unchanged(self) -> None:
         """A lane reads the files when it starts, which may be hours after the run did."""
-        now = self._hash_files()
-        if changed := sorted({name for name, _ in now.items() ^ self.fingerprints.items()}):
+        # A nodeset may write to its own data files, so a change in those is only announced.
+        if changed := [n for n in self.changed_files() if not n.startswith(provenance.DATA_FILE)]:
             raise InputError(
                 f"This changed during the run: {', '.join(changed)}. Undo that and --resume, or "
                 "add --force to mix the results."
@@ -54,11 +65,17 @@ class Subject:
 
     def _hash_files(self) -> dict[str, str]:
         opened, plan, roots = self.opened, self.plan, self.workspace.roots
-        hooks = [hook.model_dump() for hook in self.workspace.hooks()]
-        return provenance.fingerprints(opened, plan, roots) | {
-            "workspace hooks": provenance.content_hash(hooks),
-            "LLM profiles": provenance.content_hash(provenance.profiles(opened, plan, roots)),
+        return {
+            **provenance.fingerprints(opened, plan, roots),
+            **provenance.of_hook_scripts(plan, roots),
+            "workspace hooks": content_hash([hook.model_dump() for hook in self.workspace.hooks()]),
+            "LLM profiles": content_hash(provenance.profiles(opened, plan, roots)),
         }
+
+    def hash_fired(self, node_types: Sequence[str]) -> dict[str, str]:
+        """The files behind node types that only fire lists use."""
+        hashes = provenance.of_node_types(self.opened.catalog, node_types, self.workspace.roots)
+        return {name: value for name, value in hashes.items() if name not in self.fingerprints}
 
     @classmethod
     async def open(cls, request: EvalRequest, graph: Graph | None = None) -> Subject:
@@ -108,35 +125,50 @@ class Subject:
             bundled=self.opened.bundled,
             workspaces=[str(root) for root in self.workspace.roots],
             env_nodeset=self.env.entry.name,
-            seed=self.request.seed,
             log_level=self.request.log_level,
             check_values=self.request.check_values,
+            strict=self.request.strict,
             hosted=self.request.hosted,
             environment=self.environment,
         )
 
-    @asynccontextmanager
-    async def scout(self) -> AsyncIterator[Callable[..., Awaitable[Any]]]:
-        """Ask the env's panel, in a lane that starts at the first question and loads no model."""
-        async with AsyncExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            lane = Lane(0, self.lane_setup(), folder)
-            stack.push_async_callback(lane.close)
+    def pool_setup(self) -> PoolSetup:
+        return PoolSetup(
+            lane=self.lane_setup(),
+            catalog=self.opened.catalog,
+            shareable=[entry for entry in self.shareable if entry.name not in self.request.attach],
+            attached=self.attached,
+            order=self.order,
+            check_unchanged=self.check_unchanged,
+            startup_timeout_s=self.startup_timeout_s,
+            step_time_s=self.step_time_s,
+        )
 
-            async def ask(request: str, **arguments: Any) -> Any:
-                try:
-                    if not lane.alive:
-                        await lane.start(self.startup_timeout_s)
-                    return await lane.ask(request, self.startup_timeout_s, **arguments)
-                except LaneLostError as error:
-                    raise InputError(f"The env cannot load. {error}\n{error.output}") from None
+    async def attached(self) -> dict[str, SharedHost]:
+        return await standing_hosts.attached(
+            self.request.attach, self.shareable, self.workspace.roots
+        )
 
-            yield ask
+    def order(self, episode: Episode) -> EpisodeOrder:
+        return EpisodeOrder(
+            env=self.env.entry.name,
+            key=episode.key,
+            selectors=episode.selectors,
+            index=episode.episode_index,
+            listed_id=episode.episode_id,
+            run_seed=self.request.seed,
+            requested_budget=self.request.step_budget,
+            env_budget=self.env_budget,
+            rates=self.env.rates,
+        )
+
+    def scout(self) -> Scout:
+        return Scout(self.lane_setup(), self.startup_timeout_s)
 
     async def select(self) -> Selection:
-        async with self.scout() as ask:
+        async with self.scout() as scout:
             return await select(
-                self.request, self.opened, self.env, lambda s: ask("survey", selectors=s)
+                self.request, self.opened, self.env, lambda s: scout.ask(Count(selectors=s))
             )
 
 
@@ -147,6 +179,8 @@ class Job:
     # Set for a resume; otherwise made when the job starts.
     folder: RunFolder | None = None
     notices: Sequence[str] = ()
+    # Of a resume: those that the run's spec does not hold.
+    privileged: Sequence[Privilege] = ()
 
     @property
     def request(self) -> EvalRequest:
@@ -159,30 +193,19 @@ def check_hosted(request: EvalRequest, opened: OpenGraph, plan: Plan) -> None:
         raise InputError(f"--host: the graph uses no nodeset '{name}'.{suggest(name, used)}")
 
 
-@contextmanager
-def using_data(folder: str | None) -> Iterator[None]:
-    """Nodesets find their data through the environment, which also reaches lanes and hosts."""
-    if folder and not Path(folder).is_dir():
-        raise InputError(f"The data folder {folder} does not exist.")
-    before = os.environ.get("AGENTCANVAS_DATA", "")
-    os.environ["AGENTCANVAS_DATA"] = folder or ""
-    try:
-        yield
-    finally:
-        os.environ["AGENTCANVAS_DATA"] = before
-
-
 async def plan_job(request: EvalRequest, graph: Graph | None = None) -> Job:
     with using_data(request.data), ErrorBus().bridging_logs() as bus:
         subject = await Subject.open(request, graph)
         if faults := subject.model_faults():
             raise GraphError(subject.opened.name, faults, subject.plan.warnings)
-        await standing_hosts.addresses(subject)
+        await subject.attached()
         selection = await subject.select()
         if selection.listing is not None:
             indices = [episode.episode_index for episode in selection.episodes]
             await subject.env.ask("check_episodes", selection.split, indices)
-    opened, metadata = subject.opened, subject.env.metadata
+    opened, plan, metadata = subject.opened, subject.plan, subject.env.metadata
+    audit = Audit(plan, opened.catalog)
+    notices = [*opened.notices, *plan.warnings, *budget_notices(plan, request.step_budget)]
     spec = RunSpec(
         graph_name=opened.name,
         graph_path=str(opened.path) if opened.path else None,
@@ -191,12 +214,17 @@ async def plan_job(request: EvalRequest, graph: Graph | None = None) -> Job:
         env_nodeset=subject.env.entry.name,
         split=selection.split,
         split_size=selection.split_size,
-        rates=[str(name) for name in metadata.get("rates") or ()],
+        rates=subject.env.rates,
         conventions=dict(metadata.get("conventions") or {}),
         episodes=selection.episodes,
         fingerprints=subject.fingerprints,
+        audited=True,
+        privileged=audit.of_graph(),
+        env_outputs=audit.env_outputs(),
+        loop_budget=plan.root.budget if plan.root else None,
+        env_budget=subject.env_budget,
         profiles=provenance.profiles(opened, subject.plan, subject.workspace.roots),
-        notices=[*opened.notices, *subject.plan.warnings, *_lost_overrides(subject), *bus.warnings],
+        notices=[*notices, *_lost_overrides(subject), *bus.warnings],
         environment=provenance.environment(subject.workspace.roots[-1]),
     )
     return Job(subject, spec)
@@ -217,13 +245,14 @@ async def list_episodes(request: EvalRequest) -> list[dict[str, Any]]:
         subject = await Subject.open(request)
         selection = await subject.select()
         rows = []
-        async with subject.scout() as ask:
+        async with subject.scout() as scout:
             for episode in selection.episodes:
                 index = episode.episode_index
                 if selection.listing is not None:
                     row = selection.listing[index]
                 else:
-                    chosen = await ask("choose", key="", selectors=episode.selectors, index=index)
-                    row = chosen.pop("content") | chosen
+                    begun = await scout.ask(Begin(order=subject.order(episode)))
+                    shown = {"episode_id", "scene_id", "instruction", "step_budget"}
+                    row = begun.content | begun.model_dump(include=shown)
                 rows.append({"episode_index": index, **row})
     return rows

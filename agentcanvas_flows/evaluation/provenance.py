@@ -2,55 +2,85 @@
 
 from __future__ import annotations
 
-import ast
-import hashlib
 import json
 import platform
+import shlex
 import subprocess
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from .. import __version__
-from ..graph.display import to_plain
 from ..graph.plan import Plan
 from ..llm.profiles import ProfileStore
-from ..nodes.importing import BUNDLED_PACKAGE, module_files
-from ..paths import BUNDLED
+from ..nodes.catalog import Catalog
+from ..runs.hashes import content_hash, data_files, file_hash, source_hash, sources
+from ..version import __version__
 from ..workspace import OpenGraph
 
+# These begin the names of the fingerprints that the first release did not take.
+DATA_FILE, HOOK_SCRIPT = "file ", "hook script "
 _PACKAGES = ("prefect", "numpy", "scipy", "numba", "pillow", "trimesh", "torch", "transformers")
 _MODEL_KEYS = ("provider", "model", "base_url", "api_type", "revision")
 _COSMETIC_KEYS = ("position", "label", "name", "description")
-
-
-def content_hash(data: Any) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True, default=_whole).encode()).hexdigest()[
-        :16
-    ]
-
-
-def _whole(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else to_plain(value)
+_SCRIPT_ENDINGS = (".py", ".sh", ".bash", ".js", ".mjs", ".rb", ".pl", ".jq", ".awk")
 
 
 def fingerprints(opened: OpenGraph, plan: Plan, workspaces: list[Path]) -> dict[str, str]:
-    sources = _main_files(opened, plan)
+    """Of all that must be the same on every machine that plays the graph."""
     return {
         "graph": content_hash(meaning(opened.graph.to_dict())),
         "hooks": content_hash([hook.model_dump() for hook in plan.hooks]),
-        **{name: source_hash(file, workspaces) for name, file in sorted(sources.items())},
+        **of_node_types(opened.catalog, {node.type for node in plan.nodes}, workspaces),
     }
+
+
+def of_node_types(catalog: Catalog, types: Iterable[str], workspaces: list[Path]) -> dict[str, str]:
+    found = {}
+    for name, file in sorted(_main_files(catalog, set(types)).items()):
+        found[name] = source_hash(file, workspaces)
+        for path in sorted(data_files(file, workspaces)):
+            root = next((root for root in workspaces if path.is_relative_to(root)), file.parents[1])
+            found[DATA_FILE + path.relative_to(root).as_posix()] = file_hash(path)
+    return found
+
+
+def of_hook_scripts(plan: Plan, workspaces: list[Path]) -> dict[str, str]:
+    commands = {hook.command for hook in (*plan.hooks, *(h for n in plan.nodes for h in n.hooks))}
+    return {
+        HOOK_SCRIPT + name: source_hash(path, workspaces)
+        if path.suffix == ".py"
+        else file_hash(path)
+        for command in sorted(commands)
+        for name, path in _scripts(command)
+    }
+
+
+def _scripts(command: str) -> Iterator[tuple[str, Path]]:
+    """Not every file that a command names: it may write to some."""
+    with suppress(ValueError, OSError):
+        words = shlex.split(command)
+        for before, word in zip(["", *words], words, strict=False):
+            if before == "-c" and word != command:
+                yield from _scripts(word)
+                continue
+            path = Path(word.replace(".", "/") + ".py" if before == "-m" else word).absolute()
+            if path.is_file() and (path.suffix in _SCRIPT_ENDINGS or _has_shebang(path)):
+                yield word, path
+
+
+def _has_shebang(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"#!"
 
 
 def profiles(opened: OpenGraph, plan: Plan, workspaces: list[Path]) -> dict[str, Any]:
     """The model behind each profile that may be used: the active one, and any that is named."""
     store = ProfileStore.read(workspaces)
     text = json.dumps([node.config for node in plan.nodes], default=str).encode()
-    for file in _main_files(opened, plan).values():
-        text += b"".join(_sources(file, workspaces).values())
+    for file in _main_files(opened.catalog, {node.type for node in plan.nodes}).values():
+        text += b"".join(sources(file, workspaces).values())
     quoted = (n for n in store.profiles if any(f"{q}{n}{q}".encode() in text for q in "'\""))
     found = {name: store.find(name) for name in ("", *quoted)}
     return {
@@ -60,8 +90,7 @@ def profiles(opened: OpenGraph, plan: Plan, workspaces: list[Path]) -> dict[str,
     }
 
 
-def _main_files(opened: OpenGraph, plan: Plan) -> dict[str, Path]:
-    catalog, types = opened.catalog, {node.type for node in plan.nodes}
+def _main_files(catalog: Catalog, types: set[str]) -> dict[str, Path]:
     files = {f"nodeset {entry.name}": entry.file for entry in catalog.used_by(types)}
     return files | {f"node {t}": catalog.loose_files[t] for t in types & catalog.loose_files.keys()}
 
@@ -75,54 +104,6 @@ def meaning(graph: dict[str, Any]) -> dict[str, Any]:
 
     parts = {key: list(map(stripped, graph.get(key, ()))) for key in ("nodes", "containers")}
     return stripped(graph) | parts
-
-
-def source_hash(file: Path, workspaces: list[Path]) -> str:
-    texts = _sources(file, workspaces).values()
-    return content_hash(sorted(hashlib.sha256(text).hexdigest() for text in texts))
-
-
-def _sources(file: Path, workspaces: list[Path]) -> dict[Path, bytes]:
-    """A module, its package, and what they import from the workspace or the bundle."""
-    pending = module_files(file)
-    seen: dict[Path, bytes] = {}
-    while pending:
-        path = pending.pop()
-        if path not in seen:
-            seen[path] = path.read_bytes().replace(b"\r\n", b"\n")
-            pending += _local_imports(path, seen[path], workspaces)
-    return seen
-
-
-@lru_cache(maxsize=1024)
-def _import_statements(source: bytes) -> list[ast.AST]:
-    try:
-        statements = ast.walk(ast.parse(source))
-    except (SyntaxError, ValueError):
-        return []
-    return [each for each in statements if isinstance(each, ast.Import | ast.ImportFrom)]
-
-
-def _local_imports(file: Path, source: bytes, workspaces: list[Path]) -> Iterator[Path]:
-    roots = [("workspace.", root) for root in workspaces] + [("", r.parent) for r in workspaces]
-    roots += [(f"{BUNDLED_PACKAGE}.", BUNDLED / "nodesets"), ("", file.parent)]
-    for statement in _import_statements(source):
-        places = roots
-        if isinstance(statement, ast.Import):
-            names = [alias.name for alias in statement.names]
-        elif isinstance(statement, ast.ImportFrom):
-            module = statement.module or ""
-            names = [module, *(f"{module}.{alias.name}".lstrip(".") for alias in statement.names)]
-            if statement.level:
-                places = [("", file.parents[min(statement.level, len(file.parents)) - 1])]
-        else:
-            continue
-        for name in (n for n in names if not n.startswith("agentcanvas_flows.nodes.")):
-            for prefix, root in (place for place in places if name.startswith(place[0])):
-                stem = root.joinpath(*name.removeprefix(prefix).split("."))
-                if not stem.is_relative_to(Path(__file__).parents[1]) or "_bundled" in stem.parts:
-                    found = (stem.parent / f"{stem.name}.py", stem / "__init__.py")
-                    yield from (path for path in found if path.is_file())
 
 
 def environment(workspace: Path) -> dict[str, Any]:

@@ -60,6 +60,11 @@ class EvalRequest(BaseModel):
     active_workspace_dir: str | None = Field(None, description="A workspace laid over that one.")
     out: str | None = Field(None, description="The folder for results.")
     data: str | None = Field(None, description="The folder of datasets and scenes.")
+    strict: bool = Field(False, description="Fail an episode if a warning puts it in doubt.")
+
+    @property
+    def chosen_dataset(self) -> object:
+        return self.selectors.get("dataset", self.dataset)
 
     @classmethod
     def build(cls, **fields: Any) -> EvalRequest:

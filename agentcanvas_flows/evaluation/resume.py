@@ -7,11 +7,13 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..graph.storage import read_graph
-from ..paths import BUNDLED
+from ..lanes.messages import Begin
+from ..paths import BUNDLED, using_data
 from ..runs.folder import RunFolder
-from ..runs.results import RunSpec
-from .job import Job, plan_job, using_data
-from .provenance import content_hash
+from ..runs.hashes import content_hash
+from ..runs.results import RunSpec, RunState
+from .job import Job, plan_job
+from .provenance import DATA_FILE, HOOK_SCRIPT
 from .request import EvalRequest
 
 # What may differ between the starts of one run, since no result depends on it.
@@ -40,10 +42,12 @@ async def plan_resume(request: EvalRequest) -> Job:
         # The stored graph already has the overrides and swaps in it.
         unedited = merged.model_copy(update={"overrides": {}, "swaps": {}})
         job = await plan_job(unedited, read_graph(folder.path / "graph.json"))
-    changes = _changes(earlier, job.spec)
-    notices: list[str] = []
+    job.subject.env_budget = earlier.env_budget
+    changes, notices = _changed_files(job, earlier, state)
+    changes += _changed_episodes(earlier, job.spec)
     if not changes and not all(episode.content_hash for episode in earlier.episodes):
-        changes, notices = await _changes_in_panel(job, folder)
+        changes, partly = await _changes_in_panel(job, folder)
+        notices += partly
     if changes and not request.force:
         raise InputError(
             f"Run {folder.run_id} cannot be resumed, because this changed: {'; '.join(changes)}. "
@@ -53,7 +57,9 @@ async def plan_resume(request: EvalRequest) -> Job:
         notices.append(
             f"Its results are mixed: it was resumed although this changed: {'; '.join(changes)}."
         )
-    return Job(job.subject, earlier, folder, notices)
+    # A forced resume may have wired an oracle in, and the first release did not look for one.
+    unseen = [way for way in job.spec.privileged if way not in earlier.privileged]
+    return Job(job.subject, earlier, folder, notices, unseen)
 
 
 def _merged(request: EvalRequest, earlier: RunSpec) -> EvalRequest:
@@ -69,11 +75,28 @@ def _merged(request: EvalRequest, earlier: RunSpec) -> EvalRequest:
     return EvalRequest.model_validate(stored | {"attach": []} | given)
 
 
-def _changes(earlier: RunSpec, current: RunSpec) -> list[str]:
-    before, now = earlier.fingerprints, current.fingerprints
+def _changed_files(job: Job, earlier: RunSpec, state: RunState) -> tuple[list[str], list[str]]:
+    """What forbids a resume, and notices of what cannot be told from an upgrade."""
+    before = state.fingerprints | earlier.fingerprints
+    now = job.subject.hash_fired(state.fired_types) | job.spec.fingerprints
     changes = [name for name in sorted({*before, *now}) if before.get(name) != now.get(name)]
-    if earlier.conventions != current.conventions:
-        changes.append("the metrics' conventions")
+    if earlier.audited:
+        return changes, []
+    bundled = {f"nodeset {entry.name}" for entry in job.subject.nodesets if entry.bundled}
+    unknown = [n for n in changes if n in bundled or n.startswith((DATA_FILE, HOOK_SCRIPT))]
+    notice = (
+        "An earlier release began this run, so its resume could not check that these are the "
+        f"same: {_some(unknown)}."
+    )
+    return [name for name in changes if name not in unknown], [notice] if unknown else []
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (" and more" if len(names) > 5 else "")
+
+
+def _changed_episodes(earlier: RunSpec, current: RunSpec) -> list[str]:
+    changes = ["the metrics' conventions"] if earlier.conventions != current.conventions else []
     if [e.key for e in earlier.episodes] != [e.key for e in current.episodes]:
         counts = f"{len(earlier.episodes)} to {len(current.episodes)}"
         return [*changes, f"the selected episodes, from {counts}"]
@@ -82,8 +105,7 @@ def _changes(earlier: RunSpec, current: RunSpec) -> list[str]:
 
 
 def _named(indices: list[int]) -> list[str]:
-    listed = ", ".join(map(str, indices[:5])) + (" and more" if len(indices) > 5 else "")
-    return [f"the content of episode {listed}"] if indices else []
+    return [f"the content of episode {_some(list(map(str, indices)))}"] if indices else []
 
 
 async def _changes_in_panel(job: Job, folder: RunFolder) -> tuple[list[str], list[str]]:
@@ -91,13 +113,13 @@ async def _changes_in_panel(job: Job, folder: RunFolder) -> tuple[list[str], lis
     finished = [result for result in folder.results() if result.status == "completed"]
     changed, checked, deadline = [], 0, None
     with using_data(job.request.data):
-        async with job.subject.scout() as ask:
+        async with job.subject.scout() as scout:
             # From the end, where a change in the number of episodes shows.
             for result in reversed(finished):
-                index = result.episode_index
-                chosen = await ask("choose", key="", selectors=result.selectors, index=index)
-                if content_hash(chosen["content"]) != result.content_hash:
-                    changed.append(index)
+                order = job.subject.order(result).model_copy(update={"listed_id": ""})
+                begun = await scout.ask(Begin(order=order))
+                if content_hash(begun.content) != result.content_hash:
+                    changed.append(result.episode_index)
                 checked, deadline = checked + 1, deadline or time.monotonic() + _CONTENT_CHECK_S
                 if time.monotonic() > deadline:
                     break

@@ -8,26 +8,35 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from ..engine.records import Outcome, RunSettings
-from ..engine.runner import LoopRunner
+from ..audit import Audit
+from ..engine.records import RunSettings
 from ..engine.toolbox import Toolbox
+from ..episodes.beginning import (
+    BegunEpisode,
+    EpisodeOrder,
+    begin_episode,
+    budget_notices,
+    order_for,
+)
+from ..episodes.envs import find_env, nodesets_of
+from ..episodes.playing import Played, Rollout
+from ..episodes.selection import selectors_of
+from ..episodes.sources import source_of
 from ..errors import InputError
 from ..files import write_json
 from ..graph.display import to_plain
 from ..graph.plan import Plan
-from ..hosting.episode_seeds import episode_seed, seed_for_choosing
-from ..hosting.panels import PanelDriver
+from ..graph.report import Privilege
 from ..hosting.placement import Placement
-from ..nodes.seeding import derive_seed
+from ..paths import using_data
 from ..resources import reserve_for_play
 from ..runs.folder import make_dated_folder, now
 from ..runs.log import LogLevel
-from ..runs.recording import Recording, recording
+from ..runs.recording import recording
 from ..runs.results import FORMAT
 from ..workspace import OpenGraph, open_workspace
-from .job import check_hosted, using_data
+from .job import check_hosted
 from .request import EvalRequest
-from .selection import find_env, listed_id, nodesets_of, selectors_of
 
 
 class RunResult(BaseModel):
@@ -45,9 +54,21 @@ class RunResult(BaseModel):
     usage: dict[str, int | float] = {}
     elapsed_sec: float = 0.0
     run_dir: str | None = None
+    episode_id: str = ""
+    seed: int | None = None
+    # The one that was in force.
+    step_budget: int | None = None
+    scored_by: list[str] = []
+    node_errors: list[str] = []
+    privileged: list[Privilege] = []
+    # What each nodeset's `prepare` returned: models, with their revisions, devices and precisions.
+    loaded: dict[str, Any] = {}
 
     @classmethod
-    def of(cls, outcome: Outcome, record: Recording, folder: Path, notices: list[str]) -> RunResult:
+    def of(
+        cls, played: Played, begun: BegunEpisode, opened: OpenGraph, plan: Plan, folder: Path
+    ) -> RunResult:
+        outcome, notices = played.outcome, [*opened.notices, *plan.warnings]
         return cls(
             status=outcome.status,  # type: ignore[arg-type]
             outputs=outcome.outputs,
@@ -56,14 +77,21 @@ class RunResult(BaseModel):
             failed=outcome.failed,
             metrics=outcome.metrics,
             errors=outcome.errors,
-            warnings=[*notices, *record.bus.warnings],
-            usage=dict(record.usage.totals),
+            warnings=[*notices, *map(str, opened.catalog.failures), *played.warnings],
+            usage=played.usage,
             elapsed_sec=round(outcome.elapsed_s, 4),
             run_dir=str(folder),
+            episode_id=begun.episode_id,
+            seed=begun.seed,
+            step_budget=begun.step_budget,
+            scored_by=outcome.scored_by,
+            node_errors=played.node_errors,
+            privileged=[*Audit(plan, opened.catalog).of_graph(), *played.privileged],
         )
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(to_plain(dict(self)))
+        privileged = [way.model_dump() for way in self.privileged]
+        return dict(to_plain(dict(self) | {"privileged": privileged}))
 
 
 def describe_execution(folder: Path, opened: OpenGraph, log_level: LogLevel) -> None:
@@ -86,43 +114,34 @@ async def run_once(request: EvalRequest, source: Any) -> RunResult:
         placement = Placement(workspace.roots, Path(logs) / "host", request.hosted)
         toolbox = Toolbox(opened.catalog, placement)
         try:
-            await toolbox.prepare(plan)
-            seed, budget = await _choose_episode(request, opened, plan, toolbox)
+            loaded = await toolbox.prepare(plan)
+            order = await _order(request, opened, plan, toolbox)
+            order.requested_budget = request.step_budget
+            begun = await begin_episode(toolbox, order, plan)
             folder = make_dated_folder(Path(str(request.out)) / "runs")
             describe_execution(folder, opened, request.log_level)
-            settings = RunSettings(
-                step_budget=request.step_budget or budget,
-                episode_seed=seed,
-                episode_dir=folder,
-                check_values=request.check_values,
-            )
+            settings = RunSettings(check_values=request.check_values)
             with recording(folder, folder.name, "canvas", request.log_level) as record:
-                outcome = await LoopRunner(plan, toolbox, settings, record.observers).run()
+                played = await Rollout(plan, toolbox, begun, record, settings).play()
         finally:
             await toolbox.close()
-    notices = [*opened.notices, *plan.warnings, *map(str, opened.catalog.failures)]
-    result = RunResult.of(outcome, record, folder, notices)
+    result = RunResult.of(played, begun, opened, plan, folder)
+    result.warnings += budget_notices(plan, request.step_budget)
+    result.loaded = to_plain(loaded)
     write_json(folder / "result.json", result.to_dict())
     return result
 
 
-async def _choose_episode(
+async def _order(
     request: EvalRequest, opened: OpenGraph, plan: Plan, toolbox: Toolbox
-) -> tuple[int, int | None]:
-    """Choose as an evaluation does. Gives the episode's seed and its step budget."""
-    asked = request.split or request.episode_indices or request.selectors
+) -> EpisodeOrder:
     try:
         env = await find_env(opened, plan)
     except InputError:
-        if asked:
+        if request.split or request.episode_indices or request.selectors:
             raise
-        return derive_seed(request.seed, ""), None
-    env.offer(request, plan)
-    split, selectors = selectors_of(request, opened, env)
-    index = (request.episode_indices or [0])[0]
-    panel = PanelDriver(toolbox.nodesets[env.entry.name], toolbox.nodesets.values())
-    await panel.survey(selectors)
-    seed_for_choosing(request.seed, selectors, index)
-    chosen = await panel.choose(selectors, index)
-    episode_id = chosen["episode_id"] or await listed_id(env, split, selectors, index)
-    return episode_seed(request.seed, episode_id, index), chosen["step_budget"]
+        return EpisodeOrder(env=None, run_seed=request.seed)
+    env.offer(plan, request.chosen_dataset)
+    _, selectors = selectors_of(request, opened, env)
+    await source_of(toolbox.nodesets[env.entry.name], toolbox.nodesets.values()).count(selectors)
+    return await order_for(env, selectors, (request.episode_indices or [0])[0], request.seed)

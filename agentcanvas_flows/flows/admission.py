@@ -164,8 +164,9 @@ class _Turn:
 
     def _record(self, reason: str | None, phase: str) -> None:
         evaluation = self._evaluation
-        if (reason, phase) != (evaluation.state.waiting, evaluation.phase):
-            evaluation.state.waiting, evaluation.phase = reason, phase
+        evaluation.phase = phase
+        if reason != evaluation.state.waiting:
+            evaluation.state.waiting = reason
             evaluation.save_state()
 
     async def _show(self, verdict: Verdict) -> bool:

@@ -31,17 +31,18 @@ def run_flow(evaluation: Evaluation) -> None:
 
 async def play_as_flow(evaluation: Evaluation) -> None:
     """Inside another flow, this is a subflow."""
-    name = flow_name(evaluation.job.spec.graph_name)
+    name, began = flow_name(evaluation.job.spec.graph_name), asyncio.Event()
 
     @flow(name=name, flow_run_name=f"{name} {evaluation.folder.run_id}", persist_result=False)
     async def evaluate(request: dict[str, Any]) -> Any:
+        began.set()
         return await conduct(evaluation)
 
     evaluation.phase = _STARTING
     request = evaluation.job.request.model_dump(exclude_defaults=True, exclude=_BULKY)
     running: Any = evaluate(request, return_state=True)
     state = await running
-    if state.is_crashed() or (evaluation.todo() and evaluation.phase == _STARTING):
+    if state.is_crashed() or (evaluation.todo() and not began.is_set()):
         raise InputError(f"The Prefect flow did not finish: {state.message}")
 
 

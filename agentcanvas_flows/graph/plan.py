@@ -9,14 +9,17 @@ from typing import Any
 from ..errors import GraphError
 from ..files import collector_paused
 from . import checks
+from .cycles import check_cycles
 from .flatten import FlatGraph, FlatNode, flatten
 from .model import ContainerSpec, Graph, HookDef
 from .ports import NodeTypes, Ports, pair_pivots, resolve_ports
 from .report import Report
 from .scopes import Scope, Scopes, analyse_scopes, on_cycles
 
-# (source port, target, target port, whether values join into a list, position of the edge)
-Route = tuple[str, "PlanNode", str, bool, int]
+# What a value does at a port that already holds one. They are ints because deliveries test them.
+REPLACES, JOINS_LIST, STOPS_IF_TRUE, CLAIMS_SCORE = range(4)
+# (source port, target, target port, one of the above, position of the edge)
+Route = tuple[str, "PlanNode", str, int, int]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -87,6 +90,8 @@ class Analysis:
     scopes: Scopes
     graph_hooks: tuple[HookDef, ...]
     node_hooks: dict[str, tuple[HookDef, ...]]
+    # The nodes on or after a cycle without pivots.
+    cyclic: set[int]
 
 
 @collector_paused()
@@ -107,7 +112,10 @@ def analyse(graph: Graph, types: NodeTypes, name: str = "") -> Analysis:
         if node.config.get("hooks")
     }
     graph_hooks = checks.read_hooks(graph.hooks, "the graph", report)
-    return Analysis(report, flat, ports, scopes, graph_hooks, node_hooks)
+    cyclic = on_cycles(scopes)
+    if cyclic and report.ok:
+        check_cycles(graph, flat, ports, scopes, report)
+    return Analysis(report, flat, ports, scopes, graph_hooks, node_hooks, cyclic)
 
 
 @collector_paused()
@@ -120,7 +128,7 @@ def compile_graph(
 ) -> Plan:
     """The Plan of a graph, or a GraphError with all its faults."""
     found = analyse(graph, types, name)
-    report, flat, scopes = found.report, found.flat, found.scopes
+    report = found.report
     if not trust_hooks and (found.graph_hooks or any(found.node_hooks.values())):
         # Running it without them would give another graph's result under this one's name.
         report.error(
@@ -129,11 +137,16 @@ def compile_graph(
         )
     if not report.ok:
         raise GraphError(report.name, report.errors, report.warnings)
+    return plan_of(graph, found, workspace_hooks)
 
+
+@collector_paused()
+def plan_of(graph: Graph, found: Analysis, workspace_hooks: Sequence[HookDef] = ()) -> Plan:
+    """For a graph in which the analysis found no error."""
+    report, flat, scopes = found.report, found.flat, found.scopes
     nodes = [_plan_node(i, node, found.ports[node.id]) for i, node in enumerate(flat.nodes)]
     for node_id, hooks in found.node_hooks.items():
         nodes[scopes.index[node_id]].hooks = hooks
-    _route(nodes, flat, scopes)
     loops = _loops(nodes, flat, scopes)
     _grant(nodes, flat, scopes, loops)
 
@@ -141,7 +154,7 @@ def compile_graph(
     band = [nodes[index] for index in sorted(scopes.band - paced)]
     for node in band:
         node.in_band = node.special = True
-    for index in on_cycles(scopes):
+    for index in found.cyclic:
         nodes[index].on_cycle = nodes[index].special = True
     outputs = {}
     for node in (n for n in nodes if n.type == "graphOut"):
@@ -149,6 +162,8 @@ def compile_graph(
         scope = scopes.of_node.get(node.index)
         if len(node.path) == 1 and (scope is None or scope.parent is None):
             outputs[node] = flat.nodes[node.index].port_name
+    scored = frozenset(node for node in outputs if node.index not in scopes.of_node)
+    _route(nodes, flat, scopes, scored)
     starts = (node for node in nodes if not scopes.predecessors[node.index])
     return Plan(
         name=report.name,
@@ -160,7 +175,7 @@ def compile_graph(
         root=loops[scopes.root] if scopes.root else None,
         band=tuple(band),
         outputs=outputs,
-        scored=frozenset(node for node in outputs if node.index not in scopes.of_node),
+        scored=scored,
         containers=tuple(flat.containers),
         hooks=(*workspace_hooks, *found.graph_hooks),
         warnings=tuple(report.warnings),
@@ -173,15 +188,20 @@ def _plan_node(index: int, node: FlatNode, ports: Ports) -> PlanNode:
     )
 
 
-def _route(nodes: list[PlanNode], flat: FlatGraph, scopes: Scopes) -> None:
+def _route(
+    nodes: list[PlanNode], flat: FlatGraph, scopes: Scopes, scored: frozenset[PlanNode]
+) -> None:
     producers: dict[PlanNode, dict[str, set[int]]] = {}
     for position, (_, source_id, source_port, target_id, port) in enumerate(flat.edges):
         source, target = nodes[scopes.index[source_id]], nodes[scopes.index[target_id]]
         wire_type = target.ports.inputs.get(port) or ""
-        joins = wire_type.startswith("LIST[") and target.type != "iterIn"
-        if joins:
+        arrival = CLAIMS_SCORE if target in scored else REPLACES
+        if target.type == "iterOut" and port == "stop":
+            arrival = STOPS_IF_TRUE
+        elif wire_type.startswith("LIST[") and target.type != "iterIn":
+            arrival = JOINS_LIST
             producers.setdefault(target, {}).setdefault(port, set()).add(source.index)
-        source.routes.append((source_port, target, port, joins, position))
+        source.routes.append((source_port, target, port, arrival, position))
     for node, by_port in producers.items():
         node.special, node.list_ports = True, tuple(by_port)
         node.fan_in = {port: frozenset(s) for port, s in by_port.items() if len(s) > 1}

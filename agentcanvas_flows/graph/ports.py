@@ -41,6 +41,9 @@ class Ports:
     required: frozenset[str] = frozenset()
     # The slots of an iterIn that keep their value when it fires.
     persistent: frozenset[str] = frozenset()
+    # The outputs and the inputs that are marked so.
+    ground_truth: frozenset[str] = frozenset()
+    scoring_only: frozenset[str] = frozenset()
 
 
 def pair_pivots(flat: FlatGraph, report: Report) -> dict[str, str]:
@@ -107,6 +110,8 @@ def declared_ports(inputs: list[Any], outputs: list[Any]) -> Ports:
         {port.name: str(port.wire_type or "ANY") for port in inputs},
         {port.name: str(port.wire_type or "ANY") for port in outputs},
         frozenset(port.name for port in inputs if not port.optional),
+        ground_truth=frozenset(p.name for p in outputs if getattr(p, "ground_truth", False)),
+        scoring_only=frozenset(p.name for p in inputs if getattr(p, "scoring_only", False)),
     )
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from pydantic import BaseModel
+
 from ..errors import suggest
 
 _MAX_HINTS = 30
@@ -17,12 +19,25 @@ class Finding:
     node_ids: tuple[str, ...]
 
 
+class Privilege(BaseModel):
+    """One way by which ground truth reaches an action or an answer."""
+
+    source: str
+    target: str
+    # From the source to the target: ports as "node.port", and containers.
+    path: list[str]
+
+    def __str__(self) -> str:
+        return f"Ground truth reaches {self.target}: {' -> '.join(self.path)}."
+
+
 @dataclass
 class Report:
     """Errors refuse a graph; warnings do not."""
 
     name: str = ""
     findings: list[Finding] = field(default_factory=list)
+    privileged: list[Privilege] = field(default_factory=list)
 
     def error(self, message: str, *node_ids: str) -> None:
         self.findings.append(Finding("error", message, node_ids))

@@ -1,1 +1,1 @@
-"""The processes that run nodes: lanes and hosts. Internal."""
+"""Hosts, which serve one nodeset each, and the child processes that they are. Internal."""

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from ..errors import AgentCanvasError
-from ..nodes.declarations import FireList, FireSpec
+from .messages import RECORDS
 
 _AS_IS = (type(None), bool, int, float, str)
 _BASES: dict[type, Any] = {int: int.__index__, float: float.__float__, str: str.__str__}
@@ -104,7 +104,7 @@ class Codec:
         for base, plain in _BASES.items():
             if isinstance(value, base):  # Such as a simulator's enumeration of actions.
                 return "plain", [plain(value)]
-        if kind in (FireList, FireSpec):
+        if RECORDS.get(kind.__name__) is kind:
             return kind.__name__, [getattr(value, field.name) for field in fields(value)]
         if kind is complex:
             return "complex", (value.real, value.imag)
@@ -185,6 +185,5 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "path": Path,
     "tensor": _tensor,
     "picture": _picture,
-    "FireList": FireList,
-    "FireSpec": FireSpec,
+    **RECORDS,
 }

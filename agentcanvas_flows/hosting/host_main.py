@@ -11,6 +11,7 @@ import re
 import signal
 import socket
 import threading
+from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
             connection = socket.socket(fileno=self.connection.detach())
             self.server.loop.call_soon_threadsafe(self.server.service.accept, connection)
         elif route == "/manifest":
-            self._answer(self.server.service.manifest())
+            self._answer(self._manifest())
         elif route is not None:
             self._reply(404, {"detail": "A host serves GET /manifest and POST /call/<node_type>."})
 
@@ -58,6 +59,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(413, {"detail": f"Give a Content-Length of at most {MAX_BODY_BYTES}."})
         else:
             self._answer(self._call(route[len("/call/") :], self.rfile.read(int(length))))
+
+    async def _manifest(self) -> dict[str, Any]:
+        return asdict(await self.server.service.manifest())
 
     async def _call(self, node_type: str, content: bytes) -> dict[str, Any]:
         try:

@@ -14,6 +14,17 @@ from ..nodes.loaded import LoadedNodeset
 logger = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class SharedHost:
+    """A host that somebody else owns."""
+
+    port: int
+    token: str = field(repr=False)
+    log: str = ""
+    # The hash that its code must have.
+    source_hash: str = ""
+
+
 @dataclass
 class Placement:
     """A Toolbox's loader."""
@@ -23,8 +34,7 @@ class Placement:
     stem: Path
     # Nodesets that get a host although they could run here.
     hosted: Sequence[str] = ()
-    # Hosts that somebody else owns: {port, token, log, source_hash} by nodeset.
-    shared: dict[str, dict[str, object]] = field(default_factory=dict)
+    shared: dict[str, SharedHost] = field(default_factory=dict)
 
     def __call__(self, entry: NodesetEntry) -> LoadedNodeset:
         asked = entry.name in self.shared or entry.name in self.hosted
@@ -35,9 +45,8 @@ class Placement:
         from .remote import RemoteNodeset
 
         if entry.name in self.shared:
-            place = dict(self.shared[entry.name])
-            source_hash = str(place.pop("source_hash", ""))
-            return RemoteNodeset(entry, Address(**place), source_hash)  # type: ignore[arg-type]
+            host = self.shared[entry.name]
+            return RemoteNodeset(entry, Address(host.port, host.token, host.log), host.source_hash)
         if asked or needs_own_interpreter(entry):
             return RemoteNodeset(
                 entry, Host(entry, self.workspaces, Path(f"{self.stem}-{entry.name}"))

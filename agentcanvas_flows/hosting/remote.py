@@ -6,28 +6,38 @@ import asyncio
 import logging
 import socket
 from concurrent.futures import Future
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from ..errors import AgentCanvasError, InputError
-from ..llm.calls import ChatRequest, complete
+from ..llm.calls import complete
+from ..llm.chat import ChatReply, ChatRequest
 from ..llm.ledger import current_ledger
 from ..llm.profiles import LLMConfig, current_profiles
 from ..nodes import seeding
 from ..nodes.base import BaseCanvasNode
 from ..nodes.catalog import NodesetEntry
-from ..nodes.declarations import PortDef
+from ..nodes.context import Context
+from ..nodes.env_contract import EnvContract
 from ..nodes.loaded import LIVE, SERVER_URLS, LoadedNodeset
-from ..nodes.panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
+from ..nodes.panel import BaseEnvPanel
 from .channel import Channel, ChannelClosedError, rebuilt
 from .codec import Codec
 from .host import Address, Host
+from .messages import (
+    PROTOCOL,
+    CallOutcome,
+    FireRequest,
+    Grant,
+    Manifest,
+    NodeManifest,
+    NodeSetup,
+    PanelManifest,
+)
 from .process import tail_of
 from .remote_state import RemoteContainer, operate
-from .service import PROTOCOL
 
 _WATCH_S = 0.5
 
@@ -42,6 +52,7 @@ class RemoteNodeset(LoadedNodeset):
     def __init__(self, entry: NodesetEntry, place: Host | Address, source_hash: str = "") -> None:
         self.name, self.nodeset = entry.name, None  # type: ignore[assignment]
         self.tools, self.containers, self.panel = {}, {}, None
+        self.is_env, self.load_errors = isinstance(entry.instance, EnvContract), []
         self._entry, self._source_hash = entry, source_hash
         self._host = place if isinstance(place, Host) else None
         self._address = place.address if isinstance(place, Host) else place
@@ -72,30 +83,37 @@ class RemoteNodeset(LoadedNodeset):
         self._channel = channel = Channel(connection, self, Codec())
         profiles = current_profiles()
         manifest = await self._ask("open", profiles.active, profiles.profiles)
-        if (manifest["protocol"], manifest["source_hash"]) != (PROTOCOL, self._source_hash):
+        # A host of the first release answers with a dict.
+        is_current = isinstance(manifest, Manifest) and manifest.protocol == PROTOCOL
+        if not is_current or manifest.source_hash != self._source_hash:
             raise InputError(
                 f"The host of '{self.name}' runs other code than this run. Restart it."
             )
-        self.tools = {t: self._proxy(t, ports) for t, ports in manifest["nodes"].items()}
-        labels = manifest["containers"].items()
+        self.tools = {t: self._proxy(t, ports) for t, ports in manifest.nodes.items()}
+        labels = manifest.containers.items()
         self.containers = {name: RemoteContainer(channel, name, label) for name, label in labels}
-        self.panel = manifest["panel"] and _RemotePanel(self, **manifest["panel"])
+        self.panel = manifest.panel and _RemotePanel(self, manifest.panel)
+        self.load_errors = manifest.load_errors
 
-    def _proxy(self, node_type: str, declared: dict[str, Any]) -> BaseCanvasNode:
+    def _proxy(self, node_type: str, declared: NodeManifest) -> BaseCanvasNode:
         members: dict[str, Any] = {"node_type": node_type, "_remote": self}
-        for side in ("input_ports", "output_ports"):
-            members[side] = [PortDef(**port) for port in declared[side]]
+        members |= {"input_ports": declared.input_ports, "output_ports": declared.output_ports}
         if node_type in self._entry.tools:
             members["_resolve_ports"] = staticmethod(self._entry.tools[node_type]._resolve_ports)
         return type(node_type, (_ProxyNode,), members)()
 
     async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
         try:
-            return dict(_unpacked(await self._ask("prepare", nodes)))
+            outcome: CallOutcome = await self._ask("prepare", nodes)
         except HostLostError as error:
             raise InputError(f"Nodeset '{self.name}' cannot load. {error}") from None
+        self.load_errors = outcome.load_errors
+        return dict(_unpacked(outcome))
 
-    def begin_episode(self, key: str) -> None:
+    async def ask_env(self, method: str, *arguments: Any) -> Any:
+        return _unpacked(await self._ask("env", method, arguments, seeding.capture()))
+
+    def announce_episode(self, key: str) -> None:
         self._notify("episode", key)
 
     def signal(self, name: str) -> None:
@@ -120,37 +138,38 @@ class RemoteNodeset(LoadedNodeset):
         if self._host is not None:
             self._host.close()
 
-    async def fire(self, node: _ProxyNode, ctx: Any, **content: Any) -> Any:
+    async def fire(self, node: _ProxyNode, ctx: Context, **content: Any) -> Any:
         assert self._channel is not None  # noqa: S101 - proxies exist only once it is open
         began, moved = perf_counter(), self._channel.bytes_moved
-        request = {"node_id": node.node_id, "node_type": node.node_type, "step": ctx.step}
-        request |= {"generators": seeding.capture(), "server_urls": SERVER_URLS}
         # The mark is node memory, so it is new for each run and for each child of a fire list.
-        request["binding"] = None if ctx.bound_in_host else self._binding(node, ctx)
-        outcome = await self._ask("fire", request | content)
-        ctx.bound_in_host = True
-        if outcome["absent_model"]:
-            current_ledger().note_absent_model(outcome["absent_model"])
-        if outcome["model_failure"]:
-            current_ledger().fail(outcome["model_failure"])
-        inside_s = outcome["compute_s"] + outcome["queued_s"]
+        setup = None if ctx.bound_in_host else self._setup_of(node, ctx)
+        request = FireRequest(
+            node.node_id, node.node_type, ctx.step, seeding.capture(), SERVER_URLS, setup, **content
+        )
+        outcome: CallOutcome = await self._ask("fire", request)
+        ctx.bound_in_host, ledger = True, current_ledger()
+        if outcome.absent_model:
+            ledger.note_absent_model(outcome.absent_model)
+        if outcome.model_failure:
+            ledger.fail(outcome.model_failure)
+        ledger.note_panel_reads(outcome.panel_reads)
+        inside_s = outcome.compute_s + outcome.queued_s
         timing = {
-            "compute_ms": round(outcome["compute_s"] * 1e3, 3),
-            "queue_wait_ms": round(outcome["queued_s"] * 1e3, 3),
+            "compute_ms": round(outcome.compute_s * 1e3, 3),
+            "queue_wait_ms": round(outcome.queued_s * 1e3, 3),
             "transport_ms": round((perf_counter() - began - inside_s) * 1e3, 3),
             "transfer_bytes": self._channel.bytes_moved - moved,
         }
-        node._log_buffer += [*outcome["inner_log"], {"key": "_transport", "value": timing}]
+        node._log_buffer += [*outcome.inner_log, {"key": "_transport", "value": timing}]
         return _unpacked(outcome)
 
-    def _binding(self, node: _ProxyNode, ctx: Any) -> dict[str, Any]:
+    def _setup_of(self, node: _ProxyNode, ctx: Any) -> NodeSetup:
         grants = {}
         for seen_as, container in ctx.containers.items():
             self._granted[container.id] = container
-            own = self.containers.get(container.id) is container
-            grants[seen_as] = (container.id, container.label, own)
-        run = {"seed": ctx.episode_seed, "folder": ctx.episode_dir}
-        return {"config": node.config, "grants": grants, **run}
+            is_own = self.containers.get(container.id) is container
+            grants[seen_as] = Grant(container.id, container.label, is_own)
+        return NodeSetup(node.config, grants, ctx.episode_seed, ctx.episode_dir)
 
     async def ask_panel(self, hook: str, *arguments: Any) -> Any:
         return _unpacked(await self._ask("panel", hook, arguments, seeding.capture()))
@@ -158,8 +177,8 @@ class RemoteNodeset(LoadedNodeset):
     def on_container(self, container_id: str, operation: str, arguments: Any) -> Any:
         return operate(self._granted[container_id], operation, arguments)
 
-    async def on_complete(self, config: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
-        return asdict(await complete(LLMConfig(**config), ChatRequest(**request)))
+    async def on_complete(self, config: LLMConfig, request: ChatRequest) -> ChatReply:
+        return await complete(config, request)
 
     def disconnected(self) -> None:
         """Nothing to do: the next call reports it."""
@@ -208,7 +227,7 @@ class RemoteNodeset(LoadedNodeset):
 class _ProxyNode(BaseCanvasNode):
     _remote: RemoteNodeset
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> Any:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> Any:
         self._ctx = ctx
         return await self._remote.fire(self, ctx, inputs=inputs)
 
@@ -217,15 +236,8 @@ class _ProxyNode(BaseCanvasNode):
 
 
 class _RemotePanel(BaseEnvPanel):
-    def __init__(
-        self, remote: RemoteNodeset, display_name: str, fields: list[Any], actions: list[Any]
-    ) -> None:
-        vars(self).update(
-            name=remote.name,
-            display_name=display_name,
-            fields=[EnvPanelField(**field) for field in fields],
-            actions=[EnvPanelAction(**action) for action in actions],
-        )
+    def __init__(self, remote: RemoteNodeset, declared: PanelManifest) -> None:
+        vars(self).update(vars(declared), name=remote.name)
         for hook in ("on_load", "on_field_change", "on_action", "get_options"):
             setattr(self, hook, partial(remote.ask_panel, hook))
 
@@ -242,12 +254,12 @@ def _connect(address: Address) -> socket.socket:
     return connection
 
 
-def _unpacked(outcome: dict[str, Any]) -> Any:
+def _unpacked(outcome: CallOutcome) -> Any:
     """The value of a call, once its effects on this process have been carried over."""
-    if outcome["generators"] is not None:
-        seeding.restore(outcome["generators"])
-    for name, level, message in outcome["records"]:
+    if outcome.generators is not None:
+        seeding.restore(outcome.generators)
+    for name, level, message in outcome.records:
         logging.getLogger(name).log(level, "%s", message)
-    if "raised" in outcome:
-        raise rebuilt(outcome["raised"])
-    return outcome["value"]
+    if outcome.raised is not None:
+        raise rebuilt(outcome.raised)
+    return outcome.value

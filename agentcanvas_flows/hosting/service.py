@@ -6,22 +6,24 @@ import asyncio
 import copy
 import json
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import AgentCanvasError, InputError, describe, suggest
 from ..nodes.base import OUTPUTS_KEY, SAMPLES_KEY, BaseNodeSet
 from ..nodes.context import NodeContext, fresh_copy
+from ..nodes.declarations import PortDef
 from ..nodes.importing import import_source, mount_workspace, subclasses_in
 from ..nodes.loaded import LoadedNodeset
+from ..nodes.logged import listening_to_logs
+from ..nodes.panel import EnvPanelAction, EnvPanelField
 from ..nodes.serialization import deserialize_value, serialize_value
 from .activity import ActivityWriter
 from .batching import Batcher
+from .messages import PROTOCOL, Manifest, NodeManifest, PanelManifest, as_declared
 from .session import Session
 from .turns import Call, Turns
-
-PROTOCOL = 1
 
 
 @dataclass
@@ -60,43 +62,39 @@ class Service:
         setup = self._setup
         try:
             mount_workspace([Path(root) for root in setup.workspaces])
-            classes = subclasses_in(
-                import_source(setup.module, Path(setup.file)), BaseNodeSet, "name"
-            )
-            nodeset = [found for found in classes if found.name == setup.nodeset][-1]()
+            with listening_to_logs() as logged:
+                module = import_source(setup.module, Path(setup.file))
+                classes = subclasses_in(module, BaseNodeSet, "name")
+                nodeset = [found for found in classes if found.name == setup.nodeset][-1]()
         except Exception as error:
             cause = f"Nodeset '{setup.nodeset}' cannot load in its host: {describe(error)}"
             raise InputError(cause) from error
         self.nodeset = LoadedNodeset(nodeset)
+        self.nodeset.load_errors += logged.errors
         await self.nodeset.open()
 
     async def loaded(self) -> LoadedNodeset:
         await asyncio.shield(self._loading)
         return self.nodeset
 
-    async def manifest(self) -> dict[str, Any]:
+    async def manifest(self) -> Manifest:
         nodeset = await self.loaded()
-        panel = nodeset.panel
-        return {
-            "protocol": PROTOCOL,
-            "name": nodeset.name,
-            "source_hash": self._setup.source_hash,
-            "nodes": {
-                node_type: {
-                    "input_ports": [asdict(port) for port in tool.input_ports],
-                    "output_ports": [asdict(port) for port in tool.output_ports],
-                    "batched": bool(tool.batched),
-                }
-                for node_type, tool in nodeset.tools.items()
-            },
-            "containers": {name: c.label for name, c in nodeset.containers.items()},
-            "panel": panel
-            and {
-                "display_name": panel.display_name,
-                "fields": [asdict(field) for field in panel.fields],
-                "actions": [asdict(action) for action in panel.actions],
-            },
+        panel = nodeset.panel and PanelManifest(
+            nodeset.panel.display_name,
+            [as_declared(EnvPanelField, field) for field in nodeset.panel.fields],
+            [as_declared(EnvPanelAction, action) for action in nodeset.panel.actions],
+        )
+        nodes = {
+            node_type: NodeManifest(
+                [as_declared(PortDef, port) for port in tool.input_ports],
+                [as_declared(PortDef, port) for port in tool.output_ports],
+                bool(tool.batched),
+            )
+            for node_type, tool in nodeset.tools.items()
         }
+        labels = {name: container.label for name, container in nodeset.containers.items()}
+        code = self._setup.source_hash
+        return Manifest(PROTOCOL, nodeset.name, code, nodes, labels, panel, nodeset.load_errors)
 
     def accept(self, connection: Any) -> None:
         session = Session(self)
@@ -140,6 +138,7 @@ class Service:
             sample.call.records += [] if alone else call.records
             sample.call.ledger.failure = call.ledger.failure
             sample.call.ledger.absent_model = call.ledger.absent_model
+            sample.call.ledger.note_panel_reads(tuple(call.ledger.panel_reads))
             sample.call.queued_s = began - sample.arrived_at
         return outputs
 

@@ -5,27 +5,45 @@ from __future__ import annotations
 import asyncio
 import time
 import uuid
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from ..errors import AgentCanvasError
-from ..llm.calls import ChatReply, ChatRequest
+from ..llm.chat import ChatReply, ChatRequest
 from ..llm.ledger import CallLedger
 from ..llm.profiles import LLMConfig, ProfileStore, current_profiles
 from ..nodes.containers import KEPT_SNAPSHOTS, copy_values
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList
-from ..nodes.loaded import get_env_panel, settled
+from ..nodes.loaded import LoadedNodeset, get_env_panel, settled
+from .batching import Batcher
 from .channel import Channel, portable
 from .codec import Codec, HostedObject, UnsendableError
+from .messages import CallOutcome, FireRequest, Manifest, NodeSetup
 from .remote_state import RemoteContainer, operate
-from .turns import Call
-
-if TYPE_CHECKING:
-    from .service import Service
+from .turns import Call, Turns
 
 _PANEL_HOOKS = ("on_load", "on_field_change", "on_action", "get_options")
+
+
+class Served(Protocol):
+    """What a session needs of its host."""
+
+    nodeset: LoadedNodeset
+    turns: Turns
+    batcher: Batcher
+
+    async def loaded(self) -> LoadedNodeset: ...
+
+    async def manifest(self) -> Manifest: ...
+
+    async def prepare(self, nodes: list[Any]) -> dict[str, Any]: ...
+
+    async def fire(
+        self, node: Any, inputs: dict[str, Any], ctx: NodeContext, call: Call
+    ) -> Any: ...
+
+    def forget(self, session: Session) -> None: ...
 
 
 @dataclass
@@ -44,7 +62,7 @@ class Session:
 
     get_env_panel = staticmethod(get_env_panel)
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Served) -> None:
         self.playing = False
         self.waiting = False
         self.episode = ""
@@ -67,15 +85,22 @@ class Session:
     def get_server_url(self, nodeset: str) -> str | None:
         return self.server_urls.get(nodeset)
 
-    async def on_open(self, active: str, profiles: dict[str, Any]) -> dict[str, Any]:
+    async def on_open(self, active: str, profiles: dict[str, Any]) -> Manifest:
         self.profiles = ProfileStore(active, profiles)
         self.containers = (await self._service.loaded()).new_containers()
         return await self._service.manifest()
 
-    async def on_prepare(self, nodes: list[Any]) -> dict[str, Any]:
-        return await self._outcome(Call(self), self._service.prepare(nodes))
+    async def on_prepare(self, nodes: list[Any]) -> CallOutcome:
+        outcome = await self._outcome(Call(self), self._service.prepare(nodes))
+        # All of them: a nodeset that lanes share may log an error only for the first.
+        outcome.load_errors = self._service.nodeset.load_errors
+        return outcome
 
-    async def on_panel(self, hook: str, arguments: Any, generators: Any) -> dict[str, Any]:
+    async def on_env(self, method: str, arguments: Any, generators: Any) -> CallOutcome:
+        asking = self._service.nodeset.ask_env(method, *arguments)
+        return await self._outcome(Call(self, generators=generators), asking)
+
+    async def on_panel(self, hook: str, arguments: Any, generators: Any) -> CallOutcome:
         async def ask() -> Any:
             if hook not in _PANEL_HOOKS:
                 raise AgentCanvasError(f"a panel has no hook {hook!r}")
@@ -83,24 +108,23 @@ class Session:
 
         return await self._outcome(Call(self, generators=generators), ask())
 
-    async def on_fire(self, request: dict[str, Any]) -> dict[str, Any]:
-        """A firing; with `children` in place of `inputs`, the folding of its fire list."""
-        node_id, node_type = request["node_id"], request["node_type"]
-        if request["binding"] is not None:
-            self._bindings[node_id] = self._bind(**request["binding"])
+    async def on_fire(self, request: FireRequest) -> CallOutcome:
+        node_id, node_type = request.node_id, request.node_type
+        if request.setup is not None:
+            self._bindings[node_id] = self._bind(request.setup)
         binding = self._bindings[node_id]
-        binding.ctx.step, self.server_urls = request["step"], request["server_urls"]
+        binding.ctx.step, self.server_urls = request.step, request.server_urls
         ledger = CallLedger(episode_seed=binding.ctx.episode_seed)
         ledger.forward = self._complete
-        call = Call(self, node_id, node_type, request["step"], request["generators"], ledger)
+        call = Call(self, node_id, node_type, request.step, request.generators, ledger)
         node = fresh_copy(self._service.nodeset.tools[node_type], node_id, binding.config)
 
         async def work() -> Any:
             try:
-                if "children" in request:
+                if request.children is not None:
                     binding.spawner._log_buffer = node._log_buffer
-                    return await settled(binding.spawner.aggregate(request["children"]))
-                result = await self._service.fire(node, request["inputs"], binding.ctx, call)
+                    return await settled(binding.spawner.aggregate(request.children))
+                result = await self._service.fire(node, request.inputs, binding.ctx, call)
                 binding.spawner = node if isinstance(result, FireList) else None
                 return result
             finally:
@@ -108,8 +132,9 @@ class Session:
                     container.flush()
 
         outcome = await self._outcome(call, work())
-        noted = {"absent_model": ledger.absent_model, "model_failure": ledger.failure}
-        return {**outcome, **noted, "inner_log": node._log_buffer}
+        outcome.absent_model, outcome.model_failure = ledger.absent_model, ledger.failure
+        outcome.inner_log, outcome.panel_reads = node._log_buffer, ledger.panel_reads
+        return outcome
 
     def on_container(self, container_id: str, operation: str, arguments: Any) -> Any:
         return operate(self.containers[container_id], operation, arguments)
@@ -145,34 +170,30 @@ class Session:
         for name, binding in self._bindings.items():
             binding.ctx._set_memory(copy_values(memories.get(name, {})))
 
-    def _bind(
-        self, config: dict[str, Any], seed: int, folder: Path | None, grants: dict[str, Any]
-    ) -> Binding:
-        """`grants` gives each container's id and label, and whether it is this nodeset's own."""
+    def _bind(self, setup: NodeSetup) -> Binding:
         containers = {
-            seen_as: self.containers[name] if own else RemoteContainer(self._channel, name, label)
-            for seen_as, (name, label, own) in grants.items()
+            seen_as: self.containers[grant.container_id]
+            if grant.is_own
+            else RemoteContainer(self._channel, grant.container_id, grant.label)
+            for seen_as, grant in setup.grants.items()
         }
         granted = [c for c in containers.values() if isinstance(c, RemoteContainer)]
-        return Binding(config, NodeContext(self, containers, seed, folder), granted)
+        ctx = NodeContext(self, containers, setup.episode_seed, setup.episode_dir)
+        return Binding(setup.config, ctx, granted)
 
-    async def _outcome(self, call: Call, work: Any) -> dict[str, Any]:
-        began = time.perf_counter()
+    async def _outcome(self, call: Call, work: Any) -> CallOutcome:
+        began, outcome = time.perf_counter(), CallOutcome()
         try:
-            outcome = {"value": await self._service.turns.run(call, work)}
+            outcome.value = await self._service.turns.run(call, work)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - raised again in the lane
-            outcome = {"raised": portable(error)}
-        return {
-            **outcome,
-            "generators": call.changed_generators,
-            "records": call.records,
-            "compute_s": time.perf_counter() - began - call.queued_s,
-            "queued_s": call.queued_s,
-        }
+            outcome.raised = portable(error)
+        outcome.generators, outcome.records = call.changed_generators, call.records
+        outcome.queued_s = call.queued_s
+        outcome.compute_s = time.perf_counter() - began - call.queued_s
+        return outcome
 
     async def _complete(self, config: LLMConfig, request: ChatRequest) -> ChatReply:
-        asked = self._channel.request("complete", asdict(config), asdict(request))
-        return ChatReply(**await asyncio.wrap_future(asked))
+        return await asyncio.wrap_future(self._channel.request("complete", config, request))
 
     def _export(self, value: Any) -> HostedObject:
         self._objects[id(value)] = value

@@ -1,9 +1,9 @@
-"""What model calls did during a firing, recorded at the call so that a node cannot hide it."""
+"""What a firing asked of models and panels, recorded at the call so that it cannot be hidden."""
 
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import Any, Awaitable, Callable
+from typing import Any, Awaitable, Callable, Iterable
 
 
 class Booked(dict):
@@ -21,6 +21,8 @@ class CallLedger:
         self.entries: list[dict[str, Any]] = []
         self.failure: str | None = None
         self.absent_model: str | None = None
+        # The keys of the episode's content that were read through an env's panel.
+        self.panel_reads: set[str] = set()
         self.touched = False
         self.announce: Callable[[list[dict[str, Any]]], None] = lambda entries: None
         # A host has no model client, so it passes calls on to the lane.
@@ -38,6 +40,10 @@ class CallLedger:
     def note_absent_model(self, reason: str) -> None:
         self.absent_model = reason
         self.touched = True
+
+    def note_panel_reads(self, keys: Iterable[str]) -> None:
+        self.panel_reads.update(keys)
+        self.touched = self.touched or bool(self.panel_reads)
 
     def drain(self) -> tuple[list[dict[str, Any]], str | None]:
         """The log entries since the last drain, and the reason to fail the firing, if any."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..errors import ModelCallError
 from ..graph.display import base64_to_image
-from .calls import ChatReply, ChatRequest
+from .chat import ChatReply, ChatRequest
 from .profiles import LLMConfig
 
 _DEFAULT_MAX_TOKENS = 256
@@ -67,6 +67,10 @@ class _LocalModel:
         self._model = model.from_pretrained(name, revision=revision, dtype=dtype).to(device).eval()
         self._context = getattr(settings.get_text_config(), "max_position_embeddings", None)
         self.served_as = f"{name}@{_version(name, revision)}"
+        self.runs_on = {
+            "device": self._model.device.type,
+            "dtype": str(self._model.dtype).removeprefix("torch."),
+        }
         self.identity = f"{self.served_as} {self._model.dtype} {device} {hf.__version__}"
 
     def reply(self, request: ChatRequest) -> ChatReply:

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from ..errors import InputError, MissingExtraError, describe
 from . import local, served
-from .calls import ChatReply, ChatRequest
+from .chat import ChatReply, ChatRequest
 from .profiles import LLMConfig
 
 # Returns `request.n` texts, or raises.
@@ -46,6 +46,11 @@ def require_extra(config: LLMConfig) -> None:
 @cache
 def _installed(module: str) -> bool:
     return find_spec(module) is not None
+
+
+def runs_on(config: LLMConfig) -> dict[str, str] | None:
+    """A local model's kind of device and its precision, either of which moves its answers."""
+    return local.load(config).runs_on if config.provider == "transformers" else None
 
 
 def prepare(config: LLMConfig) -> str | None:

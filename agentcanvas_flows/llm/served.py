@@ -10,7 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..errors import ModelCallError, suggest
-from .calls import ChatReply, ChatRequest
+from .chat import ChatReply, ChatRequest
 from .pacing import paced
 from .profiles import LLMConfig
 

@@ -7,6 +7,7 @@ from ..llm.calls import llm_complete, vlm_complete
 from ..llm.profiles import get_llm_config
 from ..paths import data_dir
 from .base import OUTPUTS_KEY, SAMPLES_KEY, BaseCanvasNode, BaseNodeSet, DynamicFireListNode
+from .context import Context
 from .declarations import (
     ConfigField,
     ContainerDef,
@@ -17,9 +18,12 @@ from .declarations import (
     PortDef,
     StateDef,
 )
+from .env import Env
+from .episode import Episode
 from .interpreters import conda_env_python
 from .loaded import get_env_panels
 from .panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
+from .scoring_hooks import Benchmark, Replay, ScoredPredictions, ScoreHistory, StoppingRule
 from .settings import NodeSettings
 
 __all__ = [
@@ -29,12 +33,16 @@ __all__ = [
     "BaseCanvasNode",
     "BaseEnvPanel",
     "BaseNodeSet",
+    "Benchmark",
     "ConfigField",
     "ContainerDef",
+    "Context",
     "DisplayField",
     "DynamicFireListNode",
+    "Env",
     "EnvPanelAction",
     "EnvPanelField",
+    "Episode",
     "FireList",
     "FireSpec",
     "InputError",
@@ -43,8 +51,12 @@ __all__ = [
     "NodeSettings",
     "NodeUIConfig",
     "PortDef",
+    "Replay",
+    "ScoreHistory",
+    "ScoredPredictions",
     "StateDef",
     "StopExecution",
+    "StoppingRule",
     "conda_env_python",
     "data_dir",
     "get_env_panels",

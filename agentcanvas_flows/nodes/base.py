@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Sequence
 
+from .context import Context
 from .declarations import ContainerDef, NodeUIConfig, PortDef
-
-if TYPE_CHECKING:
-    from .panel import BaseEnvPanel
+from .panel import BaseEnvPanel
+from .scoring_hooks import Benchmark, StoppingRule
 
 # A node with `batched = True` gets {SAMPLES_KEY: [inputs, ...]} in a host, and answers
 # {OUTPUTS_KEY: [outputs, ...]}.
@@ -38,7 +38,7 @@ class BaseCanvasNode:
         self.node_id = ""
         self._log_buffer: list[dict[str, Any]] = []
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> Any:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> Any:
         """Return a dict by output port, or a FireList. A key that is left out sends nothing."""
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
@@ -53,7 +53,11 @@ class BaseCanvasNode:
         return []
 
     def _self_log(self, key: str, value: Any) -> None:
-        """Add to this firing's log entry. Numbers under the key "usage" are summed by run."""
+        """Add to this firing's log entry.
+
+        Numbers under the key "usage" are summed by run. Text under "error" or "fallback" becomes
+        a warning that puts the episode's result in doubt.
+        """
         self._log_buffer.append({"key": key, "value": value})
 
     def log(self) -> list[dict[str, Any]]:
@@ -93,13 +97,21 @@ class BaseNodeSet:
         """Containers that all of this nodeset's nodes see in `ctx.containers`, with no grant."""
         return []
 
+    def get_benchmarks(self) -> Sequence[Benchmark]:
+        """The datasets that it can score predictions of, and write submissions for."""
+        return ()
+
+    def get_stopping_rule(self) -> StoppingRule | None:
+        """The rule that `agentcanvas calibrate` derives a threshold for."""
+        return None
+
     async def initialize(self, **kwargs: Any) -> None:
         """Called once in each process that runs this nodeset's nodes."""
 
     async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
         """Load what the graph's (node type, config) pairs need; raising refuses the run.
 
-        The result, such as {"models": [{"id": ..., "revision": ...}]}, is recorded with the run.
+        The result, such as {"models": [{"id": ..., "device": ...}]}, is recorded with the run.
         """
         return {}
 

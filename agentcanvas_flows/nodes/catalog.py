@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import describe, suggest
+from ..errors import InputError, describe, suggest
 from ..paths import BUNDLED
 from .base import BaseCanvasNode, BaseNodeSet
 from .builtin import BUILTIN_NODES
 from .importing import BUNDLED_PACKAGE, import_source, module_files, mount_workspace, subclasses_in
+from .logged import listening_to_logs
 
 _BUILTIN_TYPES = {node.node_type for node in BUILTIN_NODES}
 _STATED_NAME = re.compile(r"""^[ \t]+name\b[^=\n]*= *["'](\w+)["']""", re.MULTILINE)
@@ -31,6 +32,8 @@ class NodesetEntry:
     # The `nodesets` folder that holds it.
     root: Path
     bundled: bool
+    # The errors that its module logged while it was imported.
+    import_errors: Sequence[str] = ()
 
     @property
     def name(self) -> str:
@@ -56,6 +59,8 @@ class Catalog:
     # Built-in nodes, and those of the workspace's nodes/ folder with the file of each.
     loose: dict[str, BaseCanvasNode] = field(default_factory=dict)
     loose_files: dict[str, Path] = field(default_factory=dict)
+    # The errors that the file of such a node logged while it was imported.
+    loose_errors: dict[str, list[str]] = field(default_factory=dict)
     failures: list[ImportFailure] = field(default_factory=list)
     owners: dict[str, NodesetEntry] = field(default_factory=dict)
 
@@ -81,6 +86,17 @@ class Catalog:
         view.loose_files = {k: v for k, v in self.loose_files.items() if k not in _BUILTIN_TYPES}
         view._index()
         return view
+
+    def bundled_first(self) -> list[NodesetEntry]:
+        """So that a workspace cannot change what a bundled dataset's name scores."""
+        return [*self.bundled.values(), *(e for e in self.nodesets.values() if not e.bundled)]
+
+    def nodeset_named(self, name: str) -> NodesetEntry:
+        if name in self.nodesets:
+            return self.nodesets[name]
+        broken = [str(failure) for failure in self.failures if failure.name == name]
+        unknown = f"There is no nodeset '{name}'.{suggest(name, self.nodesets)}"
+        raise InputError(broken[-1] if broken else unknown)
 
     def node_class(self, node_type: str) -> type[BaseCanvasNode] | None:
         owner = self.owners.get(node_type)
@@ -153,13 +169,14 @@ class Catalog:
     def _load(self, module: str, file: Path, root: Path) -> bool:
         """Register the nodesets of one module. False if it imports but defines none."""
         try:
-            classes = list(subclasses_in(import_source(module, file), BaseNodeSet, "name"))
-            for nodeset_class in classes:
-                instance = nodeset_class()
+            with listening_to_logs() as logged:
+                classes = list(subclasses_in(import_source(module, file), BaseNodeSet, "name"))
+                instances = [nodeset_class() for nodeset_class in classes]
+            for instance in instances:
                 tools = {tool.node_type: tool for tool in instance.get_tools()}
                 instance.get_containers()
                 bundled = module.startswith(BUNDLED_PACKAGE)
-                entry = NodesetEntry(instance, tools, module, file, root, bundled)
+                entry = NodesetEntry(instance, tools, module, file, root, bundled, logged.errors)
                 self.nodesets[instance.name] = entry
         except (Exception, SystemExit) as error:  # noqa: BLE001 - reported; the scan goes on
             name = module.rpartition(".")[2]
@@ -177,10 +194,12 @@ class Catalog:
             if file.is_dir():
                 continue
             try:
-                module = import_source(f"workspace.nodes.{name}", file)
+                with listening_to_logs() as logged:
+                    module = import_source(f"workspace.nodes.{name}", file)
                 for node_class in subclasses_in(module, BaseCanvasNode, "node_type"):
                     self.loose[node_class.node_type] = node_class()
                     self.loose_files[node_class.node_type] = file
+                    self.loose_errors[node_class.node_type] = logged.errors
             except (Exception, SystemExit) as error:  # noqa: BLE001 - reported; the scan goes on
                 self.failures.append(ImportFailure(name, file, _cause(error, folder)))
 

@@ -3,9 +3,44 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Hashable, Mapping, Protocol
 
 _PROVIDED = ("containers", "graph_state", "episode_seed", "episode_dir", "step", "_executor")
+
+
+class Container(Protocol):
+    """State that nodes share without a wire."""
+
+    def read(self, name: str, key: Hashable = None) -> Any: ...
+
+    def write(self, name: str, data: Any, key: Hashable = None) -> None: ...
+
+    def evict(self, key: Hashable) -> None: ...
+
+
+class Context(Protocol):
+    """The type of `ctx`. Any other public name is the node's own memory: None until it is set."""
+
+    @property
+    def step(self) -> int:
+        """The finished iterations of the root loop."""
+
+    @property
+    def episode_seed(self) -> int: ...
+
+    @property
+    def episode_dir(self) -> Path | None:
+        """A folder for the node's own files. None for a call to a host over HTTP."""
+
+    @property
+    def containers(self) -> Mapping[str, Container]: ...
+
+    @property
+    def graph_state(self) -> Container | None: ...
+
+    def __getattr__(self, name: str) -> Any: ...
+
+    def __setattr__(self, name: str, value: Any) -> None: ...
 
 
 class NodeContext:

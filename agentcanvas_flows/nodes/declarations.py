@@ -14,6 +14,10 @@ class PortDef:
     wire_type: str
     description: str = ""
     optional: bool = False
+    # An output that no fair agent may use, such as the goal or the true answer.
+    ground_truth: bool = False
+    # An input that decides nothing but outputs which are marked as ground truth, or metrics.
+    scoring_only: bool = False
 
 
 @dataclass

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any
+from typing import Any, Callable
 
 from ..errors import InputError, describe
 from ..llm.ledger import current_ledger
 from .base import BaseCanvasNode, BaseNodeSet
 from .containers import StateContainer
+from .env_contract import EnvContract
+from .logged import listening_to_logs
 from .panel import BaseEnvPanel
+from .panel_reads import WatchedPanel
 
 # What `get_env_panel` and `get_services` show to nodesets in this process.
 LIVE: dict[str, LoadedNodeset] = {}
@@ -30,6 +33,10 @@ class LoadedNodeset:
         self.tools: dict[str, BaseCanvasNode] = {}
         self.containers: dict[str, Any] = {}
         self.panel: Any = None
+        # Whether it is an Env, which begins episodes without its panel.
+        self.is_env = isinstance(nodeset, EnvContract)
+        # The errors that it logged while it loaded, and went on from.
+        self.load_errors: list[str] = []
 
     @property
     def lost_port(self) -> int | None:
@@ -38,7 +45,7 @@ class LoadedNodeset:
 
     async def open(self) -> None:
         try:
-            await settled(self.nodeset.initialize())
+            await self._loading(self.nodeset.initialize)
             self.tools = {tool.node_type: tool for tool in self.nodeset.get_tools()}
             self.containers = self.new_containers()
             if self.nodeset.env_panel is not None:
@@ -56,11 +63,23 @@ class LoadedNodeset:
 
     async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
         try:
-            return dict(await settled(self.nodeset.prepare(nodes)) or {})
+            return dict(await self._loading(self.nodeset.prepare, nodes) or {})
         except Exception as error:
             raise InputError(f"Nodeset '{self.name}' cannot load: {describe(error)}") from error
 
-    def begin_episode(self, key: str) -> None:
+    async def _loading(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        with listening_to_logs() as logged:
+            result = await settled(method(*arguments))
+        self.load_errors += [error for error in logged.errors if error not in self.load_errors]
+        return result
+
+    async def ask_env(self, method: str, *arguments: Any) -> Any:
+        """Call one of the two methods by which the framework drives an Env."""
+        if method not in ("_count_episodes", "_begin_episode"):
+            raise InputError(f"an env has no method {method!r}")
+        return getattr(self.nodeset, method)(*arguments)
+
+    def announce_episode(self, key: str) -> None:
         """A host notes the episode, which is the one to fail should the host crash."""
 
     def signal(self, name: str) -> None:
@@ -86,12 +105,12 @@ class LoadedNodeset:
 
 def get_env_panel(name: str) -> Any:
     """The panel of a nodeset that is loaded, or None."""
-    return LIVE[name].panel if name in LIVE else None
+    return WatchedPanel(LIVE[name].panel) if name in LIVE and LIVE[name].panel else None
 
 
 def get_env_panels() -> dict[str, BaseEnvPanel]:
     """The panel of each loaded env, by nodeset, whether the env runs here or in a host."""
-    panels = {name: loaded.panel for name, loaded in LIVE.items() if loaded.panel}
+    panels = {name: get_env_panel(name) for name, loaded in LIVE.items() if loaded.panel}
     # Only a host passes model calls on. It cannot see the lane's envs, so "none" would be untrue.
     if not panels and current_ledger().forward is not None:
         raise InputError("a node in a host cannot read another nodeset's panel; do not host it.")

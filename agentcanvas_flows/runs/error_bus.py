@@ -14,15 +14,27 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from ..engine.records import Failure, Observer
+from ..engine.records import NODE_ERROR, EngineWarning, Failure, Observer
 from ..graph.display import to_plain
 from ..graph.plan import PlanNode
+from .numerals import without_numbers
 
 Severity = Literal["error", "warning", "info", "debug"]
 # For each severity in one execution; a node that warns at every firing must not fill the disk.
 MAX_STORED = 1000
+_MAX_LOGGED, _MAX_OF_ENGINE = 10, 100
 _NOISY_LOGGERS = ("httpx", "httpcore", "numba", "PIL", "asyncio", "urllib3", "prefect", "alembic")
 _HOST_TOKEN = re.compile(r"(/t/)[0-9a-f]{32}")
+_TITLES = {
+    "MISSPELT_OUTPUT": "An output may be misspelt",
+    "HOOK_FAILED": "A hook failed",
+    "STEPPED_TWICE": "The agent acted twice",
+    "STEPPED_AFTER_END": "The env was stepped after its end",
+    "REPLACED_METRIC": "The score is not the env's",
+    "BAD_METRIC": "A metric was left out",
+    "FALLBACK": "A fallback stood in for an answer",
+    NODE_ERROR: "An error was reported",
+}
 _HINTS = {
     "NODE_EXEC_FAIL": "The episode's log shows the inputs that this node was given.",
     "NODE_RESULT_ERROR": "To pass `error` on as data, declare an output port of that name.",
@@ -46,13 +58,27 @@ class ErrorEnvelope(BaseModel):
 
 def envelope(**fields: Any) -> ErrorEnvelope:
     """An envelope whose text can be stored, and holds no host's token."""
+    return ErrorEnvelope(**_clean(to_plain(fields)))
 
-    def clean(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: clean(item) for key, item in value.items()}
-        return _HOST_TOKEN.sub(r"\1***", value[:20_000]) if isinstance(value, str) else value
 
-    return ErrorEnvelope(**clean(to_plain(fields)))
+def _clean(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _clean(item) for key, item in value.items()}
+    return _HOST_TOKEN.sub(r"\1***", value[:20_000]) if isinstance(value, str) else value
+
+
+class Distinct:
+    """Texts, oldest first. Of those that differ only in a number, the first stands for all."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+
+    def add(self, text: str, limit: int) -> None:
+        if len(self._texts) < limit:
+            self._texts.setdefault(without_numbers(text[:500]), text[:500])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._texts.values())
 
 
 class ErrorBus(Observer):
@@ -60,8 +86,9 @@ class ErrorBus(Observer):
 
     def __init__(self, folder: Path | None = None, execution_id: str = "") -> None:
         self.subscribers: list[Callable[[ErrorEnvelope], None]] = []
-        # Distinct warnings, oldest first.
-        self.warnings: dict[str, None] = {}
+        self.warnings = Distinct()
+        # Those that put the result in doubt, and those of these that are a node's errors.
+        self.doubts, self.node_errors = Distinct(), Distinct()
         self._folder = folder
         self._scope: dict[str, Any] = {"execution_id": execution_id} if execution_id else {}
         self._firing: tuple[PlanNode, int] | None = None
@@ -70,8 +97,10 @@ class ErrorBus(Observer):
     def publish(self, item: ErrorEnvelope) -> None:
         item.scope = self._scope | item.scope
         # The engine's are few and may explain a score, so a talkative node cannot crowd them out.
-        if item.severity == "warning" and (len(self.warnings) < 10 or item.source == "node"):
-            self.warnings[item.message[:500]] = None
+        if item.severity == "warning":
+            self.warnings.add(
+                item.message, _MAX_OF_ENGINE if item.source == "node" else _MAX_LOGGED
+            )
         self._stored[item.severity] += 1
         if self._folder is not None and self._stored[item.severity] <= MAX_STORED:
             # The result carries the failure too, and a full disk is reported by the log.
@@ -98,18 +127,28 @@ class ErrorBus(Observer):
             )
         )
 
-    def warning(self, node: PlanNode, message: str) -> None:
-        step = self._firing[1] if self._firing else 0
+    def warning(self, warning: EngineWarning) -> None:
+        node, step = self._firing or (None, 0)
+        node = warning.node or (None if warning.code in (NODE_ERROR, "LOG") else node)
         self.publish(
             envelope(
                 severity="warning",
                 source="node",
-                code="MISSPELT_OUTPUT",
-                title=f"{node.id} may have misspelt an output",
-                message=message,
-                scope={"node_id": node.id, "node_type": node.type, "step": step},
+                code=warning.code,
+                title=_TITLES.get(warning.code, "A warning"),
+                message=str(warning),
+                scope={"node_id": node.id, "node_type": node.type, "step": step} if node else {},
             )
         )
+        self._keep(warning)
+
+    def _keep(self, warning: EngineWarning) -> None:
+        text = _clean(to_plain(str(warning)))
+        self.warnings.add(text, _MAX_OF_ENGINE)
+        if warning.puts_in_doubt:
+            self.doubts.add(text, _MAX_LOGGED)
+        if warning.code == NODE_ERROR:
+            self.node_errors.add(text, _MAX_LOGGED)
 
     def log_record(self, record: logging.LogRecord) -> None:
         level = record.levelno
@@ -118,6 +157,9 @@ class ErrorBus(Observer):
         if self._firing is not None:
             node, step = self._firing
             scope |= {"node_id": node.id, "node_type": node.type, "step": step}
+            # What is logged before the first firing comes with the nodeset that logged it.
+            if severity == "error":
+                self._keep(EngineWarning(NODE_ERROR, record.getMessage(), node))
         raised = record.exc_info and record.exc_info[1]
         self.publish(
             envelope(

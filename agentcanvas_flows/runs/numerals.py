@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+
+_NUMBER = re.compile(r"(?<![\w.])[-+]?(?:0x[0-9a-f]+|\d+(?:[.,]\d+)*(?:e[-+]?\d+)?)")
 
 
 def numerals(values: Sequence[float | None], sign: str = "") -> list[str]:
@@ -23,3 +26,8 @@ def counted(count: int, noun: str) -> str:
 def p_value(p: float | None) -> str:
     """A p that underflowed is not 0."""
     return "-" if p is None else "< 1e-300" if p < 1e-300 else f"{p:.2g}"
+
+
+def without_numbers(text: str) -> str:
+    """What texts that differ only in a number have in common. The 2 of `llm_2` is no number."""
+    return _NUMBER.sub("#", text)

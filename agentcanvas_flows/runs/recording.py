@@ -15,6 +15,7 @@ from .log import ExecutionLogger, LogLevel, UsageMeter
 
 @dataclass
 class Recording:
+    folder: Path
     bus: ErrorBus
     usage: UsageMeter
     live: LiveWriter
@@ -31,7 +32,7 @@ def recording(
     live = LiveWriter(folder, always=interactive)
     try:
         with bus.bridging_logs(), live.publishing():
-            yield Recording(bus, usage, live, [bus, usage, live, *([log] if log else [])])
+            yield Recording(folder, bus, usage, live, [bus, usage, live, *([log] if log else [])])
     finally:
         if log is not None:
             log.close()

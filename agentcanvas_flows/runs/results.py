@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+
+from ..graph.report import Privilege
+from .numerals import without_numbers
 
 FORMAT = 1
 RunStatus = Literal["queued", "running", "completed", "incomplete", "cancelled", "interrupted"]
@@ -31,21 +36,47 @@ class Episode(_Record):
     chance: float | None = None
 
 
-class EpisodeResult(Episode):
-    format: int = FORMAT
+class EpisodeOutcome(_Record):
+    """What playing an episode gave."""
+
     status: Literal["completed", "error"]
     step_count: int = 0
     metrics: dict[str, float] = {}
+    # The ids of the nodes that gave the metrics.
+    scored_by: list[str] = []
     error: str | None = None
     failed_nodes: list[str] = []
     outputs: dict[str, Any] = {}
     warnings: list[str] = []
-    seed: int | None = None
-    step_budget: int | None = None
-    elapsed_sec: float = 0.0
+    # Errors that a node or a nodeset reported, and went on from. They are among the warnings too.
+    node_errors: list[str] = []
+    # Those that only playing showed. The run's spec has those of the graph's wiring.
+    privileged: list[Privilege] = []
+    # The node types that fire lists fired.
+    fired_types: list[str] = []
     usage: dict[str, int | float] = {}
     served_models: list[str] = []
+
+
+class EpisodeResult(EpisodeOutcome, Episode):
+    format: int = FORMAT
+    seed: int | None = None
+    # The one that was in force.
+    step_budget: int | None = None
+    elapsed_sec: float = 0.0
     worker_id: int = 0
+
+    @classmethod
+    def of(
+        cls, episode: Episode, outcome: EpisodeOutcome, worker_id: int, elapsed_s: float
+    ) -> EpisodeResult:
+        elapsed_sec = round(elapsed_s, 4)
+        return cls(**dict(episode), **dict(outcome), worker_id=worker_id, elapsed_sec=elapsed_sec)
+
+    @property
+    def cause(self) -> tuple[tuple[str, ...], str]:
+        """What failures of one kind share. Later lines hold effects, or a process's output."""
+        return tuple(self.failed_nodes[:1]), without_numbers((self.error or "").partition("\n")[0])
 
     def compacted(self) -> EpisodeResult:
         """An equal record in half the memory, for a run that holds thousands."""
@@ -97,8 +128,16 @@ class RunSpec(_Record):
     # How the env computes its metrics, where evaluators differ.
     conventions: dict[str, Any] = {}
     episodes: list[Episode]
-    # Hashes by what they cover: the graph, each nodeset's sources, hooks and LLM profiles.
+    # Hashes by what they cover: the graph, each nodeset's sources and files, hooks and profiles.
     fingerprints: dict[str, str]
+    # False for a run of the first release, which hashed only Python and had no audit.
+    audited: bool = False
+    privileged: list[Privilege] = []
+    # The env's outputs that reach an action or an answer, as {"<node type>.<port>": wire type}.
+    env_outputs: dict[str, str] = {}
+    # The root iterIn's own budget, which wins over the request's; and that of the env's metadata.
+    loop_budget: int | None = None
+    env_budget: int | None = None
     profiles: dict[str, Any] = {}
     notices: list[str] = []
     environment: dict[str, Any] = {}
@@ -119,8 +158,13 @@ class RunState(_Record):
     submissions: list[str] = []
     flow_run_id: str | None = None
     flow_run_url: str | None = None
-    # What each nodeset's `prepare` returned: model ids and revisions.
+    # What each nodeset's `prepare` returned: models, with their revisions, devices and precisions.
     loaded: dict[str, Any] | None = None
+    # The node types that fire lists have fired, and the hashes of the files behind them.
+    fired_types: list[str] = []
+    fingerprints: dict[str, str] = {}
+    # What a resume found in the graph, beyond the spec's.
+    privileged: list[Privilege] = []
     notices: list[str] = []
 
 
@@ -143,7 +187,14 @@ class Summary(_Record):
     completed: int
     errors: int
     pending: int
+    # The completed episodes in which a node or a nodeset reported an error, and went on.
+    with_node_errors: int = 0
+    # Each way by which ground truth reaches an action or an answer. An old run was not `audited`.
+    privileged: list[Privilege] = []
+    audited: bool = False
     metrics: dict[str, MetricSummary]
+    # The ids of the nodes that gave the metrics.
+    scored_by: list[str] = []
     by_task: dict[str, TaskSummary]
     chance: float | None
     conventions: dict[str, Any]
@@ -164,22 +215,35 @@ class Summary(_Record):
         whole = self.split_size is None or self.total == self.split_size
         count = f"{self.total:,}" if whole else f"{self.total:,} of {self.split_size:,}"
         filters = "".join(f" with {name} {value}" for name, value in self.selectors.items())
-        return ", ".join(
-            filter(None, (f"{count} episodes of {self.split}{filters}", self.shortfall))
-        )
+        return ", ".join(filter(None, (f"{count} episodes of {self.split}{filters}", self.caveats)))
+
+    @property
+    def caveats(self) -> str:
+        """The words that stand beside every number of the run."""
+        doubtful = f"{self.with_node_errors:,} with node errors" if self.with_node_errors else ""
+        privileged = "privileged" if self.privileged else ""
+        return ", ".join(filter(None, (self.shortfall, doubtful, privileged)))
 
     @property
     def shortfall(self) -> str:
-        """The words that stand beside every number of a run with episodes missing."""
+        """The episodes that are missing, in words; empty if there are none."""
         parts = ((self.errors, "failed"), (self.pending, "not run"))
         return ", ".join(f"{count:,} {noun}" for count, noun in parts if count)
 
     def failures(self) -> list[list[EpisodeResult]]:
-        """The failed episodes, grouped by the nodes that failed, else by their error."""
+        """The failed episodes, grouped by cause. Each kind of cause comes before any repeats."""
         groups: dict[object, list[EpisodeResult]] = {}
         for episode in (e for e in self.episodes if e.status == "error"):
-            groups.setdefault(tuple(episode.failed_nodes) or episode.error, []).append(episode)
-        return list(groups.values())
+            groups.setdefault(episode.cause, []).append(episode)
+        # A hundred KeyErrors, each for another key, must not bury one out-of-memory error.
+        seen: Counter[object] = Counter()
+
+        def repeats(group: list[EpisodeResult]) -> int:
+            nodes, text = group[0].cause
+            seen[kind := (nodes, re.sub(r"'[^']*'", "", text))] += 1
+            return seen[kind]
+
+        return sorted(groups.values(), key=repeats)
 
     def to_json(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from ..engine.metrics import KNOWN_RATES
 from .results import MetricSummary
 
-KNOWN_RATES = ("success", "sr", "osr", "spl", "ndtw", "sdtw", "cls", "rgs", "rgspl")
 Z95 = 1.959963984540054
 
 

@@ -7,8 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from ..graph.report import Privilege
 from .folder import RunFolder
-from .numerals import counted
+from .numerals import counted, without_numbers
 from .results import ACTIVE, Episode, EpisodeResult, RunSpec, RunState, Summary, TaskSummary
 from .statistics import mean, summarise_metrics
 
@@ -48,6 +49,10 @@ def summarise(
         completed=len(completed),
         errors=len(results) - len(completed),
         pending=total - len(results),
+        with_node_errors=sum(bool(result.node_errors) for result in completed),
+        privileged=_privileges([spec, state, *results]),
+        audited=spec.audited,
+        scored_by=list(dict.fromkeys(node for result in completed for node in result.scored_by)),
         metrics=summarise_metrics([result.metrics for result in completed], total, spec.rates),
         by_task=_by_task(spec, results),
         chance=_chance(spec.episodes),
@@ -62,6 +67,10 @@ def summarise(
         warnings=[*spec.notices, *state.notices, *warnings],
         episodes=results,
     )
+
+
+def _privileges(records: list[RunSpec | RunState | EpisodeResult]) -> list[Privilege]:
+    return list({str(way): way for record in records for way in record.privileged}.values())
 
 
 def _common_selectors(episodes: Sequence[Episode]) -> dict[str, Any]:
@@ -96,12 +105,27 @@ def _by_task(spec: RunSpec, results: list[EpisodeResult]) -> dict[str, TaskSumma
     return summaries
 
 
-def _warnings(results: list[EpisodeResult], completed: list[EpisodeResult]) -> list[str]:
-    kinds = Counter(warning for result in results for warning in result.warnings)
-    warnings = [f"{t} (in {counted(n, 'episode')})" for t, n in kinds.most_common(_MAX_WARNINGS)]
+def _episodes_warnings(results: list[EpisodeResult]) -> list[str]:
+    """Each once, with its count. Nodes' errors come first, so that none is crowded out."""
+    texts = Counter(warning for result in results for warning in result.warnings)
+    errors = {error for result in results for error in result.node_errors}
+    kinds: dict[str, list[str]] = defaultdict(list)
+    for text in texts:
+        kinds[without_numbers(text)].append(text)
+    counts = [(alike, sum(texts[text] for text in alike)) for alike in kinds.values()]
+    counts.sort(key=lambda kind: (kind[0][0] not in errors, -kind[1]))
+    warnings = [
+        f"{first} (in {counted(count, 'episode')}{', with other numbers too' if others else ''})"
+        for (first, *others), count in counts[:_MAX_WARNINGS]
+    ]
     if len(kinds) > _MAX_WARNINGS:
         more = counted(len(kinds) - _MAX_WARNINGS, "more warning")
         warnings.append(f"The episodes' own records hold {more}.")
+    return warnings
+
+
+def _warnings(results: list[EpisodeResult], completed: list[EpisodeResult]) -> list[str]:
+    warnings = _episodes_warnings(results)
     for name, count in Counter(name for result in completed for name in result.metrics).items():
         if count < len(completed):
             warnings.append(f"Only {count} of {len(completed)} completed episodes gave '{name}'.")

@@ -85,7 +85,7 @@ def validation(workspace: Workspace, data: Any) -> dict[str, Any]:
         graph = parse_graph(data, "in the request")
     except GraphError as error:
         coverage = {"checked": 0, "skipped": 0, "total_edges": 0, "unresolved_node_types": []}
-        refusal = {"ok": False, "errors": error.faults, "warnings": []}
+        refusal = {"ok": False, "errors": error.faults, "warnings": [], "privileged": []}
         return {"wire_errors": [], "coverage": coverage, **refusal}
     found, report = analyse(graph, workspace.catalog), workspace.check(graph)
     wire_errors, checked, total = [], 0, len(found.flat.edges)
@@ -104,4 +104,5 @@ def validation(workspace: Workspace, data: Any) -> dict[str, Any]:
         "ok": report.ok,
         "errors": report.errors,
         "warnings": report.warnings,
+        "privileged": [way.model_dump() for way in report.privileged],
     }

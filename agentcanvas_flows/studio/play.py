@@ -6,24 +6,24 @@ import asyncio
 import re
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from ..engine.records import RunSettings
 from ..engine.runner import LoopRunner
+from ..episodes.beginning import BegunEpisode, EpisodeOrder, begin_episode, end_episode, order_for
+from ..episodes.playing import Rollout
 from ..errors import InputError, describe
 from ..evaluation.single import RunResult, describe_execution
 from ..files import write_json
 from ..graph.plan import Plan
-from ..hosting.episode_seeds import episode_seed, seed_for_choosing
-from ..nodes.seeding import derive_seed
 from ..runs.error_bus import ErrorEnvelope, envelope
 from ..runs.executions import find_execution
 from ..runs.folder import make_dated_folder
 from ..runs.recording import recording
 from ..workspace import OpenGraph
-from .protocol import IDLE, NotFoundError, RunRequest
+from .protocol import IDLE, NotFoundError, PlayedEpisode, PlayState, RunRequest
 from .relay import Relay
 from .shelf import Shelf
 
@@ -52,9 +52,9 @@ class Play:
             recording(self.folder, self.folder.name, "canvas", "full", interactive=True)
         )
         self._record.bus.subscribers.append(report)
-        self._notices = [*opened.notices, *plan.warnings, *map(str, opened.catalog.failures)]
-        self._runner: LoopRunner | None = None
-        self._episode: dict[str, Any] | None = None
+        self._was_restored = False
+        self._rollout: tuple[Rollout, BegunEpisode] | None = None
+        self._episode: PlayedEpisode | None = None
         self._result: RunResult | None = None
         # What was asked for while the nodesets were loading.
         self._early: list[tuple[Any, ...]] = [("pause",)] if request.paused else []
@@ -65,7 +65,11 @@ class Play:
     def over(self) -> bool:
         return self._result is not None
 
-    def state(self) -> dict[str, Any]:
+    @property
+    def _runner(self) -> LoopRunner | None:
+        return self._rollout[0].runner if self._rollout else None
+
+    def state(self) -> PlayState:
         """Any thread may ask."""
         runner, result = self._runner, self._result
         state = IDLE | {"execution_id": self.folder.name, "run_dir": str(self.folder)}
@@ -81,6 +85,7 @@ class Play:
             "stopped": result.status == "stopped",
             "metrics": result.metrics,
             "error": "\n".join(result.errors) or None,
+            "warnings": [*map(str, result.privileged), *result.warnings],
         }
 
     def control(self, command: str, *arguments: Any) -> None:
@@ -100,15 +105,13 @@ class Play:
         (self.folder / "result.json").unlink(missing_ok=True)
         self._result, self._record.live.finished = None, False
         self._record.live.write()
-        if self._episode is not None and _RESTORED not in self._notices:
-            self._notices.append(_RESTORED)
+        self._was_restored = True
 
     async def close(self) -> None:
         self._obey("stop")
         await asyncio.wait([self._task])
-        if self._episode is not None:
-            for nodeset in self._shelf.toolbox.nodesets.values():
-                nodeset.evict(self._episode["episode_id"])
+        if self._rollout is not None:
+            end_episode(self._shelf.toolbox, self._rollout[1])
         try:
             self._open.close()
         except OSError as error:
@@ -126,11 +129,14 @@ class Play:
 
     async def _play(self) -> None:
         try:
-            runner = self._runner or await self._set_up()
-            outcome = await runner.run()
-            result = RunResult.of(outcome, self._record, self.folder, self._notices)
+            rollout, begun = self._rollout or await self._set_up()
+            result = RunResult.of(
+                await rollout.play(), begun, self._opened, self._plan, self.folder
+            )
+            if self._was_restored and self._episode is not None:
+                result.warnings.append(_RESTORED)
             if self._plan.root is None:
-                self._relay.step_end(outcome.steps, {}, {})
+                self._relay.step_end(result.steps, {}, {})
         except Exception as error:  # noqa: BLE001 - it becomes the run's result
             self._publish_crash(error, "The run could not go on")
             result = RunResult(status="error", errors=[describe(error)], run_dir=str(self.folder))
@@ -143,41 +149,36 @@ class Play:
             result.status, result.errors = "error", [*result.errors, describe(error)]
         self._result = result
 
-    async def _set_up(self) -> LoopRunner:
-        env = await self._shelf.prepare(self._opened, self._plan)
-        for nodeset in self._shelf.toolbox.nodesets.values():
-            nodeset.begin_episode(self.folder.name)
-            nodeset.signal("episode_reset")
-        seed, budget = derive_seed(self._request.seed, ""), None
-        if env:
-            seed, budget = await self._commit_episode(env)
-        settings = RunSettings(
-            step_budget=budget,
-            step_delay_s=self._request.step_delay_ms / 1e3,
-            episode_seed=seed,
-            episode_dir=self.folder,
-            interactive=True,
-        )
-        observers = [*self._record.observers, self._relay]
-        runner = LoopRunner(self._plan, self._shelf.toolbox, settings, observers)
+    async def _set_up(self) -> tuple[Rollout, BegunEpisode]:
+        toolbox, order = self._shelf.toolbox, await self._order()
+        order.key = self.folder.name
+        begun = await begin_episode(toolbox, order, self._plan)
+        if order.env is not None:
+            self._episode = PlayedEpisode(
+                env=order.env,
+                selectors=order.selectors,
+                episode_index=order.index,
+                episode_id=begun.episode_id,
+                scene_id=begun.scene_id,
+                instruction=begun.instruction,
+                seed=begun.seed,
+                step_budget=begun.step_budget,
+            )
+        settings = RunSettings(step_delay_s=self._request.step_delay_ms / 1e3, interactive=True)
+        rollout = Rollout(self._plan, toolbox, begun, self._record, settings, [self._relay])
         self._relay.execution_id, self._relay.nav = self.folder.name, self._record.live.nav
         for command, *arguments in self._early:
-            getattr(runner.controls, command)(*arguments)
-        self._runner = runner
-        return runner
+            getattr(rollout.runner.controls, command)(*arguments)
+        self._rollout = rollout, begun
+        return self._rollout
 
-    async def _commit_episode(self, env: str) -> tuple[int, int | None]:
-        """Rewind the env as a lane does. Gives the episode's seed and its step budget."""
-        await self._shelf.use_panel(env, "state")
-        selectors = dict(self._shelf.selection(env))
-        index = selectors.pop("episode_index", None) or 0
-        with suppress(ValueError, TypeError):
-            index = int(index)
-        seed_for_choosing(self._request.seed, selectors, index)
-        chosen = await self._shelf.driver(env).choose({}, index)
-        named = {key: chosen[key] for key in ("episode_id", "scene_id", "instruction")}
-        self._episode = {"env": env, "selectors": selectors, "episode_index": index, **named}
-        return episode_seed(self._request.seed, chosen["episode_id"], index), chosen["step_budget"]
+    async def _order(self) -> EpisodeOrder:
+        env = await self._shelf.prepare(self._opened, self._plan)
+        if env is None:
+            return EpisodeOrder(env=None, run_seed=self._request.seed)
+        selectors, index = await self._shelf.chosen_episode(env, self._opened)
+        env.offer(self._plan, selectors.get("dataset"))
+        return await order_for(env, selectors, index, self._request.seed)
 
     def _publish_crash(self, error: Exception, title: str) -> None:
         trace = "".join(traceback.format_exception(error))

@@ -4,14 +4,54 @@ from __future__ import annotations
 
 import json
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic import BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from ..errors import AgentCanvasError, InputError
 
-IDLE: dict[str, Any] = {
+
+class PlayedEpisode(TypedDict):
+    env: str
+    selectors: dict[str, Any]
+    episode_index: int
+    episode_id: str
+    scene_id: str
+    instruction: str
+    seed: int
+    step_budget: int
+
+
+class PlayState(TypedDict):
+    """A live run, as the API gives it."""
+
+    status: str
+    step: int
+    metrics: dict[str, float]
+    execution_id: str | None
+    run_dir: str | None
+    graph_name: str | None
+    error: str | None
+    # Once it has ended. They include each way by which ground truth reached the agent.
+    warnings: list[str]
+    stopped: bool
+    loading: bool
+    episode: PlayedEpisode | None
+    checkpoints: list[int]
+
+
+class Memory(TypedDict):
+    """What outlasts the studio's process, by nodeset."""
+
+    # "local" or "server".
+    modes: dict[str, str]
+    # The value of each field of its panel, and the fields that somebody set.
+    selections: dict[str, dict[str, Any]]
+    chosen_fields: dict[str, list[str]]
+
+
+IDLE: PlayState = {
     "status": "idle",
     "step": 0,
     "metrics": {},
@@ -19,6 +59,7 @@ IDLE: dict[str, Any] = {
     "run_dir": None,
     "graph_name": None,
     "error": None,
+    "warnings": [],
     "stopped": False,
     "loading": False,
     "episode": None,

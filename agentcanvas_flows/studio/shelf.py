@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.toolbox import Toolbox
+from ..episodes.envs import FoundEnv, choose_split, find_env, nodesets_of
+from ..episodes.panel_adapter import PanelAdapter
 from ..errors import InputError, describe, suggest
-from ..evaluation.selection import choose_split, find_env, nodesets_of
 from ..graph.display import to_plain
 from ..graph.plan import Plan, PlanNode
-from ..hosting.panels import PanelDriver
 from ..hosting.placement import Placement
 from ..nodes.catalog import NodesetEntry
 from ..nodes.loaded import SERVER_URLS, LoadedNodeset, settled
 from ..resources import reserve_for_play
 from ..workspace import OpenGraph, Workspace
-from .protocol import NotFoundError
+from .protocol import Memory, NotFoundError
 
 logger = logging.getLogger(__name__)
 
@@ -32,14 +32,14 @@ class Shelf:
         self,
         workspace: Workspace,
         scratch: Path,
-        memory: dict[str, Any],
-        remember: Callable[[dict[str, Any]], None],
+        memory: Memory,
+        remember: Callable[[Memory], None],
     ) -> None:
         self.catalog = workspace.catalog
         self.toolbox = Toolbox(self.catalog, self._place)
         self._roots, self._scratch = workspace.roots, scratch
-        self._modes: dict[str, str] = memory["modes"]
-        self._selections: dict[str, dict[str, Any]] = memory["selections"]
+        self._modes, self._selections = memory["modes"], memory["selections"]
+        self._chosen_fields = memory["chosen_fields"]
         self._remember = lambda: remember(memory)
         self._entries: dict[str, NodesetEntry] = {}
         # Nodesets that were reserved for together share one reservation.
@@ -79,11 +79,12 @@ class Shelf:
         await self._drop(name)
         self._modes.pop(name, None)
         self._selections.pop(name, None)
+        self._chosen_fields.pop(name, None)
         self._remember()
         return tools
 
-    async def prepare(self, opened: OpenGraph, plan: Plan) -> str | None:
-        """Load all that a graph needs. Gives the name of its env, if it has one."""
+    async def prepare(self, opened: OpenGraph, plan: Plan) -> FoundEnv | None:
+        """Load all that a graph needs. Gives its env, if it has one."""
         self.toolbox.catalog = opened.catalog
         self.toolbox.tools |= opened.catalog.loose
         entries = nodesets_of(opened, plan)
@@ -97,7 +98,7 @@ class Shelf:
         name = env.entry.name
         if not self._selections.get(name):
             await self.use_panel(name, "set_field", "split", choose_split(None, opened, env))
-        return name
+        return env
 
     async def revive_panels(self) -> None:
         """Load the envs that an earlier process had loaded. Models can wait until they are used."""
@@ -109,14 +110,14 @@ class Shelf:
                 except InputError as error:
                     logger.warning("%s", error)
 
-    def driver(self, name: str) -> PanelDriver:
+    def driver(self, name: str) -> PanelAdapter:
         loaded = self.toolbox.nodesets.get(name)
         if loaded is None or loaded.panel is None:
             raise NotFoundError(f"No env panel '{name}' is loaded. Load its nodeset first.")
-        return PanelDriver(loaded, self.toolbox.nodesets.values())
+        return PanelAdapter(loaded, self.toolbox.nodesets.values())
 
     async def use_panel(self, name: str, verb: str, *arguments: Any) -> Any:
-        """`verb` is "options", or a method of PanelDriver."""
+        """`verb` is "options", or a method of PanelAdapter."""
         driver, panel = self.driver(name), self.toolbox.nodesets[name].panel
         hook = panel.get_options if verb == "options" else getattr(driver, verb)
         try:
@@ -136,6 +137,24 @@ class Shelf:
 
     def selection(self, name: str) -> dict[str, Any]:
         return self._selections.get(name, {})
+
+    def note_chosen(self, name: str, field: str) -> None:
+        self._chosen_fields[name] = list({*self._chosen_fields.get(name, ()), field})
+        self._remember()
+
+    async def chosen_episode(self, env: FoundEnv, opened: OpenGraph) -> tuple[dict[str, Any], int]:
+        """The selectors and the index that would choose the panel's episode in an evaluation."""
+        name = env.entry.name
+        await self.use_panel(name, "state")
+        values = dict(self.selection(name))
+        index = values.pop("episode_index", None) or 0
+        if not str(index).strip().isdecimal():
+            raise InputError(f"The panel of '{name}' has the episode_index {index!r:.40}.")
+        split = values.pop("split", None) or choose_split(None, opened, env)
+        # As on the command line, only the fields that somebody set: they go into a panel's seed.
+        chosen = {k: v for k, v in values.items() if k in self._chosen_fields.get(name, ())}
+        dataset = {k: v for k, v in chosen.items() if k == "dataset"}
+        return dataset | {"split": split} | chosen, int(index)
 
     async def close(self) -> None:
         for name in reversed(list(self.toolbox.nodesets)):

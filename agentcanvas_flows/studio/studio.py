@@ -14,7 +14,7 @@ from ..evaluation.single import RunResult
 from ..files import write_json
 from ..runs.error_bus import ErrorBus, ErrorEnvelope, envelope
 from .process import StudioProcess
-from .protocol import IDLE, BusyError, ProcessLostError, frame
+from .protocol import IDLE, BusyError, Memory, PlayState, ProcessLostError, frame
 
 _STATUS_PATIENCE_S = 0.5
 _RESET_PATIENCE_S = 3.0
@@ -29,9 +29,9 @@ class Studio:
         self._workspace = Path(workspace).expanduser().resolve()
         self._out = Path(out).expanduser().resolve()
         self._data = data
-        self._state = dict(IDLE)
+        self._state = IDLE.copy()
         # What was loaded and chosen, which outlives the process.
-        self._memory: dict[str, Any] = {"modes": {}, "selections": {}}
+        self._memory: Memory = {"modes": {}, "selections": {}, "chosen_fields": {}}
         self._process: StudioProcess | None = None
         self._sources: object = None
         self._starting, self._changing = asyncio.Lock(), asyncio.Lock()
@@ -83,7 +83,7 @@ class Studio:
                 self._record_end("stopped", [])
             except ProcessLostError:
                 pass
-        self._take_state(dict(IDLE))
+        self._take_state(IDLE.copy())
 
     async def close(self) -> None:
         running = self.busy
@@ -153,7 +153,7 @@ class Studio:
                 for listener in self._listeners:
                     listener(text)
 
-    def _take_state(self, state: dict[str, Any]) -> None:
+    def _take_state(self, state: PlayState) -> None:
         before, self._state = self._state, state
         status, step = state["status"], state["step"]
         if status != before["status"] or (status == "paused" and step != before["step"]):
@@ -169,7 +169,8 @@ class Studio:
         about = {"message": cause, "details": {"traceback": output}}
         item = envelope(source="graph", code="GRAPH_CRASH", title=title, **about)
         if self.busy:
-            ErrorBus(Path(self._state["run_dir"]), self._state["execution_id"]).publish(item)
+            folder = Path(str(self._state["run_dir"]))
+            ErrorBus(folder, folder.name).publish(item)
             self._record_end("error", [cause])
         self.report(item)
         if self.busy:

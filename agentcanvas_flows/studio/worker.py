@@ -14,7 +14,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..errors import InputError
-from ..evaluation.job import using_data
 from ..graph.display import to_plain
 from ..graph.plan import Plan
 from ..graph.storage import parse_graph
@@ -22,11 +21,12 @@ from ..hosting.channel import Channel
 from ..hosting.codec import Codec
 from ..hosting.process import begin_as_child
 from ..nodes.loaded import SERVER_URLS
+from ..paths import using_data
 from ..runs.error_bus import ErrorBus, ErrorEnvelope
 from ..workspace import OpenGraph, Workspace
 from . import descriptions
 from .play import Play, check_execution_id
-from .protocol import NotFoundError, RunRequest
+from .protocol import Memory, NotFoundError, RunRequest
 from .relay import Relay
 from .shelf import Shelf
 
@@ -50,9 +50,7 @@ class Worker:
         self._contexts = ExitStack()
         self._channel = Channel(connection, self, Codec())
 
-    async def on_open(
-        self, workspace: str, out: str, data: str | None, memory: dict[str, Any]
-    ) -> None:
+    async def on_open(self, workspace: str, out: str, data: str | None, memory: Memory) -> None:
         self._contexts.enter_context(using_data(data))
         bus = self._contexts.enter_context(ErrorBus().bridging_logs())
         # A run has a bus of its own, which knows the node that logged.
@@ -100,10 +98,14 @@ class Worker:
     async def on_panel(self, name: str, verb: str, *arguments: Any) -> Any:
         if self._shelf.mode(name) is None:
             await self.on_revive()
-        return await self._shelf.use_panel(name, verb, *arguments)
+        reply = await self._shelf.use_panel(name, verb, *arguments)
+        if verb == "set_field":
+            self._shelf.note_chosen(name, arguments[0])
+        return reply
 
     async def on_prepare(self, request: dict[str, Any]) -> str | None:
-        return await self._shelf.prepare(*self._compile(RunRequest(**request)))
+        env = await self._shelf.prepare(*self._compile(RunRequest(**request)))
+        return env.entry.name if env else None
 
     async def on_start(self, fields: dict[str, Any]) -> str:
         request = RunRequest(**fields)

@@ -1,4 +1,4 @@
-"""What `agentcanvas score` and `export` reach through an env's `benchmarks` attribute."""
+"""What `agentcanvas score` and `export` reach through an env's `get_benchmarks`."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from agentcanvas_flows.nodes import InputError
+from agentcanvas_flows.nodes import InputError, ScoredPredictions
 
 from . import files
 from .conventions import CONVENTIONS, DEFAULT_CONVENTION
@@ -44,12 +43,12 @@ class Benchmark:
     def is_partial(self, split: str) -> bool:
         return is_one_language(self.dataset, split)
 
-    def submission(self, episode_folders: Sequence[Path]) -> str:
+    def submission(self, episode_folders: Sequence[Path], file_name: str) -> str:
         return submission(self.dataset, episode_folders)
 
     def score(
         self, file: Path, split: str, data: Path | None, convention: str | None, subset: bool
-    ) -> dict[str, Any]:
+    ) -> ScoredPredictions:
         if self.dataset.continuous:
             raise InputError(
                 f"{self.dataset.title} predictions cannot be scored from a file: their distances "
@@ -95,12 +94,7 @@ class Benchmark:
         warnings = _warnings(scores, ignored, jumping)
         if self.name == "reverie" and not any(p.has_object_field for p in predictions):
             warnings.append("No prediction has a predObjId, so rgs and rgspl are 0.")
-        return {
-            "convention": rules.name,
-            "split_size": len(episodes),
-            "episodes": scores,
-            "warnings": warnings,
-        }
+        return ScoredPredictions(scores, len(episodes), rules.name, warnings)
 
 
 def _id_faults(

@@ -15,6 +15,7 @@ from agentcanvas_flows.nodes import (
     BaseCanvasNode,
     BaseNodeSet,
     ConfigField,
+    Context,
     InputError,
     NodeSettings,
     NodeUIConfig,
@@ -37,8 +38,11 @@ class Model:
             ) from error
         try:
             self._vlm = load(name)
+            self.dtype = "float32"
             if device != "cpu":
-                self._vlm.to(device, dtype=self._vlm.llm_backbone.half_precision_dtype)
+                half = self._vlm.llm_backbone.half_precision_dtype
+                self._vlm.to(device, dtype=half)
+                self.dtype = str(half).rpartition(".")[2]
         except Exception as error:  # The package, the hub and torch raise all kinds.
             raise InputError(
                 f"prismatic cannot load {name!r} on {device!r} ({type(error).__name__}: {error}). "
@@ -99,7 +103,7 @@ class ScoreTokensNode(NodeSettings, BaseCanvasNode):
         super().__init__()
         self._get_model = get_model
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         image, prompt, tokens = (inputs.get(name) for name in ("image", "prompt", "tokens"))
         if not isinstance(tokens, (list, tuple, np.ndarray)):
             raise InputError(f"Input 'tokens' is {tokens!r:.60}; send a list like ['Yes', 'No'].")
@@ -144,8 +148,17 @@ class VlmPrismaticNodeSet(BaseNodeSet):
         for _, config in nodes:
             await asyncio.get_running_loop().run_in_executor(None, self._model, config)
         # The package does not tell which commit of the weights it loads.
-        names = sorted({_text(config, "model") for _, config in nodes})
-        return {"models": [{"id": name, "revision": None} for name in names]}
+        return {
+            "models": [
+                {
+                    "id": name,
+                    "revision": None,
+                    "device": device.partition(":")[0],
+                    "dtype": model.dtype,
+                }
+                for (name, device), model in sorted(self._models.items())
+            ]
+        }
 
     async def shutdown(self) -> None:
         self._models.clear()

@@ -8,20 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ... import __version__
+from ...episodes.envs import find_env
 from ...errors import InputError
 from ...evaluation.job import Job, Subject
-from ...evaluation.provenance import content_hash, environment, fingerprints
+from ...evaluation.provenance import environment, fingerprints
 from ...evaluation.request import EvalRequest
-from ...evaluation.selection import find_env
 from ...graph.storage import parse_graph
 from ...llm.cache import MODE_VARIABLE, cache_mode
+from ...runs.hashes import content_hash
+from ...version import __version__
 from ...workspace import OpenGraph, Workspace
 from .parcels import Parcel, pack_workspace, unpack
 
 _PACKAGE = Path(__file__).parents[2]
 # The parts of the package that decide what an episode gives.
-_PLAYING_PARTS = ("engine", "evaluation", "graph", "hosting", "llm", "nodes")
+_PLAYING_PARTS = ("engine", "episodes", "evaluation", "graph", "hosting", "lanes", "llm", "nodes")
 
 
 def installed_release() -> str:
@@ -47,6 +48,7 @@ class Briefing:
     conventions: dict[str, Any]
     active_profile: str
     split: str
+    env_budget: int | None
     # By index, for an env that lists its episodes.
     content_hashes: dict[int, str]
 
@@ -66,6 +68,7 @@ class Briefing:
             conventions=job.spec.conventions,
             active_profile=os.environ.get("AGENTCANVAS_LLM_PROFILE", ""),
             split=job.spec.split,
+            env_budget=job.spec.env_budget,
             content_hashes={
                 e.episode_index: e.content_hash for e in job.spec.episodes if e.content_hash
             },
@@ -90,6 +93,7 @@ class Briefing:
         plan = workspace.compile(opened)
         variables[MODE_VARIABLE] = request.model_cache or cache_mode()
         subject = Subject(request, workspace, opened, plan, await find_env(opened, plan), variables)
+        subject.env_budget = self.env_budget
         self._check_sources(subject)
         if (found := dict(subject.env.metadata.get("conventions") or {})) != self.conventions:
             raise InputError(f"Its env has the conventions {found}, not {self.conventions}.")

@@ -16,8 +16,8 @@ from ray.exceptions import RayError, RayTaskError
 
 from ...errors import AgentCanvasError, InputError, describe
 from ...evaluation.driver import Evaluation
-from ...hosting.lane import Lane
-from ...runs.results import Episode, EpisodeResult
+from ...lanes.lane import Lane
+from ...runs.results import Episode, EpisodeOutcome, EpisodeResult
 from .briefing import Briefing
 from .cluster import check_room, gpus_for_a_lane, joined
 from .parcels import unpack
@@ -96,7 +96,7 @@ class RayCrew:
         while not (await asyncio.wait([placing], timeout=_LOOK_EVERY_S))[0]:
             # Others may hold the resources, but the nodes that had them may also have gone.
             check_room(1, self._gpus)
-            if self._evaluation.phase != "playing":
+            if not self._evaluation.has_loaded:
                 self._evaluation.phase = "waiting for room on Ray"
         seat.place = await placing
         if others := await seat.station.open.remote(self._briefing):
@@ -115,9 +115,8 @@ class RayCrew:
         except RayTaskError as error:
             raise AgentCanvasError(self._refusal(number, error)) from None
         except RayError as error:
-            fields: dict[str, Any] = {**dict(episode), "error": self._lose(number, error)}
-            fields |= {"worker_id": number, "elapsed_sec": round(time.monotonic() - began, 4)}
-            return EpisodeResult(**fields, status="error"), True
+            lost = EpisodeOutcome(status="error", error=self._lose(number, error))
+            return EpisodeResult.of(episode, lost, number, time.monotonic() - began), True
         unpack(parcel, folder)
         result.worker_id = number
         return result, False

@@ -9,9 +9,9 @@ import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from ...evaluation.crew import Crew
+from ...lanes.messages import Loaded
+from ...lanes.pool import Crew
 from ...runs.results import Episode, EpisodeResult
 from .briefing import Briefing
 from .parcels import FOLDER_LIMIT_MB, Parcel, pack_folder
@@ -47,7 +47,7 @@ class Station:
         )
         self._logs, self._episode_dir = self._folder / "processes", self._folder / "episode"
         self._logs.mkdir()
-        self._loaded: list[dict[str, Any]] = []
+        self._loaded: list[Loaded] = []
         self._latest: tuple[int, asyncio.Task[EpisodeResult]] | None = None
 
     async def place(self) -> str:
@@ -58,10 +58,10 @@ class Station:
     async def open(self, briefing: Briefing) -> list[str]:
         """It gives the libraries whose versions are not the driver's."""
         subject = await briefing.open(self._folder / "workspaces")
-        self._crew = Crew(subject, self._logs, 1, self._loaded.append)
+        self._crew = Crew(subject.pool_setup(), self._logs, 1, self._loaded.append)
         return briefing.other_packages(self._folder)
 
-    async def ready(self) -> list[dict[str, Any]]:
+    async def ready(self) -> list[Loaded]:
         """Have the lane running. It gives what was loaded, if the lane had to start."""
         self._loaded.clear()
         await self._crew.ready(0)

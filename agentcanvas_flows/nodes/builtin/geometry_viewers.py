@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...graph.display import to_plain
+from ..context import Context
 from ..declarations import ConfigField, NodeUIConfig, PortDef
 from ..settings import NodeSettings
 from .viewers import Viewer
@@ -67,7 +68,7 @@ class TrajectoryViewer(NodeSettings, Viewer):
         ],
     )
 
-    def keep(self, received: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    def keep(self, received: dict[str, Any], ctx: Context) -> dict[str, Any]:
         tracks = ctx.tracks = ctx.tracks or {"pose": [], "gt_pose": []}
         for port in tracks.keys() & received.keys():
             tracks[port].append(_position(received[port]))

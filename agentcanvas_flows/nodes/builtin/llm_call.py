@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import json
-import logging
 from contextlib import suppress
 from typing import Any
 
 from ...errors import InputError, ModelCallError
 from ...graph.display import image_to_base64
-from ...llm.calls import ChatRequest, complete, stop_list, system_turn, user_turn
+from ...llm.calls import complete, stop_list, system_turn, user_turn
+from ...llm.chat import ChatRequest
 from ...llm.ledger import current_ledger
 from ...llm.profiles import NO_PROFILE_REPLY, config_of, current_profiles, missing_key
 from ..base import BaseCanvasNode
+from ..context import Context
 from ..declarations import ConfigField, NodeUIConfig, PortDef
 from ..settings import NodeSettings
 from .prompt_template import fill_template
 from .structure import configured_ports
 
-logger = logging.getLogger(__name__)
 _DIRECT = "__direct__"
 _TEXT_PORTS = ("scene", "history", "plan", "instruction", "context", "system_prompt", "prompt")
 
@@ -89,10 +89,10 @@ class LlmCall(NodeSettings, BaseCanvasNode):
         from ...llm import providers
 
         usable = filter(None, (config_of(cls.profile_of(config)) for config in configs))
-        models = sorted(set(filter(None, map(providers.prepare, usable))))
-        return {"models": models} if models else {}
+        local = {name: providers.runs_on(c) for c in usable if (name := providers.prepare(c))}
+        return {"models": sorted(local), "devices": local} if local else {}
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         mode = self.setting("mode") or "single_turn"
         if mode not in ("single_turn", "conversation"):
             raise InputError(f"config 'mode' is {mode!r}; use single_turn or conversation.")
@@ -107,7 +107,7 @@ class LlmCall(NodeSettings, BaseCanvasNode):
             reason = str(self.why_no_model(self.config))
             if current_ledger().models_required or (profile is None and self.setting("profile")):
                 raise ModelCallError(reason)
-            logger.warning("llmCall '%s' gave a placeholder: %s", self.node_id, reason)
+            self._self_log("fallback", f"It gave a placeholder: {reason}")
             return {"response": NO_PROFILE_REPLY, "responses": [NO_PROFILE_REPLY]}
 
         talking = mode == "conversation"
@@ -115,12 +115,13 @@ class LlmCall(NodeSettings, BaseCanvasNode):
         reply = await complete(config, self._request(prompt, earlier, inputs, talking))
         responses = [text for text in reply.texts if text]
         if talking:
-            ctx.graph_state.write("messages", {"role": "user", "content": prompt})
+            state = _graph_state(ctx, "a conversation")
+            state.write("messages", {"role": "user", "content": prompt})
             if responses:
-                ctx.graph_state.write("messages", {"role": "assistant", "content": responses[0]})
+                state.write("messages", {"role": "assistant", "content": responses[0]})
         if not responses:
             self._self_log("usage", {"empty_replies": 1})
-            logger.warning("llmCall '%s' got an empty reply.", self.node_id)
+            self._self_log("fallback", "It got an empty reply.")
         elif self.setting("write_to_state"):
             _graph_state(ctx, "write_to_state").write(self.setting("write_to_state"), responses[0])
         return {"response": responses[0] if responses else "", "responses": responses}
@@ -152,7 +153,7 @@ class LlmCall(NodeSettings, BaseCanvasNode):
                 images.append(image)
             else:
                 if image is not None:
-                    logger.warning("llmCall '%s' dropped an item that is no image.", self.node_id)
+                    self._self_log("fallback", "It dropped an item that is no image.")
                 continue
             labels.append(names[position] if position < len(names) else None)
         return images, labels
@@ -162,13 +163,13 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _graph_state(ctx: Any, purpose: str) -> Any:
+def _graph_state(ctx: Context, purpose: str) -> Any:
     if ctx.graph_state is None:
         raise InputError(f"{purpose} needs a grant of the container 'graph_state'.")
     return ctx.graph_state
 
 
-def _conversation(ctx: Any) -> list[Any]:
+def _conversation(ctx: Context) -> list[Any]:
     try:
         messages = _graph_state(ctx, "a conversation").read("messages")
     except KeyError:

@@ -8,13 +8,16 @@ from collections.abc import Collection
 from typing import Any
 
 from ...errors import InputError, suggest
+from ..context import Context
 
 _WORD = re.compile(r"\{(\w+)\}")
 _NOT_TEXT = ("prompt", "system_prompt", "rgb", "image_labels", "pose")
 _POSE_WORDS = ("pos", "position", "heading")
 
 
-def fill_template(template: str, inputs: dict[str, Any], ports: Collection[str], ctx: Any) -> str:
+def fill_template(
+    template: str, inputs: dict[str, Any], ports: Collection[str], ctx: Context
+) -> str:
     def replace(match: re.Match[str]) -> str:
         word = match.group(1)
         if word not in _NOT_TEXT and inputs.get(word) is not None:

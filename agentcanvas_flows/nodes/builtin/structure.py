@@ -6,6 +6,7 @@ from typing import Any
 
 from ...errors import InputError
 from ..base import BaseCanvasNode
+from ..context import Context
 from ..declarations import ConfigField, NodeUIConfig, PortDef
 
 _PAIRED_WITH = ConfigField("pairedWith", "text", "Paired with")
@@ -42,7 +43,7 @@ class IterIn(BaseCanvasNode):
         ]
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return {**inputs, "step": ctx.step}
 
 
@@ -54,7 +55,7 @@ class IterOut(BaseCanvasNode):
         config_fields=[_PAIRED_WITH, ConfigField("ports", "port_list", "Carried values")]
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return dict(inputs)
 
 
@@ -66,7 +67,7 @@ class GraphIn(BaseCanvasNode):
     output_ports = [PortDef("value", "ANY")]
     ui_config = NodeUIConfig(config_fields=_BOUNDARY_FIELDS)
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         if "value" in inputs:
             return {"value": inputs["value"]}
         # With one port, an edge with an empty or odd handle can mean no other.
@@ -89,7 +90,7 @@ class NullSource(BaseCanvasNode):
     def _resolve_ports(cls, config: dict[str, Any]) -> tuple[list[PortDef], list[PortDef]]:
         return [], [PortDef("value", config.get("wire_type") or "ANY")]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return {"value": None}
 
 
@@ -101,5 +102,5 @@ class Note(BaseCanvasNode):
         layout="note", config_fields=[ConfigField("markdown", "textarea", "Text", "")]
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return {}

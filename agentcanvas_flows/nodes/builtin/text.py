@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import json
-import logging
 import re
 from typing import Any
 
 from ..base import BaseCanvasNode
+from ..context import Context
 from ..declarations import ConfigField, NodeUIConfig, PortDef
 from ..settings import NodeSettings
 
-logger = logging.getLogger(__name__)
 _PATTERN_FLAGS = re.IGNORECASE | re.DOTALL
 _HISTORY_TEMPLATE = "Step {step}: {entry}"
 
@@ -51,7 +50,7 @@ class TextParse(NodeSettings, BaseCanvasNode):
                 faults.append(f"config 'pattern' is not a regular expression: {error}.")
         return faults
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         text = "" if inputs.get("text") is None else str(inputs["text"])
         mode = self.setting("mode")
         find = {"choice": self._choice, "regex": self._regex, "json_field": self._json_field}[mode]
@@ -60,7 +59,7 @@ class TextParse(NodeSettings, BaseCanvasNode):
         if found is None:
             # The default is not the model's answer, so each use is counted in the run's totals.
             self._self_log("usage", {"unparsed_replies": 1})
-            logger.warning("textParse '%s' found nothing, and gave its default.", self.node_id)
+            self._self_log("fallback", "It found nothing, and gave its default.")
         if mode == "choice" and result["value"] in self._choices():
             result["index"] = self._choices().index(result["value"])
             if found is None and result["value"]:
@@ -119,7 +118,7 @@ class HistoryLog(NodeSettings, BaseCanvasNode):
         ]
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         entries = ctx.entries = ctx.entries or []
         entry = "" if inputs.get("entry") is None else str(inputs["entry"]).strip()
         if entry:

@@ -10,6 +10,7 @@ from typing import Any
 from ...errors import describe
 from ...graph.display import serialize_for_display, to_plain
 from ..base import BaseCanvasNode
+from ..context import Context
 from ..declarations import ConfigField, DisplayField, NodeUIConfig, PortDef
 from .structure import configured_ports
 
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 class Viewer(BaseCanvasNode):
     category = "viewer"
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         if ctx._executor.watched:
             received = {port: value for port, value in inputs.items() if value is not None}
             if received:
@@ -40,7 +41,7 @@ class Viewer(BaseCanvasNode):
         logger.warning("Viewer '%s' cannot show its input: %s", self.node_id, cause)
         return {"error": cause}
 
-    def keep(self, received: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    def keep(self, received: dict[str, Any], ctx: Context) -> dict[str, Any]:
         """What `fields` needs. This runs at every firing, so it must be cheap."""
         return received
 
@@ -50,7 +51,7 @@ class Viewer(BaseCanvasNode):
 
 
 class _ScrollingViewer(Viewer):
-    def keep(self, received: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    def keep(self, received: dict[str, Any], ctx: Context) -> dict[str, Any]:
         # A history only grows, so its length stands for a copy of it.
         shown = ctx.shown = ctx.shown or []
         shown.extend(map(to_plain, received.values()))

@@ -12,8 +12,9 @@ from typing import Any, Literal
 import orjson
 from pydantic import BaseModel
 
-from ... import __version__
 from ...files import collector_paused, write_atomically
+from ...graph.report import Privilege
+from ...version import __version__
 from ..folder import RunFolder, newest_first
 from ..results import ACTIVE, FORMAT, EpisodeResult, MetricSummary, RunStatus, Summary
 from ..statistics import headline_of
@@ -34,6 +35,8 @@ class RunListing(BaseModel):
     completed: int | None = None
     errors: int | None = None
     pending: int | None = None
+    with_node_errors: int | None = None
+    privileged: list[Privilege] = []
     # The words that must stand beside any of the metrics.
     coverage: str | None = None
     metrics: dict[str, MetricSummary] = {}

@@ -47,6 +47,7 @@ class Store:
     def put(self, summary: Summary, stamp: str) -> None:
         """Replace the run's rows, all or none."""
         about = _fields(summary, runs, skip=("id", "out_dir", "stamp"))
+        about["privileged"] = [way.model_dump() for way in summary.privileged]
         means = (_metric_row(name, metric) for name, metric in summary.metrics.items())
         played = (_fields(episode, episodes, skip=("run",)) for episode in summary.episodes)
         values = (

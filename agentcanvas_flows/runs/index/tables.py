@@ -1,6 +1,7 @@
 """The schema of the index. A change here needs a migration, and its id in REVISIONS."""
 
 from sqlalchemy import (
+    JSON,
     BigInteger,
     Column,
     Double,
@@ -14,7 +15,7 @@ from sqlalchemy import (
 )
 
 # Oldest first. Listed here so that checking the version needs no alembic.
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 # Not alembic's default, which another application in the database may be using.
 VERSION_TABLE = "agentcanvas_index_version"
 
@@ -40,6 +41,8 @@ runs = Table(
     Column("created_at", Text, nullable=False),
     Column("finished_at", Text),
     Column("elapsed_sec", Double, nullable=False),
+    Column("with_node_errors", Integer, nullable=False, server_default="0"),
+    Column("privileged", JSON, nullable=False, server_default="[]"),
     UniqueConstraint("out_dir", "run_id", name="uq_runs_folder"),
 )
 

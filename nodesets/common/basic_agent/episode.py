@@ -7,6 +7,7 @@ from typing import Any
 
 from agentcanvas_flows.nodes import (
     ConfigField,
+    Context,
     InputError,
     NodeUIConfig,
     PortDef,
@@ -37,7 +38,7 @@ class GetInstruction(Tool):
         config_fields=[ConfigField("env", "text", "Env", "", placeholder="the loaded one")],
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         panels = get_env_panels()
         if not panels:
             return {"instruction": self.stand_in("(Habitat not loaded)", "missing_instructions")}
@@ -69,7 +70,7 @@ class GetStepCount(Tool):
     output_ports = [PortDef("count", "TEXT")]
     ui_config = NodeUIConfig(color="rose")
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return {"count": str(ctx.step)}
 
 
@@ -87,7 +88,7 @@ class GetHistory(Tool):
         config_fields=[ConfigField("max_history", "slider", "Steps shown", 50, 5, 200, 1)],
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         # Both ports are optional, so a reply may arrive in a firing before that of its action.
         if inputs.get("response") is not None:
             ctx.reply = (ctx.step, one_line(str(inputs["response"])))

@@ -5,7 +5,14 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from agentcanvas_flows.nodes import ConfigField, ContainerDef, NodeUIConfig, PortDef, StateDef
+from agentcanvas_flows.nodes import (
+    ConfigField,
+    ContainerDef,
+    Context,
+    NodeUIConfig,
+    PortDef,
+    StateDef,
+)
 
 from .tool import Tool, text_of
 
@@ -25,14 +32,14 @@ class _PadTool(Tool):
         color="amber", config_fields=[ConfigField("pad_id", "text", "Pad", "default")]
     )
 
-    def notes(self, ctx: Any) -> dict[str, str]:
+    def notes(self, ctx: Context) -> dict[str, str]:
         return (self._container(ctx).read("pads") or {}).get(self._pad_id(), {})
 
-    def keep(self, ctx: Any, notes: dict[str, str]) -> None:
+    def keep(self, ctx: Context, notes: dict[str, str]) -> None:
         container = self._container(ctx)
         container.write("pads", {**(container.read("pads") or {}), self._pad_id(): notes})
 
-    def _container(self, ctx: Any) -> Any:
+    def _container(self, ctx: Context) -> Any:
         return ctx.containers[_container_id(self.node_type.partition("__")[0])]
 
     def _pad_id(self) -> str:
@@ -46,7 +53,7 @@ class NoteWrite(_PadTool):
     input_ports = [PortDef("key", "TEXT"), PortDef("content", "TEXT")]
     output_ports = [PortDef("ok", "BOOL", "False for an empty key")]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         key = text_of(inputs.get("key")).strip()
         if key:
             self.keep(ctx, {**self.notes(ctx), key: text_of(inputs.get("content"))})
@@ -60,7 +67,7 @@ class NoteRead(_PadTool):
     input_ports = [PortDef("key", "TEXT")]
     output_ports = [PortDef("content", "TEXT")]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return {"content": self.notes(ctx).get(text_of(inputs.get("key")).strip(), "")}
 
 
@@ -71,5 +78,5 @@ class NoteList(_PadTool):
     input_ports = [PortDef("trigger", "ANY", optional=True)]
     output_ports = [PortDef("keys", "TEXT")]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return {"keys": json.dumps(list(self.notes(ctx)), ensure_ascii=False)}

@@ -9,7 +9,7 @@ import json
 import math
 from typing import Any
 
-from agentcanvas_flows.nodes import InputError, NodeUIConfig, PortDef
+from agentcanvas_flows.nodes import Context, InputError, NodeUIConfig, PortDef
 
 from .tool import Tool, text_of
 
@@ -52,7 +52,7 @@ class MeasureDistance(Tool):
     output_ports = [PortDef("distance", "TEXT")]
     ui_config = NodeUIConfig(color="emerald")
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         distance_m = math.dist(_position(inputs, "from_pose"), _position(inputs, "to_pose"))
         return {"distance": f"{distance_m:.4f}"}
 
@@ -65,7 +65,7 @@ class ComputeHeading(Tool):
     output_ports = [PortDef("heading", "TEXT", "JSON: absolute_deg, relative_deg, interpretation")]
     ui_config = NodeUIConfig(color="emerald")
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         here, there = _position(inputs, "current"), _position(inputs, "target")
         dx, dz = there[0] - here[0], there[2] - here[2]
         absolute_deg = facing_deg = _facing_deg(inputs, "current")
@@ -93,7 +93,7 @@ class ObsToText(Tool):
     output_ports = [PortDef("observation", "TEXT")]
     ui_config = NodeUIConfig(color="emerald")
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         lines = []
         if inputs.get("pose") is not None:
             place = ", ".join(f"{axis:z.2f}" for axis in _position(inputs, "pose"))

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any
 
 from agentcanvas_flows.nodes import BaseCanvasNode, NodeSettings
-
-logger = logging.getLogger(__name__)
 
 
 class Tool(NodeSettings, BaseCanvasNode):
@@ -16,7 +13,7 @@ class Tool(NodeSettings, BaseCanvasNode):
     def stand_in(self, text: str, counted_as: str) -> str:
         """A text in place of a result. It reaches a prompt, so it is warned of and counted."""
         self._self_log("usage", {counted_as: 1})
-        logger.warning("Node '%s' answered %s", self.node_id, text)
+        self._self_log("fallback", f"It answered {text}")
         return text
 
 

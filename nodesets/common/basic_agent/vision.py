@@ -10,6 +10,7 @@ from typing import Any
 from agentcanvas_flows.nodes import (
     AgentCanvasError,
     ConfigField,
+    Context,
     InputError,
     NodeUIConfig,
     PortDef,
@@ -59,7 +60,7 @@ class ImageAnalyze(Tool):
         ],
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return {"response": await self._ask(inputs.get("image"), text_of(inputs.get("prompt")))}
 
     async def _ask(self, image: Any, prompt: str) -> str:
@@ -100,7 +101,7 @@ class FrameSample(Tool):
         ],
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         given = inputs.get("frames")
         frames = [frame for frame in (() if given is None else given) if frame is not None]
         return {"sampled": [_loaded(frame) for frame in self._pick(frames)]}

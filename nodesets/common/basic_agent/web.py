@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import urlencode
 
-from agentcanvas_flows.nodes import ConfigField, NodeUIConfig, PortDef
+from agentcanvas_flows.nodes import ConfigField, Context, NodeUIConfig, PortDef
 
 from .pages import search_results, visible_text
 from .tool import Tool, one_line, text_of
@@ -38,7 +38,7 @@ class WebSearch(Tool):
             faults.append(f"config 'endpoint' is {endpoint!r}; use an http:// or https:// URL.")
         return faults
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return {"results": await self._search(one_line(text_of(inputs.get("query"))))}
 
     async def _search(self, query: str) -> str:
@@ -79,7 +79,7 @@ class WebFetch(Tool):
         ],
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return {"content": await self._fetch(text_of(inputs.get("url")).strip())}
 
     async def _fetch(self, url: str) -> str:

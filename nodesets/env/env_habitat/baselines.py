@@ -6,7 +6,7 @@ import math
 from random import Random
 from typing import Any
 
-from agentcanvas_flows.nodes import PortDef
+from agentcanvas_flows.nodes import Context, PortDef
 
 from ..._envs.node import EnvNode
 from .environment import Environment
@@ -21,9 +21,9 @@ class ShortestPathAction(EnvNode[Environment]):
     node_type = "env_habitat__shortest_path_action"
     display_name = "Habitat: Shortest-path action"
     description = "The next action on the way to the goal. It reads the goal: an oracle."
-    output_ports = [PortDef("action", "ACTION")]
+    output_ports = [PortDef("action", "ACTION", ground_truth=True)]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return {"action": toward_goal(self.environment.walk)}
 
 
@@ -33,7 +33,7 @@ class RandomAction(EnvNode[Environment]):
     description = "An action drawn from the episode's seed."
     output_ports = [PortDef("action", "ACTION")]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         ctx.draws = (ctx.draws or 0) + 1
         rng = Random(f"{ctx.episode_seed}/{ctx.draws}")
         return {"action": rng.choices(range(len(_ACTION_SHARES)), _ACTION_SHARES)[0]}

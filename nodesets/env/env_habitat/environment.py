@@ -1,46 +1,123 @@
-"""The chosen episode, its scene, and the agent in it."""
+"""The episodes of the continuous datasets, their scenes, and the agent in one."""
 
 from __future__ import annotations
 
-from agentcanvas_flows.nodes import InputError, suggest
+import logging
+from typing import Any, Dict, Tuple
 
-from ..._envs.choosing import episode_at
+from agentcanvas_flows.nodes import Env, InputError, PortDef, suggest
+
+from ..._envs.listing import Listed
 from ..._envs.stage import Stage, scene_faults
 from ..._simulator import check_generated_houses, uses_habitat
+from ..._vln import SUCCESS_DISTANCE_M, score_continuous
 from .dataset import REAL_DATASETS, real_episodes, real_splits
-from .episode import Episode
+from .episode import ACTIONS, MAX_STEPS, Episode
 from .generated import GENERATED_SPLITS, generated_episodes
+from .inputs import read_action
 from .playable import check_level, check_on_floor, check_on_navmesh, leaves_level
 from .scenes import find_scenes
-from .walk import Walk
+from .walk import Walk, in_steps
+
+logger = logging.getLogger(__name__)
 
 GENERATED = "generated"
-DATASETS = (GENERATED, *REAL_DATASETS)
-DEFAULT_SPLIT = "val_unseen"
+EGOCENTRIC_PORTS = [
+    PortDef("rgb", "IMAGE"),
+    PortDef("depth", "DEPTH", "Metres along the view axis; 0 where nothing is hit"),
+    PortDef("pose", "POSE", "The agent's feet, in Habitat's frame"),
+    PortDef("intrinsics", "ANY", "fx, fy, cx, cy, width and height of the colour camera"),
+]
+Outcome = Tuple[float, bool, bool, Dict[str, Any]]
 
 
-def dataset_named(name: object) -> str:
-    """'R2R-CE' and 'r2r_ce' are one dataset."""
-    dataset = str(name or GENERATED).strip().lower().replace("-", "_")
-    if dataset not in DATASETS:
-        raise InputError(f"env_habitat has no dataset {name!r}.{suggest(dataset, DATASETS)}")
-    return dataset
-
-
-def splits_of(dataset: str) -> list[str]:
-    return list(GENERATED_SPLITS) if dataset == GENERATED else real_splits(dataset)
-
-
-class Environment:
+class Environment(Env):
     """Between episodes it keeps only the episodes that it read and the scene that it loaded."""
 
+    datasets = (GENERATED, *REAL_DATASETS)
+    splits = ()
+    default_split = "val_unseen"
+    observation_ports = EGOCENTRIC_PORTS
+    action_port = PortDef("action", "ACTION", "A number or a name")
+    rates = ("sr", "spl", "osr", "ndtw", "sdtw")
+    step_budget = MAX_STEPS
+
     def __init__(self) -> None:
-        self.dataset, self.split, self.episode_index = GENERATED, DEFAULT_SPLIT, 0
+        self.dataset = GENERATED
         self._walk: Walk | None = None
         self._read: dict[tuple[str, str], tuple[Episode, ...]] = {}
         self._stage = Stage(find_scenes)
 
-    def episodes(self, dataset: str, split: str) -> tuple[Episode, ...]:
+    def splits_of(self, dataset: str) -> list[str]:
+        return list(GENERATED_SPLITS) if dataset == GENERATED else real_splits(dataset)
+
+    def episodes(self, split: str, dataset: str = GENERATED) -> list[Listed[Episode]]:
+        return [
+            Listed(e, {**e.describe(), "one_floor": not leaves_level(e)}, dataset, split)
+            for e in self._records(dataset, split)
+        ]
+
+    def begin(self, episode: Listed[Episode], seed: int) -> None:
+        self._walk, self.dataset, record = None, episode.dataset, episode.record
+        if not uses_habitat():
+            check_level(record)
+        simulator = self._stage.load(record.scene_id, record.house)
+        simulator.open_floor(record.start)
+        find_start = check_on_navmesh if uses_habitat() else check_on_floor
+        self._walk = Walk(record, simulator, find_start(record, simulator))
+
+    def observe(self) -> dict[str, Any]:
+        walk = self.walk
+        (rgb, depth_m), camera = walk.look(), walk.rgb_camera
+        intrinsics = {
+            "fx": camera.focal_px,
+            "fy": camera.focal_px,
+            "cx": camera.width / 2,
+            "cy": camera.height / 2,
+            "width": camera.width,
+            "height": camera.height,
+        }
+        return {"rgb": rgb, "depth": depth_m, "pose": walk.pose(), "intrinsics": intrinsics}
+
+    def step(self, action: Any) -> Outcome:
+        number = read_action(action, self.walk.episode.body.action_count)
+        self.walk.act(number)
+        return self.outcome(action=number, action_name=ACTIONS[number])
+
+    def outcome(self, **details: Any) -> Outcome:
+        """Of the latest step, of whatever kind."""
+        walk = self.walk
+        info = {"step_index": walk.steps_taken, "collided": walk.collided, **walk.pose(), **details}
+        # As habitat-lab's `done`, so that a loop wired to `terminated` alone ends in time.
+        return 0.0, walk.is_over, walk.truncated, info
+
+    def score(self, assume_stop: bool = False) -> dict[str, float]:
+        walk = self.walk
+        goal, stopped = walk.episode.goal, walk.stopped or assume_stop
+        distances_m = [walk.simulator.geodesic_distance(p, goal) for p in walk.positions]
+        positions = [position.tolist() for position in walk.positions]
+        metrics = score_continuous(positions, distances_m, _reference(walk), stopped)
+        if metrics["unreachable_goal"]:
+            logger.warning("No walk leads to the goal, so every rate is 0.")
+        elif not (stopped or walk.truncated) and metrics["ne"] < SUCCESS_DISTANCE_M:
+            logger.warning(
+                "The agent is at the goal but sent no STOP, so it has not succeeded. If ending "
+                "the loop is how it stops, set 'assume_stop' on env_habitat__evaluate."
+            )
+        counts = {"steps_taken": walk.steps_taken, "collisions": walk.collisions}
+        return {**metrics, **counts, "stopped": float(walk.stopped)}
+
+    @property
+    def walk(self) -> Walk:
+        while self._walk is None:
+            self.restart()
+        return self._walk
+
+    async def shutdown(self) -> None:
+        self._stage.close()
+        self._walk = None
+
+    def _records(self, dataset: str, split: str) -> tuple[Episode, ...]:
         if dataset == GENERATED:
             if split not in GENERATED_SPLITS:
                 raise InputError(
@@ -52,12 +129,12 @@ class Environment:
             self._read[dataset, split] = real_episodes(dataset, split)
         return self._read[dataset, split]
 
-    def episode(self, dataset: str, split: str, index: int) -> Episode:
-        return episode_at(self.episodes(dataset, split), split, index)
-
-    def check(self, dataset: str, split: str, indices: list[int]) -> None:
+    async def check_episodes(
+        self, split: str, indices: list[int], dataset: str = GENERATED
+    ) -> None:
         """Refuse these episodes, with every reason that shows before a scene is loaded."""
-        episodes = {index: self.episode(dataset, split, index) for index in indices}
+        dataset = self.dataset_named(dataset)
+        episodes = {index: self._records(dataset, split)[index] for index in indices}
         if dataset == GENERATED:
             check_generated_houses()
             return
@@ -72,33 +149,10 @@ class Environment:
         if faults:
             raise InputError("\n".join(faults))
 
-    def choose(self, dataset: str, split: str, episode_index: int) -> None:
-        self.dataset, self.split, self.episode_index = dataset, split, episode_index
-        self._walk = None
 
-    @property
-    def chosen(self) -> Episode:
-        return self.episode(self.dataset, self.split, self.episode_index)
-
-    @property
-    def walk(self) -> Walk:
-        """It begins when first needed, since graphs for this env may have no reset node."""
-        if self._walk is None:
-            episode = self.chosen
-            if not uses_habitat():
-                check_level(episode)
-            simulator = self._stage.load(episode.scene_id, episode.house)
-            simulator.open_floor(episode.start)
-            find_start = check_on_navmesh if uses_habitat() else check_on_floor
-            self._walk = Walk(episode, simulator, find_start(episode, simulator))
-        return self._walk
-
-    def reset(self) -> Walk:
-        """Rewind the episode if it is over. One under way goes on."""
-        if self.walk.is_over:
-            self._walk = None
-        return self.walk
-
-    def close(self) -> None:
-        self._stage.close()
-        self._walk = None
+def _reference(walk: Walk) -> list[list[float]]:
+    """What nDTW compares with: the dataset's walk, or else the shortest one."""
+    if walk.episode.reference is not None:
+        return walk.episode.reference.tolist()
+    corners = walk.simulator.shortest_path(walk.positions[0], walk.episode.goal)
+    return [walk.episode.goal.tolist()] if corners is None else in_steps(corners).tolist()

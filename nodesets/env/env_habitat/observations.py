@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from agentcanvas_flows.nodes import ConfigField, NodeSettings, NodeUIConfig, PortDef
+from agentcanvas_flows.nodes import ConfigField, Context, NodeSettings, NodeUIConfig, PortDef
 
 from ..._envs.node import EnvNode
-from .environment import Environment
+from .environment import EGOCENTRIC_PORTS, Environment
 from .pictures import in_rows, png_base64
 
 
@@ -20,32 +20,15 @@ class ObserveEgocentric(EnvNode[Environment]):
     display_name = "Habitat: Observe"
     description = "Render what the agent sees."
     output_ports = [
-        PortDef("rgb", "IMAGE"),
-        PortDef("depth", "DEPTH", "Metres along the view axis; 0 where nothing is hit"),
-        PortDef("pose", "POSE", "The agent's feet, in Habitat's frame"),
-        PortDef("intrinsics", "ANY", "fx, fy, cx, cy, width and height of the colour camera"),
+        *EGOCENTRIC_PORTS,
         PortDef("raw_obs", "ANY", "rgb, depth and instruction in one dict"),
         PortDef("instruction_text", "TEXT"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
-        walk = self.environment.walk
-        (rgb, depth_m), camera, text = walk.look(), walk.rgb_camera, walk.episode.instruction
-        return {
-            "rgb": rgb,
-            "depth": depth_m,
-            "pose": walk.pose(),
-            "intrinsics": {
-                "fx": camera.focal_px,
-                "fy": camera.focal_px,
-                "cx": camera.width / 2,
-                "cy": camera.height / 2,
-                "width": camera.width,
-                "height": camera.height,
-            },
-            "raw_obs": {"rgb": rgb, "depth": depth_m, "instruction": {"text": text}},
-            "instruction_text": text,
-        }
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        seen, text = self.environment.observe(), self.environment.walk.episode.instruction
+        together = {"rgb": seen["rgb"], "depth": seen["depth"], "instruction": {"text": text}}
+        return {**seen, "raw_obs": together, "instruction_text": text}
 
 
 class ObserveCameraPose(EnvNode[Environment]):
@@ -57,7 +40,7 @@ class ObserveCameraPose(EnvNode[Environment]):
         PortDef("rotation", "ANY", "[x, y, z, w]"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         eye = self.environment.walk.eye()
         return {"position": list(eye.position), "rotation": list(eye.orientation)}
 
@@ -85,7 +68,7 @@ class ObservePanorama(NodeSettings, EnvNode[Environment]):
         PortDef("composite", "IMAGE", "The views in rows of four"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         walk, count = self.environment.walk, self.setting("n_views")
         directions = [{"dir_id": i, "heading_deg": 360 * i / count} for i in range(count)]
         views: list[dict[str, Any]] = [dict(direction) for direction in directions]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from agentcanvas_flows.nodes import ConfigField, NodeSettings, NodeUIConfig, PortDef
+from agentcanvas_flows.nodes import ConfigField, Context, NodeSettings, NodeUIConfig, PortDef
 
 from ..._envs.node import EnvNode
-from .environment import Environment
-from .episode import ACTIONS, STOP
-from .inputs import read_action, read_leg, read_legs, read_pose
+from .environment import Environment, Outcome
+from .episode import STOP
+from .inputs import read_leg, read_legs, read_pose
 
 _TRYOUT = NodeUIConfig(
     config_fields=[ConfigField("tryout", "toggle", "Sidestep obstacles where sliding is off", True)]
@@ -24,29 +24,21 @@ class _Step(EnvNode[Environment]):
         PortDef("info", "ANY", "step_index, collided, position and orientation"),
     ]
 
+    def _by_port(self, outcome: Outcome) -> dict[str, Any]:
+        return {port.name: outcome[place] for place, port in enumerate(self.output_ports)}
+
     def _outcome(self, **details: Any) -> dict[str, Any]:
-        walk = self.environment.walk
-        info = {"step_index": walk.steps_taken, "collided": walk.collided, **walk.pose(), **details}
-        # As habitat-lab's `done`, so that a loop wired to this port alone ends in time.
-        return {
-            "reward": 0.0,
-            "terminated": walk.is_over,
-            "truncated": walk.truncated,
-            "info": info,
-        }
+        return self._by_port(self.environment.outcome(**details))
 
 
 class StepDiscrete(_Step):
     node_type = "env_habitat__step_discrete"
     display_name = "Habitat: Step"
     description = "Stop (0), go 0.25 m forward (1), or turn left (2) or right (3)."
-    input_ports = [PortDef("action", "ACTION", "A number or a name")]
+    input_ports = [Environment.action_port]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
-        walk = self.environment.walk
-        action = read_action(inputs.get("action"), walk.episode.body.action_count)
-        walk.act(action)
-        return self._outcome(action=action, action_name=ACTIONS[action])
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        return self._by_port(self.environment.step(inputs.get("action")))
 
 
 class StepPose(_Step):
@@ -55,7 +47,7 @@ class StepPose(_Step):
     description = "Take the shortest walk to a pose; stay if there is none."
     input_ports = [PortDef("target", "POSE", "In Habitat's frame, on the floor")]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return self._outcome(reached=self.environment.walk.go_to(*read_pose(inputs.get("target"))))
 
 
@@ -69,7 +61,7 @@ class StepHighToLow(NodeSettings, _Step):
         PortDef("distance", "TEXT", "Metres"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         walk, angle = self.environment.walk, inputs.get("angle")
         if str(angle).strip().upper() == "STOP":
             walk.act(STOP)
@@ -88,7 +80,7 @@ class StepPath(NodeSettings, _Step):
         PortDef("path_distances", "TEXT", "JSON list: metres"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         legs = read_legs(inputs.get("path_angles"), inputs.get("path_distances"))
         self.environment.walk.follow(legs, self.setting("tryout"))
         return self._outcome()

@@ -1,22 +1,24 @@
-"""The chosen episode, its scene, and the visit to it."""
+"""The questions, their scenes, and the visit to one."""
 
 from __future__ import annotations
 
+import json
 import logging
 import math
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from agentcanvas_flows.nodes import AgentCanvasError, InputError, suggest
+from agentcanvas_flows.nodes import Env, InputError, PortDef
 
-from ..._envs.choosing import episode_at
+from ..._envs.listing import Listed
 from ..._envs.stage import FoundScenes, Stage, scene_faults
 from ..._simulator import Camera, check_generated_houses, check_scene, habitat_to_z_up, uses_habitat
 from ..._simulator.navmesh import find_navmesh, read_navmesh_bounds
 from .dataset import read_episodes
-from .episode import FILLER, Episode
+from .episode import FILLER, LETTERS, Episode
 from .finding import find_scenes
 from .generated import GENERATED_SPLITS, generated_episodes
 from .visit import Visit
@@ -24,39 +26,45 @@ from .visit import Visit
 logger = logging.getLogger(__name__)
 
 DEFAULT_SPLIT = "val"
-SPLITS = (DEFAULT_SPLIT, *GENERATED_SPLITS)
 HFOV_DEG = 120.0
+WIDTH_PX, HEIGHT_PX = 640, 480
+EGOCENTRIC_PORTS = [
+    PortDef("rgb", "IMAGE"),
+    PortDef("depth", "ANY", "Metres along the view axis; 0 where nothing is hit"),
+    PortDef("pose", "POSE", "The agent, in Habitat's frame"),
+    PortDef("intrinsics", "ANY", "3x3 camera matrix"),
+    PortDef("cam_pose_matrix", "ANY", "4x4, camera (right, down, ahead) to the Z-up world"),
+    PortDef("pose_normal", "ANY", "The agent's position, Z-up"),
+    PortDef("angle", "ANY", "Yaw in radians; 0 faces +y"),
+]
 
 
-def check_split(split: str) -> None:
-    if split not in SPLITS:
-        raise InputError(f"env_hmeqa has no split {split!r}.{suggest(split, SPLITS)}")
-
-
-class Environment:
+class Environment(Env):
     """Between episodes it keeps only the questions that it read and the scene that it loaded."""
 
+    splits = (DEFAULT_SPLIT, *GENERATED_SPLITS)
+    observation_ports = EGOCENTRIC_PORTS
+    action_port = PortDef("action", "TEXT", '{"position_normal": [x, y], "angle": radians}')
+    rates = ("success",)
+
     def __init__(self) -> None:
-        self.split = DEFAULT_SPLIT
-        self.episode_index = 0
         self._visit: Visit | None = None
         self._questions: tuple[Episode, ...] | None = None
         self._stage = Stage(_find_to_load)
 
-    def episodes(self, split: str) -> tuple[Episode, ...]:
-        check_split(split)
+    def episodes(self, split: str) -> list[Listed[Episode]]:
+        return [Listed(e, e.describe(), "", split) for e in self.questions(split)]
+
+    def questions(self, split: str) -> tuple[Episode, ...]:
         if split in GENERATED_SPLITS:
             return generated_episodes(split)
         if self._questions is None:
             self._questions = read_episodes()
         return self._questions
 
-    def episode(self, split: str, index: int) -> Episode:
-        return episode_at(self.episodes(split), split, index)
-
-    def check(self, split: str, indices: list[int]) -> None:
+    async def check_episodes(self, split: str, indices: list[int]) -> None:
         """Refuse these episodes, with every reason, if a scene is missing or unreadable."""
-        episodes = [self.episode(split, index) for index in indices]
+        episodes = [self.questions(split)[index] for index in indices]
         if split in GENERATED_SPLITS:
             check_generated_houses()
             return
@@ -67,29 +75,11 @@ class Environment:
         for episode in episodes:
             _warn_if_filler(episode)
 
-    def choose(self, split: str, episode_index: int) -> None:
-        self.split, self.episode_index, self._visit = split, episode_index, None
-
-    @property
-    def chosen(self) -> Episode:
-        return self.episode(self.split, self.episode_index)
-
-    @property
-    def visit(self) -> Visit:
-        if self._visit is None:
-            raise AgentCanvasError("No episode has begun: env_hmeqa__reset must fire first.")
-        return self._visit
-
-    def step_budget(self) -> int:
-        """The chosen episode's steps: 3 a metre of the side of a square of its scene's area."""
-        episode = self.chosen
-        if episode.fixed_steps is not None:
-            return episode.fixed_steps
-        return max(1, int(3 * math.sqrt(np.prod(np.diff(self._plan_bounds(episode))))))
-
-    def reset(self, width: int, height: int, tilted_mast: bool) -> Visit:
+    def begin(self, episode: Listed[Episode], seed: int) -> None:
         self._visit = None
-        episode = self.chosen
+        self._visit = self._start_visit(episode.record)
+
+    def _start_visit(self, episode: Episode) -> Visit:
         _warn_if_filler(episode)
         simulator = self._stage.load(episode.scene, episode.house)
         low, high = simulator.navigation_bounds()
@@ -103,21 +93,66 @@ class Environment:
             )
         position = habitat_to_z_up(episode.start_position)
         heights = [position[2] - 0.2, position[2] + 3.5]
-        self._visit = Visit(
+        self.step_budget = self._steps_for(episode)
+        return Visit(
             episode=episode,
             simulator=simulator,
-            camera=Camera(width, height, HFOV_DEG),
-            tilted_mast=tilted_mast,
-            num_step=self.step_budget(),
+            camera=Camera(WIDTH_PX, HEIGHT_PX, HFOV_DEG),
+            tilted_mast=False,
+            num_step=self.step_budget,
             tsdf_bounds=np.vstack([self._plan_bounds(episode), heights]),
             position=position,
             yaw_rad=episode.start_yaw_rad,
         )
+
+    def observe(self) -> dict[str, Any]:
+        return self.visit.observe()
+
+    def step(self, action: Any) -> tuple[float, bool, bool, dict[str, Any]]:
+        """Only the budget ends an episode."""
+        visit = self.visit
+        visit.move(*_parse_action(action))
+        place = {"pose_normal": visit.position.tolist(), "angle": visit.yaw_rad}
+        info = {"step_index": visit.steps_taken, **place}
+        return 0.0, False, visit.steps_taken >= visit.num_step, info
+
+    def score(self, answer: Any = None) -> dict[str, float]:
+        visit = self.visit
+        letter = answer.strip().upper() if isinstance(answer, str) else None
+        if letter not in LETTERS:
+            raise InputError(
+                f"pred_letter is {answer!r:.100}, so there is no answer to score; "
+                "send A, B, C or D."
+            )
+        return {
+            "success": float(letter == visit.episode.answer),
+            "num_steps": visit.num_step,
+            "steps_taken": visit.steps_taken,
+            "norm_step": visit.steps_taken / visit.num_step,
+        }
+
+    @property
+    def visit(self) -> Visit:
+        while self._visit is None:
+            self.restart()
         return self._visit
 
-    def close(self) -> None:
+    def reset(self, width: int, height: int, tilted_mast: bool) -> Visit:
+        """Begin the episode again, with this camera."""
+        self.restart()
+        self.visit.camera, self.visit.tilted_mast = Camera(width, height, HFOV_DEG), tilted_mast
+        self.visit.was_reset = True
+        return self.visit
+
+    async def shutdown(self) -> None:
         self._stage.close()
         self._visit = None
+
+    def _steps_for(self, episode: Episode) -> int:
+        """3 for each metre of the side of a square of the scene's area."""
+        if episode.fixed_steps is not None:
+            return episode.fixed_steps
+        return max(1, int(3 * math.sqrt(np.prod(np.diff(self._plan_bounds(episode))))))
 
     def _plan_bounds(self, episode: Episode) -> np.ndarray:
         """(low, high) along x and y of the normal frame."""
@@ -156,3 +191,18 @@ def _warn_without_navmesh(paths: dict[str, Path]) -> None:
             "can differ from the paper's. HM3D's 'habitat' download has these files.",
             ", ".join(scenes),
         )
+
+
+def _parse_action(action: Any) -> tuple[float, float, float]:
+    try:
+        fields = json.loads(action) if isinstance(action, str) else action
+        x, y = fields["position_normal"]
+        values = (x, y, fields["angle"])
+        if all(math.isfinite(value) and not isinstance(value, bool) for value in values):
+            return float(x), float(y), float(fields["angle"])
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        pass  # Every way to be malformed gets the same message.
+    raise InputError(
+        f"action is {action!r:.200}; send JSON with finite numbers, like "
+        '{"position_normal": [1.5, -2.0], "angle": 0.5}.'
+    )

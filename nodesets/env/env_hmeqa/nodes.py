@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import json
-import math
 from typing import Any
 
-from agentcanvas_flows.nodes import ConfigField, InputError, NodeSettings, NodeUIConfig, PortDef
+from agentcanvas_flows.nodes import (
+    ConfigField,
+    Context,
+    InputError,
+    NodeSettings,
+    NodeUIConfig,
+    PortDef,
+)
 
 from ..._envs.node import EnvNode
-from .environment import Environment
-from .episode import LETTERS
+from .environment import EGOCENTRIC_PORTS, HEIGHT_PX, WIDTH_PX, Environment
 
 
 class Reset(NodeSettings, EnvNode[Environment]):
@@ -19,8 +23,8 @@ class Reset(NodeSettings, EnvNode[Environment]):
     description = "Begin the chosen episode and give its question."
     ui_config = NodeUIConfig(
         config_fields=[
-            ConfigField("img_width", "number", "Image width (px)", 640, min=16, max=4096),
-            ConfigField("img_height", "number", "Image height (px)", 480, min=16, max=4096),
+            ConfigField("img_width", "number", "Image width (px)", WIDTH_PX, min=16, max=4096),
+            ConfigField("img_height", "number", "Image height (px)", HEIGHT_PX, min=16, max=4096),
             ConfigField("original_behavior", "toggle", "Tilt the whole camera mast", False),
         ]
     )
@@ -28,7 +32,7 @@ class Reset(NodeSettings, EnvNode[Environment]):
         PortDef("question", "TEXT", "The question, without its options"),
         PortDef("raw_question", "TEXT", "The same text"),
         PortDef("choices", "ANY", "The texts of options A to D"),
-        PortDef("answer", "TEXT", "The true letter"),
+        PortDef("answer", "TEXT", "The true letter", ground_truth=True),
         PortDef("scene", "TEXT"),
         PortDef("floor", "TEXT"),
         PortDef("episode_id", "TEXT", "The episode's index in its split"),
@@ -37,7 +41,10 @@ class Reset(NodeSettings, EnvNode[Environment]):
         PortDef("tsdf_bnds", "ANY", "3x2 bounds of the volume to map, Z-up"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        # A frame from before now was taken with the default camera, not with this node's.
+        if self.environment.visit.was_observed and not self.environment.visit.was_reset:
+            raise InputError("it fired after an observation. Wire it to the observer's trigger.")
         visit = self.environment.reset(
             self.setting("img_width"), self.setting("img_height"), self.setting("original_behavior")
         )
@@ -60,25 +67,17 @@ class ObserveEgocentric(EnvNode[Environment]):
     node_type = "env_hmeqa__observe_egocentric"
     display_name = "HM-EQA: Observe"
     description = "Render what the agent sees."
-    output_ports = [
-        PortDef("rgb", "IMAGE"),
-        PortDef("depth", "ANY", "Metres along the view axis; 0 where nothing is hit"),
-        PortDef("pose", "POSE", "The agent, in Habitat's frame"),
-        PortDef("intrinsics", "ANY", "3x3 camera matrix"),
-        PortDef("cam_pose_matrix", "ANY", "4x4, camera (right, down, ahead) to the Z-up world"),
-        PortDef("pose_normal", "ANY", "The agent's position, Z-up"),
-        PortDef("angle", "ANY", "Yaw in radians; 0 faces +y"),
-    ]
+    output_ports = EGOCENTRIC_PORTS
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
-        return self.environment.visit.observe()
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        return self.environment.observe()
 
 
 class StepPose(EnvNode[Environment]):
     node_type = "env_hmeqa__step_pose"
     display_name = "HM-EQA: Step"
     description = "Teleport the agent on its floor."
-    input_ports = [PortDef("action", "TEXT", '{"position_normal": [x, y], "angle": radians}')]
+    input_ports = [Environment.action_port]
     output_ports = [
         PortDef("reward", "ANY", "Always 0"),
         PortDef("terminated", "BOOL", "Always false: only the budget ends an episode"),
@@ -88,18 +87,14 @@ class StepPose(EnvNode[Environment]):
         PortDef("episode_id", "TEXT"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        reward, terminated, truncated, info = self.environment.step(inputs.get("action"))
         visit = self.environment.visit
-        visit.move(*_parse_action(inputs.get("action")))
         return {
-            "reward": 0.0,
-            "terminated": False,
-            "truncated": visit.steps_taken >= visit.num_step,
-            "info": {
-                "step_index": visit.steps_taken,
-                "pose_normal": visit.position.tolist(),
-                "angle": visit.yaw_rad,
-            },
+            "reward": reward,
+            "terminated": terminated,
+            "truncated": truncated,
+            "info": info,
             "step_index": visit.steps_taken,
             "episode_id": str(visit.episode.index),
         }
@@ -111,42 +106,13 @@ class Evaluate(EnvNode[Environment]):
     description = "Score an answer against the truth."
     input_ports = [PortDef("pred_letter", "TEXT", "A, B, C or D")]
     output_ports = [
-        PortDef("success", "BOOL"),
-        PortDef("gt", "TEXT", "The true letter"),
-        PortDef("metrics", "METRICS"),
+        PortDef("success", "BOOL", ground_truth=True),
+        PortDef("gt", "TEXT", "The true letter", ground_truth=True),
+        PortDef("metrics", "METRICS", ground_truth=True),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
-        visit, given = self.environment.visit, inputs.get("pred_letter")
-        letter = given.strip().upper() if isinstance(given, str) else None
-        if letter not in LETTERS:
-            raise InputError(
-                f"pred_letter is {given!r:.100}, so there is no answer to score; send A, B, C or D."
-            )
-        success = letter == visit.episode.answer
-        self._self_log("pred_letter", letter)
-        return {
-            "success": success,
-            "gt": visit.episode.answer,
-            "metrics": {
-                "success": float(success),
-                "num_steps": visit.num_step,
-                "steps_taken": visit.steps_taken,
-                "norm_step": visit.steps_taken / visit.num_step,
-            },
-        }
-
-
-def _parse_action(action: Any) -> tuple[float, float, float]:
-    try:
-        fields = json.loads(action) if isinstance(action, str) else action
-        x, y = fields["position_normal"]
-        values = (x, y, fields["angle"])
-        if all(math.isfinite(value) and not isinstance(value, bool) for value in values):
-            return float(x), float(y), float(fields["angle"])
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
-        pass  # Every way to be malformed gets the same message.
-    raise InputError(
-        f"action is {action!r:.200}; send JSON with finite numbers, like "
-        '{"position_normal": [1.5, -2.0], "angle": 0.5}.'
-    )
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        metrics = self.environment.score(inputs.get("pred_letter"))
+        self._self_log("pred_letter", inputs["pred_letter"].strip().upper())
+        truth = self.environment.visit.episode.answer
+        return {"success": bool(metrics["success"]), "gt": truth, "metrics": metrics}

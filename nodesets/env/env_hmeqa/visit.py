@@ -19,7 +19,7 @@ TILT_RAD = math.radians(-30)
 
 @dataclass
 class Visit:
-    """One play of an episode, from its reset on."""
+    """One play of an episode, from its beginning on."""
 
     episode: Episode
     simulator: Simulator
@@ -30,6 +30,8 @@ class Visit:
     position: np.ndarray  # normal frame
     yaw_rad: float
     steps_taken: int = 0
+    was_observed: bool = False
+    was_reset: bool = False
 
     def move(self, x: float, y: float, yaw_rad: float) -> None:
         """Teleport, with no collision test, as the benchmark does."""
@@ -42,6 +44,7 @@ class Visit:
         self.steps_taken += 1
 
     def observe(self) -> dict[str, Any]:
+        self.was_observed = True
         feet = z_up_to_habitat(self.position)
         body = Pose.from_angles(feet, self.yaw_rad, TILT_RAD if self.tilted_mast else 0.0)
         eye = Pose.from_angles(feet + EYE_HEIGHT_M * body.rotation()[:, 1], self.yaw_rad, TILT_RAD)

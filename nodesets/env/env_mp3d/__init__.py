@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from agentcanvas_flows.nodes import BaseCanvasNode, BaseNodeSet, InputError
+from agentcanvas_flows.nodes import BaseCanvasNode, Benchmark, InputError
 
 from ..._vln import DEFAULT_CONVENTION, DISCRETE_BENCHMARKS
 from .actions import Evaluate, NameObject, Oracle, Reset, StepWaypoint
-from .environment import DEFAULT_DATASET, DEFAULT_SPLIT, Environment, describe, episodes, splits
+from .environment import DEFAULT_DATASET, Environment, episodes
 from .observations import ObserveNavigable, ObserveObjects, ObservePanorama, ObserveText
-from .panel import MP3DPanel
 from .requirements import check_files
 
 _NODES = (
@@ -27,35 +26,26 @@ _NODES = (
 )
 
 
-class MP3DNodeSet(BaseNodeSet):
+class MP3DNodeSet(Environment):
     name = "env_mp3d"
     description = "Follow an instruction from viewpoint to viewpoint in Matterport3D."
-    env_panel = MP3DPanel
-    parallelism = "replicated"
-    benchmarks = DISCRETE_BENCHMARKS
     # A step usually holds a model call, perhaps on a busy CPU or with retries.
     default_per_step_budget_sec = 120.0
 
-    def __init__(self) -> None:
-        self.environment = Environment()
+    def own_nodes(self) -> list[BaseCanvasNode]:
+        return [node(self) for node in _NODES]
 
-    def get_tools(self) -> list[BaseCanvasNode]:
-        return [node(self.environment) for node in _NODES]
+    def get_benchmarks(self) -> Sequence[Benchmark]:
+        return DISCRETE_BENCHMARKS
 
     async def get_eval_metadata(self) -> dict[str, Any]:
         return {
+            **await super().get_eval_metadata(),
             "env_name": "mp3d",
-            "splits": splits(DEFAULT_DATASET),
-            "default_split": DEFAULT_SPLIT,
             "metrics": ["success", "sr", "spl", "osr", "ne", "tl", "ndtw", "sdtw", "cls"],
             "supports_set_episode": True,
             "conventions": {"navigation metrics": DEFAULT_CONVENTION},
         }
-
-    async def list_episodes(
-        self, split: str, dataset: str = DEFAULT_DATASET
-    ) -> list[dict[str, Any]]:
-        return [describe(episode) for episode in episodes(dataset, split)]
 
     async def check_episodes(
         self,

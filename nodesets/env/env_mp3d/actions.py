@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import json
-import logging
 import math
 from typing import Any
 
-from agentcanvas_flows.nodes import ConfigField, InputError, NodeSettings, NodeUIConfig, PortDef
+from agentcanvas_flows.nodes import (
+    ConfigField,
+    Context,
+    InputError,
+    NodeSettings,
+    NodeUIConfig,
+    PortDef,
+)
 
 from ..._envs.node import EnvNode
 from ..._vln import save_trajectory
@@ -15,8 +21,6 @@ from ..._vln.metrics import without_repeats
 from ..._vln.names import chosen_id
 from .environment import Environment
 from .walk import STOP
-
-logger = logging.getLogger(__name__)
 
 
 class Reset(EnvNode[Environment]):
@@ -31,8 +35,9 @@ class Reset(EnvNode[Environment]):
         PortDef("extras_json", "TEXT", "path_id, language, target and dialog, where they apply"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
-        walk = self.environment.reset()
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        self.environment.restart()
+        walk = self.environment.walk
         episode = walk.episode
         extras = {
             "path_id": episode.path_id,
@@ -53,7 +58,7 @@ class StepWaypoint(EnvNode[Environment]):
     node_type = "env_mp3d__step_waypoint"
     display_name = "MP3D: Step"
     description = "Move to a neighbouring viewpoint, or stop."
-    input_ports = [PortDef("viewpoint_id", "TEXT", "A neighbour, STOP, or the present viewpoint")]
+    input_ports = [Environment.action_port]
     output_ports = [
         PortDef("reward", "ANY", "Always 0"),
         PortDef("terminated", "BOOL", "The agent has stopped"),
@@ -65,19 +70,19 @@ class StepWaypoint(EnvNode[Environment]):
         PortDef("error", "TEXT", "Why the move was refused; else empty"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         walk = self.environment.walk
         before_rad = walk.heading_rad
-        refusal = walk.act(str(inputs.get("viewpoint_id") or "").strip())
-        if refusal and not walk.stopped:
+        reward, terminated, truncated, info = self.environment.step(inputs.get("viewpoint_id"))
+        refusal = info.pop("refusal", "")
+        if refusal and not terminated:
             self._self_log("usage", {"illegal_moves": 1})
-            logger.warning("A move to a viewpoint that is no neighbour was refused.")
         turned_deg = math.degrees(math.remainder(walk.heading_rad - before_rad, math.tau))
         return {
-            "reward": 0.0,
-            "terminated": walk.stopped,
-            "truncated": False,
-            "info": {"viewpoint_id": walk.viewpoint, "moves": len(walk.steps) - 1},
+            "reward": reward,
+            "terminated": terminated,
+            "truncated": truncated,
+            "info": info,
             "new_viewpoint": walk.viewpoint,
             "turned_angle": f"{turned_deg:.2f}",
             "success": "false" if refusal else "true",
@@ -92,7 +97,7 @@ class NameObject(EnvNode[Environment]):
     input_ports = [PortDef("object_id", "TEXT", "A key of objects_json; empty withdraws it")]
     output_ports = [PortDef("object_id", "TEXT")]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         try:
             named = chosen_id(inputs.get("object_id"))
         except ValueError as error:
@@ -120,11 +125,16 @@ class Oracle(NodeSettings, EnvNode[Environment]):
         ]
     )
     output_ports = [
-        PortDef("viewpoint_id", "TEXT", "A neighbour; STOP at the goal, or if no way leads there"),
-        PortDef("object_id", "TEXT", "REVERIE's target, sent with STOP"),
+        PortDef(
+            "viewpoint_id",
+            "TEXT",
+            "A neighbour; STOP at the goal, or with no way there",
+            ground_truth=True,
+        ),
+        PortDef("object_id", "TEXT", "REVERIE's target, sent with STOP", ground_truth=True),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         walk = self.environment.walk
         episode = walk.episode
         if not episode.scorable:
@@ -146,18 +156,14 @@ class Evaluate(EnvNode[Environment]):
     display_name = "MP3D: Evaluate"
     description = "Score the walk, and keep it for export."
     output_ports = [
-        PortDef("metrics", "TEXT", "JSON; without scores on a test split"),
-        PortDef("success", "TEXT", "1.0 or 0.0; not sent on a test split"),
-        PortDef("spl", "TEXT", "Not sent on a test split"),
+        PortDef("metrics", "TEXT", "JSON; without scores on a test split", ground_truth=True),
+        PortDef("success", "TEXT", "1.0 or 0.0; not sent on a test split", ground_truth=True),
+        PortDef("spl", "TEXT", "Not sent on a test split", ground_truth=True),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         walk = self.environment.walk
-        metrics = walk.metrics()
+        metrics = self.environment.score()
         save_trajectory(ctx.episode_dir, walk.dataset, walk.episode, walk.steps, walk.object_id)
-        if not walk.episode.scorable:
-            logger.warning("This split withholds its goals: export the run to have it scored.")
-        if metrics.get("unreachable_goal"):
-            logger.warning("The goal cannot be reached, so every rate counts as 0.")
         scores = {name: str(value) for name, value in metrics.items() if name in ("success", "spl")}
         return {"metrics": json.dumps(metrics), **scores}

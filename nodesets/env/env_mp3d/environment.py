@@ -1,18 +1,22 @@
-"""Which episode is chosen, and the agent's walk through it."""
+"""The episodes of the discrete datasets, and the agent's walk through one."""
 
 from __future__ import annotations
 
+import json
+import logging
+import math
 from typing import Any
 
-from agentcanvas_flows.nodes import InputError, data_dir
+from agentcanvas_flows.nodes import Env, InputError, PortDef, data_dir
 
-from ..._envs.choosing import episode_at
+from ..._envs.listing import Listed
 from ..._vln import DATASETS, Dataset, Episode, available_splits, load_graph, read_episodes
 from .annotations import Annotations
 from .walk import Walk
 
+logger = logging.getLogger(__name__)
+
 DEFAULT_DATASET = "R2R"
-DEFAULT_SPLIT = "val_unseen"
 _USUAL_SPLITS = ("train", "val_seen", "val_unseen", "test")
 _DESCRIBED = ("path_id", "path", "language", "object_id", "visible_from", "end_panos")
 
@@ -21,11 +25,6 @@ def discrete_dataset(name: str) -> Dataset:
     if DATASETS[name].continuous:
         raise InputError(f"{DATASETS[name].title} has no viewpoints; play it in env_habitat.")
     return DATASETS[name]
-
-
-def splits(dataset: str) -> list[str]:
-    """The usual ones even if absent, so that asking for one tells where to get it."""
-    return list(dict.fromkeys((*_USUAL_SPLITS, *available_splits(dataset, data_dir()))))
 
 
 def episodes(dataset: str, split: str) -> list[Episode]:
@@ -43,30 +42,73 @@ def describe(episode: Episode) -> dict[str, Any]:
     }
 
 
-class Environment:
+NAVIGABLE_PORTS = [
+    PortDef("viewpoint_id", "TEXT"),
+    PortDef("scan_id", "TEXT"),
+    PortDef("heading", "TEXT", "Degrees; 0 along +y, growing rightwards"),
+    PortDef("navigable_json", "TEXT", "By id: absolute heading, elevation (radians), distance"),
+    PortDef("position_json", "TEXT", "[x, y, z] of the camera, z up"),
+]
+
+
+class Environment(Env):
+    datasets = [dataset.title for dataset in DATASETS.values() if not dataset.continuous]
+    splits = ()
+    default_split = "val_unseen"
+    observation_ports = NAVIGABLE_PORTS
+    action_port = PortDef("viewpoint_id", "TEXT", "A neighbour, STOP, or the present viewpoint")
+
     def __init__(self) -> None:
-        # The dataset keeps the user's spelling, which the panel's state must repeat.
-        self.dataset, self.split, self.episode_index = DEFAULT_DATASET, DEFAULT_SPLIT, 0
+        self.split = ""
         self._walk: Walk | None = None
         self._annotations: Annotations | None = None
 
-    def choose(self, dataset: str, split: str, episode_index: int) -> None:
-        discrete_dataset(dataset)
-        self.dataset, self.split, self.episode_index = dataset, split, episode_index
-        self._walk = None
+    def dataset_named(self, name: str) -> str:
+        return discrete_dataset(name).title
 
-    @property
-    def chosen(self) -> Episode:
-        return episode_at(episodes(self.dataset, self.split), self.split, self.episode_index)
+    def splits_of(self, dataset: str) -> list[str]:
+        """The usual ones even if absent, so that asking for one tells where to get it."""
+        return list(dict.fromkeys((*_USUAL_SPLITS, *available_splits(dataset, data_dir()))))
+
+    def episodes(self, split: str, dataset: str = DEFAULT_DATASET) -> list[Listed[Episode]]:
+        return [Listed(e, describe(e), dataset, split) for e in episodes(dataset, split)]
+
+    def begin(self, episode: Listed[Episode], seed: int) -> None:
+        self._walk, self.split = None, episode.split
+        graph = load_graph(episode.record.scan, data_dir())
+        self._walk = Walk(DATASETS[episode.dataset], episode.record, graph)
+
+    def observe(self) -> dict[str, Any]:
+        walk = self.walk
+        return {
+            "viewpoint_id": walk.viewpoint,
+            "scan_id": walk.episode.scan,
+            "heading": str(round(math.degrees(walk.heading_rad), 6)),
+            "navigable_json": json.dumps(walk.navigable()),
+            "position_json": json.dumps(walk.graph.positions[walk.viewpoint]),
+        }
+
+    def step(self, action: Any) -> tuple[float, bool, bool, dict[str, Any]]:
+        """The budget is the graph's, so it never truncates. A refused move is told in `info`."""
+        walk = self.walk
+        refusal = walk.act(str(action or "").strip())
+        if refusal and not walk.stopped:
+            logger.warning("A move to a viewpoint that is no neighbour was refused.")
+        info = {"viewpoint_id": walk.viewpoint, "moves": len(walk.steps) - 1}
+        return 0.0, walk.stopped, False, info | ({"refusal": refusal} if refusal else {})
+
+    def score(self) -> dict[str, float]:
+        metrics = self.walk.metrics()
+        if not self.walk.episode.scorable:
+            logger.warning("This split withholds its goals: export the run to have it scored.")
+        if metrics.get("unreachable_goal"):
+            logger.warning("The goal cannot be reached, so every rate counts as 0.")
+        return metrics
 
     @property
     def walk(self) -> Walk:
-        """Graphs observe the start without waiting for `reset`, so a walk begins on demand."""
-        return self._walk or self.reset()
-
-    def reset(self) -> Walk:
-        episode = self.chosen
-        self._walk = Walk(DATASETS[self.dataset], episode, load_graph(episode.scan, data_dir()))
+        while self._walk is None:
+            self.restart()
         return self._walk
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 
 from agentcanvas_flows.nodes import (
     ConfigField,
+    Context,
     InputError,
     NodeSettings,
     NodeUIConfig,
@@ -17,7 +18,7 @@ from agentcanvas_flows.nodes import (
 
 from ..._envs.node import EnvNode
 from .cubemap import Camera, View
-from .environment import Environment
+from .environment import NAVIGABLE_PORTS, Environment
 from .skyboxes import SOURCE, Skyboxes
 
 _ELEVATIONS_DEG = (-30, 0, 30)
@@ -37,23 +38,10 @@ class ObserveNavigable(EnvNode[Environment]):
     node_type = "env_mp3d__observe_navigable"
     display_name = "MP3D: Observe the neighbours"
     description = "Where the agent is, and where it can go."
-    output_ports = [
-        PortDef("viewpoint_id", "TEXT"),
-        PortDef("scan_id", "TEXT"),
-        PortDef("heading", "TEXT", "Degrees; 0 along +y, growing rightwards"),
-        PortDef("navigable_json", "TEXT", "By id: absolute heading, elevation (radians), distance"),
-        PortDef("position_json", "TEXT", "[x, y, z] of the camera, z up"),
-    ]
+    output_ports = NAVIGABLE_PORTS
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
-        walk = self.environment.walk
-        return {
-            "viewpoint_id": walk.viewpoint,
-            "scan_id": walk.episode.scan,
-            "heading": str(round(math.degrees(walk.heading_rad), 6)),
-            "navigable_json": json.dumps(walk.navigable()),
-            "position_json": json.dumps(walk.graph.positions[walk.viewpoint]),
-        }
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        return self.environment.observe()
 
 
 class ObservePanorama(NodeSettings, EnvNode[Environment]):
@@ -76,7 +64,7 @@ class ObservePanorama(NodeSettings, EnvNode[Environment]):
         PortDef("viewpoint_id", "TEXT"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         walk, data = self.environment.walk, data_dir()
         if data is None:
             raise InputError(f"Panoramas need skybox images in a data folder (--data). {SOURCE}")
@@ -114,7 +102,7 @@ class ObserveText(EnvNode[Environment]):
         PortDef("objects_json", "TEXT", "Eight lists of {name, heading_deg, distance_m}"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         texts = self.environment.annotations.texts(self.environment.walk.viewpoint)
         return {
             "summary": texts.summary,
@@ -129,7 +117,7 @@ class ObserveObjects(EnvNode[Environment]):
     description = "The objects in sight that a REVERIE agent may name. Other datasets have none."
     output_ports = [PortDef("objects_json", "TEXT", "By id: name, visible_pos (views), bbox2d")]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         env, walk = self.environment, self.environment.walk
         is_reverie = walk.dataset.name == "reverie"
         boxes = env.annotations.boxes(env.split, walk.viewpoint) if is_reverie else {}

@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
-from agentcanvas_flows.nodes import BaseCanvasNode, BaseNodeSet, ContainerDef, StateDef
+from agentcanvas_flows.nodes import (
+    BaseCanvasNode,
+    BaseNodeSet,
+    ContainerDef,
+    StateDef,
+    StoppingRule,
+)
 
 from .animation import ComposeView, SaveAnimation
 from .answering import AskAnswer, BuildQuestion, RecordScores, Vote
@@ -16,7 +22,9 @@ class ExploreEqaNodeSet(BaseNodeSet):
     name = "explore_eqa"
     description = "ExploreEQA's reasoning: prompts, marks, semantic values, votes and animation."
     parallelism = "replicated"
-    stopping_rule = ConformalStopping()
+
+    def get_stopping_rule(self) -> StoppingRule:
+        return ConformalStopping()
 
     def get_tools(self) -> list[BaseCanvasNode]:
         return [

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agentcanvas_flows.nodes import BaseCanvasNode, PortDef
+from agentcanvas_flows.nodes import BaseCanvasNode, Context, PortDef
 
 from ..._eqa import LETTERS, as_frame
 from .answering import CHOICES, PRED_PROBS, QUESTION, REL_PROBS
@@ -32,7 +32,7 @@ class ComposeView(BaseCanvasNode):
         PortDef("answer_probs", "METRICS", "This step's probabilities by option, for a viewer"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         from .drawing import Caption, compose, to_palette
 
         pred, rel, choices = list(inputs["pred_probs"]), inputs["rel_probs"], choice_texts(inputs)
@@ -59,11 +59,11 @@ class SaveAnimation(BaseCanvasNode):
     input_ports = [PortDef("trigger", "ANY", "Wire final_stop: a failed episode is saved too")]
     output_ports = [PortDef("path", "TEXT", "Sent only when a file was written")]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         from .drawing import save_gif
 
         frames = ctx.containers[CONTAINER].read("frames")
-        if not frames:
+        if not frames or ctx.episode_dir is None:
             return {}
         path = ctx.episode_dir / "animation.gif"
         path.parent.mkdir(parents=True, exist_ok=True)

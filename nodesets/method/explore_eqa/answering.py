@@ -11,6 +11,7 @@ from agentcanvas_flows.nodes import (
     AgentCanvasError,
     BaseCanvasNode,
     ConfigField,
+    Context,
     InputError,
     NodeSettings,
     NodeUIConfig,
@@ -54,7 +55,7 @@ class BuildQuestion(BaseCanvasNode):
     input_ports = [QUESTION, CHOICES]
     output_ports = [PortDef("vlm_question", "TEXT", "The question with its lettered options")]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         options = zip(LETTERS, choice_texts(inputs), strict=True)
         lines = [question_text(inputs), *(f"{letter}. {text}" for letter, text in options)]
         return {"vlm_question": "\n".join(lines)}
@@ -80,7 +81,7 @@ class AskAnswer(NodeSettings, BaseCanvasNode):
         ]
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         frame, question = as_frame(inputs["rgb"]), question_text(inputs)
         if self.setting("answer_by") == "text":
             prompt, options = _by_text(question, inputs)
@@ -104,7 +105,7 @@ class RecordScores(BaseCanvasNode):
     input_ports = [PRED_PROBS, REL_PROBS, _EPISODE]
     output_ports = [PRED_PROBS, REL_PROBS]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         pred = reply(ctx, "pred", inputs, len(LETTERS))
         rel = reply(ctx, "rel", inputs, len(YES_NO))
         if bool(pred) != bool(rel):
@@ -126,18 +127,29 @@ class Vote(NodeSettings, BaseCanvasNode):
     input_ports = [
         _EPISODE,
         CHOICES,
-        PortDef("answer_gt", "TEXT", "The true letter, to mark both votes", optional=True),
+        PortDef(
+            "answer_gt",
+            "TEXT",
+            "The true letter, to mark both votes",
+            optional=True,
+            scoring_only=True,
+        ),
     ]
     output_ports = [
         PortDef("pred_letter", "TEXT", "The chosen letter"),
         PortDef("pred_text", "TEXT", "The chosen option's text"),
-        PortDef("success_weighted", "BOOL", "Sent only when the true letter is wired"),
-        PortDef("success_max", "BOOL", "Sent only when the true letter is wired"),
+        PortDef("success_weighted", "BOOL", "Sent only with the true letter", ground_truth=True),
+        PortDef("success_max", "BOOL", "Sent only with the true letter", ground_truth=True),
         PortDef("num_steps_scored", "ANY", "Steps whose frame was not black"),
         PortDef("stopped_early", "BOOL", "Sent only under a stopping threshold"),
         PortDef("set_size", "ANY", "Options left; sent only under a stopping threshold"),
-        PortDef("truth_in_set", "BOOL", "Sent only under a threshold, with the true letter wired"),
-        PortDef("metrics", "METRICS", "The flags and counts above"),
+        PortDef(
+            "truth_in_set",
+            "BOOL",
+            "Sent only under a threshold, with the true letter",
+            ground_truth=True,
+        ),
+        PortDef("metrics", "METRICS", "The flags and counts above", ground_truth=True),
     ]
     ui_config = NodeUIConfig(
         config_fields=[
@@ -145,7 +157,7 @@ class Vote(NodeSettings, BaseCanvasNode):
         ]
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         preds, rels = _history(ctx).read("preds"), _history(ctx).read("rels")
         self._log_history(preds, rels)
         scored = sum(was_scored(*step) for step in zip(preds, rels, strict=True))
@@ -190,7 +202,7 @@ def _by_text(question: str, inputs: dict[str, Any]) -> tuple[str, list[str]]:
     return f"{question} Answer {'with one word' if one_word else 'briefly'}.", options
 
 
-def _history(ctx: Any) -> Any:
+def _history(ctx: Context) -> Any:
     if HISTORY not in ctx.containers:
         raise InputError(
             f"needs an access grant to a container '{HISTORY}' with the accumulators "

@@ -7,6 +7,7 @@ from typing import Any
 from agentcanvas_flows.nodes import (
     BaseCanvasNode,
     ConfigField,
+    Context,
     InputError,
     NodeSettings,
     NodeUIConfig,
@@ -33,7 +34,7 @@ class StopWhenConfident(NodeSettings, BaseCanvasNode):
         ]
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         threshold, truncated = self.setting("threshold"), inputs["truncated"]
         if truncated not in (True, False):
             raise InputError(f"input 'truncated' is {truncated!r:.120}; wire the env's flag.")

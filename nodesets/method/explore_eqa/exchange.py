@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agentcanvas_flows.nodes import InputError, PortDef
+from agentcanvas_flows.nodes import Context, InputError, PortDef
 
 from ..._eqa import LETTERS
 
@@ -22,13 +22,13 @@ def request_ports(name: str) -> list[PortDef]:
     ]
 
 
-def request(ctx: Any, name: str, image: Any, prompt: str, tokens: list[str]) -> dict[str, Any]:
+def request(ctx: Context, name: str, image: Any, prompt: str, tokens: list[str]) -> dict[str, Any]:
     """The outputs for one scoring call, which is noted so that a lost reply can be told."""
     ctx.containers[CONTAINER].write("asked", len(tokens), key=name)
     return {f"image_{name}": image, f"prompt_{name}": prompt, f"tokens_{name}": tokens}
 
 
-def reply(ctx: Any, name: str, inputs: dict[str, Any], count: int) -> list[float]:
+def reply(ctx: Context, name: str, inputs: dict[str, Any], count: int) -> list[float]:
     """The `count` probabilities on input `<name>_probs`; [] if that is empty and none were due."""
     value = inputs[f"{name}_probs"]
     try:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agentcanvas_flows.nodes import InputError
+from agentcanvas_flows.nodes import InputError, Replay
 
 from ..._eqa import LETTERS
 from . import stopping
@@ -22,22 +22,23 @@ class History:
     rels: Rows
     truth: int
     stopped_early: bool = False
+    full_steps: int = 0
 
     @property
     def steps(self) -> int:
         return len(self.preds)
 
-    def replay(self, threshold: float) -> dict[str, Any]:
+    def replay(self, threshold: float) -> Replay:
         stop = stopping.find_stop(self.preds, self.rels, threshold)
         votes = stopping.votes_after(self.preds, self.rels, stop.steps)
         answer = stopping.answer_from(stop.options, votes)
-        return {
-            "steps": stop.steps,
-            "answer": LETTERS[answer],
-            "success": answer == self.truth,
-            "truth_in_set": self.truth in stop.options,
-            "set_size": len(stop.options),
-        }
+        return Replay(
+            steps=stop.steps,
+            answer=LETTERS[answer],
+            success=answer == self.truth,
+            truth_in_set=self.truth in stop.options,
+            set_size=len(stop.options),
+        )
 
     def success_after(self, steps: int) -> dict[str, bool]:
         votes = stopping.votes_after(self.preds, self.rels, steps)
@@ -46,10 +47,10 @@ class History:
 
 class ConformalStopping:
     node_type = StopWhenConfident.node_type
-    bundled_node_id = "stop"
+    usual_node_id = "stop"
     scores_from = Vote.node_type
 
-    def read(self, firing: dict[str, Any]) -> History:
+    def read(self, firing: dict[str, Any], metrics: Mapping[str, float]) -> History:
         logged = {item["key"]: item["value"] for item in firing.get("inner_log", ())}
         if "history" not in logged:
             raise InputError("its log holds no scores. Evaluate with --log-level values or full.")
@@ -59,7 +60,9 @@ class ConformalStopping:
                 f"node '{firing['node_id']}' got no true letter. Wire its input 'answer_gt'."
             )
         scores, early = logged["history"], bool(firing["outputs"].get("stopped_early"))
-        return History(scores["preds"], scores["rels"], truth, early)
+        # HM-EQA's name for an episode's budget.
+        full_steps = int(metrics.get("num_steps", 0))
+        return History(scores["preds"], scores["rels"], truth, early, full_steps)
 
     def episodes_needed(self, error_rate: float) -> int:
         return stopping.episodes_needed(error_rate)

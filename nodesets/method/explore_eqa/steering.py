@@ -8,6 +8,7 @@ from typing import Any
 from agentcanvas_flows.nodes import (
     BaseCanvasNode,
     ConfigField,
+    Context,
     InputError,
     NodeSettings,
     NodeUIConfig,
@@ -65,7 +66,7 @@ class AskDirection(NodeSettings, BaseCanvasNode):
         ]
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         from .drawing import draw_marks
 
         frame, count = as_frame(inputs["rgb"]), int(inputs["num_candidates"])
@@ -107,7 +108,7 @@ class ScorePoints(BaseCanvasNode):
     ]
     output_ports = [PortDef("frontier_scores", "ANY", "A score for each point"), POINT_COUNT, _SKIP]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         count = 0 if inputs["skip"] else int(inputs["num_candidates"])
         if count == 0:
             return {"frontier_scores": [], "num_candidates": 0, "skip": True}

@@ -10,6 +10,7 @@ import numpy as np
 from agentcanvas_flows.nodes import (
     BaseCanvasNode,
     ConfigField,
+    Context,
     InputError,
     NodeSettings,
     NodeUIConfig,
@@ -57,7 +58,7 @@ class Integrate(NodeSettings, BaseCanvasNode):
         ]
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         frame = as_frame(inputs["rgb"])
         planner = ctx.containers[CONTAINER].read("planner") or self._new_planner(inputs, ctx)
         planner.frame_size_px = (frame.shape[1], frame.shape[0])
@@ -74,7 +75,7 @@ class Integrate(NodeSettings, BaseCanvasNode):
             planner.fuse(depth, camera, *margins)
         return {"order": inputs["order"], "ok": not black}
 
-    def _new_planner(self, inputs: dict[str, Any], ctx: Any) -> Planner:
+    def _new_planner(self, inputs: dict[str, Any], ctx: Context) -> Planner:
         from .planner import Planner
 
         planner = Planner(
@@ -108,7 +109,7 @@ class FindPromptPoints(NodeSettings, BaseCanvasNode):
         ]
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         planner = _planner(ctx)
         width_px = self.setting("img_width") or planner.frame_size_px[0]
         height_px = self.setting("img_height") or planner.frame_size_px[1]
@@ -137,7 +138,7 @@ class IntegrateValue(BaseCanvasNode):
     ]
     output_ports = [PortDef("ok", "BOOL", "Whether the value map changed"), _ORDER]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         planner = _planner(ctx)
         count = 0 if inputs["skip"] else int(inputs["num_candidates"])
         if count:
@@ -177,7 +178,7 @@ class NextPose(NodeSettings, BaseCanvasNode):
         ]
     )
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         planner = _planner(ctx)
         position = _numbers(inputs, "pose_normal", (3,))
         yaw_rad = float(_numbers(inputs, "angle", ()))
@@ -196,7 +197,7 @@ class NextPose(NodeSettings, BaseCanvasNode):
         return outputs
 
 
-def _planner(ctx: Any) -> Planner:
+def _planner(ctx: Context) -> Planner:
     planner = ctx.containers[CONTAINER].read("planner")
     if planner is None:
         raise InputError(

@@ -7,7 +7,14 @@ import math
 import random
 from typing import Any
 
-from agentcanvas_flows.nodes import BaseCanvasNode, ConfigField, NodeSettings, NodeUIConfig, PortDef
+from agentcanvas_flows.nodes import (
+    BaseCanvasNode,
+    ConfigField,
+    Context,
+    NodeSettings,
+    NodeUIConfig,
+    PortDef,
+)
 
 # The published agent turns by 30 degrees, sees 80, and has 30 turns and moves in all.
 _HEADINGS = 12
@@ -24,7 +31,7 @@ class RandomAgent(NodeSettings, BaseCanvasNode):
     input_ports = [PortDef("navigable_json", "TEXT"), PortDef("heading", "TEXT", "Degrees")]
     output_ports = [PortDef("viewpoint_id", "TEXT", "A neighbour, or STOP")]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         if ctx.moves is None:
             ctx.moves, ctx.turns = 0, random.Random(ctx.episode_seed).randrange(_HEADINGS)
             ctx.first_heading = round(float(inputs["heading"]) / 360 * _HEADINGS)

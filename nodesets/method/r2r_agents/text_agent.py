@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import json
-import logging
 import math
 import textwrap
 from typing import Any
 
-from agentcanvas_flows.nodes import BaseCanvasNode, ConfigField, NodeSettings, NodeUIConfig, PortDef
+from agentcanvas_flows.nodes import (
+    BaseCanvasNode,
+    ConfigField,
+    Context,
+    NodeSettings,
+    NodeUIConfig,
+    PortDef,
+)
 
 from .replies import STOP, parse_choice
 
-logger = logging.getLogger(__name__)
 _SIDES = (
     "ahead",
     "ahead right",
@@ -53,7 +58,7 @@ class Describe(NodeSettings, BaseCanvasNode):
         PortDef("choices", "ANY", "{here, ways}: the viewpoints behind the numbers"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         here, navigable = inputs["viewpoint_id"], json.loads(inputs["navigable_json"])
         captions, objects = json.loads(inputs["captions_json"]), json.loads(inputs["objects_json"])
         self._remember(ctx, here, inputs["summary"])
@@ -77,7 +82,7 @@ class Describe(NodeSettings, BaseCanvasNode):
         }
 
     @staticmethod
-    def _remember(ctx: Any, here: str, summary: str) -> None:
+    def _remember(ctx: Context, here: str, summary: str) -> None:
         if ctx.visited is None:
             ctx.visited, ctx.history = [here], []
             return
@@ -100,13 +105,13 @@ class Choose(BaseCanvasNode):
         PortDef("counts", "METRICS", "replies and unparsed_replies, so far"),
     ]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         here, ways = inputs["choices"]["here"], inputs["choices"]["ways"]
         choice = parse_choice(inputs["response"] or "", len(ways))
         ctx.replies, ctx.unparsed = (ctx.replies or 0) + 1, (ctx.unparsed or 0) + (choice is None)
         if choice is None:
             self._self_log("usage", {"unparsed_replies": 1})
-            logger.warning("A reply named no single option, so the agent lost a step.")
+            self._self_log("fallback", "A reply named no single option, so the agent lost a step.")
         return {
             "viewpoint_id": (
                 here if choice is None else "STOP" if choice == STOP else ways[choice - 1]
@@ -123,7 +128,7 @@ class Report(BaseCanvasNode):
     input_ports = [PortDef("metrics", "TEXT"), PortDef("counts", "METRICS")]
     output_ports = [PortDef("metrics", "METRICS")]
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return {"metrics": json.loads(inputs["metrics"]) | inputs["counts"]}
 
 

@@ -35,7 +35,9 @@ class VlmHfNodeSet(BaseNodeSet):
                 continue
             scorer = await asyncio.to_thread(self._scorer, ScoreTokensNode.model_spec(config))
             scorer.model.check_side(ScoreTokensNode.read_setting(config, "image_side"))
-            record = {"id": scorer.model.name, "revision": scorer.model.revision}
+            model = scorer.model
+            record = {"id": model.name, "revision": model.revision}
+            record |= {"device": model.device, "dtype": model.dtype}
             if record not in models:
                 models.append(record)
         return {"models": models}

@@ -16,6 +16,7 @@ from agentcanvas_flows.nodes import (
     SAMPLES_KEY,
     BaseCanvasNode,
     ConfigField,
+    Context,
     InputError,
     NodeSettings,
     NodeUIConfig,
@@ -93,7 +94,7 @@ class ScoreTokensNode(NodeSettings, BaseCanvasNode):
                 faults.append(str(error))
         return faults
 
-    async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         if SAMPLES_KEY in inputs:
             return {OUTPUTS_KEY: await self._answer(inputs[SAMPLES_KEY], ctx)}
         [outputs] = await self._answer([inputs], ctx)
@@ -101,7 +102,7 @@ class ScoreTokensNode(NodeSettings, BaseCanvasNode):
             self._self_log(entry["key"], entry["value"])
         return outputs
 
-    async def _answer(self, samples: list[dict[str, Any]], ctx: Any) -> list[dict[str, Any]]:
+    async def _answer(self, samples: list[dict[str, Any]], ctx: Context) -> list[dict[str, Any]]:
         questions = {i: q for i, sample in enumerate(samples) if (q := self._question(sample))}
         outputs: list[dict[str, Any]] = [{"probs": [], "_log": []} for _ in samples]
         if not questions:
@@ -136,7 +137,7 @@ class ScoreTokensNode(NodeSettings, BaseCanvasNode):
         image = _read_image(inputs.get("image"))
         return Question(image, prompt, candidates, str(self.setting("reply_prefix")))
 
-    def _warn_if_tiny(self, score: Score, ctx: Any) -> None:
+    def _warn_if_tiny(self, score: Score, ctx: Context) -> None:
         if score.share >= TINY_SHARE or ctx.warned:
             return
         ctx.warned = True

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import asdict, replace
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 
 from agentcanvas_flows.nodes import ModelCache
 
 from ._loading import ModelSpec
 from ._scorer import Question, Score, Scorer
+
+# Part of every cached score's key. Change it when a change to the scorer moves its numbers, and
+# only then: users lose their cached scores with it.
+METHOD = "0421965bd77cf8c42e96f8c1db1c8d49592d407121edcf1b3d30a25dfab88dc0"
 
 
 def score_or_recall(
@@ -31,6 +33,5 @@ def score_or_recall(
 
 @cache
 def _method() -> list[str]:
-    """A mended scorer, or another release of transformers, may give other numbers."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return [hashlib.sha256(sources).hexdigest(), version("transformers")]
+    """Another release of transformers may give other numbers too."""
+    return [METHOD, version("transformers")]

@@ -62,6 +62,8 @@ class Model(Protocol):
 
     name: str
     revision: str
+    device: str
+    dtype: str
 
     def check_side(self, side_px: int | None) -> None:
         """Raise InputError if the model cannot take images of this side."""

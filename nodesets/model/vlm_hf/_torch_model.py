@@ -26,6 +26,9 @@ class TorchModel:
     def __init__(self, name: str, revision: str, network: Any, processor: Any) -> None:
         self.name = name
         self.revision = revision
+        # The kind of device, not its number: which of two GPUs is free changes no score.
+        self.device = network.device.type
+        self.dtype = str(network.dtype).removeprefix("torch.")
         self.network = network
         self.processor = processor
         self._tokenizer = processor.tokenizer

@@ -122,8 +122,8 @@ def test_a_panorama_needs_no_pillow(data, old_python, monkeypatch):
     code = """
 import asyncio
 from agentcanvas_flows.nodesets.env.env_habitat import HabitatNodeSet, ObservePanorama
-env = HabitatNodeSet().environment
-env.choose("r2r_ce", "val_unseen", 0)
+env = HabitatNodeSet()
+env._select({"dataset": "r2r_ce", "split": "val_unseen"}, 0)
 node = ObservePanorama(env)
 node.config = {"n_views": 1}
 print(asyncio.run(node.forward({}, None))["views"][0]["depth_base64"])

@@ -20,14 +20,14 @@ from agentcanvas_flows.nodesets._houses import generate_route
 from agentcanvas_flows.nodesets.env.env_habitat import HabitatNodeSet
 from agentcanvas_flows.nodesets.env.env_habitat.baselines import RandomAction
 from tests.harness import TESTS
+from tests.nodesets.envs import choose
 from tests.reference_data import reference
 
 
 class Player:
     def __init__(self, folder, dataset="generated", index=0):
         self.nodeset, self.folder = HabitatNodeSet(), folder
-        self.env = self.nodeset.environment
-        self.env.choose(dataset, "val_unseen", index)
+        self.env = choose(self.nodeset, "val_unseen", index, dataset)
 
     def __call__(self, verb, config=None, **inputs):
         (node,) = (n for n in self.nodeset.get_tools() if n.node_type == f"env_habitat__{verb}")

@@ -110,7 +110,7 @@ def test_the_reported_camera_is_the_one_that_rendered(env, original, ahead, up):
 
 @pytest.mark.parametrize(("split", "size"), [("demo", 48), ("demo_test", 96), ("generated", 200)])
 def test_generated_answers_are_true_and_a_blind_model_scores_chance(env, split, size):
-    episodes = env.environment.episodes(split)
+    episodes = env.questions(split)
     assert len({e.house.content_hash() for e in episodes}) == size
     assert set(Counter(e.answer for e in episodes).values()) == {size // 4}
     truths = defaultdict(Counter)
@@ -127,7 +127,7 @@ def test_starts_are_indoors_and_usually_hide_the_subject(env):
     visible = 0
     for index in range(48):
         play(env, "demo", index)
-        visit = env.environment.reset(160, 120, False)
+        visit = env.reset(160, 120, False)
         seen = visit.observe()
         assert seen["depth"].min() > 0 and seen["rgb"].max(axis=2).min() > 0
         x, _, z = visit.episode.start_position

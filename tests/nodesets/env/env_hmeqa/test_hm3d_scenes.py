@@ -38,7 +38,7 @@ def test_the_budget_and_the_map_follow_the_navmesh(scene, tmp_path, caplog):
     scene.with_suffix(".navmesh").write_bytes(NAVMESH)
     write_room(tmp_path / "glb/00001-a/a.glb", [0, 0, 0], [9, 9, 3])
     env = Environment()
-    env.check("val", [0])
+    asyncio.run(env.check_episodes("val", [0]))
     visit = env.reset(32, 24, False)
     assert visit.num_step == 9
     assert np.allclose(visit.tsdf_bounds, [[0.2, 3.2], [0.5, 3.5], [-0.2, 3.5]])
@@ -47,30 +47,30 @@ def test_the_budget_and_the_map_follow_the_navmesh(scene, tmp_path, caplog):
 
 def test_without_a_navmesh_the_budget_comes_with_a_warning(scene, caplog):
     env = Environment()
-    env.check("val", [0])
+    asyncio.run(env.check_episodes("val", [0]))
     assert "No .navmesh lies beside 00001-a" in caplog.text
     caplog.clear()
-    assert env.step_budget() == 13
+    assert env.visit.num_step == 13
     assert "differ from the paper's" in caplog.text
 
 
 def test_a_damaged_navmesh_is_refused_before_the_run(scene):
     scene.with_suffix(".navmesh").write_bytes(NAVMESH[:-1])
     with pytest.raises(InputError, match=r"a\.basis\.navmesh cannot be read"):
-        Environment().check("val", [0])
+        asyncio.run(Environment().check_episodes("val", [0]))
 
 
 def test_a_missing_decoder_is_refused_before_the_run(scene, monkeypatch):
     monkeypatch.setitem(sys.modules, "opengl_basisu", None)
     scene.write_bytes(basis_glb_bytes(basis_bytes([[(1, 2, 3)]], False)))
     with pytest.raises(InputError, match=r'pip install "\.\[basis\]"'):
-        Environment().check("val", [0])
+        asyncio.run(Environment().check_episodes("val", [0]))
 
 
 def test_a_named_folder_of_scenes_replaces_those_below_the_data(scene, tmp_path, monkeypatch):
     write_room(tmp_path / "named/train/00001-a/a.basis.glb", [0, 0, 0], [2, 2, 3])
     monkeypatch.setenv("AGENTCANVAS_SCENES", str(tmp_path / "named"))
-    assert Environment().step_budget() == 6
+    assert Environment().visit.num_step == 6
 
 
 def test_choices_with_apostrophes_stay_whole(monkeypatch):
@@ -86,7 +86,7 @@ def test_published_questions_are_played_and_reported_by_label(bench, tmp_path, m
     data = reference("data/hm-eqa")
     monkeypatch.setenv("AGENTCANVAS_DATA", str(data))
     monkeypatch.setenv("AGENTCANVAS_SCENES", str(tmp_path / "scans"))
-    episodes = [Environment().episode("val", index) for index in (161, 427)]
+    episodes = [Environment().questions("val")[index] for index in (161, 427)]
     for episode in episodes:
         x, y, z = episode.start_position
         path = tmp_path / "scans" / episode.scene / f"{episode.scene[6:]}.basis.glb"

@@ -7,6 +7,7 @@ from PIL import Image
 
 from agentcanvas_flows.nodesets.env.env_mp3d import MP3DNodeSet
 from agentcanvas_flows.nodesets.env.env_mp3d.skyboxes import Skyboxes
+from tests.nodesets.envs import begin
 from tests.nodesets.vln import toy
 
 
@@ -45,4 +46,7 @@ def env(data):
         tools[verb].config = config or {}
         return asyncio.run(tools[verb].forward(inputs, SimpleNamespace(episode_dir=None)))
 
-    return SimpleNamespace(fire=fire, choose=nodeset.environment.choose)
+    def choose(dataset, split, index):
+        begin(nodeset, split, index, dataset)
+
+    return SimpleNamespace(fire=fire, choose=choose)

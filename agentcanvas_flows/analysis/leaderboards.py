@@ -1,0 +1,93 @@
+"""Scores predictions files and exports runs, through nodesets' `get_benchmarks`."""
+
+from __future__ import annotations
+
+import gzip
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, suggest
+from ..nodes.catalog import Catalog
+from ..nodes.scoring_hooks import Benchmark
+from ..runs.folder import RunFolder
+from ..runs.index import stored_summary
+from ..runs.statistics import summarise_metrics
+
+
+def find_benchmark(catalog: Catalog, name: str) -> Benchmark:
+    benchmarks = _benchmarks(catalog)
+    for benchmark in benchmarks:
+        if benchmark.is_called(name):
+            return benchmark
+    hint = suggest(name, {benchmark.name for benchmark in benchmarks})
+    failures = "".join(f" Note that {failure}" for failure in catalog.failures[:3])
+    raise InputError(f"There is no dataset '{name}'.{hint}{failures}")
+
+
+def score_file(
+    benchmark: Benchmark,
+    file: Path,
+    split: str,
+    data: Path | None,
+    convention: str | None = None,
+    subset: bool = False,
+) -> dict[str, Any]:
+    scored = benchmark.score(file, split, data, convention, subset)
+    episodes, size = scored.episodes, scored.split_size
+    is_subset = len(episodes) < size
+    share = f"{len(episodes):,} of {size:,}" if is_subset else f"{size:,}"
+    label = {"subset": share} if is_subset else {}
+    summaries = summarise_metrics(list(episodes.values()), len(episodes))
+    return {
+        "dataset": benchmark.name,
+        "split": split,
+        "convention": scored.convention,
+        "total": len(episodes),
+        "split_size": size,
+        "subset": is_subset,
+        "coverage": f"{share} episodes of {split}",
+        "metrics": {name: m.model_dump(mode="json") | label for name, m in summaries.items()},
+        "warnings": scored.warnings,
+        "episodes": [{"episode_id": name, "metrics": values} for name, values in episodes.items()],
+    }
+
+
+def export_leaderboard(catalog: Catalog, run: RunFolder, to: Path | None) -> dict[str, Any]:
+    summary = stored_summary(run)
+    if summary.shortfall or not summary.episodes:
+        raise InputError(
+            f"Run {run.run_id} is {summary.status} ({summary.coverage}), and a submission needs "
+            f"every episode. Finish it with: agentcanvas eval --resume {run.run_id}"
+        )
+    folders = [run.episode_dir(episode.key) for episode in summary.episodes]
+    benchmark = next((b for b in _benchmarks(catalog) if b.was_played_in(folders[0])), None)
+    if benchmark is None:
+        raise InputError(
+            f"Run {run.run_id} stored no trajectory of a dataset with a leaderboard. Evaluate a "
+            "graph that ends with the env's evaluate node on one; see docs/datasets.md."
+        )
+    name = f"leaderboard{benchmark.submission_suffix}"
+    content = benchmark.submission(folders, to.name if to else name).encode()
+    zipped = str(to or name).endswith(".gz")
+    path = run.export(to, name, gzip.compress(content) if zipped else content)
+    # `split_size` counts only what passes the selectors, so a filtered run looks whole.
+    is_filtered = bool(set(summary.selectors) - {"dataset"}) or benchmark.is_partial(summary.split)
+    is_subset = is_filtered or summary.total != summary.split_size
+    warning = f"This is a subset, {summary.coverage}; a leaderboard takes only a whole split."
+    return {
+        "run_id": run.run_id,
+        "format": "leaderboard",
+        "dataset": benchmark.name,
+        "split": summary.split,
+        "file": str(path),
+        "total": summary.total,
+        "split_size": summary.split_size,
+        "subset": is_subset,
+        "coverage": summary.coverage,
+        "privileged": [way.model_dump() for way in summary.privileged],
+        "warnings": [*([warning] if is_subset else []), *map(str, summary.privileged)],
+    }
+
+
+def _benchmarks(catalog: Catalog) -> list[Benchmark]:
+    return [b for entry in catalog.bundled_first() for b in entry.instance.get_benchmarks()]

@@ -1,0 +1,1 @@
+"""Selecting, beginning and playing one episode, the same for every command. Internal."""

@@ -1,0 +1,101 @@
+"""An env that has only a panel, as an EpisodeSource: its form is filled in, and Play pressed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from ..errors import InputError, suggest
+from ..graph.display import to_plain
+from ..nodes.episode import ChosenEpisode
+from ..nodes.loaded import LoadedNodeset, settled
+from ..nodes.seeding import derive_seed, seed_everything
+from .envs import as_budget
+
+
+class PanelAdapter:
+    def __init__(self, env: LoadedNodeset, listeners: Iterable[LoadedNodeset]) -> None:
+        self._name, self._panel = env.name, env.panel
+        self._listeners = listeners
+
+    async def count(self, selectors: dict[str, Any]) -> int | None:
+        """Check each selector against the panel's options; gives the number of episodes."""
+        fields = {field.name: field for field in self._panel.fields}
+        for name, value in selectors.items():
+            if name in fields:
+                await self._check_option(fields[name], value)
+            # A task_id may be there only to group the results.
+            elif name not in ("split", "task_id"):
+                hint = suggest(name, fields.keys() - {"episode_index"})
+                raise InputError(f"The env '{self._name}' has no selector '{name}'.{hint}")
+            await self.set_field(name, value)
+        state = await self.state()
+        self._check_kept(selectors, state)
+        count = to_plain(state.get("episode_count"))
+        if isinstance(count, int):
+            return count
+        return len(await settled(self._panel.get_options("episode_index")) or ()) or None
+
+    async def begin(self, selectors: dict[str, Any], index: int, run_seed: int) -> ChosenEpisode:
+        # The episode's id, and so its seed, is not known yet, but a panel may draw numbers too.
+        seed_everything(derive_seed(run_seed, json.dumps([selectors, index])))
+        for name, value in (*selectors.items(), ("episode_index", index)):
+            await self.set_field(name, value)
+        reply = await self.act("play", {})
+        if not reply.get("ok"):
+            cause = reply.get("error") or "it gave no reason"
+            raise InputError(f"The env '{self._name}' refused episode {index}: {cause}")
+        state = await self.state()
+        if str(state.get("episode_index", index)) != str(index):
+            chosen = state["episode_index"]
+            raise InputError(f"The env '{self._name}' chose episode {chosen}, not {index}.")
+        self._check_kept(selectors, state)
+        episode = to_plain(state.get("current_episode") or {})
+        budgets = (state.get("step_budget"), state.get("max_steps_default"))
+        return ChosenEpisode(
+            episode_id=_first(episode, "episode_id", "instr_id"),
+            scene_id=_first(episode, "scene_id", "scan"),
+            instruction=_first(episode, "instruction", "question"),
+            content=episode,
+            step_budget=next(filter(None, map(as_budget, budgets)), None),
+        )
+
+    async def state(self) -> dict[str, Any]:
+        return dict(await settled(self._panel.on_load()) or {})
+
+    async def set_field(self, name: str, value: Any) -> dict[str, Any]:
+        return self._relay(await settled(self._panel.on_field_change(name, value)))
+
+    async def act(self, name: str, params: dict[str, Any]) -> dict[str, Any]:
+        return self._relay(await settled(self._panel.on_action(name, params)))
+
+    def _relay(self, reply: Any) -> dict[str, Any]:
+        reply = reply if isinstance(reply, dict) else {}
+        if reply.get("side_effect") == "signal" and reply.get("signal_name"):
+            for nodeset in self._listeners:
+                nodeset.signal(reply["signal_name"])
+        return reply
+
+    def _check_kept(self, selectors: dict[str, Any], state: dict[str, Any]) -> None:
+        """One field may reset another, and other episodes would then be scored unnoticed."""
+        names = [field.name for field in self._panel.fields]
+        for name in (field.name for field in self._panel.fields if field.kind == "select"):
+            if name in selectors and name in state and str(state[name]) != str(selectors[name]):
+                raise InputError(
+                    f"The env '{self._name}' chose {name} '{state[name]}', not "
+                    f"'{selectors[name]}'. Give selectors in its panel's order: {', '.join(names)}."
+                )
+
+    async def _check_option(self, field: Any, value: Any) -> None:
+        if field.kind != "select":
+            return
+        options = await settled(self._panel.get_options(field.name)) or field.options or ()
+        known = [str(o.get("value") if isinstance(o, dict) else o) for o in options]
+        if known and str(value) not in known:
+            hint = suggest(value, known)
+            raise InputError(f"The env '{self._name}' has no {field.name} '{value}'.{hint}")
+
+
+def _first(episode: dict[str, Any], *keys: str) -> str:
+    return next((str(episode[key]) for key in keys if episode.get(key) is not None), "")

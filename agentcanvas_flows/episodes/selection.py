@@ -1,0 +1,144 @@
+"""Which of an env's episodes a request means."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ..errors import InputError
+from ..runs.hashes import content_hash
+from ..runs.results import Episode
+from ..workspace import OpenGraph
+from .envs import FoundEnv, choose_split
+
+# Checks selectors against the env, which needs the simulator, and counts their episodes.
+Survey = Callable[[dict[str, Any]], Awaitable[int | None]]
+
+
+class Wanted(Protocol):
+    """The fields of a request that select episodes."""
+
+    split: str | None
+    dataset: str | None
+    episode_count: int | None
+    start_episode_index: int
+    episode_indices: list[int] | None
+    selectors: dict[str, Any]
+    episode_selectors: list[dict[str, Any]] | None
+
+
+@dataclass
+class Selection:
+    split: str
+    split_size: int | None
+    episodes: list[Episode]
+    # The env's own listing of the split, where it has one that applies.
+    listing: list[dict[str, Any]] | None
+
+
+def selectors_of(request: Wanted, opened: OpenGraph, env: FoundEnv) -> tuple[str, dict[str, Any]]:
+    """The split, and what the env's panel is told, in order: a dataset before its split."""
+    extra = ({"dataset": request.dataset} if request.dataset else {}) | request.selectors
+    per_episode = request.episode_selectors
+    if any("episode_index" in selectors for selectors in (extra, *(per_episode or ()))):
+        raise InputError("Selectors cannot name episode_index; choose episodes with --indices.")
+    # Selectors may change which splits and episodes there are, and only the panel knows how.
+    filtered = bool(extra.keys() - {"split"} or per_episode)
+    split = choose_split(extra.get("split") or request.split, opened, env, check=not filtered)
+    return split, {k: v for k, v in extra.items() if k == "dataset"} | {"split": split} | extra
+
+
+def listed_id(listed: dict[str, Any], index: int) -> str:
+    return str(listed.get("episode_id", index))
+
+
+async def select(request: Wanted, opened: OpenGraph, env: FoundEnv, survey: Survey) -> Selection:
+    split, selectors = selectors_of(request, opened, env)
+    per_episode = request.episode_selectors
+    filtered = bool(selectors.keys() - {"split"} or per_episode)
+    listing = None if per_episode else await env.listing(selectors)
+    counts = env.metadata.get("episode_counts")
+    size = counts.get(split) if isinstance(counts, dict) and not filtered else None
+    size = len(listing) if listing is not None else size
+    if not per_episode and listing is None and not size:
+        size = await survey(selectors)
+    indices = _indices(request, size, selectors)
+    if per_episode is not None and len(per_episode) != len(indices):
+        counted = f"{len(per_episode)} entries for {len(indices)} episodes"
+        raise InputError(f"episode_selectors has {counted}; give one for each.")
+
+    episodes, sizes = [], {json.dumps(selectors): size} if not per_episode else {}
+    uses: Counter[int] = Counter()
+    for position, index in enumerate(indices):
+        own = selectors | (per_episode[position] if per_episode else {})
+        if json.dumps(own) not in sizes:
+            sizes[json.dumps(own)] = await survey(own)
+        _check_range(index, sizes[json.dumps(own)], own)
+        uses[index] += 1
+        key = f"ep{index:04d}" + (f"_{uses[index]}" if uses[index] > 1 else "")
+        episodes.append(_episode(key, index, own, listing[index] if listing else None))
+    choices = ((e.episode_index, json.dumps(e.selectors, sort_keys=True)) for e in episodes)
+    repeated = Counter(choices).most_common(1)
+    if repeated[0][1] > 1:
+        raise InputError(f"Episode {repeated[0][0][0]} is selected twice, and would count twice.")
+    played = sorted({str(episode.selectors["split"]) for episode in episodes})
+    return Selection(" and ".join(played), size, episodes, listing)
+
+
+def _filter_text(selectors: dict[str, Any]) -> str:
+    return ", ".join(f"{name} '{value}'" for name, value in selectors.items())
+
+
+def _indices(request: Wanted, size: int | None, selectors: dict[str, Any]) -> list[int]:
+    count = None if request.episode_count == -1 else request.episode_count
+    start = request.start_episode_index
+    if size == 0:
+        raise InputError(f"There are no episodes for {_filter_text(selectors)}.")
+    if request.episode_indices == [] or (count == 0 and request.episode_indices is None):
+        raise InputError("The selection is empty: --episodes or --indices must give an episode.")
+    if request.episode_indices is not None:
+        return request.episode_indices
+    if count is None and request.episode_selectors:
+        count = len(request.episode_selectors)
+    if count is None:
+        if size is None:
+            raise InputError("The env does not say how many episodes it has; give --episodes.")
+        _check_range(start, size, selectors)
+        count = size - start
+    if size is not None and start + count > size:
+        asked = f"--episodes {count}" + (f" from {start}" if start else "")
+        raise InputError(
+            f"{asked} is out of range: {_filter_text(selectors)} has {size:,} episodes."
+        )
+    if count > 10_000_000:
+        raise InputError(f"--episodes {count} is over the limit of 10,000,000.")
+    return list(range(start, start + count))
+
+
+def _check_range(index: int, size: int | None, selectors: dict[str, Any]) -> None:
+    if index < 0 or (size is not None and index >= size):
+        has = f"has {size:,} episodes, numbered" if size is not None else "numbers its episodes"
+        raise InputError(
+            f"Episode {index} is out of range: {_filter_text(selectors)} {has} from 0."
+        )
+
+
+def _episode(
+    key: str, index: int, selectors: dict[str, Any], listed: dict[str, Any] | None
+) -> Episode:
+    task = selectors.get("task_id")
+    episode = Episode(key=key, episode_index=index, selectors=selectors)
+    episode.task_id = task if isinstance(task, str) else None
+    if listed is not None:
+        episode.episode_id = listed_id(listed, index)
+        episode.scene_id = str(listed.get("scene_id", ""))
+        episode.instruction = str(listed.get("instruction", ""))
+        episode.content_hash = content_hash(listed)
+        episode.task_id = str(listed["task_id"]) if listed.get("task_id") else None
+        truth = listed.get("answer_text", listed.get("answer"))
+        episode.truth = None if truth is None else str(truth)
+        episode.chance = None if listed.get("chance") is None else float(listed["chance"])
+    return episode

@@ -1,0 +1,135 @@
+"""The lane process: it holds the executor and the nodesets, and plays one episode at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from ..engine.records import Observer, RunSettings
+from ..engine.toolbox import Toolbox
+from ..episodes.beginning import BegunEpisode, begin_episode, end_episode
+from ..episodes.playing import Played, Rollout
+from ..episodes.sources import source_of
+from ..errors import InputError, describe
+from ..graph.display import to_plain
+from ..graph.plan import PlanNode
+from ..graph.storage import parse_graph
+from ..hosting.activity import ActivityWriter
+from ..hosting.placement import Placement
+from ..hosting.process import begin_as_child
+from ..runs.error_bus import ErrorBus
+from ..runs.recording import recording
+from ..runs.results import EpisodeOutcome
+from ..workspace import OpenGraph, Workspace
+from .messages import REQUESTS, Begin, Close, Count, Loaded, Open, Play, Prepare, Reply
+
+_MAX_OUTPUT_CHARACTERS = 4000
+
+
+class LaneWorker(Observer):
+    """Each public coroutine answers the request of that kind."""
+
+    _begun: BegunEpisode
+
+    def __init__(self, request: Open) -> None:
+        self._setup = setup = request.setup
+        self._activity = ActivityWriter(Path(request.activity_file))
+        workspace = Workspace(*map(Path, reversed(setup.workspaces)))
+        catalog = workspace.catalog.for_bundled_graph() if setup.bundled else workspace.catalog
+        graph = parse_graph(setup.graph, setup.graph_name)
+        self._plan = workspace.compile(OpenGraph(setup.graph_name, graph, catalog))
+        stem = Path(request.activity_file).with_suffix("")
+        self._placement = Placement(workspace.roots, stem, setup.hosted)
+        self._toolbox = Toolbox(catalog, self._placement)
+
+    @property
+    def lost_hosts(self) -> list[int]:
+        return [port for loaded in self._toolbox.nodesets.values() if (port := loaded.lost_port)]
+
+    def node_start(self, node: PlanNode, step: int) -> None:
+        self._activity.set(self._begun.key, step, node.id, node.type)
+
+    async def prepare(self, request: Prepare) -> Loaded:
+        self._placement.shared = request.shared
+        with ErrorBus().bridging_logs() as bus:
+            models = await self._toolbox.prepare(self._plan)
+        return Loaded(models=to_plain(models), warnings=list(bus.warnings))
+
+    async def count(self, request: Count) -> int | None:
+        toolbox = self._toolbox
+        env = await toolbox.load(toolbox.catalog.nodesets[self._setup.env_nodeset])
+        return await source_of(env, toolbox.nodesets.values()).count(request.selectors)
+
+    async def begin(self, request: Begin) -> BegunEpisode:
+        self._activity.set(request.order.key)
+        self._begun = await begin_episode(self._toolbox, request.order, self._plan)
+        return self._begun
+
+    async def play(self, request: Play) -> EpisodeOutcome:
+        setup, toolbox = self._setup, self._toolbox
+        settings = RunSettings(check_values=setup.check_values, scored=True)
+        with recording(
+            Path(request.folder), request.execution_id, "eval", setup.log_level
+        ) as record:
+            played = await Rollout(
+                self._plan, toolbox, self._begun, record, settings, [self]
+            ).play()
+        end_episode(toolbox, self._begun)
+        self._activity.set()
+        return _outcome(played, setup.strict)
+
+    async def close(self, request: Close) -> None:
+        await self._toolbox.close()
+
+
+def _outcome(played: Played, strict: bool) -> EpisodeOutcome:
+    outcome, errors = played.outcome, played.outcome.errors
+    if strict and not errors:
+        errors = [f"With --strict, this fails the episode: {doubt}" for doubt in played.doubts]
+    outputs = to_plain(outcome.outputs)
+    return EpisodeOutcome(
+        status="completed" if outcome.status == "done" and not errors else "error",
+        step_count=outcome.steps,
+        metrics=to_plain(outcome.metrics),
+        scored_by=outcome.scored_by,
+        error=to_plain("\n".join(errors)) or None,
+        failed_nodes=outcome.failed,
+        outputs={k: v for k, v in outputs.items() if len(str(v)) <= _MAX_OUTPUT_CHARACTERS},
+        warnings=played.warnings,
+        node_errors=played.node_errors,
+        privileged=played.privileged,
+        fired_types=played.fired_types,
+        usage=played.usage,
+        served_models=played.served_models,
+    )
+
+
+async def serve(channel: socket.socket) -> None:
+    reader, writer = await asyncio.open_connection(sock=channel, limit=2**28)
+    worker: LaneWorker | None = None
+    while line := await reader.readline():
+        request, reply = REQUESTS.validate_python(json.loads(line)), Reply()
+        try:
+            if isinstance(request, Open):
+                worker = LaneWorker(request)
+            else:
+                answer: Any = await getattr(worker, request.kind)(request)
+                reply.value = request.answer.dump_python(answer)
+        except Exception as error:  # noqa: BLE001 - the parent decides what it costs
+            if not isinstance(error, InputError) or error.__cause__:
+                traceback.print_exc()
+            number = getattr(error, "errno", None)
+            reply.error = to_plain(describe(error))
+            reply.errno = number if isinstance(number, int) else None
+        reply.lost_hosts = worker.lost_hosts if worker else []
+        writer.write(json.dumps(vars(reply)).encode() + b"\n")
+        await writer.drain()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(begin_as_child(int(sys.argv[1]))))

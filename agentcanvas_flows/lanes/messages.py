@@ -1,0 +1,88 @@
+"""What a lane is asked, and what it answers. Each message is one line of JSON."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from ..episodes.beginning import BegunEpisode, EpisodeOrder
+from ..hosting.placement import SharedHost
+from ..runs.log import LogLevel
+from ..runs.results import EpisodeOutcome
+
+Answer = TypeVar("Answer")
+
+
+class LaneSetup(BaseModel):
+    """All that a lane needs to build the same Plan as its parent."""
+
+    graph_name: str
+    graph: dict[str, Any]
+    bundled: bool
+    workspaces: list[str]
+    env_nodeset: str
+    log_level: LogLevel = "full"
+    check_values: bool = False
+    strict: bool = False
+    hosted: list[str] = []
+    environment: dict[str, str] = {}
+
+
+class Loaded(BaseModel):
+    # What each nodeset's `prepare` returned.
+    models: dict[str, Any]
+    warnings: list[str]
+
+
+class Request(BaseModel, Generic[Answer]):
+    answer: ClassVar[TypeAdapter[Any]] = TypeAdapter(None)
+
+
+class Open(Request[None]):
+    kind: Literal["open"] = "open"
+    setup: LaneSetup
+    activity_file: str
+
+
+class Prepare(Request[Loaded]):
+    kind: Literal["prepare"] = "prepare"
+    answer = TypeAdapter(Loaded)
+    shared: dict[str, SharedHost]
+
+
+class Count(Request[int | None]):
+    kind: Literal["count"] = "count"
+    answer = TypeAdapter(int | None)
+    selectors: dict[str, Any]
+
+
+class Begin(Request[BegunEpisode]):
+    kind: Literal["begin"] = "begin"
+    answer = TypeAdapter(BegunEpisode)
+    order: EpisodeOrder
+
+
+class Play(Request[EpisodeOutcome]):
+    """Play the episode that was begun last."""
+
+    kind: Literal["play"] = "play"
+    answer = TypeAdapter(EpisodeOutcome)
+    folder: str
+    execution_id: str
+
+
+class Close(Request[None]):
+    kind: Literal["close"] = "close"
+
+
+AnyRequest = Open | Prepare | Count | Begin | Play | Close
+REQUESTS: TypeAdapter[AnyRequest] = TypeAdapter(Annotated[AnyRequest, Field(discriminator="kind")])
+
+
+class Reply(BaseModel):
+    value: Any = None
+    error: str | None = None
+    errno: int | None = None
+    # The ports of the hosts that the lane has found dead.
+    lost_hosts: list[int] = []

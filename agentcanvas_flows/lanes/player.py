@@ -1,0 +1,93 @@
+"""Playing episodes in a lane, so that whatever happens there costs one episode."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from ..episodes.beginning import BegunEpisode
+from ..errors import AgentCanvasError
+from ..runs.error_bus import ErrorBus, envelope
+from ..runs.hashes import content_hash
+from ..runs.log import read_usage
+from ..runs.results import Episode, EpisodeOutcome, EpisodeResult
+from .lane import Lane, LaneLostError
+from .messages import Begin, Play
+from .setup import PoolSetup
+from .shared_hosts import SharedHosts
+
+_MIN_TIME_LIMIT_S = 1.0
+
+
+class Player:
+    """One attempt at an episode, in a lane that is ready."""
+
+    def __init__(self, lane: Lane, setup: PoolSetup, hosts: SharedHosts) -> None:
+        self.lane = lane
+        # Set if it failed only because a shared host died in another episode's call, or in none.
+        self.was_bystander = False
+        self._setup, self._hosts = setup, hosts
+
+    async def play(self, episode: Episode, folder: Path, execution_id: str) -> EpisodeResult:
+        """It raises only for what would fail every episode, such as a full disk."""
+        began, setup, begun, death = time.monotonic(), self._setup, None, None
+        try:
+            begun = await self.lane.ask(Begin(order=setup.order(episode)), setup.startup_timeout_s)
+            limit_s = max(_MIN_TIME_LIMIT_S, begun.step_budget * setup.step_time_s)
+            outcome = await self.lane.ask(
+                Play(folder=str(folder), execution_id=execution_id), limit_s
+            )
+        except AgentCanvasError as error:
+            outcome = _failure(error, folder, execution_id)
+            if isinstance(error, LaneLostError) and error.timed_out:
+                death = await self._hosts.end_blocked(episode.key, error.activity.node_type, began)
+        if self.lane.lost_hosts:
+            death = death or self._hosts.death_at(self.lane.lost_hosts)
+            self.lane.kill()
+        if death is not None and outcome.status == "error":
+            self.was_bystander = death.activity.episode != episode.key
+            outcome.error = f"{death.cause}\n{outcome.error}"
+            report = {"code": "PROCESS_LOST", "details": {"stderr": death.output}}
+            _publish(death.cause, report, folder, execution_id)
+        result = EpisodeResult.of(episode, outcome, self.lane.number, time.monotonic() - began)
+        if begun is not None:
+            _add_what_beginning_told(result, begun)
+        return result
+
+
+def _add_what_beginning_told(result: EpisodeResult, begun: BegunEpisode) -> None:
+    result.seed, result.step_budget = begun.seed, begun.step_budget
+    # An episode that its env does not list is known only now.
+    if not result.content_hash:
+        result.episode_id, result.scene_id = begun.episode_id, begun.scene_id
+        result.instruction, result.content_hash = begun.instruction, content_hash(begun.content)
+
+
+def _failure(error: AgentCanvasError, folder: Path, execution_id: str) -> EpisodeOutcome:
+    """The outcome of an episode that the lane could not report on itself."""
+    outcome = EpisodeOutcome(status="error", error=str(error), usage=read_usage(folder))
+    report: dict[str, Any] = {"code": "EPISODE_REFUSED"}
+    if isinstance(error, LaneLostError):
+        _, step, node_id, node_type, _ = error.activity
+        outcome.step_count, outcome.failed_nodes = step, [node_id] if node_id else []
+        report = {
+            "code": "TIMEOUT" if error.timed_out else "PROCESS_LOST",
+            "scope": {"node_id": node_id, "node_type": node_type, "step": step},
+            "details": {"stderr": error.output},
+            "hint": "If it was only slow, raise --step-timeout." if error.timed_out else None,
+        }
+    _publish(str(error), report, folder, execution_id)
+    return outcome
+
+
+def _publish(message: str, report: dict[str, Any], folder: Path, execution_id: str) -> None:
+    item = envelope(source="eval", title="The episode failed", message=message, **report)
+    # A line that the lane left half written would swallow this one.
+    with contextlib.suppress(OSError), (folder / "errors.jsonl").open("r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        if file.read() != b"\n":
+            file.write(b"\n")
+    ErrorBus(folder, execution_id).publish(item)

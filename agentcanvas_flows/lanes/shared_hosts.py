@@ -1,0 +1,99 @@
+"""The hosts that all lanes of a run call, and whose fault it is when one dies."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..hosting.activity import Activity
+from ..hosting.host import Host
+from ..hosting.placement import SharedHost
+from .setup import PoolSetup
+
+
+@dataclass(frozen=True)
+class Death:
+    cause: str
+    # What the host was doing. The episode named there, if any, is the one that fails.
+    activity: Activity
+    output: str
+    nodeset: str
+    # By the monotonic clock.
+    at: float
+
+
+class SharedHosts:
+    def __init__(self, setup: PoolSetup, folder: Path, lane_count: int) -> None:
+        self._setup, self._folder = setup, folder
+        self._entries = setup.shareable if lane_count > 1 else []
+        self._hosts: dict[str, Host] = {}
+        # The keys of the episodes that lanes are playing.
+        self.playing: set[str] = set()
+        self.deaths: list[Death] = []
+        self._death_by_port: dict[int, Death] = {}
+
+    @property
+    def pids(self) -> list[int]:
+        return [host.child.pid for host in self._hosts.values()]
+
+    async def addresses(self) -> dict[str, SharedHost]:
+        """Where each is. One that is not running is started."""
+        self.reap()
+        lane = self._setup.lane
+        for entry in (entry for entry in self._entries if entry.name not in self._hosts):
+            stem = self._folder / f"host-{entry.name}"
+            self._hosts[entry.name] = Host(entry, lane.workspaces, stem, lane.environment)
+        own = {name: SharedHost(**asdict(host.address)) for name, host in self._hosts.items()}
+        return own | await self._setup.attached()
+
+    def reap(self) -> None:
+        for host in [host for host in self._hosts.values() if not host.child.alive]:
+            self._bury(host, host.obituary())
+
+    def death_at(self, ports: list[int]) -> Death | None:
+        """The end of a host that a lane has lost, by its port."""
+        for host in [host for host in self._hosts.values() if host.address.port in ports]:
+            self._bury(host, host.obituary())
+        return next((self._death_by_port[p] for p in ports if p in self._death_by_port), None)
+
+    async def end_blocked(self, key: str, node_type: str, began: float) -> Death | None:
+        """After an episode timed out in this node: end its host, if a call is stuck in there."""
+        owner = self._setup.catalog.owners.get(node_type)
+        if owner is None:
+            return None
+        host, patience_s = self._hosts.get(owner.name), (time.monotonic() - began) / 2
+        # A call that only awaits something ends with its lane, in this moment.
+        await asyncio.sleep(0.2)
+        doing = host.activity if host else Activity()
+        while True:
+            for death in self.deaths:
+                if death.nodeset == owner.name and death.at > began:
+                    return death
+            if host is None or not doing.node_id or host.activity != doing:
+                return None
+            # Another episode's call has until that episode's own time is up.
+            overdue = doing.episode not in self.playing and time.time() - doing.since > patience_s
+            if doing.episode == key or overdue:
+                break
+            await asyncio.sleep(0.05)
+        host.child.dump_stack()
+        return self._bury(host, f"The host of '{host.name}' was blocked for too long, and ended")
+
+    def close(self) -> None:
+        for host in self._hosts.values():
+            host.close()
+
+    def kill(self) -> None:
+        while self._hosts:
+            self._hosts.popitem()[1].child.end()
+
+    def _bury(self, host: Host, cause: str) -> Death:
+        host.child.end()
+        del self._hosts[host.name]
+        doing, output = host.activity, host.child.output_tail()
+        death = Death(f"{cause}{doing.place}.", doing, output, host.name, time.monotonic())
+        self.deaths.append(death)
+        self._death_by_port[host.address.port] = death
+        return death
