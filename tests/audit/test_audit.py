@@ -182,7 +182,9 @@ def test_every_view_of_a_run_says_so(bench):
     for kind in ("csv", "markdown", "latex"):
         text = bench.command("export", run.run_id, "--format", kind, "--to", "-").stdout
         assert "privileged" in text and way in text.replace("\\>", ">"), kind
-    exported = json.loads(bench.command("export", run.run_id, "--format", "json", "--to", "-").stdout)
+    exported = json.loads(
+        bench.command("export", run.run_id, "--format", "json", "--to", "-").stdout
+    )
     listed = bench.json("runs")["runs"][0]
     assert exported["runs"][0]["privileged"] == listed["privileged"] == run.to_dict()["privileged"]
 

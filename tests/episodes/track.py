@@ -36,7 +36,7 @@ def install(bench):
 
 
 def control(add=None, wires="", cut=""):
-    """`add` maps ids to a code for extra__send, or to (type, config). `cut` names wires' targets."""
+    """`add` maps ids to a code for extra__send, or to (type, config). `cut` names wire ends."""
     graph = acf.load_graph(CASES / "graphs/control.json")
     graph.edges = [e for e in graph.edges if f"{e.target}.{e.target_handle}" not in cut.split()]
     for name, spec in (add or {}).items():

@@ -50,7 +50,9 @@ def begun(bench):
     bench.write("nodesets/single.py", NODESET.format(name="single", prompt="beside.txt"))
     bench.write("nodesets/fired.py", NODESET.format(name="fired", prompt=""))
     fires = "FireList([FireSpec('fired__idle')], aggregator={'kind': 'merge_all'})"
-    graph = control({"a": ("packed__idle", {}), "b": ("single__idle", {}), "c": fires}, "step.info > c")
+    graph = control(
+        {"a": ("packed__idle", {}), "b": ("single__idle", {}), "c": fires}, "step.info > c"
+    )
     hook = {"event": "GraphStart", "command": f"cat {bench.workspace / 'hook.py'}"}
     summary = bench.evaluate(bench.write("graphs/g.json", graph.to_dict() | {"hooks": [hook]}))
     shutil.rmtree(Path(summary.run_dir) / "episodes/ep0003")
