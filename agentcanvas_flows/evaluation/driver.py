@@ -20,7 +20,7 @@ from ..runs.results import Episode, EpisodeResult, Summary
 from ..runs.summary import summarise
 from .job import Job
 from .models import model_changes
-from .provenance import DATA_FILE, HOOK_SCRIPT
+from .provenance import DATA_FILE, HOOK_SCRIPT, NAMED_FILE
 
 # Wraps the playing of one episode, as the flow does with a task.
 AsTask = Callable[[Episode, Callable[[], Awaitable[EpisodeResult]]], Awaitable[object]]
@@ -150,13 +150,13 @@ class Evaluation:
                 for number in range(size):
                     group.create_task(self._work(crew, number, backlog, as_task))
             self._notice_incidents(crew)
-            self._notice_edits()
             crew.close()
         except* (AgentCanvasError, OSError) as errors:
             self.note_end(errors.exceptions[0])
         finally:
             heartbeat.cancel()
             crew.kill()
+            self._notice_edits()
 
     async def _work(self, crew: AnyCrew, number: int, backlog: Backlog, as_task: AsTask) -> None:
         scene = None
@@ -211,6 +211,9 @@ class Evaluation:
             result, was_bystander = await crew.play(number, episode, folder, execution_id)
             self._hash_fired(result.fired_types)
             self._keep(result)
+            if len(self.results) == 1:
+                # Early too, so that a run that is killed knows which files its nodes write.
+                self._notice_edits()
             self._pulses.discard(pulse)
             pulse.unlink(missing_ok=True)
             if was_bystander and replays:
@@ -229,10 +232,16 @@ class Evaluation:
     def _notice_edits(self) -> None:
         """Python is read once, when a lane starts, but these may be read at every firing."""
         with contextlib.suppress(InputError, OSError):
-            changed = self.job.subject.changed_files()
-            if edited := [name for name in changed if name.startswith((DATA_FILE, HOOK_SCRIPT))]:
-                names = ", ".join(edited[:5])
-                self.notice(f"This changed during the run, so its results may be mixed: {names}.")
+            kinds, known = (DATA_FILE, NAMED_FILE, HOOK_SCRIPT), self.state.written_files
+            changed = [name for name in self.job.subject.changed_files() if name not in known]
+            edited = [name for name in changed if name.startswith(kinds)]
+            known += [name for name in edited if not name.startswith(HOOK_SCRIPT)]
+            # One that was not there at the start is a node's own work.
+            if edited := [name for name in edited if name in self.job.subject.fingerprints]:
+                self.notice(
+                    f"This changed while the run played: {', '.join(edited[:5])}. If a node reads "
+                    "it, the episodes did not all have the same."
+                )
 
     def _keep(self, result: EpisodeResult) -> None:
         """A finished episode is stored even if it is the last that the disk has room for."""

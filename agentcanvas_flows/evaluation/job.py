@@ -57,7 +57,8 @@ class Subject:
     def check_unchanged(self) -> None:
         """A lane reads the files when it starts, which may be hours after the run did."""
         # A nodeset may write to its own data files, so a change in those is only announced.
-        if changed := [n for n in self.changed_files() if not n.startswith(provenance.DATA_FILE)]:
+        data = (provenance.DATA_FILE, provenance.NAMED_FILE)
+        if changed := [name for name in self.changed_files() if not name.startswith(data)]:
             raise InputError(
                 f"This changed during the run: {', '.join(changed)}. Undo that and --resume, or "
                 "add --force to mix the results."

@@ -21,6 +21,8 @@ from ..workspace import OpenGraph
 
 # These begin the names of the fingerprints that the first release did not take.
 DATA_FILE, HOOK_SCRIPT = "file ", "hook script "
+# A file that a source names, away from its own folder. It may be data, a cache or a record.
+NAMED_FILE = "workspace file "
 _PACKAGES = ("prefect", "numpy", "scipy", "numba", "pillow", "trimesh", "torch", "transformers")
 _MODEL_KEYS = ("provider", "model", "base_url", "api_type", "revision")
 _COSMETIC_KEYS = ("position", "label", "name", "description")
@@ -42,7 +44,8 @@ def of_node_types(catalog: Catalog, types: Iterable[str], workspaces: list[Path]
         found[name] = source_hash(file, workspaces)
         for path in sorted(data_files(file, workspaces)):
             root = next((root for root in workspaces if path.is_relative_to(root)), file.parents[1])
-            found[DATA_FILE + path.relative_to(root).as_posix()] = file_hash(path)
+            kind = DATA_FILE if path.is_relative_to(file.parent) else NAMED_FILE
+            found[kind + path.relative_to(root).as_posix()] = file_hash(path)
     return found
 
 

@@ -13,7 +13,7 @@ from ..runs.folder import RunFolder
 from ..runs.hashes import content_hash
 from ..runs.results import RunSpec, RunState
 from .job import Job, plan_job
-from .provenance import DATA_FILE, HOOK_SCRIPT
+from .provenance import DATA_FILE, HOOK_SCRIPT, NAMED_FILE
 from .request import EvalRequest
 
 # What may differ between the starts of one run, since no result depends on it.
@@ -76,19 +76,23 @@ def _merged(request: EvalRequest, earlier: RunSpec) -> EvalRequest:
 
 
 def _changed_files(job: Job, earlier: RunSpec, state: RunState) -> tuple[list[str], list[str]]:
-    """What forbids a resume, and notices of what cannot be told from an upgrade."""
+    """What forbids a resume, and notices of changes that may be harmless."""
     before = state.fingerprints | earlier.fingerprints
     now = job.subject.hash_fired(state.fired_types) | job.spec.fingerprints
     changes = [name for name in sorted({*before, *now}) if before.get(name) != now.get(name)]
+    changes = [name for name in changes if name not in state.written_files]
     if earlier.audited:
-        return changes, []
-    bundled = {f"nodeset {entry.name}" for entry in job.subject.nodesets if entry.bundled}
-    unknown = [n for n in changes if n in bundled or n.startswith((DATA_FILE, HOOK_SCRIPT))]
-    notice = (
-        "An earlier release began this run, so its resume could not check that these are the "
-        f"same: {_some(unknown)}."
-    )
-    return [name for name in changes if name not in unknown], [notice] if unknown else []
+        unsure = [name for name in changes if name.startswith(NAMED_FILE)]
+        notice = f"This changed between two starts of the run: {_some(unsure)}."
+    else:
+        bundled = {f"nodeset {entry.name}" for entry in job.subject.nodesets if entry.bundled}
+        kinds = (DATA_FILE, NAMED_FILE, HOOK_SCRIPT)
+        unsure = [name for name in changes if name in bundled or name.startswith(kinds)]
+        notice = (
+            "An earlier release began this run, so its resume could not check that these are the "
+            f"same: {_some(unsure)}."
+        )
+    return [name for name in changes if name not in unsure], [notice] if unsure else []
 
 
 def _some(names: list[str]) -> str:

@@ -163,6 +163,8 @@ class RunState(_Record):
     # The node types that fire lists have fired, and the hashes of the files behind them.
     fired_types: list[str] = []
     fingerprints: dict[str, str] = {}
+    # Data files that changed while episodes were played, as those do that a nodeset writes.
+    written_files: list[str] = []
     # What a resume found in the graph, beyond the spec's.
     privileged: list[Privilege] = []
     notices: list[str] = []

@@ -15,6 +15,7 @@ from tests.docs.pages import ALL_PAGES, BLOCK, DOCS, blocks
 from tests.reference_data import REPO
 
 PAGES = ["concepts.md", "writing-nodes.md", "evaluating.md", "comparing.md", "python-api.md"]
+PAGES += ["ground-truth.md"]
 # What keeps the others from running here. test_references.py still parses their commands.
 NOT_RUN = {
     "README.md": "installs, and runs this suite",

@@ -90,6 +90,6 @@ def test_a_nan_metric_fails_the_run_and_names_its_source(bench):
 @pytest.mark.parametrize("nothing", [None, {}])
 def test_a_later_done_without_metrics_leaves_the_verdict(bench, nothing):
     bench.write("nodes/ending.py", ENDING)
-    nodes = {"env": ("end__says", {"metrics": {"success": 0}}), "early": const(1)}
-    nodes |= {"relay": ("end__says", {"metrics": nothing}), "o": out("success")}
-    assert bench.run(graph(nodes, "env.done > relay, early > o")).metrics == {"success": 0.0}
+    nodes = {"env": ("end__says", {"metrics": {"success": 0}})}
+    nodes |= {"relay": ("end__says", {"metrics": nothing})}
+    assert bench.run(graph(nodes, "env.done > relay")).metrics == {"success": 0.0}

@@ -97,3 +97,22 @@ def test_a_run_of_the_first_release_resumes(bench):
 
     assert (resumed.status, resumed.metrics) == ("completed", before.metrics)
     assert (resumed.audited, resumed.warnings) == (False, before.warnings)
+
+
+def test_a_file_that_a_node_writes_or_merely_names_only_warns(bench):
+    install(bench)
+    source = NODESET.format(name="single", prompt="notes.txt").replace(
+        "return {}",
+        "open(os.path.join(os.path.dirname(__file__), 'seen.txt'), 'a').write('x'); return {}",
+    )
+    bench.write("nodesets/single.py", source)
+    bench.write("notes.txt", "one")
+    graph = control({"a": ("single__idle", {})}, "")
+    first = bench.evaluate(bench.write("graphs/g.json", graph.to_dict()))
+    shutil.rmtree(Path(first.run_dir) / "episodes/ep0003")
+    bench.write("notes.txt", "two")
+    resumed = bench.evaluate(resume=first.run_id)
+    assert (
+        "This changed between two starts of the run: workspace file notes.txt." in resumed.warnings
+    )
+    assert resumed.status == "completed"

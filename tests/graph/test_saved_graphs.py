@@ -4,6 +4,9 @@ import agentcanvas_flows as acf
 from agentcanvas_flows.graph.plan import analyse, compile_graph
 from tests.graph.saved_graphs import RecordedTypes, manifest, saved_files
 
+# AgentCanvas accepts these, and then stalls.
+NEVER_START = {"graphs/vln/verified/navgpt_mp3d.json"}
+
 
 def test_every_saved_graph_survives_save_and_load(tmp_path):
     files = saved_files()
@@ -23,6 +26,10 @@ def test_every_saved_graph_gets_its_recorded_verdict():
     for name, path in saved_files().items():
         graph, recorded = acf.load_graph(path), verdicts[name]
         report = analyse(graph, types).report
+        if name in NEVER_START:
+            assert all("Nothing can enter the cycle" in error for error in report.errors)
+            assert not report.ok
+            continue
         assert report.ok == recorded["accepted_with_nodesets_loaded"], (name, report.errors)
         assert len(report.errors) == len(recorded["structural_errors"]), name
         if report.ok:

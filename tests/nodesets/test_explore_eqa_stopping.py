@@ -39,9 +39,9 @@ def test_coverage_holds_over_many_splits_and_is_not_wasteful(error_rate):
         to_the_end.append(np.mean(scores[order[39:]] <= threshold))
         for index in order[39:42]:
             replay = pool[index].replay(threshold)
-            assert replay["truth_in_set"] or scores[index] > threshold
-            at_the_stop.append(replay["truth_in_set"])
-            stopped.append(replay["steps"] < pool[index].steps)
+            assert replay.truth_in_set or scores[index] > threshold
+            at_the_stop.append(replay.truth_in_set)
+            stopped.append(replay.steps < pool[index].steps)
     # With 39 episodes the expectation is exact, and one rank either way moves it by 0.025.
     assert np.mean(to_the_end) == pytest.approx(1 - error_rate, abs=0.008)
     assert np.mean(at_the_stop) >= 1 - error_rate - 0.01
@@ -82,8 +82,8 @@ def test_the_nodes_and_the_replay_follow_the_rule(steps, threshold, taken, lette
     vote = episode.fire("aggregate_answer", episode_id="0", choices=[*"abcd"], answer_gt="A")
     replay = History(*zip(*steps, strict=True), truth=0).replay(threshold)
     assert (count, vote["pred_letter"], vote["set_size"]) == (taken, letter, size)
-    assert (replay["steps"], replay["answer"], replay["set_size"]) == (taken, letter, size)
-    assert vote["truth_in_set"] == replay["truth_in_set"] == (letter == "A")
+    assert (replay.steps, replay.answer, replay.set_size) == (taken, letter, size)
+    assert vote["truth_in_set"] == replay.truth_in_set == (letter == "A")
     assert vote["stopped_early"] == (taken < len(steps))
 
 

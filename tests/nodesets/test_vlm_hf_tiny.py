@@ -230,7 +230,8 @@ def test_a_folders_revision_follows_its_content(llava, tmp_path):
     same = shutil.copytree(llava, tmp_path / "same")
     other = edited_copy(llava, tmp_path / "other", lambda weights, key: weights[key].mul_(2))
     revision = prepare(llava)["models"][0]["revision"]
-    assert prepare(same, revision=revision) == {"models": [{"id": str(same), "revision": revision}]}
+    held = {"id": str(same), "revision": revision, "device": "cpu", "dtype": "float32"}
+    assert prepare(same, revision=revision, device="cpu") == {"models": [held]}
     with pytest.raises(InputError, match="holds sha256:"):
         prepare(other, revision=revision)
 

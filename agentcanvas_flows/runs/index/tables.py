@@ -13,6 +13,7 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
 )
+from sqlalchemy.dialects.postgresql import JSONB
 
 # Oldest first. Listed here so that checking the version needs no alembic.
 REVISIONS = ("0001", "0002")
@@ -42,7 +43,9 @@ runs = Table(
     Column("finished_at", Text),
     Column("elapsed_sec", Double, nullable=False),
     Column("with_node_errors", Integer, nullable=False, server_default="0"),
-    Column("privileged", JSON, nullable=False, server_default="[]"),
+    Column(
+        "privileged", JSON().with_variant(JSONB, "postgresql"), nullable=False, server_default="[]"
+    ),
     UniqueConstraint("out_dir", "run_id", name="uq_runs_folder"),
 )
 

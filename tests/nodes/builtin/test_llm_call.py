@@ -100,15 +100,15 @@ def test_a_reply_written_to_state_reaches_the_next_template(bench, model):
     assert heard.logged("prompt") == ["(no last)", "reply 1.0"]
 
 
-def test_images_keep_their_own_labels_when_others_are_dropped(bench, model, caplog):
+def test_images_keep_their_own_labels_when_others_are_dropped(bench, model):
     images = [PIXELS, "short", PIXELS[..., 0], "Q" * 104, PIXELS]
     row = ASK | {"rgb": images, "image_labels": ["front", "x", "y", "back"]}
-    fire(bench, "llmCall", row, image_detail="high")
+    heard = fire(bench, "llmCall", row, image_detail="high")
     parts = model.requests[0].messages[0]["content"]
     assert [part.get("text") for part in parts] == ["Where?", "front", None, "back", None, None]
     assert parts[4]["image_url"] == {"url": "data:image/png;base64," + "Q" * 104, "detail": "high"}
     assert (base64_to_image(parts[2]["image_url"]["url"].partition(",")[2]) == PIXELS).all()
-    assert caplog.text.count("dropped an item") == 2
+    assert str(heard.logged("fallback")).count("dropped an item") == 2
 
 
 @pytest.mark.parametrize(("mime", "magic"), [("image/png", "iVBOR"), ("image/jpeg", "/9j/")])
@@ -160,12 +160,13 @@ def test_an_unknown_profile_fails_the_node_with_the_closest_name(bench, model):
 
 
 @pytest.mark.parametrize("lack", ["FAKE_API_KEY", "no LLM profile is active"])
-def test_no_model_gives_the_placeholder_unless_scored(bench, model, monkeypatch, caplog, lack):
+def test_no_model_gives_the_placeholder_unless_scored(bench, model, monkeypatch, lack):
     monkeypatch.delenv("FAKE_API_KEY")
     if lack != "FAKE_API_KEY":
         bench.write("profiles.json", {"profiles": {}})
     reply = "(no LLM profile active)"
-    assert fire(bench, "llmCall", ASK).outputs == [{"response": reply, "responses": [reply]}]
-    assert lack in caplog.text
+    heard = fire(bench, "llmCall", ASK)
+    assert heard.outputs == [{"response": reply, "responses": [reply]}]
+    assert lack in str(heard.logged("fallback"))
     assert lack in fire(bench, "llmCall", ASK, scored=True).error
     assert model.requests == []

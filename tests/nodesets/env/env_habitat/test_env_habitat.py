@@ -179,11 +179,11 @@ def test_copies_of_a_scene_must_agree(hall, tmp_path):
     copy = tmp_path / "data/older/hall.glb"
     copy.parent.mkdir()
     copy.write_bytes((tmp_path / "data/mp3d/hall/hall.glb").read_bytes())
-    hall().env.check("r2r_ce", "val_unseen", [0])
+    asyncio.run(hall().nodeset.check_episodes("val_unseen", [0], "r2r_ce"))
     trimesh.creation.box().export(copy)
     differ = r"mp3d/hall/hall\.glb and .*older/hall\.glb differ"
     with pytest.raises(InputError, match=differ):
-        hall().env.check("r2r_ce", "val_unseen", [0])
+        asyncio.run(hall().nodeset.check_episodes("val_unseen", [0], "r2r_ce"))
     with pytest.raises(InputError, match=differ):
         hall()("reset")
 
@@ -199,7 +199,9 @@ def test_a_start_at_the_goal_and_an_unreachable_goal_are_counted(hall):
     play.act(play("shortest_path_action")["action"])
     assert {"start_at_goal": 1, "sr": 1, "spl": 1}.items() <= play.score().items()
     play = hall()
-    play.env.walk.episode = replace(play.env.chosen, goal=np.array([0, 0.1, -12]), reference=None)
+    play.env.walk.episode = replace(
+        play.env.walk.episode, goal=np.array([0, 0.1, -12]), reference=None
+    )
     play.act(play("shortest_path_action")["action"])
     assert {"unreachable_goal": 1, "sr": 0, "spl": 0}.items() <= play.score().items()
     assert all(map(math.isfinite, play.score().values()))
@@ -233,8 +235,8 @@ def test_a_walk_exports_in_its_leaderboards_format(hall, tmp_path, dataset):
     play = hall(dataset=dataset)
     play.act(1, 0)
     play.score()
-    (benchmark,) = (b for b in play.nodeset.benchmarks if b.was_played_in(tmp_path))
-    exported = json.loads(benchmark.submission([tmp_path]))
+    (benchmark,) = (b for b in play.nodeset.get_benchmarks() if b.was_played_in(tmp_path))
+    exported = json.loads(benchmark.submission([tmp_path], "predictions.json"))
     if dataset == "r2r_ce":
         assert [step["stop"] for step in exported["0"]] == [False, False, True]
     else:

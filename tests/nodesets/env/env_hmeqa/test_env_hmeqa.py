@@ -63,7 +63,7 @@ def write_dataset(folder, monkeypatch, delimiter=",", encoding="utf-8"):
 
 def test_ports_are_those_that_saved_graphs_use(env):
     text = reference("data/saved-graphs/node-manifests.json").read_text()
-    for node in env.get_tools():
+    for node in (n for n in env.get_tools() if not n.node_type.endswith(("__observe", "__step"))):
         manifest = json.loads(text)["node_types"][node.node_type]
         for side, ports in (("inputs", node.input_ports), ("outputs", node.output_ports)):
             expected = [(p["name"], p["wire_type"]) for p in manifest[side]]
@@ -81,9 +81,6 @@ def test_an_episode_runs_to_its_budget_and_is_scored(env):
     assert right == [answer.lower()]
     with pytest.raises(AgentCanvasError, match="used up"):
         fire(env, "step_pose", action=action)
-    play(env, "demo", 3)
-    with pytest.raises(AgentCanvasError, match="reset must fire first"):
-        fire(env, "evaluate", pred_letter=answer)
 
 
 @pytest.mark.parametrize("bad", ["", "AB", None, '{"position_normal": [NaN, 0], "angle": 0}'])

@@ -18,7 +18,7 @@ def means(summary):
 def submitted(summary, dataset):
     benchmark = next(b for b in DISCRETE_BENCHMARKS if b.name == dataset)
     folders = sorted(path.parent for path in Path(summary.run_dir).rglob("trajectory.json"))
-    return benchmark, benchmark.submission(folders)
+    return benchmark, benchmark.submission(folders, "predictions.json")
 
 
 def test_odd_episodes_have_counted_outcomes(bench, data):
