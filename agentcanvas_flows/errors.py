@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import importlib.util
+import re
 from typing import Iterable, Sequence
+
+# transformers asks for these only when a model needs one, each time in other words.
+_MODEL_PACKAGES = ("torchvision", "num2words", "timm", "einops", "sentencepiece", "accelerate")
 
 
 class AgentCanvasError(Exception):
@@ -54,6 +59,18 @@ def describe(error: BaseException) -> str:
     if isinstance(error, AgentCanvasError):
         return str(error)
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def missing_package(error: BaseException | None) -> str | None:
+    """If loading a model failed for want of a package: its name, and how to install it."""
+    words: set[str] = set()
+    for _ in range(10):
+        words.update(re.findall(r"\w+", str(error).lower()))
+        error = error and (error.__cause__ or error.__context__)
+    names = [n for n in _MODEL_PACKAGES if n in words and importlib.util.find_spec(n) is None]
+    if not names:
+        return None
+    return f"The package {' and '.join(names)} is missing. Run: pip install {' '.join(names)}"
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

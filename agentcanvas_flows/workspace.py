@@ -118,7 +118,12 @@ class Workspace:
         report = found.report
         if report.ok and opened.catalog.used_by({node.type for node in found.flat.nodes}):
             _audit(Audit(plan_of(opened.graph, found), opened.catalog), report)
-        for read in (self.hooks, lambda: ProfileStore.read(self.roots)):
+
+        def read_profiles() -> None:
+            for warning in ProfileStore.read(self.roots).warnings:
+                report.warn(warning)
+
+        for read in (self.hooks, read_profiles):
             try:
                 read()
             except InputError as error:

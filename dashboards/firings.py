@@ -53,7 +53,7 @@ def show_firings(execution: Execution, entries: list[NodeLogEntry], at_end: bool
             label_visibility="collapsed",
         )
     entry = entries[position]
-    inner = [{item["key"]: item["value"]} for item in entry.inner_log]
+    inner = [{item["key"]: item["value"]} for item in entry.inner_log if item["key"] != "reasoning"]
     parts = {"Inputs": entry.inputs, "Outputs": entry.outputs, "Inner log": inner}
     for side, (title, values) in zip(sides, parts.items(), strict=True):
         with side:
@@ -61,6 +61,9 @@ def show_firings(execution: Execution, entries: list[NodeLogEntry], at_end: bool
             if title == "Outputs" and entry.error:
                 st.error(plain(entry.error))
             show_values(execution, values)
+    for item in (item for item in entry.inner_log if item["key"] == "reasoning"):
+        with st.expander("The model's reasoning, which no node saw", expanded=True):
+            st.text(str(item["value"]))
 
 
 def _label(entry: NodeLogEntry) -> str:

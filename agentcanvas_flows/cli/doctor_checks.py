@@ -188,6 +188,8 @@ def _profiles(workspace: Workspace) -> Iterator[Check]:
             yield Check("profiles", name, "missing", f"{detail} has no key", fix)
         else:
             yield Check("profiles", name, "ok", detail)
+    for warning in store.warnings:
+        yield Check("profiles", "profiles.json", "missing", warning, "Mend or remove that key.")
 
 
 def _index(out: Path) -> Check:

@@ -34,6 +34,12 @@ def evaluate(
     strict: Annotated[
         bool, Option("--strict", help="Fail an episode if a warning puts its result in doubt.")
     ] = False,
+    max_cost: Annotated[
+        float | None, Option(metavar="USD", help="Stop once the run's model calls cost this much.")
+    ] = None,
+    max_tokens: Annotated[
+        int | None, Option(metavar="N", help="Stop once the run has used this many tokens.")
+    ] = None,
     resume: Annotated[
         str | None, Option(metavar="RUN_ID", help="Play what this run lacks, or failed.")
     ] = None,
@@ -81,6 +87,8 @@ def evaluate(
             "per_step_budget_sec": step_timeout,
             "retries": retries,
             "strict": strict or None,
+            "max_cost": max_cost,
+            "max_tokens": max_tokens,
             "resume": resume,
             "force": force or None,
             "priority": priority,

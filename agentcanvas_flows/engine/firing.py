@@ -14,7 +14,7 @@ from ..errors import AgentCanvasError, StopExecution, describe
 from ..graph.plan import Plan, PlanNode
 from ..graph.ports import declared_ports
 from ..graph.wire_types import value_fault
-from ..llm.ledger import Booked, CallLedger
+from ..llm.ledger import DOUBT, NOTICE, Booked, CallLedger
 from ..nodes.containers import StateContainer
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList, FireSpec
@@ -33,6 +33,7 @@ _STRUCTURAL_TYPES = ("iterIn", "iterOut", "graphIn", "graphOut")
 _MAX_FIRE_LIST_DEPTH = 16
 # The keys of `_self_log` that become warnings, with their codes.
 _WARNING_KEYS = {"error": NODE_ERROR, "exception": NODE_ERROR, "fallback": "FALLBACK"}
+_WARNING_KEYS[DOUBT] = "MODEL"
 
 
 class FirstError(Exception):
@@ -225,6 +226,8 @@ class Firer:
             for entry in instance._log_buffer if error is None else ():
                 if code := _warning_code(entry):
                     self._audience.doubt(node, f"{entry['value']!s:.400}", code)
+                elif entry["key"] == NOTICE:
+                    self._audience.remark(node, str(entry["value"]), "MODEL")
         firing = Firing(node, self.step, inputs, result, instance._log_buffer, duration_s, error)
         if spawner is not None:
             firing.parent_node_id = spawner.id

@@ -18,6 +18,7 @@ from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
 from ..runs.results import Episode, EpisodeResult, Summary
 from ..runs.summary import summarise
+from .allowance import Allowance
 from .job import Job
 from .models import model_changes
 from .provenance import DATA_FILE, HOOK_SCRIPT, NAMED_FILE
@@ -54,6 +55,8 @@ class Backlog:
 
 class Evaluation:
     """One start of a run: its first, or a resume."""
+
+    _allowance: Allowance
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -140,9 +143,15 @@ class Evaluation:
         todo = self.todo()
         backlog, size = Backlog(todo), min(self.job.request.worker_count, len(todo))
         processes = self.folder.path / "processes"
-        self.crew = crew = make_crew(
-            self.job.subject.pool_setup(), processes, size, self.accept_models
+        self._allowance = Allowance(
+            self.job.request.caps,
+            self.summary().usage,
+            processes / "spending.jsonl",
+            self.folder.run_id,
         )
+        setup = self.job.subject.pool_setup()
+        setup.lane.spending_file = str(self._allowance.file)
+        self.crew = crew = make_crew(setup, processes, size, self.accept_models)
         self.phase = "loading nodesets"
         heartbeat = asyncio.create_task(self._beat(crew))
         try:
@@ -150,6 +159,8 @@ class Evaluation:
                 for number in range(size):
                     group.create_task(self._work(crew, number, backlog, as_task))
             self._notice_incidents(crew)
+            if self.todo() and (cause := self._allowance.why_ended()):
+                self.note_end(AgentCanvasError(cause))
             crew.close()
         except* (AgentCanvasError, OSError) as errors:
             self.note_end(errors.exceptions[0])
@@ -161,7 +172,7 @@ class Evaluation:
     async def _work(self, crew: AnyCrew, number: int, backlog: Backlog, as_task: AsTask) -> None:
         scene = None
         await self._ready(crew, number)
-        while episode := backlog.take(scene):
+        while not self._allowance.why_ended() and (episode := backlog.take(scene)):
             scene = episode.scene_id
             fatal: list[Exception] = []
 
@@ -210,12 +221,16 @@ class Evaluation:
             self._pulses.add(pulse := folder / "running")
             result, was_bystander = await crew.play(number, episode, folder, execution_id)
             self._hash_fired(result.fired_types)
-            self._keep(result)
+            self._allowance.hear(result)
+            if not self._allowance.interrupted(result):
+                self._keep(result)
             if len(self.results) == 1:
                 # Early too, so that a run that is killed knows which files its nodes write.
                 self._notice_edits()
             self._pulses.discard(pulse)
             pulse.unlink(missing_ok=True)
+            if result.status == "error" and self._allowance.why_ended():
+                return result
             if was_bystander and replays:
                 replays -= 1
             elif result.status == "error" and retries:

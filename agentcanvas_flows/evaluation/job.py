@@ -20,6 +20,7 @@ from ..lanes.messages import Begin, Count, LaneSetup
 from ..lanes.scout import Scout
 from ..lanes.setup import PoolSetup
 from ..llm.cache import MODE_VARIABLE, cache_mode
+from ..llm.profiles import config_of, current_profiles
 from ..nodes.base import BaseNodeSet
 from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.catalog import NodesetEntry
@@ -119,6 +120,20 @@ class Subject:
         reasons = {node.id: LlmCall.why_no_model(node.config) for node in nodes}
         return [f"node '{node_id}': {reason}" for node_id, reason in reasons.items() if reason]
 
+    def check_prices(self) -> None:
+        """A model that only a nodeset's code names is also checked at its first call."""
+        from ..llm import prices, providers
+
+        used = [
+            LlmCall.profile_of(n.config) for n in self.plan.nodes if n.type == LlmCall.node_type
+        ]
+        named = provenance.profiles(self.opened, self.plan, self.workspace.roots)
+        used += [current_profiles().find(name) for name in named if name or not used]
+        for config in filter(None, map(config_of, used)):
+            if not providers.has_price(config):
+                model = f"{config.provider}/{config.model}"
+                raise InputError(f"--max-cost needs a price for {model}. {prices.PRICE_FIX}")
+
     def lane_setup(self) -> LaneSetup:
         return LaneSetup(
             graph_name=self.opened.name,
@@ -131,6 +146,7 @@ class Subject:
             strict=self.request.strict,
             hosted=self.request.hosted,
             environment=self.environment,
+            caps=self.request.caps,
         )
 
     def pool_setup(self) -> PoolSetup:
@@ -199,6 +215,8 @@ async def plan_job(request: EvalRequest, graph: Graph | None = None) -> Job:
         subject = await Subject.open(request, graph)
         if faults := subject.model_faults():
             raise GraphError(subject.opened.name, faults, subject.plan.warnings)
+        if request.max_cost is not None:
+            subject.check_prices()
         await subject.attached()
         selection = await subject.select()
         if selection.listing is not None:
@@ -225,7 +243,7 @@ async def plan_job(request: EvalRequest, graph: Graph | None = None) -> Job:
         loop_budget=plan.root.budget if plan.root else None,
         env_budget=subject.env_budget,
         profiles=provenance.profiles(opened, subject.plan, subject.workspace.roots),
-        notices=[*notices, *_lost_overrides(subject), *bus.warnings],
+        notices=[*notices, *current_profiles().warnings, *_lost_overrides(subject), *bus.warnings],
         environment=provenance.environment(subject.workspace.roots[-1]),
     )
     return Job(subject, spec)

@@ -24,7 +24,8 @@ DATA_FILE, HOOK_SCRIPT = "file ", "hook script "
 # A file that a source names, away from its own folder. It may be data, a cache or a record.
 NAMED_FILE = "workspace file "
 _PACKAGES = ("prefect", "numpy", "scipy", "numba", "pillow", "trimesh", "torch", "transformers")
-_MODEL_KEYS = ("provider", "model", "base_url", "api_type", "revision")
+_MODEL_KEYS: tuple[str, ...] = ("provider", "model", "base_url", "api_type", "revision")
+_MODEL_KEYS += ("params", "omit", "reasoning_effort")
 _COSMETIC_KEYS = ("position", "label", "name", "description")
 _SCRIPT_ENDINGS = (".py", ".sh", ".bash", ".js", ".mjs", ".rb", ".pl", ".jq", ".awk")
 

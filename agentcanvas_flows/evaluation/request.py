@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..errors import InputError, suggest
 from ..graph.storage import field_faults
+from ..llm.spending import Caps
 from ..paths import out_folder, workspace_folder
 from ..runs.log import LogLevel
 
@@ -61,6 +62,12 @@ class EvalRequest(BaseModel):
     out: str | None = Field(None, description="The folder for results.")
     data: str | None = Field(None, description="The folder of datasets and scenes.")
     strict: bool = Field(False, description="Fail an episode if a warning puts it in doubt.")
+    max_cost: float | None = Field(None, gt=0, description="End the run at this many US dollars.")
+    max_tokens: int | None = Field(None, ge=1, description="End the run at this many tokens.")
+
+    @property
+    def caps(self) -> Caps:
+        return Caps(self.max_cost, self.max_tokens)
 
     @property
     def chosen_dataset(self) -> object:

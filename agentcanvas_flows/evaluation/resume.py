@@ -12,6 +12,7 @@ from ..paths import BUNDLED, using_data
 from ..runs.folder import RunFolder
 from ..runs.hashes import content_hash
 from ..runs.results import RunSpec, RunState
+from ..version import __version__
 from .job import Job, plan_job
 from .provenance import DATA_FILE, HOOK_SCRIPT, NAMED_FILE
 from .request import EvalRequest
@@ -21,6 +22,7 @@ CHANGEABLE = {
     *("resume", "force", "out", "workspace", "active_workspace_dir", "data", "worker_count"),
     *("retries", "per_step_budget_sec", "log_level", "model_cache", "hosted", "attach"),
     *("priority", "marginal_vram_mb", "exclusive_gpu", "ray_address", "ray_gpus"),
+    *("max_cost", "max_tokens"),
 }
 _CONTENT_CHECK_S = 60.0
 
@@ -36,7 +38,10 @@ async def plan_resume(request: EvalRequest) -> Job:
     state = folder.state()
     first_start = state.status == "queued" and len(state.submissions) == 1 and state.loaded is None
     as_submitted = first_start and not source.is_relative_to(BUNDLED / "graphs")
-    if source.is_file() and not as_submitted:
+    # An upgrade may have changed a bundled graph.
+    release = earlier.environment.get("packages", {}).get("agentcanvas-flows")
+    upgraded = source.is_relative_to(BUNDLED / "graphs") and release != __version__
+    if source.is_file() and not as_submitted and not upgraded:
         job = await plan_job(merged.model_copy(update={"graph_name": earlier.graph_path}))
     else:
         # The stored graph already has the overrides and swaps in it.

@@ -28,6 +28,7 @@ from ..graph.display import to_plain
 from ..graph.plan import Plan
 from ..graph.report import Privilege
 from ..hosting.placement import Placement
+from ..llm.profiles import current_profiles
 from ..paths import using_data
 from ..resources import reserve_for_play
 from ..runs.folder import make_dated_folder, now
@@ -68,7 +69,8 @@ class RunResult(BaseModel):
     def of(
         cls, played: Played, begun: BegunEpisode, opened: OpenGraph, plan: Plan, folder: Path
     ) -> RunResult:
-        outcome, notices = played.outcome, [*opened.notices, *plan.warnings]
+        outcome = played.outcome
+        notices = [*opened.notices, *plan.warnings, *current_profiles().warnings]
         return cls(
             status=outcome.status,  # type: ignore[arg-type]
             outputs=outcome.outputs,

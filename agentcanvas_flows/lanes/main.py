@@ -22,6 +22,7 @@ from ..graph.storage import parse_graph
 from ..hosting.activity import ActivityWriter
 from ..hosting.placement import Placement
 from ..hosting.process import begin_as_child
+from ..llm.spending import Spending, use_spending
 from ..runs.error_bus import ErrorBus
 from ..runs.recording import recording
 from ..runs.results import EpisodeOutcome
@@ -39,6 +40,9 @@ class LaneWorker(Observer):
     def __init__(self, request: Open) -> None:
         self._setup = setup = request.setup
         self._activity = ActivityWriter(Path(request.activity_file))
+        use_spending(
+            Spending(setup.caps, Path(setup.spending_file) if setup.spending_file else None)
+        )
         workspace = Workspace(*map(Path, reversed(setup.workspaces)))
         catalog = workspace.catalog.for_bundled_graph() if setup.bundled else workspace.catalog
         graph = parse_graph(setup.graph, setup.graph_name)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from ..episodes.beginning import BegunEpisode, EpisodeOrder
 from ..hosting.placement import SharedHost
+from ..llm.spending import Caps
 from ..runs.log import LogLevel
 from ..runs.results import EpisodeOutcome
 
@@ -27,6 +28,9 @@ class LaneSetup(BaseModel):
     strict: bool = False
     hosted: list[str] = []
     environment: dict[str, str] = {}
+    caps: Caps = Caps()
+    # Shared by the lanes of one machine.
+    spending_file: str | None = None
 
 
 class Loaded(BaseModel):

@@ -7,10 +7,15 @@ from dataclasses import asdict, replace
 from typing import Any, Callable, Sequence
 
 from ..errors import ModelCallError, describe
+from .answers import answers_of
 from .cache import ModelCache
-from .chat import ChatReply, ChatRequest
+from .chat import DENIED, CallError, ChatReply, ChatRequest
 from .ledger import CallLedger, current_ledger
 from .profiles import LLMConfig
+from .spending import current_spending
+
+# What a cached reply does not cost again.
+_COSTS = ("prompt_tokens", "completion_tokens", "cost_usd", "unpriced_calls", "retries")
 
 
 async def complete(config: LLMConfig | None, request: ChatRequest) -> ChatReply:
@@ -40,25 +45,52 @@ async def _send(config: LLMConfig | None, request: ChatRequest, ledger: CallLedg
         raise ModelCallError(ledger.absent_model or "there is no usable LLM profile")
     if ledger.forward is not None:
         return await ledger.forward(config, request)
-    from .providers import provider_for, revision_of
+    from .providers import revision_of
 
     ledger.calls += 1
-    provider, revision = provider_for(config), revision_of(config)
+    revision = revision_of(config)
     # A server samples unless it is told not to; a local model only if it is told to.
-    if request.temperature or (request.temperature is None and revision is None):
+    temperature = config.params.get("temperature", request.temperature)
+    if temperature or (temperature is None and revision is None):
         request = replace(request, seed=ledger.episode_seed * 2**31 + ledger.calls)
-    model = [config.provider, config.api_type, config.base_url, config.model, revision]
+    model: list[Any] = [config.provider, config.api_type, config.base_url, config.model, revision]
+    model += [config.params, config.omitted] if config.params or config.omitted else []
     cache = ModelCache(model, pinned=revision is not None)
     if (kept := cache.get(asdict(request))) is not None:
-        ledger.log("usage", {"cache_hits": 1, "model": kept["model"] or config.model})
-        return ChatReply(**kept)
-    reply = await provider(config, request)
-    # Before the check: a reply that cannot be used is still paid for.
+        reply = ChatReply(**kept)
+        ledger.log("usage", {"cache_hits": 1, **reply.usage, "model": reply.model or config.model})
+        return answers_of(reply, request, ledger)
+    # Servers take seeds of 32 bits. With one seed for all calls, asking again would not sample.
+    served_seed = (ledger.episode_seed + ledger.calls - 1) % 2**31
+    reply = await _ask(config, request if revision else replace(request, seed=served_seed), ledger)
+    answers = answers_of(reply, request, ledger)
+    if not reply.doubts:
+        counters = {name: n for name, n in reply.usage.items() if name not in _COSTS}
+        cache.put(asdict(request), {"texts": reply.texts, "model": reply.model, "usage": counters})
+    return answers
+
+
+async def _ask(config: LLMConfig, request: ChatRequest, ledger: CallLedger) -> ChatReply:
+    """What the call cost is booked at once: a reply that cannot be used is still paid for."""
+    from .providers import provider_for
+
+    spending, name = current_spending(), (config.provider, config.base_url, config.model)
+    if name in ledger.denials:
+        raise ModelCallError(ledger.denials[name])
+    try:
+        spending.check()
+        reply = await provider_for(config)(config, request)
+    except CallError as error:
+        if DENIED in error.usage:
+            ledger.denials[name] = str(error)
+        if error.usage:
+            spending.add(error.usage)
+            ledger.log("usage", error.usage)
+        raise
+    if reply.cut:
+        reply.usage["cut_replies"] = len(reply.cut)
+    spending.add(reply.usage)
     ledger.log("usage", {"model_calls": 1, **reply.usage, "model": reply.model or config.model})
-    texts = sum(isinstance(text, str) for text in reply.texts)
-    if not texts == len(reply.texts) == request.n:
-        raise ModelCallError(f"it gave {texts} of the {request.n} replies asked for")
-    cache.put(asdict(request), {"texts": reply.texts, "model": reply.model})
     return reply
 
 
@@ -92,22 +124,32 @@ def system_turn(system_prompt: str) -> list[dict[str, Any]]:
     return [{"role": "system", "content": system_prompt}] if system_prompt else []
 
 
+def _turns(messages: str | Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    if isinstance(messages, str):
+        return [user_turn(messages, ())]
+    turns: list[Any] = [messages] if isinstance(messages, dict) else list(messages)
+    for turn in (turn for turn in turns if not (isinstance(turn, dict) and "role" in turn)):
+        form = '{"role": ..., "content": ...}'
+        raise ModelCallError(f"{turn!r:.60} is no message. Give a text, or a list of {form}.")
+    return turns
+
+
 def stop_list(stop: str | Sequence[str] | None) -> list[str] | None:
     return ([stop] if isinstance(stop, str) else list(stop)) if stop else None
 
 
 async def llm_complete(
     config: LLMConfig | None,
-    messages: Sequence[dict[str, Any]],
+    messages: str | Sequence[dict[str, Any]],
     system_prompt: str = "",
     max_tokens: int | None = None,
     temperature: float | None = None,
     stop: str | Sequence[str] | None = None,
 ) -> str:
-    """The model's reply to OpenAI-style `messages`."""
+    """The model's answer to a prompt, or to OpenAI-style `messages`."""
 
     def build() -> ChatRequest:
-        turns = [*system_turn(system_prompt), *messages]
+        turns = [*system_turn(system_prompt), *_turns(messages)]
         return ChatRequest(turns, max_tokens, temperature, stop_list(stop))
 
     return (await _call(config, build)).texts[0]
@@ -130,8 +172,10 @@ async def vlm_complete(
     """The model's reply to a prompt and base64 images."""
 
     def build() -> ChatRequest:
-        turn = user_turn(prompt, images, image_labels, detail, mime)
-        turns = [*system_turn(system_prompt), *(prior_messages or ()), turn]
+        turn = user_turn(
+            prompt, [images] if isinstance(images, str) else images, image_labels, detail, mime
+        )
+        turns = [*system_turn(system_prompt), *_turns(prior_messages or ()), turn]
         return ChatRequest(turns, max_tokens, temperature, stop_list(stop))
 
     return (await _call(config, build)).texts[0]

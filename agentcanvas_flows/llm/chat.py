@@ -5,6 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..errors import ModelCallError
+
+# Counters of calls that were never answered, and that end an evaluation.
+DENIED, HELD_BACK = "denied_calls", "held_back_calls"
+
 
 @dataclass
 class ChatRequest:
@@ -22,8 +27,22 @@ class ChatRequest:
 
 @dataclass
 class ChatReply:
+    """A provider leaves reasoning in `texts`, in tags. `complete` gives only the answers."""
+
     texts: list[str]
     # The model that the server says it ran.
     model: str = ""
     # Numbers such as prompt_tokens, completion_tokens and cost_usd.
     usage: dict[str, float] = field(default_factory=dict)
+    # The positions of the texts that `max_tokens` cut off.
+    cut: list[int] = field(default_factory=list)
+    # What puts the reply in doubt.
+    doubts: list[str] = field(default_factory=list)
+
+
+class CallError(ModelCallError):
+    """A failed call, with what it cost and the counters that it adds to."""
+
+    def __init__(self, message: str, usage: dict[str, float] | None = None) -> None:
+        super().__init__(message)
+        self.usage = usage or {}

@@ -5,6 +5,9 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import Any, Awaitable, Callable, Iterable
 
+# The keys of log entries that become warnings: in doubt, and not.
+DOUBT, NOTICE = "model_doubt", "model_notice"
+
 
 class Booked(dict):
     """A log entry that was announced at the call, in case the firing never ends."""
@@ -21,6 +24,8 @@ class CallLedger:
         self.entries: list[dict[str, Any]] = []
         self.failure: str | None = None
         self.absent_model: str | None = None
+        # Why a model denied this episode a call. It is not asked again.
+        self.denials: dict[tuple[str, ...], str] = {}
         # The keys of the episode's content that were read through an env's panel.
         self.panel_reads: set[str] = set()
         self.touched = False

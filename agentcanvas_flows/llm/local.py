@@ -6,6 +6,7 @@ import asyncio
 import hashlib
 import os
 import threading
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,10 @@ from ..errors import ModelCallError
 from ..graph.display import base64_to_image
 from .chat import ChatReply, ChatRequest
 from .profiles import LLMConfig
+from .reasoning import ends_inside_reasoning
 
 _DEFAULT_MAX_TOKENS = 256
+_SETTINGS = {"max_tokens", "temperature", "stop"}
 _one_at_a_time = threading.Lock()
 
 
@@ -30,9 +33,16 @@ async def call(config: LLMConfig, request: ChatRequest) -> ChatReply:
         # Its own seed, so that a reply does not depend on which earlier ones came from the cache.
         with _one_at_a_time, torch.random.fork_rng():
             torch.manual_seed(request.seed or 0)
-            return load(config).reply(request)
+            return load(config).reply(_with_params(config, request))
 
     return await asyncio.to_thread(work)
+
+
+def _with_params(config: LLMConfig, request: ChatRequest) -> ChatRequest:
+    if unknown := sorted(config.params.keys() - _SETTINGS):
+        raise ModelCallError(f"a local model takes no '{unknown[0]}'. Remove it from the profile.")
+    omitted: dict[str, Any] = dict.fromkeys(_SETTINGS.intersection(config.omitted))
+    return replace(request, **config.params | omitted)
 
 
 @cache
@@ -62,8 +72,11 @@ class _LocalModel:
         self._reader = reader.from_pretrained(name, revision=revision)
         self._tokenizer = getattr(self._reader, "tokenizer", self._reader)
         # Split into tiles, one frame costs a small model thirteen times as much.
-        if hasattr(getattr(self._reader, "image_processor", None), "do_image_splitting"):
-            self._reader.image_processor.do_image_splitting = False
+        images: Any = getattr(self._reader, "image_processor", None)
+        if hasattr(images, "do_image_splitting"):
+            images.do_image_splitting = False
+        # InternVL's processor passes its own default for this, which wins over an attribute.
+        self._untiled = {"crop_to_patches": False} if hasattr(images, "crop_to_patches") else {}
         self._model = model.from_pretrained(name, revision=revision, dtype=dtype).to(device).eval()
         self._context = getattr(settings.get_text_config(), "max_position_embeddings", None)
         self.served_as = f"{name}@{_version(name, revision)}"
@@ -72,6 +85,7 @@ class _LocalModel:
             "dtype": str(self._model.dtype).removeprefix("torch."),
         }
         self.identity = f"{self.served_as} {self._model.dtype} {device} {hf.__version__}"
+        self.identity += " untiled" if self._untiled else ""
 
     def reply(self, request: ChatRequest) -> ChatReply:
         if request.response_format:
@@ -82,6 +96,7 @@ class _LocalModel:
             tokenize=True,
             return_dict=True,
             return_tensors="pt",
+            **({"processor_kwargs": self._untiled} if self._untiled else {}),
         ).to(self._model.device)
         length, room = inputs["input_ids"].shape[1], request.max_tokens or _DEFAULT_MAX_TOKENS
         if self._context and length + room > self._context:
@@ -95,13 +110,14 @@ class _LocalModel:
         texts = self._tokenizer.batch_decode(samples, skip_special_tokens=True)
         for stop in request.stop or ():
             texts = [text.partition(stop)[0] for text in texts]
+        if ends_inside_reasoning(self._tokenizer.decode(inputs["input_ids"][0, -8:])):
+            texts = [f"<think>{text}" for text in texts]
         usage: dict[str, float] = {
             "prompt_tokens": length,
             "completion_tokens": sum(map(len, samples)),
         }
-        if cut := sum(len(sample) == room for sample in samples):
-            usage["cut_replies"] = cut
-        return ChatReply([text.strip() for text in texts], self.served_as, usage)
+        cut = [position for position, sample in enumerate(samples) if len(sample) == room]
+        return ChatReply([text.strip() for text in texts], self.served_as, usage, cut)
 
     def _content(self, content: Any) -> Any:
         parts = [{"type": "text", "text": content}] if isinstance(content, str) else content

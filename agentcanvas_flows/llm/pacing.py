@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import random
+import re
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
@@ -15,38 +17,69 @@ from filelock import FileLock, Timeout
 
 from ..errors import ModelCallError, describe
 from ..paths import cache_dir
+from .chat import DENIED, CallError
 from .profiles import LLMConfig
+from .spending import current_spending
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 30.0
 _LONGEST_RETRY_AFTER_S = 300.0
 _PASSING_STATUSES = (408, 409, 429)
 _TRANSPORT_ERRORS = {"TransportError", "APIConnectionError", "ClientError", "OSError"}
+_NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low")
+_NO_MODEL = re.compile(r"(invalid|unknown) model|not a valid model|model not exist", re.IGNORECASE)
+_RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")
 # Not the global generator, whose draws belong to the episode.
 _jitter = random.Random()
 
 
-async def paced(config: LLMConfig, send: Callable[[], Awaitable[Any]]) -> tuple[Any, int]:
-    """The answer, and how many retries it took."""
+class AbortedError(ModelCallError):
+    """The server began a reply and gave up."""
+
+
+async def paced(
+    config: LLMConfig, send: Callable[[], Awaitable[Any]], usage: Counter[str], has_answered: bool
+) -> Any:
+    """The answer. Retries are counted in `usage`."""
     limit, timeout_s = int(config.options.get("retries", 5)), config.options.get("timeout_s", 120)
     retries = 0
     while True:
-        try:
-            async with _slot(config), asyncio.timeout(timeout_s):
-                return await send(), retries
-        except Exception as error:  # noqa: BLE001 - each provider has errors of its own
-            status, asked_s = getattr(error, "status_code", None), _retry_after_s(error)
-            said = (
-                f"no reply in {timeout_s:g} s" if type(error) is TimeoutError else describe(error)
-            )
-            cause = f"HTTP {status}, {said}" if status else said
-            if not _may_pass(error, status) or retries >= limit or asked_s > _LONGEST_RETRY_AFTER_S:
-                raise ModelCallError(f"{cause[:1000]} (attempts: {retries + 1})") from None
+        async with _slot(config):
+            # Other lanes may have reached the cap, or have been denied, during the wait.
+            current_spending().check()
+            try:
+                async with asyncio.timeout(timeout_s):
+                    return await send()
+            except Exception as error:  # noqa: BLE001 - each provider has errors of its own
+                status, asked_s = getattr(error, "status_code", None), _retry_after_s(error)
+                timed_out = type(error) is TimeoutError
+                said = f"no reply in {timeout_s:g} s" if timed_out else describe(error)
+                cause = (f"HTTP {status}, {said}" if status else said)[:1000]
+                if _is_denial(error, status, has_answered):
+                    # Before the slot is free, so that no lane that waits for it asks again.
+                    current_spending().add({DENIED: 1})
+                    raise CallError(cause, {DENIED: 1}) from None
+                last = retries >= limit or asked_s > _LONGEST_RETRY_AFTER_S
+                if last or not _may_pass(error, status):
+                    raise CallError(f"{cause} (attempts: {retries + 1})") from None
         backoff_s = min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2**retries) * _jitter.uniform(0.5, 1)
         await asyncio.sleep(max(asked_s, backoff_s))
         retries += 1
+        usage["retries"] += 1
+
+
+def _is_denial(error: Exception, status: int | None, has_answered: bool) -> bool:
+    """Whether every later call would fail alike: a wrong key or model, or no credit."""
+    if status in (401, 402) or _NO_CREDIT.search(f"{getattr(error, 'code', '')} {error}"):
+        return True
+    # A model that has answered exists, and a router may forbid one prompt alone.
+    named = type(error).__name__ in ("AuthenticationError", "ModelNotFoundError")
+    unknown = status == 400 and _NO_MODEL.search(str(error))
+    return not has_answered and bool(status in (403, 404) or (named and status != 429) or unknown)
 
 
 def _may_pass(error: Exception, status: int | None) -> bool:
+    if isinstance(error, AbortedError):
+        return True
     if status is not None:
         return status in _PASSING_STATUSES or status >= 500
     # By name, since the providers' libraries do not share one HTTP client.
@@ -55,8 +88,11 @@ def _may_pass(error: Exception, status: int | None) -> bool:
 
 
 def _retry_after_s(error: Exception) -> float:
-    """The header holds seconds, or a date."""
-    response = getattr(getattr(error, "original_exception", None), "response", None)
+    """The header holds seconds, or a date. Gemini puts its delay in the body."""
+    origin = getattr(error, "original_exception", None)
+    if in_body := _RETRY_DELAY.search(f"{origin} {error}"):
+        return float(in_body[1])
+    response = getattr(origin, "response", None)
     header = getattr(response, "headers", {}).get("retry-after")
     text = str(getattr(error, "retry_after", None) or header or 0)
     with suppress(ValueError):

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from ..files import read_json
+from .key_names import KeyNames, library_names, usual_names
 from .ledger import current_ledger
 
 SCHEMA_VERSION = 1
@@ -17,8 +18,17 @@ _SHIPPED: dict[str, dict[str, Any]] = {"echo": {"provider": "echo", "model": "ec
 _LEAST = {"retries": 0, "timeout_s": 0.1, "max_concurrent": 1}
 _LEAST.update(input_usd_per_million=0, output_usd_per_million=0)
 _KEYLESS_PROVIDERS = ("echo", "ollama", "vllm", "transformers", "custom")
-_KEY_VARIABLES = {"gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY")}
-_KEY_VARIABLES["google"] = _KEY_VARIABLES["gemini"]
+_KINDS = {
+    "params": (dict, "an object"),
+    "omit": (list, "a list"),
+    "reasoning_effort": (str, "text"),
+}
+_KNOWN_KEYS = (
+    *("provider", "model", "base_url", "api_type", "api_key_env", "api_key", "revision", "device"),
+    *("description", *_LEAST, *_KINDS),
+)
+# The call itself sets these.
+_RESERVED_PARAMS = ("model", "messages", "n", "stream", "api_key")
 
 
 @dataclass
@@ -34,11 +44,25 @@ class LLMConfig:
     # The profile's other keys, such as prices.
     options: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def params(self) -> dict[str, Any]:
+        """What the profile adds to every request."""
+        effort = self.options.get("reasoning_effort")
+        return {
+            **({"reasoning_effort": effort} if effort else {}),
+            **self.options.get("params", {}),
+        }
+
+    @property
+    def omitted(self) -> list[str]:
+        return sorted(map(str, self.options.get("omit", ())))
+
 
 @dataclass
 class ProfileStore:
     active: str = ""
     profiles: dict[str, dict[str, Any]] = field(default_factory=lambda: dict(_SHIPPED))
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, workspaces: list[Path]) -> ProfileStore:
@@ -80,8 +104,19 @@ class ProfileStore:
             if profile.get("api_key"):
                 variable = key_variables(profile)[0]
                 raise InputError(f"{path}: move the key of '{name}' to the variable {variable}.")
+            self._check_request_keys(profile, f"{path}: profile '{name}'")
         self.profiles.update(profiles)
         self.active = str(data.get("active") or self.active)
+
+    def _check_request_keys(self, profile: dict[str, Any], place: str) -> None:
+        for key, (kind, words) in _KINDS.items():
+            if key in profile and not isinstance(profile[key], kind):
+                raise InputError(f'{place}: "{key}" must be {words}.')
+        for key in (key for key in _RESERVED_PARAMS if key in profile.get("params", ())):
+            raise InputError(f'{place}: "params" cannot set "{key}". Remove it.')
+        for key in (key for key in profile if key not in _KNOWN_KEYS):
+            hint = suggest(key, _KNOWN_KEYS) or ' To send it to the model, put it in "params".'
+            self.warnings.append(f'{place} has the key "{key:.60}", which is not used.{hint}')
 
     def find(self, name: str) -> dict[str, Any] | None:
         """A profile by name; the empty name is the active one."""
@@ -101,10 +136,18 @@ class ProfileStore:
 
 
 def key_variables(profile: dict[str, Any]) -> tuple[str, ...]:
+    return _key_names(profile).variables
+
+
+def _key_names(profile: dict[str, Any]) -> KeyNames:
     if profile.get("api_key_env"):
-        return (str(profile["api_key_env"]),)
+        return KeyNames((str(profile["api_key_env"]),))
     provider = profile["provider"].lower()
-    return _KEY_VARIABLES.get(provider, (f"{provider.upper().replace('-', '_')}_API_KEY",))
+    usual = usual_names(provider)
+    # A server that the user runs needs a key only if the profile names a variable for it.
+    if provider in _KEYLESS_PROVIDERS:
+        return KeyNames(usual.variables, required=False)
+    return usual if any(map(os.environ.get, usual.variables)) else library_names(provider)
 
 
 def _key(profile: dict[str, Any]) -> str:
@@ -112,9 +155,7 @@ def _key(profile: dict[str, Any]) -> str:
 
 
 def missing_key(profile: dict[str, Any]) -> str | None:
-    # A server that the user runs needs a key only if the profile names a variable for it.
-    own_server = profile["provider"].lower() in _KEYLESS_PROVIDERS
-    if _key(profile) or (own_server and not profile.get("api_key_env")):
+    if _key(profile) or not _key_names(profile).required:
         return None
     return f"the provider '{profile['provider']}' needs a key: set {key_variables(profile)[0]}."
 

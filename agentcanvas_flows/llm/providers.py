@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from functools import cache
 from importlib.util import find_spec
 
-from ..errors import InputError, MissingExtraError, describe
-from . import local, served
+from ..errors import InputError, MissingExtraError, describe, missing_package
+from . import clients, local, prices, served
 from .chat import ChatReply, ChatRequest
 from .profiles import LLMConfig
 
@@ -39,13 +39,19 @@ def revision_of(config: LLMConfig) -> str | None:
 def require_extra(config: LLMConfig) -> None:
     if config.provider == "transformers" and not _installed("transformers"):
         raise MissingExtraError("A local model", "vlm")
-    if config.provider not in PROVIDERS and not _installed("any_llm"):
+    if config.provider not in PROVIDERS and not all(map(_installed, ("any_llm", "genai_prices"))):
         raise MissingExtraError(f"The provider '{config.provider}'", "llm")
 
 
 @cache
 def _installed(module: str) -> bool:
     return find_spec(module) is not None
+
+
+def has_price(config: LLMConfig) -> bool:
+    """A model that runs in this process costs nothing."""
+    require_extra(config)
+    return config.provider in PROVIDERS or prices.cost_usd(config, 1, 1) is not None
 
 
 def runs_on(config: LLMConfig) -> dict[str, str] | None:
@@ -60,9 +66,8 @@ def prepare(config: LLMConfig) -> str | None:
         if config.provider == "transformers":
             return local.load(config).served_as
         if config.provider not in PROVIDERS:
-            served.check(config)
+            clients.new_client(config)
     except Exception as error:
-        raise InputError(
-            f"{config.provider}/{config.model} cannot load: {describe(error)}"
-        ) from error
+        cause = missing_package(error) or describe(error)
+        raise InputError(f"{config.provider}/{config.model} cannot load: {cause}") from error
     return None

@@ -2,123 +2,136 @@
 
 from __future__ import annotations
 
-import asyncio
-import random
 import re
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from ..errors import ModelCallError, suggest
-from .chat import ChatReply, ChatRequest
-from .pacing import paced
+from .chat import DENIED, CallError, ChatReply, ChatRequest
+from .clients import client_for
+from .pacing import AbortedError, paced
+from .parameters import arguments, parameters, refused_parameter, without
+from .prices import PRICE_FIX, cost_usd
 from .profiles import LLMConfig
+from .reasoning import with_reasoning
+from .spending import Caps, current_spending
 
-_OWN_SERVERS = {
-    "ollama": "http://127.0.0.1:11434",
-    "vllm": "http://127.0.0.1:8000/v1",
-    "custom": "",
-}
-_IN_PROCESS = ("echo", "transformers")
-_ALIASES = {"google": "gemini"}
-_FIXED_TEMPERATURE = re.compile(r"gpt-5|o[134]")
-# A client's connections belong to the event loop that opened them.
-_clients: WeakKeyDictionary[Any, dict[tuple[str, ...], Any]] = WeakKeyDictionary()
-
-
-def check(config: LLMConfig) -> None:
-    """Raise what would stop every call, without making one."""
-    _new_client(config)
+_ABORTED = ("abort", "aborted", "error", "insufficient_system_resource", "network_error")
+_WITHHELD = ("content_filter", "refusal", "sensitive")
+# Far from the seeds of the episode's other calls.
+_SEED_STRIDE = 1_000_003
+_SMALLEST_CONTEXT = 256
+# What this process has learned of each model: what it refuses, and that it has answered.
+_refused: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+_answered: set[tuple[str, ...]] = set()
 
 
 async def call(config: LLMConfig, request: ChatRequest) -> ChatReply:
-    reply = await _call_once(config, request)
-    # Many servers ignore `n`.
-    while 0 < len(reply.texts) < request.n:
-        more = await _call_once(config, replace(request, n=1))
-        if not more.texts:
-            break
-        reply.texts += more.texts
-        reply.usage = {
-            k: reply.usage.get(k, 0) + more.usage.get(k, 0) for k in reply.usage | more.usage
-        }
-    return reply
-
-
-def _dialect(config: LLMConfig) -> str:
-    """The any-llm provider that speaks to it; "custom" for any server in OpenAI's style."""
-    stated = _ALIASES.get(config.api_type, config.api_type)
-    if config.provider in _OWN_SERVERS:
-        return stated if stated in ("anthropic", "gemini") else "custom"
-    return _ALIASES.get(config.provider, config.provider)
-
-
-def _new_client(config: LLMConfig) -> Any:
-    # Importing may draw numbers, which only a lane's first episode would then lack.
-    before = random.getstate()
-    from any_llm import AnyLLM
-
-    dialect, address = _dialect(config), config.base_url or _OWN_SERVERS.get(config.provider)
-    known = AnyLLM.get_supported_providers()
-    # A key is always given, so that none meant for another server is taken from the environment.
-    settings = {"api_key": config.api_key or "none", "unified_exceptions": True, "max_retries": 0}
+    if current_spending().caps.max_cost is not None and cost_usd(config, 1, 1) is None:
+        raise CallError(f"--max-cost needs its price. {PRICE_FIX}", {DENIED: 1})
+    exchange = _Exchange(config)
     try:
-        if dialect in known:
-            return AnyLLM.create(dialect, api_base=address or None, **settings)
-        if not address:
-            hint = (
-                ""
-                if dialect == "custom"
-                else suggest(dialect, [*known, *_OWN_SERVERS, *_IN_PROCESS])
-            )
-            raise ModelCallError(f"the provider '{config.provider}' needs a base_url.{hint}")
-        if config.provider == "ollama":
-            address = address.rstrip("/").removesuffix("/v1") + "/v1"
-        return AnyLLM.create_openai_compatible(config.provider, address, **settings)
-    finally:
-        random.setstate(before)
+        await exchange.ask(request)
+        # Many servers ignore `n`.
+        while 0 < (count := len(exchange.reply.texts)) < request.n:
+            seed = request.seed and (request.seed + count * _SEED_STRIDE) % 2**31
+            await exchange.ask(replace(request, n=1, seed=seed))
+            if len(exchange.reply.texts) == count:
+                break
+    except CallError as error:
+        error.usage = {**exchange.usage, **error.usage}
+        raise
+    return replace(exchange.reply, usage={**exchange.usage})
 
 
-async def _call_once(config: LLMConfig, request: ChatRequest) -> ChatReply:
-    clients = _clients.setdefault(asyncio.get_running_loop(), {})
-    key = (config.provider, config.api_type, config.base_url, config.api_key)
-    if key not in clients:
-        clients[key] = _new_client(config)
-    options = _options(config, request)
-    answer, retries = await paced(
-        config, lambda: clients[key].acompletion(config.model, request.messages, **options)
-    )
-    if any(choice.finish_reason == "content_filter" for choice in answer.choices):
-        raise ModelCallError("the provider's content filter withheld the reply")
-    cut = sum(choice.finish_reason == "length" for choice in answer.choices)
-    usage: dict[str, float] = {k: v for k, v in (("retries", retries), ("cut_replies", cut)) if v}
-    if answer.usage is not None:
-        usage["prompt_tokens"] = answer.usage.prompt_tokens or 0
-        usage["completion_tokens"] = answer.usage.completion_tokens or 0
-        usage |= _cost(config, usage["prompt_tokens"], usage["completion_tokens"])
-    return ChatReply([c.message.content or "" for c in answer.choices], answer.model or "", usage)
+class _Exchange:
+    """The requests of one call. Those that fail are paid for too."""
+
+    def __init__(self, config: LLMConfig) -> None:
+        self.reply = ChatReply([])
+        self.usage: Counter[str] = Counter()
+        self._config, self._client = config, client_for(config)
+        self._model = (config.provider, config.base_url, config.model)
+
+    async def ask(self, request: ChatRequest) -> None:
+        config = self._config
+        wanted, refused = parameters(self._client, config, request), set(_refused[self._model])
+
+        async def send() -> Any:
+            while True:
+                sent = without(wanted, refused)
+                try:
+                    answer = await self._client.acompletion(
+                        config.model, request.messages, **arguments(self._client, config, sent)
+                    )
+                except Exception as error:
+                    if (name := refused_parameter(error, sent)) is None:
+                        raise
+                    refused.add(name)
+                else:
+                    return self._paid_for(answer)
+
+        answer = await paced(config, send, self.usage, self._model in _answered)
+        _answered.add(self._model)
+        _refused[self._model] |= refused
+        for name in refused & wanted.keys() - {"max_tokens", "n"}:
+            self.usage[f"dropped_{name}"] = 1
+        self._take(answer, request)
+
+    def _paid_for(self, answer: Any) -> Any:
+        if (used := answer.usage) is not None:
+            prompt = used.prompt_tokens or 0
+            # Some providers count reasoning in the total alone.
+            completion = max(used.completion_tokens or 0, (used.total_tokens or 0) - prompt)
+            cached = getattr(used.prompt_tokens_details, "cached_tokens", 0) or 0
+            cost = cost_usd(self._config, prompt, completion, cached)
+            self.usage.update(prompt_tokens=prompt, completion_tokens=completion)
+            # Or a total over some of the calls would pass for the run's cost.
+            self.usage.update({"unpriced_calls": 1} if cost is None else {"cost_usd": cost})
+        else:
+            self.usage["unpriced_calls"] += 1
+        for choice in answer.choices:
+            if str(choice.finish_reason).lower() in _ABORTED:
+                raise AbortedError(f"the server broke off its reply ({choice.finish_reason})")
+        return answer
+
+    def _take(self, answer: Any, request: ChatRequest) -> None:
+        reply = self.reply
+        if answer.usage is None and current_spending().caps != Caps():
+            raise CallError("the server counts no tokens, so no cap can be held.", {DENIED: 1})
+        if answer.usage is not None and self._may_be_ollama():
+            reply.doubts += _check_context(request, answer.usage.prompt_tokens or 0)
+        for choice in answer.choices:
+            message = choice.message
+            if message.refusal:
+                raise CallError(f"the model refused: {message.refusal:.300}")
+            if choice.finish_reason in _WITHHELD:
+                raise CallError("the model refused, or a content filter withheld the reply")
+            if choice.finish_reason in ("length", "max_tokens", "model_length"):
+                reply.cut.append(len(reply.texts))
+            reasoning = message.reasoning.content if message.reasoning else ""
+            reply.texts.append(with_reasoning(message.content or "", reasoning or ""))
+        reply.model = answer.model or ""
+
+    def _may_be_ollama(self) -> bool:
+        return self._config.provider in ("ollama", "custom") or ":11434" in self._config.base_url
 
 
-def _options(config: LLMConfig, request: ChatRequest) -> dict[str, Any]:
-    dialect, temperature = _dialect(config), request.temperature
-    options: dict[str, Any] = {"stop": request.stop, "response_format": request.response_format}
-    if dialect in ("openai", "custom") and request.n > 1:
-        options["n"] = request.n
-    if dialect == "custom":
-        # any-llm would rename it to max_completion_tokens, which Ollama ignores.
-        options["extra_body"] = request.max_tokens and {"max_tokens": request.max_tokens}
-    else:
-        options["max_tokens"] = request.max_tokens or (4096 if dialect == "anthropic" else None)
-    if temperature is not None and dialect == "anthropic":
-        temperature = min(1.0, max(0.0, temperature))
-    elif temperature is not None and dialect == "openai" and _FIXED_TEMPERATURE.match(config.model):
-        temperature = 1.0
-    return {k: v for k, v in (options | {"temperature": temperature}).items() if v is not None}
+def _check_context(request: ChatRequest, tokens_read: int) -> list[str]:
+    """Ollama drops what does not fit its context, and only its count of tokens tells."""
+    text = "\n".join(map(_text_of, request.messages))
+    fix = "Raise the server's context, as with OLLAMA_CONTEXT_LENGTH."
+    # No tokenizer needs fewer tokens than a text has words.
+    if _SMALLEST_CONTEXT <= tokens_read < (words := len(re.findall(r"\w+", text))):
+        raise CallError(
+            f"the server read only {tokens_read:,} tokens of a prompt of {words:,} words. {fix}"
+        )
+    is_full = any(0 <= 2**power - tokens_read <= 1 for power in range(11, 19))
+    if is_full and len(text) > 4 * tokens_read:
+        return [f"The server read {tokens_read:,} tokens, and may have dropped the rest. {fix}"]
+    return []
 
 
-def _cost(config: LLMConfig, prompt_tokens: float, completion_tokens: float) -> dict[str, float]:
-    prices = [config.options.get(f"{side}_usd_per_million") for side in ("input", "output")]
-    if prices[0] is None or prices[1] is None:
-        # Or a total over some of the calls would pass for the run's cost.
-        return {"unpriced_calls": 1}
-    return {"cost_usd": (prompt_tokens * prices[0] + completion_tokens * prices[1]) / 1e6}
+def _text_of(message: dict[str, Any]) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else " ".join(p.get("text", "") for p in content)

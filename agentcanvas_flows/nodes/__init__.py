@@ -1,6 +1,13 @@
 """The authoring API: all that a nodeset imports. It runs on Python 3.8 with NumPy alone."""
 
-from ..errors import AgentCanvasError, InputError, MissingExtraError, StopExecution, suggest
+from ..errors import (
+    AgentCanvasError,
+    InputError,
+    MissingExtraError,
+    StopExecution,
+    missing_package,
+    suggest,
+)
 from ..graph.display import image_to_base64
 from ..llm.cache import ModelCache
 from ..llm.calls import llm_complete, vlm_complete
@@ -63,6 +70,7 @@ __all__ = [
     "get_llm_config",
     "image_to_base64",
     "llm_complete",
+    "missing_package",
     "suggest",
     "vlm_complete",
 ]

@@ -15,7 +15,7 @@ from .datasets import DATASETS, Dataset
 from .episode import Episode
 from .graph import NavGraph, load_graph
 from .metrics import score_discrete
-from .predictions import Prediction, read_predictions
+from .predictions import Prediction, read_predictions, with_known_id
 from .reading import is_one_language, missing_files, read_episodes
 from .submissions import stored_dataset, submission
 
@@ -44,7 +44,9 @@ class Benchmark:
         return is_one_language(self.dataset, split)
 
     def submission(self, episode_folders: Sequence[Path], file_name: str) -> str:
-        return submission(self.dataset, episode_folders)
+        return submission(
+            self.dataset, episode_folders, ".jsonl" in Path(file_name.lower()).suffixes
+        )
 
     def score(
         self, file: Path, split: str, data: Path | None, convention: str | None, subset: bool
@@ -63,7 +65,9 @@ class Benchmark:
                 f"Split {split} withholds its goals, so only the leaderboard can score it. "
                 "`agentcanvas export RUN_ID --format leaderboard` writes the file to submit."
             )
-        unscored = {name for episode in episodes.values() for name in episode.unscored_ids}
+        unscored = {name: e for e in episodes.values() for name in e.unscored_ids}
+        every = {**unscored, **episodes}
+        predictions = [with_known_id(prediction, self.name, every) for prediction in predictions]
         ignored = [p.episode_id for p in predictions if p.episode_id in unscored]
         predictions = [p for p in predictions if p.episode_id not in unscored]
         faults = _id_faults(predictions, episodes, split, subset)

@@ -17,6 +17,7 @@ from agentcanvas_flows.nodes import InputError
 
 MAX_FILE_BYTES = 2 * 2**30
 MAX_FOLDER_DEPTH = 6
+_GZIP_BEST_RATIO = 1032
 _JSON_NAME = re.compile(r"([^.].*)\.jsonl?(\.gz)?", re.IGNORECASE)
 # These hold thousands of files, and no annotations or scenes.
 BULK_FOLDER = re.compile(r"\..*|(matterport|undistorted)_\w+_images|pose_traces|eval_runs")
@@ -36,7 +37,7 @@ def stem(path: Path) -> str:
     return match[1] if match else ""
 
 
-def json_files(data: Path | None) -> list[Path]:
+def json_files(data: Path | None, depth: int = MAX_FOLDER_DEPTH) -> list[Path]:
     """All in and below `data`. Datasets are often linked in, so links are followed, once each."""
     if data is None:
         return []
@@ -46,7 +47,7 @@ def json_files(data: Path | None) -> list[Path]:
         folder, real = Path(name), os.path.realpath(name)
         if real not in visited:
             found += [folder / file for file in sorted(files) if _JSON_NAME.fullmatch(file)]
-        is_leaf = real in visited or len(folder.relative_to(root).parts) >= MAX_FOLDER_DEPTH
+        is_leaf = real in visited or len(folder.relative_to(root).parts) >= depth
         below[:] = [] if is_leaf else sorted(n for n in below if not BULK_FOLDER.fullmatch(n))
         visited.add(real)
     return found
@@ -71,6 +72,20 @@ def missing(name: str, data: Path | None, source: str) -> str:
     else:
         where = f"is not in or below {data}"
     return f"{name} {where}. Get it from {source}."
+
+
+def misplaced(name: str, data: Path | None) -> str | None:
+    """What to say of a file that is below `data`, but not where its dataset is looked for."""
+    wanted = stem(Path(name)).lower()
+    found = [
+        path for path in json_files(data, 2 * MAX_FOLDER_DEPTH) if stem(path).lower() == wanted
+    ]
+    if not found:
+        return None
+    return (
+        f"{name} is needed. {found[0]} has that name, but its place or its ending is not this "
+        f"dataset's. If it is the right file, put it at {Path(str(data), name)}."
+    )
 
 
 def missing_error(lines: Sequence[str]) -> InputError:
@@ -155,11 +170,25 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
+def _refuse_by_size(path: Path, is_packed: bool) -> None:
+    size, limit = path.stat().st_size, f"{path} is over the limit of {MAX_FILE_BYTES // 2**30} GB"
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{limit} unpacked.")
+    if is_packed and size * _GZIP_BEST_RATIO > MAX_FILE_BYTES and size > 4:
+        with path.open("rb") as file:
+            # The last four bytes hold the unpacked size, less any multiple of 4 GB.
+            file.seek(-4, os.SEEK_END)
+            if int.from_bytes(file.read(), "little") > MAX_FILE_BYTES:
+                raise InputError(f"{limit} unpacked, or its gzip data is cut short.")
+
+
 def _text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             # By content, since browsers unpack downloads without renaming them.
-            source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            is_packed = file.peek(2)[:2] == b"\x1f\x8b"
+            _refuse_by_size(path, is_packed)
+            source = gzip.GzipFile(fileobj=file) if is_packed else file
             raw = bytearray()
             while len(raw) <= MAX_FILE_BYTES and (chunk := source.read(2**22)):
                 raw += chunk

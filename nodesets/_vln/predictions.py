@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from agentcanvas_flows.nodes import InputError
 
 from . import files
+from .episode import Episode
 from .names import as_id, chosen_id
 
 _ID_KEYS = ("instr_id", "inst_idx", "instruction_id", "episode_id")
@@ -22,6 +25,8 @@ class Prediction:
     viewpoints: list[str]
     object_id: str | None
     has_object_field: bool
+    # The values of its further id fields.
+    other_ids: tuple[str, ...] = ()
 
 
 def read_predictions(path: Path) -> list[Prediction]:
@@ -35,14 +40,29 @@ def read_predictions(path: Path) -> list[Prediction]:
         fields = {key.strip().lower(): value for key, value in record.items()}
         with files.fields_of(place):
             episode_id = as_id(_first(fields, _ID_KEYS, place))
+            others = tuple(
+                as_id(fields[k]) for k in _ID_KEYS if isinstance(fields.get(k), (int, str))
+            )
         with files.fields_of(f"{place} ({episode_id:.60})"):
             viewpoints = _flattened(_first(fields, _PATH_KEYS, place))
             objects = [fields[key.lower()] for key in OBJECT_KEYS if key.lower() in fields]
             chosen = next(filter(None, map(chosen_id, objects)), None)
-        predictions.append(Prediction(episode_id, viewpoints, chosen, bool(objects)))
+        predictions.append(Prediction(episode_id, viewpoints, chosen, bool(objects), others))
     if not predictions:
         raise InputError(f"{path} holds no predictions.")
     return predictions
+
+
+def with_known_id(prediction: Prediction, dataset: str, known: Mapping[str, Episode]) -> Prediction:
+    """Under the split's id for it, where a code base has written an id of its own."""
+    stated = prediction.episode_id
+    # NaviLLM writes r2r_<id> and cvdn_<row>_<inst_idx>; HAMT <path_id>_<instruction_id> for RxR.
+    bare = re.sub(rf"^({dataset}|cvdn)_", "", stated, flags=re.IGNORECASE)
+    first, _, last = bare.rpartition("_")
+    has_row = dataset == "ndh" and bare != stated
+    has_path = dataset == "rxr" and last in known and known[last].path_id == first
+    guesses = (stated, *prediction.other_ids, bare, *([last] if has_row or has_path else []))
+    return replace(prediction, episode_id=next((g for g in guesses if g in known), stated))
 
 
 def _first(fields: dict[str, Any], keys: tuple[str, ...], place: str) -> Any:

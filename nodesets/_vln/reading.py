@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -20,6 +21,7 @@ from .graph import missing_graphs
 from .layouts import split_files, truth_files
 from .records import READERS, point
 
+_SAME_START_M = 0.5
 _LANGUAGES = ("en", "hi", "te")
 _LANGUAGE_SPLIT = re.compile(r"(.+?)_(en|en[-_]us|en[-_]in|hi|hi[-_]in|te|te[-_]in)")
 _loaded: dict[tuple[str, str, Path | None], tuple[dict[Path, Any], list[Episode]]] = {}
@@ -47,7 +49,7 @@ def read_episodes(dataset: Dataset | str, split: str, data: Path | None) -> list
         if any(episode.scorable for episode in episodes):
             if dataset.continuous:
                 truth = [files.only(truth_files(path, listing))]
-                episodes = _with_locations(episodes, truth[0])
+                episodes = _with_locations(episodes, truth[0], path)
             elif dataset.name == "reverie":
                 truth = boxes_of_scans(name, {episode.scan for episode in episodes}, listing)
                 episodes = with_visibility(episodes, truth)
@@ -99,12 +101,16 @@ def _missing_annotations(
     if not path:
         folder = f"{dataset.name}/" if dataset.file.startswith("{") else ""
         hint = suggest(name, split_files(dataset, listing))
-        lines.append(files.missing(folder + file, data, dataset.source) + hint)
+        absent = files.missing(folder + file, data, dataset.source)
+        lines.append((files.misplaced(folder + file, data) or absent) + hint)
     if name.startswith("test") or (path and not any(episode.scorable for episode in episodes)):
         return lines
     if dataset.continuous and not (path and truth_files(path, listing)):
         truth = f"{dataset.name}/{Path(file).stem}_gt.json"
-        lines.append(files.missing(truth, data, dataset.source))
+        if path and files.misplaced(truth, data):
+            lines.append(f"{Path(truth).name} must be in the same folder as {path}. Put it there.")
+        elif not files.misplaced(truth, data):
+            lines.append(files.missing(truth, data, dataset.source))
     if dataset.name == "reverie":
         lines += missing_boxes(name, data, listing)
     return lines
@@ -136,12 +142,23 @@ def _parse(dataset: Dataset, path: Path, stamp: object) -> list[Episode]:
     return episodes
 
 
-def _with_locations(episodes: list[Episode], path: Path) -> list[Episode]:
+def _with_locations(episodes: list[Episode], path: Path, source: Path) -> list[Episode]:
     truth, completed = files.read_values(path)[0], []
+    is_borrowed = files.stem(path).lower() != f"{files.stem(source)}_gt".lower()
     for episode in episodes:
         with files.fields_of(f"{path}: the ground truth of episode {episode.episode_id}"):
             walked = truth[episode.episode_id]["locations"] if episode.scorable else ()
             if episode.scorable and not walked:
                 raise ValueError("locations is empty")
+            # A subset whose episodes were numbered anew would be scored against other paths.
+            if is_borrowed and walked and _is_far(point(walked[0]), episode.start_position):
+                raise InputError(
+                    f"Episode {episode.episode_id} of {source} does not start where its ground "
+                    f"truth in {path} does. Give it its own {files.stem(source)}_gt.json."
+                )
             completed.append(replace(episode, gt_locations=tuple(map(point, walked))))
     return completed
+
+
+def _is_far(walked: Any, start: Any) -> bool:
+    return math.dist(walked, start) > _SAME_START_M

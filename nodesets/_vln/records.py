@@ -26,8 +26,13 @@ def _texts(values: Any, field: str) -> tuple[str, ...]:
 
 
 def _instructions(record: Record, prefix: str, limit: int | None, **more: Any) -> Iterator[Episode]:
-    texts, path = _texts(record["instructions"], "instructions"), _texts(record["path"], "path")
-    ids = [f"{prefix}_{position}" for position in range(len(texts))]
+    path = _texts(record["path"], "path")
+    if "instr_id" in record and "instruction" in record:
+        # NavGPT's files have a record for each instruction.
+        texts, ids = _texts([record["instruction"]], "instruction"), [as_id(record["instr_id"])]
+    else:
+        texts = _texts(record["instructions"], "instructions")
+        ids = [f"{prefix}_{position}" for position in range(len(texts))]
     kept = ids[:limit]
     for episode_id, text in zip(kept, texts):
         yield Episode(
@@ -44,7 +49,9 @@ def _instructions(record: Record, prefix: str, limit: int | None, **more: Any) -
 
 def _r2r(record: Record, limit: int | None = _SCORED_R2R_INSTRUCTIONS) -> Iterator[Episode]:
     has_goal = len(record["path"]) > 1 or "distance" in record
-    return _instructions(record, as_id(record["path_id"]), limit, scorable=has_goal)
+    whole = "path_id" in record or "instr_id" not in record
+    prefix = as_id(record["path_id"]) if whole else as_id(record["instr_id"]).rpartition("_")[0]
+    return _instructions(record, prefix, limit, scorable=has_goal)
 
 
 def _r4r(record: Record) -> Iterator[Episode]:

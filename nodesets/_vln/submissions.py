@@ -51,7 +51,7 @@ def stored_dataset(folder: Path) -> str | None:
     return str(_load(path)["dataset"]) if path.is_file() else None
 
 
-def submission(dataset: Dataset, folders: Sequence[Path]) -> str:
+def submission(dataset: Dataset, folders: Sequence[Path], as_lines: bool = False) -> str:
     """The text of the leaderboard's file."""
     entries: dict[str, Any] = {}
     for folder in folders:
@@ -62,8 +62,8 @@ def submission(dataset: Dataset, folders: Sequence[Path]) -> str:
                 raise InputError(f"{path} is of {record['dataset']}; export one dataset a run.")
             if record["episode_id"] in entries:
                 raise InputError(f"Episode {record['episode_id']} was played more than once.")
-            entries[record["episode_id"]] = _entry(dataset, record)
-    if dataset.name == "rxr_ce":
+            entries[record["episode_id"]] = _entry(dataset, record, as_lines)
+    if dataset.name == "rxr_ce" or (as_lines and not dataset.continuous):
         return "".join(json.dumps(entry) + "\n" for entry in entries.values())
     return json.dumps(entries if dataset.continuous else list(entries.values())) + "\n"
 
@@ -86,13 +86,16 @@ def _step(step: Any) -> Any:
     return [str(viewpoint), files.number(heading), files.number(elevation)]
 
 
-def _entry(dataset: Dataset, record: dict[str, Any]) -> Any:
+def _entry(dataset: Dataset, record: dict[str, Any], as_lines: bool) -> Any:
     steps = [_step(step) for step in record["steps"]]
     if dataset.name == "r2r_ce":
         return steps
     if dataset.name == "rxr_ce":
         path = without_repeats([step["position"] for step in steps])
         return {"instruction_id": _whole(record["instruction_id"]), "path": path}
+    if dataset.name == "rxr" and as_lines:
+        viewpoints = without_repeats([step[0] for step in steps])
+        return {"instruction_id": _whole(record["instruction_id"]), "path": viewpoints}
     if dataset.name == "ndh":
         return {"inst_idx": _whole(record["episode_id"]), "trajectory": steps}
     entry = {"instr_id": record["episode_id"], "trajectory": steps}

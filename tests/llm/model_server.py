@@ -29,6 +29,15 @@ def answer(path, text):
     return common | {"object": "chat.completion", "created": 1, "choices": [choice], "usage": usage}
 
 
+def completion(content, finish_reason="stop", prompt_tokens=7, **message):
+    """A status and a body in OpenAI's style."""
+    body = answer("", content)
+    body["choices"][0]["message"] |= message
+    body["choices"][0]["finish_reason"] = finish_reason
+    body["usage"] |= {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + 3}
+    return 200, body
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -44,6 +53,8 @@ class Handler(BaseHTTPRequestHandler):
         given = next(filter(None, map(self.headers.get, names)), "").removeprefix("Bearer ")
         if given != KEY:
             self.send(401, {"error": {"code": 401, "message": f"Incorrect key: {given}"}})
+        elif scripted := server.script(body):
+            self.send(*scripted)
         elif fault != "drop":
             problem = {"error": {"code": fault, "message": "try later"}}
             self.send(fault or 200, problem if fault else answer(self.path, server.text))
@@ -67,6 +78,8 @@ class Handler(BaseHTTPRequestHandler):
 def model_server(text="hello"):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         vars(server).update(requests=[], faults=[], busy=0, most_busy=0, delay_s=0, text=text)
+        # Given a request's body, it may return the status and the body to answer with.
+        server.script = lambda body: None
         server.lock, server.url = threading.Lock(), f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

@@ -3,6 +3,7 @@ import asyncio
 import numpy as np
 import pytest
 
+from agentcanvas_flows import errors
 from agentcanvas_flows.errors import ModelCallError
 from agentcanvas_flows.graph.display import image_to_base64
 from agentcanvas_flows.llm.calls import ChatRequest, complete, user_turn
@@ -42,3 +43,11 @@ def test_a_real_vision_model_sees_the_image():
         picture[32:96, 32:96] = colour
         reply = ask("What color is the square?", [image_to_base64(picture)], seeing, max_tokens=8)
         assert reply.texts == [name]
+
+
+def test_a_package_that_a_model_lacks_is_named_with_its_command(monkeypatch):
+    monkeypatch.setattr(errors.importlib.util, "find_spec", lambda name: None)
+    failure = ValueError("Unrecognized processor")
+    assert errors.missing_package(failure) is None
+    failure.__cause__ = ImportError("Qwen2VLVideoProcessor requires the Torchvision library")
+    assert errors.missing_package(failure).endswith("Run: pip install torchvision")

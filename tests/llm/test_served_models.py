@@ -1,25 +1,21 @@
 import asyncio
 import json
+import socket
 
 import numpy as np
 import pytest
+from any_llm import AnyLLM
 
 from agentcanvas_flows.errors import InputError, ModelCallError
 from agentcanvas_flows.graph.display import image_to_base64
-from agentcanvas_flows.llm import pacing, providers
-from agentcanvas_flows.llm.calls import ChatRequest, complete, user_turn
-from agentcanvas_flows.llm.profiles import LLMConfig
-from tests.llm.model_server import KEY, model_server
+from agentcanvas_flows.llm import providers
+from agentcanvas_flows.llm.calls import ChatRequest, complete, llm_complete, user_turn
+from agentcanvas_flows.llm.ledger import CallLedger, current_ledger, use_ledger
+from agentcanvas_flows.llm.profiles import LLMConfig, key_variables
+from tests.llm.model_server import KEY, completion
 
 PICTURE = image_to_base64(np.zeros((4, 4, 3), np.uint8))
 PROVIDERS = ["openai", "ollama", "anthropic", "gemini"]
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setattr(pacing, "_FIRST_PAUSE_S", 0.01)
-    with model_server() as started:
-        yield started
 
 
 def config(server, provider, key=KEY, **options):
@@ -82,3 +78,173 @@ def test_no_more_requests_are_under_way_than_the_cap(server):
 def test_a_misspelt_provider_is_refused_before_any_call():
     with pytest.raises(InputError, match="Did you mean 'anthropic'"):
         providers.prepare(LLMConfig(model="m", provider="antropic"))
+
+
+def logged(key):
+    return [entry["value"] for entry in current_ledger().entries if entry["key"] == key]
+
+
+def in_turn(server, *replies):
+    left = list(replies)
+    server.script = lambda body: left.pop(0) if left else None
+
+
+THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "maybe 1"}]}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        completion("<think>maybe 1</think>\n\n2"),
+        completion("maybe 1\n</think>\n2"),
+        completion("[THINK]maybe 1[/THINK]2"),
+        completion("2", reasoning_content="maybe 1"),
+        completion("2", reasoning="maybe 1"),
+        completion([THOUGHT, {"type": "text", "text": "2"}]),
+    ],
+)
+def test_reasoning_goes_to_the_log_and_not_to_the_node(server, reply):
+    in_turn(server, reply)
+    assert (ask(config(server, "vllm")).texts, logged("reasoning")) == (["2"], ["maybe 1"])
+
+
+@pytest.mark.parametrize("text", ['{"tag": "</think>"}', "Write <think> first.", " 2 "])
+def test_an_answer_without_reasoning_is_untouched(server, text):
+    server.text = text
+    assert ask(config(server, "vllm")).texts == [text]
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        (completion("<think>STOP? No, wait", "length"), "max_tokens"),
+        (completion(None, "length"), "max_tokens"),
+        (completion("", "length", reasoning_content="so"), "max_tokens"),
+        (completion("<think>so</think>"), "only reasoning"),
+        (completion(None, refusal="I cannot help"), "refused: I cannot help"),
+        (completion("", "content_filter"), "content filter"),
+    ],
+)
+def test_a_reply_without_an_answer_fails_and_is_still_paid_for(server, reply, said):
+    in_turn(server, reply)
+    with pytest.raises(ModelCallError, match=said):
+        ask(config(server, "vllm"))
+    assert (len(server.requests), logged("usage")[0]["prompt_tokens"]) == (1, 7)
+
+
+@pytest.mark.parametrize("reason", ["abort", "error", "insufficient_system_resource"])
+def test_an_aborted_reply_is_asked_for_again_and_then_fails(server, reason):
+    in_turn(server, *[completion("ST", reason)] * 3)
+    with pytest.raises(ModelCallError, match=f"{reason}.*attempts: 2"):
+        ask(config(server, "vllm", retries=1))
+    assert ask(config(server, "vllm", retries=1)).texts == ["hello"]
+
+
+def test_a_cached_reply_keeps_its_counters_and_its_reasoning(server, monkeypatch, tmp_path):
+    monkeypatch.setenv("AGENTCANVAS_MODEL_CACHE", "all")
+    monkeypatch.setenv("AGENTCANVAS_CACHE", str(tmp_path))
+    in_turn(server, completion("<think>hm</think>It is", "length"))
+    for _ in range(2):
+        use_ledger(CallLedger())
+        assert ask(config(server, "vllm"), temperature=0).texts == ["It is"]
+        assert (logged("usage")[0]["cut_replies"], logged("reasoning")) == (1, ["hm"])
+    assert len(server.requests) == 1 and "prompt_tokens" not in logged("usage")[0]
+
+
+def test_a_parameter_that_the_server_names_is_dropped_once_and_announced(server):
+    def refuse(body):
+        for name in {"temperature", "stop"} & body.keys():
+            return 400, {"error": {"message": f"Unsupported parameter: '{name}'", "param": name}}
+
+    server.script, server.text = refuse, "left END right"
+    for _ in range(2):
+        reply = ask(config(server, "openai"), temperature=0, stop=[" END"])
+        assert reply.texts == ["left"]
+        assert reply.usage["dropped_temperature"] == reply.usage["dropped_stop"] == 1
+    assert len(server.requests) == 4 and "'temperature'" in logged("model_doubt")[0]
+
+
+def test_a_parameter_with_a_bad_value_is_not_dropped(server):
+    in_turn(server, (400, {"error": {"message": "temperature must be between 0 and 2"}}))
+    with pytest.raises(ModelCallError, match="between 0 and 2"):
+        ask(config(server, "openai"), temperature=9)
+
+
+def test_a_profile_adds_and_omits_parameters_and_the_seed_follows_the_episode(server):
+    use_ledger(CallLedger(episode_seed=41))
+    options = {"reasoning_effort": "low", "params": {"top_k": 5}, "omit": ["temperature"]}
+    for _ in range(2):
+        ask(config(server, "vllm", **options), temperature=0.5)
+    first, second = (body for _, _, body in server.requests)
+    assert (first["reasoning_effort"], first["top_k"], "temperature" in first) == ("low", 5, False)
+    assert (first["seed"], second["seed"]) == (41, 42)
+
+
+def test_gemini_s_delay_is_read_from_the_body(server):
+    details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "900s"}]
+    in_turn(server, (429, {"error": {"code": 429, "message": "quota", "details": details}}))
+    with pytest.raises(ModelCallError, match="attempts: 1"):
+        ask(config(server, "gemini"))
+
+
+def test_a_lack_of_credit_is_final(server):
+    in_turn(server, (429, {"error": {"message": "Check your plan", "code": "insufficient_quota"}}))
+    for _ in range(2):
+        with pytest.raises(ModelCallError, match="Check your plan"):
+            ask(config(server, "openai"))
+    assert len(server.requests) == 1
+
+
+def test_anthropic_takes_a_large_max_tokens(server):
+    assert ask(config(server, "anthropic"), max_tokens=64_000).texts == ["hello"]
+
+
+def test_a_prompt_that_ollama_cut_fails(server):
+    in_turn(server, completion("2", prompt_tokens=2048))
+    with pytest.raises(ModelCallError, match="OLLAMA_CONTEXT_LENGTH"):
+        asyncio.run(llm_complete(config(server, "ollama"), "word " * 5000))
+    assert asyncio.run(llm_complete(config(server, "ollama"), "a plain string")) == "hello"
+    assert server.requests[1][2]["messages"] == [{"role": "user", "content": "a plain string"}]
+
+
+def test_a_known_model_has_the_table_s_price_unless_the_profile_has_its_own(server):
+    known = LLMConfig(KEY, server.url, "gpt-4o", provider="openai")
+    assert ask(known).usage["cost_usd"] == pytest.approx((7 * 2.5 + 3 * 10) / 1e6)
+    known.options = {"input_usd_per_million": 1e6, "output_usd_per_million": 0}
+    assert ask(known).usage["cost_usd"] == 7
+    assert ask(config(server, "openai")).usage["unpriced_calls"] == 1
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    """Clouds' libraries look for credentials on the network, unless they are told where to."""
+    tried = []
+
+    def refuse(*arguments, **options):
+        tried.append(arguments)
+        raise OSError("this test has no network")
+
+    for name in ("connect", "connect_ex"):
+        monkeypatch.setattr(socket.socket, name, refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "credentials.json"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    yield
+    assert not tried
+
+
+def test_every_provider_loads_or_says_what_it_lacks(offline):
+    lacking = {}
+    for name in AnyLLM.get_supported_providers():
+        try:
+            providers.prepare(LLMConfig(KEY, "http://127.0.0.1:9/v1", "m", provider=name))
+        except InputError as error:
+            lacking[name] = str(error)
+    assert not {"openai", "anthropic", "gemini", "azureopenai", "deepseek"} & lacking.keys()
+    for name, said in lacking.items():
+        causes = (f'pip install "any-llm-sdk[{name}]"', "no chat models", "GOOGLE_", "redentials")
+        assert any(cause in said for cause in causes), said
+
+
+def test_a_key_has_the_name_that_the_library_gives_it():
+    assert key_variables({"provider": "azureopenai"})[0] == "AZURE_OPENAI_API_KEY"

@@ -10,6 +10,7 @@ from ..base import BaseCanvasNode
 from ..context import Context
 from ..declarations import ConfigField, NodeUIConfig, PortDef
 from ..settings import NodeSettings
+from .choices import Mention, last_line, mentions
 
 _PATTERN_FLAGS = re.IGNORECASE | re.DOTALL
 _HISTORY_TEMPLATE = "Step {step}: {entry}"
@@ -62,8 +63,6 @@ class TextParse(NodeSettings, BaseCanvasNode):
             self._self_log("fallback", "It found nothing, and gave its default.")
         if mode == "choice" and result["value"] in self._choices():
             result["index"] = self._choices().index(result["value"])
-            if found is None and result["value"]:
-                result["rest"] = _without(result["value"], text)
         return result
 
     def _choices(self) -> list[str]:
@@ -72,13 +71,16 @@ class TextParse(NodeSettings, BaseCanvasNode):
         return [str(choice).strip() for choice in choices if str(choice).strip()]
 
     def _choice(self, text: str) -> dict[str, Any] | None:
-        last_line = [line for line in text.splitlines() if line.strip()][-1:]
-        places = [*last_line, text] if self.setting("scan") == "last_line_first" else [text]
-        for place in places:
-            for choice in self._choices():
-                if choice.lower() in place.lower():
-                    return {"value": choice, "rest": _without(choice, text)}
-        return None
+        choices = self._choices()
+        anywhere = mentions(text, choices)
+        last = last_line(text, choices) if self.setting("scan") == "last_line_first" else ""
+        named = list(dict.fromkeys(one.choice for one in mentions(last, choices) or anywhere))
+        if not named:
+            return None
+        if len(named) > 1:
+            self._self_log("usage", {"ambiguous_replies": 1})
+        first = next((one for one in anywhere if one.choice == named[0]), Mention("", 0, 0))
+        return {"value": named[0], "rest": (text[: first.start] + text[first.end :]).strip()}
 
     def _regex(self, text: str) -> dict[str, Any] | None:
         pattern = str(self.setting("pattern"))
@@ -99,10 +101,6 @@ class TextParse(NodeSettings, BaseCanvasNode):
         for key in filter(None, str(self.setting("json_key")).split(".")):
             field = field.get(key) if isinstance(field, dict) else None
         return None if field is None else {"value": str(field)}
-
-
-def _without(value: str, text: str) -> str:
-    return re.sub(re.escape(value), "", text, count=1, flags=re.IGNORECASE).strip()
 
 
 class HistoryLog(NodeSettings, BaseCanvasNode):

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import ast
 import math
+import unicodedata
 from pathlib import Path
 from typing import Tuple
 
 from agentcanvas_flows.nodes import InputError
 
 from .episode import FILLER, LETTERS, Episode
-from .finding import find_file
+from .finding import find_table
 from .tables import read_table
 
 Start = Tuple[Tuple[float, float, float], float]
+_POSE = ("init_x", "init_y", "init_z", "init_angle")
 
 
 def read_episodes() -> tuple[Episode, ...]:
     """The questions in the data folder, numbered from 0 in file order."""
-    questions, poses = find_file("questions.csv"), find_file("scene_init_poses.csv")
-    starts = _read_starts(poses)
     columns = ("scene", "floor", "question", "choices", "answer", "label")
+    questions = find_table("questions.csv", columns)
+    poses = find_table("scene_init_poses.csv", ("scene_floor", *_POSE))
+    starts = _read_starts(poses)
     episodes: list[Episode] = []
     for place, row in read_table(questions, columns):
         floor = _number(place, row, "floor")
@@ -37,7 +40,7 @@ def read_episodes() -> tuple[Episode, ...]:
                 question=row["question"],
                 choices=_choices(place, row["choices"]),
                 answer=row["answer"].upper(),
-                label=row["label"].lower(),
+                label=_label(row["label"]),
                 start_position=starts[key][0],
                 start_yaw_rad=starts[key][1],
             )
@@ -45,11 +48,15 @@ def read_episodes() -> tuple[Episode, ...]:
     return tuple(episodes)
 
 
+def _label(cell: str) -> str:
+    """One spelling for each group of questions."""
+    return " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).rstrip(". ") or cell
+
+
 def _read_starts(path: Path) -> dict[str, Start]:
-    numbers = ("init_x", "init_y", "init_z", "init_angle")
     starts: dict[str, Start] = {}
-    for place, row in read_table(path, ("scene_floor", *numbers)):
-        x, y, z, yaw_rad = (_number(place, row, column) for column in numbers)
+    for place, row in read_table(path, ("scene_floor", *_POSE)):
+        x, y, z, yaw_rad = (_number(place, row, column) for column in _POSE)
         start = ((x, y, z), yaw_rad)
         if starts.setdefault(row["scene_floor"], start) != start:
             raise InputError(f"{place} gives {row['scene_floor']} a second start. Remove one.")

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from agentcanvas_flows.nodes import InputError, data_dir
 
 from ..._envs.stage import FoundScenes
 from ..._simulator.navmesh import find_navmesh
+from .tables import has_columns
+
+logger = logging.getLogger(__name__)
 
 MAX_FOLDER_DEPTH = 5
+MAX_TABLES = 50
+_TABLES = (".csv", ".tsv")
 _SCENE_FOLDER = re.compile(r"\d{5}-\w+")
 _GET_QUESTIONS = (
     "Get questions.csv and scene_init_poses.csv from the data folder of "
@@ -25,21 +31,35 @@ _GET_SCENES = (
 )
 
 
-def find_file(name: str) -> Path:
+def find_table(name: str, columns: Sequence[str]) -> Path:
+    """The file of this name, or else the one table that has these columns."""
     root = _data_folder()
     found: list[Path] = []
+    others: list[Path] = []
     for folder, files in _walk(root):
         found += [folder / file for file in files if file.lower() == name]
+        others += [folder / file for file in sorted(files) if file.lower().endswith(_TABLES)]
         if found and folder == root:
             break
-    if not found:
-        raise InputError(f"There is no {name} in or below {root}. {_GET_QUESTIONS}")
     if len(found) > 1:
         raise InputError(
             f"There are several {name}: {', '.join(map(str, found))}. Name the folder of one "
             "with --data, and that of the scenes in AGENTCANVAS_SCENES."
         )
-    return found[0]
+    return found[0] if found else _by_columns(name, columns, root, others[:MAX_TABLES])
+
+
+def _by_columns(name: str, columns: Sequence[str], root: Path, tables: list[Path]) -> Path:
+    fitting = [table for table in tables if has_columns(table, columns)]
+    if len(fitting) == 1:
+        logger.warning("%s is read in place of %s.", fitting[0], name)
+        return fitting[0]
+    if fitting:
+        listed = ", ".join(map(str, fitting))
+        raise InputError(f"Each of these could be {name}: {listed}. Give one of them that name.")
+    seen = ", ".join(table.name for table in tables[:5])
+    nor = f" No table there ({seen}) has its columns: {', '.join(columns)}." if tables else ""
+    raise InputError(f"There is no {name} in or below {root}.{nor} {_GET_QUESTIONS}")
 
 
 def find_scenes(scenes: Iterable[str]) -> FoundScenes:

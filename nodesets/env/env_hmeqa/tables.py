@@ -20,6 +20,21 @@ Row = Tuple[str, Dict[str, str]]
 
 def read_table(path: Path, columns: Sequence[str]) -> list[Row]:
     """(place, cells by column) for each row that is not blank; the place is for messages."""
+    return _body(path, *_header(path, columns), columns)
+
+
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    try:
+        _header(path, columns)
+    except InputError:
+        return False
+    return True
+
+
+def _header(
+    path: Path, columns: Sequence[str]
+) -> tuple[Iterator[tuple[int, list[str]]], list[str]]:
+    """The rows below the header, and the header."""
     text = _read_text(path)
     closest: set[str] = set()
     for delimiter in ",;\t|":
@@ -27,7 +42,7 @@ def read_table(path: Path, columns: Sequence[str]) -> list[Row]:
         for _, (_, cells) in zip(range(_MAX_TITLE_ROWS), rows):
             header = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
             if set(columns) <= set(header):
-                return _body(path, rows, header, columns)
+                return rows, header
             closest = max(closest, set(columns) & set(header), key=len)
     missing = ", ".join(column for column in columns if column not in closest)
     raise InputError(f"{path} has no column {missing}. Its header needs {', '.join(columns)}.")

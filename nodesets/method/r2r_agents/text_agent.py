@@ -129,7 +129,8 @@ class Report(BaseCanvasNode):
     output_ports = [PortDef("metrics", "METRICS")]
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
-        return {"metrics": json.loads(inputs["metrics"]) | inputs["counts"]}
+        # There are no counts if the first model call failed.
+        return {"metrics": json.loads(inputs["metrics"]) | (inputs["counts"] or {})}
 
 
 def _sector(angle_rad: float) -> int:

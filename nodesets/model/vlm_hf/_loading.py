@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from agentcanvas_flows.nodes import InputError, MissingExtraError
+from agentcanvas_flows.nodes import InputError, MissingExtraError, missing_package
 
 from ._scorer import AUTO, Model
 
@@ -52,6 +52,8 @@ def load_model(spec: ModelSpec) -> Model:
     except InputError:
         raise
     except Exception as error:  # transformers and the hub raise dozens of unrelated types
+        if lack := missing_package(error):
+            raise InputError(f"{lack}\nModel {spec.name} cannot be loaded without it.") from None
         cause = " ".join(str(error).split())[:400]
         raise InputError(
             f"Model {spec.name} cannot be loaded. Check 'model' and 'revision'; a model that is "

@@ -21,7 +21,9 @@ def score_or_recall(
 ) -> list[tuple[Score, bool]]:
     """Each question's score, and whether it came from the cache."""
     loaded = replace(spec.resolved(), revision=scorer.model.revision)
-    kept = ModelCache([asdict(loaded), side_px, _method()])
+    # Scores that were cached while such a model still got tiles must not be used.
+    untiled = ["untiled"] if getattr(scorer.model, "untiled", None) else []
+    kept = ModelCache([asdict(loaded), side_px, _method(), *untiled])
     found = [kept.get(vars(question)) for question in questions]
     missing = [question for question, hit in zip(questions, found, strict=True) if hit is None]
     fresh = scorer.score(missing, side_px) if missing else []

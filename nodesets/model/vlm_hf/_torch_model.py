@@ -38,6 +38,9 @@ class TorchModel:
         for switch in _SPLITTING_SWITCHES:
             if hasattr(processor.image_processor, switch):
                 setattr(processor.image_processor, switch, False)
+        # InternVL's processor passes its own default for this, which wins over the attribute.
+        tiles = hasattr(processor.image_processor, "crop_to_patches")
+        self.untiled = {"crop_to_patches": False} if tiles else {}
         self._px_per_token = self._own_side_px = 0
         config = network.config
         if config.model_type in _FREE_SIDE_TYPES:
@@ -110,6 +113,7 @@ class TorchModel:
             images=[[picture] for picture in pictures],
             add_special_tokens=not (bos and text.startswith(bos)),
             return_tensors="pt",
+            **self.untiled,
         )
         return inputs.to(device=self.network.device, dtype=self.network.dtype)
 

@@ -11,9 +11,7 @@ REGEX, FIELD = {"mode": "regex", "default": "?"}, {"mode": "json_field", "defaul
     ("config", "text", "value", "index", "rest"),
     [
         (TURNS, "not left\nRIGHT now\n \n", "right", 1, "not left\n now"),
-        (TURNS | {"scan": "full_text"}, "not left\nright", "left", 0, "not \nright"),
         (TURNS, "stop here\nthanks", "stop", 2, "here\nthanks"),
-        (TURNS, "right or left, left", "left", 0, "right or , left"),
         ({"choices": "a.b,(c)"}, "axb (c)", "(c)", 1, "axb"),
         (REGEX | {"pattern": "go: (.+)!"}, "So GO: up\nhigh! ", "up\nhigh", -1, "So"),
         (REGEX | {"pattern": r"\d+"}, "12 steps", "12", -1, "steps"),
@@ -23,6 +21,43 @@ def test_a_choice_or_pattern_is_cut_out_of_the_text(bench, config, text, value, 
     heard = fire(bench, "textParse", {"text": text}, **config)
     assert heard.outputs == [{"value": value, "index": index, "rest": rest}]
     assert heard.logged("usage") == []
+
+
+def test_of_several_choices_the_first_listed_wins_and_the_reply_is_counted(bench):
+    heard = fire(bench, "textParse", {"text": "right or left,\nright"}, **TURNS, scan="full_text")
+    assert heard.outputs == [{"value": "left", "index": 0, "rest": "right or ,\nright"}]
+    assert heard.logged("usage") == [{"ambiguous_replies": 1}]
+
+
+@pytest.mark.parametrize(
+    ("choices", "values"),
+    [
+        (
+            "A,B,C,D",
+            {
+                "Answer: C": "C",
+                "It is a chair, so (b).": "B",
+                "A chair stands there. **D**": "D",
+                "A is right": "A",
+                "a": "A",
+                "I'd look again": "",
+            },
+        ),
+        ("yes,no", {"I do not know": "", "_No_.": "no", "My eyes say no": "no"}),
+        ("turn,turn left", {"Turn **left**": "turn left", "turn_right": "", "turn!": "turn"}),
+        ("1,2,12", {"Way 12": "12", "2.5 m": "", "Take 2.": "2"}),
+        (
+            "ACTION: STOP,ACTION: LEFT",
+            {
+                "Not ACTION: STOP yet.\n```\nACTION: LEFT\n```": "ACTION: LEFT",
+                "**ACTION:** LEFT": "ACTION: LEFT",
+            },
+        ),
+    ],
+)
+def test_a_choice_is_matched_as_whole_words(bench, choices, values):
+    heard = fire(bench, "textParse", *({"text": text} for text in values), choices=choices)
+    assert [outputs["value"] for outputs in heard.outputs] == list(values.values())
 
 
 @pytest.mark.parametrize(

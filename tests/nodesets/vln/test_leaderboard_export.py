@@ -67,6 +67,12 @@ def test_an_export_has_the_leaderboard_s_form_and_rescores(
     assert result["metrics"]["tl"]["mean"] == 7
 
 
+def test_rxr_is_written_as_json_lines_when_the_name_asks(stored, export, tmp_path):
+    export(stored("rxr"), "--to", file := tmp_path / "submission.jsonl")
+    lines = list(map(json.loads, file.read_text().splitlines()))
+    assert lines == [{"instruction_id": n, "path": list("abcd")} for n in range(10, 14)]
+
+
 def test_continuous_test_splits_are_exported(stored, export):
     export(run := stored("r2r_ce", "test"))
     assert json.loads((run / "leaderboard.json").read_text()) == {"7": POSES, "8": POSES}

@@ -11,6 +11,7 @@ import trimesh
 from agentcanvas_flows.nodes import AgentCanvasError, InputError
 from agentcanvas_flows.nodesets._simulator import Pose
 from agentcanvas_flows.nodesets.env.env_hmeqa import HMEQANodeSet
+from agentcanvas_flows.nodesets.env.env_hmeqa.dataset import read_episodes
 from agentcanvas_flows.nodesets.env.env_hmeqa.episode import FILLER
 from tests.reference_data import reference
 
@@ -169,3 +170,16 @@ def test_without_data_only_val_is_refused(env):
     assert asyncio.run(env.get_eval_metadata())["episode_counts"]["demo"] == 48
     with pytest.raises(InputError, match="--split demo"):
         fire(env, "reset")
+
+
+def test_tables_are_found_by_their_columns_and_labels_are_spelt_one_way(tmp_path, monkeypatch):
+    write_dataset(tmp_path, monkeypatch)
+    folder = tmp_path / "hmeqa"
+    text = (folder / "questions.csv").read_text().replace("state", "\uff33tate.", 1)
+    (folder / "questions.csv").unlink()
+    (folder / "MT-HM3D.csv").write_text(text)
+    (folder / "scene_init_poses.csv").rename(folder / "scene_init_poses_all.csv")
+    assert [(e.answer, e.label) for e in read_episodes()] == [("A", "state"), ("D", "state")]
+    (folder / "second.csv").write_text(text)
+    with pytest.raises(InputError, match=r"could be questions\.csv.*MT-HM3D.*second"):
+        read_episodes()
