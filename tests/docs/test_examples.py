@@ -24,6 +24,7 @@ NOT_RUN = {
     "dashboard.md": "serves until Ctrl-C",
     "datasets.md": "needs the datasets",
     "from-agentcanvas.md": "needs the reader's workspace",
+    "llm-profiles.md": "needs a served model",
     "prefect.md": "serves until Ctrl-C",
     "ray.md": "needs a cluster",
     "vln-habitat.md": "slow; tests/nodesets/env/env_habitat plays the same graphs",

@@ -48,7 +48,7 @@ def test_a_cap_holds_across_lanes_and_resumes(bench, server, asking):
         bench, "--max-tokens is 200", resume=run.run_id, max_cost=99, max_tokens=200, worker_count=1
     )
     assert len(server.requests) == 20
-    summary = bench.evaluate(resume=run.run_id, max_tokens=999, worker_count=1)
+    summary = bench.evaluate(resume=run.run_id, max_cost=99, max_tokens=999, worker_count=1)
     assert (summary.status, len(server.requests)) == ("completed", 30)
     assert summary.usage["cost_usd"] == pytest.approx(30)
 

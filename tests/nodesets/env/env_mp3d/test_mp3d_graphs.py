@@ -87,7 +87,8 @@ def test_the_text_agent_outlasts_a_flaky_server_but_not_a_bad_key(bench, data, m
         monkeypatch.setenv("OPENAI_API_KEY", "sk-wrong-key")
         refused = bench.evaluate("mp3d_text_agent", data=data, episode_count=2)
     assert (means(flaky)["stopped"], flaky.usage["retries"]) == (1, 3)
-    assert (refused.errors, refused.metrics) == (2, {}) and "401" in refused.episodes[0].error
+    assert (refused.errors, refused.pending, refused.metrics) == (1, 1, {})
+    assert "401" in refused.episodes[0].error
     stored = [path.read_bytes() for path in bench.out.rglob("*") if path.is_file()]
     assert not any(b"sk-wrong-key" in content or KEY.encode() in content for content in stored)
 
