@@ -6,21 +6,30 @@ INSTALL := $(PIP) --quiet --constraint constraints.txt --editable
 SELDOM := /(tests?|testing|ray|sympy|google|anthropic|openai|mypy|_inductor|transformers/models)/
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '$(SELDOM)' .venv/lib agentcanvas_flows nodesets
 unexport PYTHONDONTWRITEBYTECODE
-BENCHMARKS ?= engine hosts episodes live dashboard explore_eqa commands exploration memory demo answers comparison
+BENCHMARKS ?= engine hosts episodes live dashboard canvas explore_eqa commands exploration memory demo answers comparison
 
-.PHONY: demo test lint bench python38
+.PHONY: demo test lint bench canvas python38
 
 demo: .venv/.demo
 	$(BIN)/agentcanvas eval explore_eqa_demo --episodes 2
 
-test: lint
+test: lint canvas
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: .venv/.test
+lint: .venv/.test canvas/node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	cd canvas && npm run --silent check
+
+# Installing the package builds the canvas too. This is for after a change to its sources.
+canvas: canvas/node_modules/.installed
+	cd canvas && npm run --silent build
+
+canvas/node_modules/.installed: canvas/package.json
+	cd canvas && npm install --silent
+	@touch $@
 
 bench: .venv/.bench
 	for name in $(BENCHMARKS); do OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$name || exit 1; done

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 __all__ = [  # noqa: F405
     "AgentCanvasError",
     "Comparison",
+    "Drawing",
     "Graph",
     "GraphError",
     "InputError",
@@ -22,6 +23,7 @@ __all__ = [  # noqa: F405
     "Sweep",
     "check_env",
     "compare",
+    "draw",
     "evaluate",
     "load_graph",
     "open_run",

@@ -11,12 +11,17 @@ from typing import Any, TypeVar
 from .analysis.comparison import Comparison, compare_runs
 from .analysis.stored import StoredRun
 from .analysis.sweeps import Sweep
+from .editing import drawing
+from .editing.drawing import Drawing
+from .editing.level import read_level
+from .editing.saving import writing
 from .episodes import env_check
 from .errors import AgentCanvasError as AgentCanvasError
 from .errors import GraphError as GraphError
 from .errors import InputError
 from .evaluation.request import EvalRequest
 from .evaluation.single import RunResult, run_once
+from .files import write_atomically
 from .graph.model import Graph
 from .graph.report import Report
 from .graph.storage import read_graph, write_graph
@@ -54,6 +59,21 @@ def validate(
 ) -> Report:
     """Every fault of a graph: see the result's `ok`, `errors` and `warnings`."""
     return open_workspace(workspace).check(graph, swaps)
+
+
+def draw(
+    graph: GraphSource, *, to: str | Path | None = None, workspace: str | Path | None = None
+) -> Drawing:
+    """A picture of a graph, which a notebook shows. `to` names an SVG file to write it to."""
+    path = None if to is None else Path(to).expanduser()
+    if path and path.suffix.lower() != ".svg":
+        raise InputError(f"{path}: the picture is an SVG. End its name with .svg.")
+    opened = open_workspace(workspace).open(graph)
+    picture = drawing.draw(read_level(opened.graph, opened.catalog))
+    if path:
+        with writing(path):
+            write_atomically(path, picture.svg.encode())
+    return picture
 
 
 def check_env(

@@ -8,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from playwright.sync_api import Page, sync_playwright
@@ -66,24 +68,32 @@ def compare(page: Page, name: str, address: str, runs: list[str], last_text: str
     print(f"  under 2 s: {verdict(long < 2)}")
 
 
+@contextmanager
+def dashboard_page(folder: Path) -> Iterator[tuple[Page, str]]:
+    """A browser's page, and the address of a dashboard of this folder's workspace and outputs."""
+    command = [sys.executable, "-m", "agentcanvas_flows", "dashboard", "--port", "0"]
+    with (
+        sync_playwright() as playwright,
+        subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server,
+    ):
+        try:
+            found = (re.match(r"Dashboard: (\S+)", line) for line in server.stdout or ())
+            url = next(filter(None, found))[1]
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+            yield browser.new_page(), url
+        finally:
+            server.terminate()
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         example_workspace(folder / "workspace")
         runs = [stored_run(folder / "outputs", episodes) for episodes in (5, 5000)]
         logs = [logged_episode(folder, firings) for firings in (100, 100_000)]
-        command = [sys.executable, "-m", "agentcanvas_flows", "dashboard", "--port", "0"]
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                found = (re.match(r"Dashboard: (\S+)", line) for line in server.stdout or ())
-                url = next(filter(None, found))[1]
-                page = playwright.chromium.launch(
-                    executable_path=shutil.which("chromium")
-                ).new_page()
-                compare(page, "5,000 episodes", f"{url}/runs?run=", runs, "Select a row")
-                compare(page, "100,000 firings", f"{url}/episode?run=", logs, "Inputs of")
-            finally:
-                server.terminate()
+        with dashboard_page(folder) as (page, url):
+            compare(page, "5,000 episodes", f"{url}/runs?run=", runs, "Select a row")
+            compare(page, "100,000 firings", f"{url}/episode?run=", logs, "Inputs of")
 
 
 if __name__ == "__main__":

@@ -34,6 +34,22 @@ def choose(
     return chosen
 
 
+def choose_run(
+    label: str, parameter: str, labels: dict[str, str], resets: Sequence[str] = ()
+) -> str:
+    """With none in the address, the run that was last looked at, so that the top bar keeps it."""
+    last = st.session_state.get("last run")
+    default = last if last in labels else None
+    chosen = choose(label, parameter, list(labels), labels.__getitem__, resets, default)
+    st.session_state["last run"] = chosen
+    return chosen
+
+
+def search(label: str) -> str:
+    """The words of the address's `search`, in lower case."""
+    return st.text_input(label, key="search", bind="query-params").lower()
+
+
 def link(page: str, label: str, **parameters: Any) -> None:
     """`label` is Markdown."""
     given = {name: str(value) for name, value in parameters.items() if value not in (None, "")}

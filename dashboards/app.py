@@ -21,6 +21,7 @@ _PAGES = {
 }
 _STYLE = """<style>
 .stMainBlockContainer {padding: 4.2rem 2rem 2rem}
+.stElementContainer[class*=st-key-refresh-] {display: none}
 [data-testid=stImageContainer] img {outline: 1px solid #8884}
 </style>"""
 
@@ -38,9 +39,9 @@ def main() -> None:
         lambda: st.switch_page(pages[0]), title="Home", default=True, visibility="hidden"
     )
     chosen = st.navigation([home, *pages], position="top")
-    raise_toasts()
     with refusals_shown():
         chosen.run()
+    raise_toasts()
 
 
 def _page(module: str) -> Callable[[], None]:

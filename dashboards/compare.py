@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import streamlit as st
 
 from agentcanvas_flows.analysis import wording
 from agentcanvas_flows.analysis.comparison import Comparison, compare_runs
 from agentcanvas_flows.analysis.divergence import first_divergence
+from agentcanvas_flows.analysis.pairing import pair_episodes
 from agentcanvas_flows.analysis.stored import StoredRun
+from agentcanvas_flows.errors import InputError
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.folder import RunFolder
-from agentcanvas_flows.runs.index import list_runs
+from agentcanvas_flows.runs.index import RunListing, list_runs
 from agentcanvas_flows.runs.log import NodeLogEntry
 
-from .addresses import choose, link
+from .addresses import choose, choose_run, link
 from .firings import show_values
 from .places import outputs
-from .text import plain
+from .text import plain, show_warnings
+
+_MAX_TRIED = 30
 
 
 def show() -> None:
@@ -34,8 +40,7 @@ def show() -> None:
         verdict, *grounds = wording.conclusions(comparison)
         st.subheader(plain(verdict), anchor=False)
         st.text("\n".join(grounds))
-        for warning in comparison.warnings:
-            st.warning(plain(warning))
+        show_warnings(comparison.warnings)
     st.dataframe(wording.metric_rows(comparison), hide_index=True)
     if comparison.changes:
         st.dataframe(wording.change_rows(comparison), hide_index=True)
@@ -51,17 +56,31 @@ def _choose_runs() -> tuple[RunFolder, RunFolder] | None:
     labels = {run.run_id: f"{run.run_id}  {run.graph_name}  {run.score}" for run in listed}
     ids, (left, right), resets = list(labels), st.columns(2), ("episode", "metric")
     with right:
-        b = choose("Run B", "b", ids, labels.__getitem__, resets)
-    # The run before B, where there is one.
-    earlier = [*ids[ids.index(b) + 1 :], ids[-2]][0]
+        b = choose_run("Run B", "b", labels, resets)
+    default = None if "a" in st.query_params else _baseline_for(b, listed)
     with left:
-        a = choose("Run A, the baseline", "a", ids, labels.__getitem__, resets, earlier)
+        a = choose("Run A, the baseline", "a", ids, labels.__getitem__, resets, default)
     return RunFolder.find(outputs(), a), RunFolder.find(outputs(), b)
+
+
+def _baseline_for(b: str, listed: list[RunListing]) -> str:
+    """The nearest run that can be compared with B, earlier ones first."""
+    place = [run.run_id for run in listed].index(b)
+    others = [*listed[place + 1 :], *reversed(listed[:place])]
+    alike = [run for run in others if run.split == listed[place].split and run.completed]
+    second = StoredRun(RunFolder.find(outputs(), b))
+    for run in alike[:_MAX_TRIED]:
+        with suppress(InputError):
+            pair_episodes(StoredRun(RunFolder.find(outputs(), run.run_id)), second)
+            return run.run_id
+    return others[0].run_id
 
 
 def _refined(runs: tuple[StoredRun, StoredRun], usual: Comparison, headline: str) -> Comparison:
     metric = choose("Metric", "metric", list(usual.metrics), resets=("episode",), default=headline)
-    gap = st.number_input("Gap to detect", 0.001, value=None, step=0.01, format="%g")
+    gap = st.number_input(
+        "Gap to detect", 0.001, value=None, step=0.01, format="%g", key="gap", bind="query-params"
+    )
     return usual if (metric, gap) == (headline, None) else compare_runs(*runs, metric, gap)
 
 

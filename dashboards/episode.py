@@ -8,15 +8,20 @@ import streamlit as st
 
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.folder import RunFolder
+from agentcanvas_flows.runs.index import stored_summary
 from agentcanvas_flows.runs.log import read_lines
 from agentcanvas_flows.runs.log_index import LogIndex
+from agentcanvas_flows.runs.results import EpisodeResult
 
-from .addresses import choose
-from .firings import show_firings, show_frames
+from .addresses import choose, link
+from .firings import PANEL_HEIGHT, show_firings, show_frames
 from .pictures import draw_path
 from .records import choose_record
-from .text import plain
+from .refresh import refresh_every
+from .text import plain, show_warnings
+from .unfinished import unfinished_firings
 
+_AUTOPLAY_S = 0.6
 _MAX_FIRINGS_A_STEP = 500
 
 
@@ -29,34 +34,47 @@ def show() -> None:
             record = _choose_episode(record)
     if record is None:
         return
-    failed = _outcome(record)
-    index = LogIndex.of(record.log)
-    if not index.marks:
+    with st.container():
+        failed = _outcome(record, _result(record))
+    if LogIndex.of(record.log).marks:
+        _steps(record, failed)
+    else:
         st.info("No firing was logged: the log was off, or nothing has fired.")
-        return
-    step = _choose_step(index, failed)
+
+
+@st.fragment
+def _steps(execution: Execution, failed: bool) -> None:
+    index = LogIndex.of(execution.log)
+    step = _choose_step(execution, index, failed)
     marks = index.select(step=step)
-    if len(marks) > _MAX_FIRINGS_A_STEP:
-        st.caption(f"Of this step's {len(marks):,} firings, the first and the failed are shown.")
-        marks = [m for n, m in enumerate(marks) if n < _MAX_FIRINGS_A_STEP or m.failed]
+    with st.container():
+        if len(marks) > _MAX_FIRINGS_A_STEP:
+            st.caption(
+                f"Of this step's {len(marks):,} firings, the first and the failed are shown."
+            )
+            marks = [m for n, m in enumerate(marks) if n < _MAX_FIRINGS_A_STEP or m.failed]
     entries = index.read(marks[: 2 * _MAX_FIRINGS_A_STEP])
-    with st.container(horizontal=True):
-        show_frames(record, entries)
+    if failed and step == index.last_step:
+        entries += unfinished_firings(execution, index)
+    pictures, firings = st.columns([1.6, 3])
+    with pictures, st.container(height=PANEL_HEIGHT, border=False, horizontal=True):
+        show_frames(execution, entries)
         if index.tracks:
-            st.image(draw_path(max(index.tracks.values(), key=len), step), "Path from above")
-    firings, times = st.tabs(["Firings", "Time by node"])
+            st.image(draw_path(max(index.tracks.values(), key=len), step), "Path from above", 160)
     with firings:
-        show_firings(record, entries, at_end=failed and step == index.last_step)
-    with times:
+        show_firings(execution, entries, at_end=failed and step == index.last_step)
+    with st.expander("Time by node"):
         _time_by_node(index)
 
 
 def _choose_episode(run: RunFolder) -> Execution | None:
     begun = {path.name for path in (run.path / "episodes").glob("*")}
+    results = {result.key: result for result in stored_summary(run).episodes}
+    failed = {key: "  FAILED" for key, result in results.items() if result.status == "error"}
     labels = {
-        episode.key: f"{episode.episode_index}  {episode.instruction[:80]}"
-        for episode in run.spec.episodes
-        if episode.key in begun
+        e.key: f"{e.episode_index}{failed.get(e.key, '')}  {e.instruction[:80]}"
+        for e in (results.get(episode.key, episode) for episode in run.spec.episodes)
+        if e.key in begun
     }
     if not labels:
         st.info("No episode of this run has begun.")
@@ -65,20 +83,21 @@ def _choose_episode(run: RunFolder) -> Execution | None:
     return Execution(run.episode_dir(key))
 
 
-def _outcome(execution: Execution) -> bool:
+def _result(execution: Execution) -> EpisodeResult | None:
+    if execution.source != "eval":
+        return None
+    return RunFolder(execution.folder.parents[1]).result(execution.folder.name)
+
+
+def _outcome(execution: Execution, result: EpisodeResult | None) -> bool:
     """Gives whether it failed."""
-    is_episode = execution.source == "eval"
-    result = (
-        RunFolder(execution.folder.parents[1]).result(execution.folder.name) if is_episode else None
-    )
     if result is not None:
         facts = {"Instruction": result.instruction, "Truth": result.truth}
         facts |= {k: v for k, v in result.outputs.items() if isinstance(v, str) and k != "metrics"}
         if result.status == "completed":
             facts["Metrics"] = ", ".join(f"{k} {v:.3g}" for k, v in result.metrics.items())
-        st.text("\n".join(f"{name}: {value}" for name, value in facts.items() if value))
-        for text in result.node_errors:
-            st.warning(plain(text))
+        st.text("  ·  ".join(f"{name}: {value}" for name, value in facts.items() if value))
+        show_warnings(result.node_errors)
     reported = read_lines(execution.folder / "errors.jsonl")
     errors = [item for item in reported if item["severity"] == "error"]
     error = result.error if result else next((item["message"] for item in errors), None)
@@ -93,18 +112,45 @@ def _outcome(execution: Execution) -> bool:
     return True
 
 
-def _choose_step(index: LogIndex, failed: bool) -> int:
+def _choose_step(execution: Execution, index: LogIndex, failed: bool) -> int:
     """It opens where a firing first failed; after a stall or a timeout, on the last step."""
     last, asked = index.last_step, st.query_params.get("step", "")
     usual = next((mark.step for mark in index.marks if mark.failed), last if failed else 0)
-    st.session_state["step"] = min(int(asked[:12]) if asked.isdecimal() else usual, last)
-    if not last:
-        return 0
+    step = min(int(asked[:12]) if asked.isdecimal() else usual, last)
 
-    def moved() -> None:
-        st.query_params["step"] = st.session_state["step"]
+    def go_to(wanted: int) -> None:
+        st.query_params["step"] = str(wanted)
 
-    return st.slider("Step", 0, last, key="step", on_change=moved)
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        playing = last > 0 and st.toggle("Autoplay", key="autoplay")
+        slider = st.container(gap=None)
+        with st.container(width="content"):
+            if playing and refresh_every(_AUTOPLAY_S, "autoplay"):
+                step = (step + 1) % (last + 1)
+                go_to(step)
+        with slider:
+            if last:
+                st.session_state["step"] = step
+                st.slider(
+                    "Step",
+                    0,
+                    last,
+                    key="step",
+                    on_change=lambda: go_to(st.session_state["step"]),
+                    label_visibility="collapsed",
+                    format="step %d",
+                )
+        for decided in _deciding_steps(index):
+            st.button(f"Step {decided} won the vote", on_click=go_to, args=(decided,))
+        link("Graph", "On the canvas", execution=execution.id, step=step)
+    return step
+
+
+def _deciding_steps(index: LogIndex) -> list[int]:
+    """What one of the last firings logged as `deciding_step`."""
+    logged = (item for entry in index.read(index.marks[-20:]) for item in entry.inner_log)
+    steps = [item["value"] for item in logged if item["key"] == "deciding_step"]
+    return [step for step in steps[-1:] if isinstance(step, int)]
 
 
 def _time_by_node(index: LogIndex) -> None:

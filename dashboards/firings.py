@@ -13,6 +13,7 @@ from agentcanvas_flows.runs.log import NodeLogEntry
 from .pictures import show_picture
 from .text import plain
 
+PANEL_HEIGHT = 470
 _MAX_FRAMES = 12
 
 
@@ -23,8 +24,9 @@ def show_frames(execution: Execution, entries: list[NodeLogEntry]) -> None:
         for port, path in (*_assets(entry.inputs), *_assets(entry.outputs)):
             if len(frames) < _MAX_FRAMES and (file := execution.asset(path)):
                 frames.setdefault(file.read_bytes(), f"{entry.node_id}.{port}")
-    for content, caption in frames.items():
-        show_picture(content, caption)
+    # The largest is the one that a graph composes for people, so it comes first and large.
+    for place, content in enumerate(sorted(frames, key=len, reverse=True)):
+        show_picture(content, frames[content], 125 if place else None)
 
 
 def show_firings(execution: Execution, entries: list[NodeLogEntry], at_end: bool) -> None:
@@ -41,26 +43,35 @@ def show_firings(execution: Execution, entries: list[NodeLogEntry], at_end: bool
             key
         ]
 
-    listing, *sides = st.columns([1, 1.2, 1.2, 1.2])
-    with listing, st.container(height=420, border=False):
-        position = st.radio(
-            "Firing",
-            range(len(entries)),
-            index=[*asked, *failed, len(entries) - 1 if at_end else 0][0],
-            format_func=lambda n: _label(entries[n]),
-            key=key,
-            on_change=changed,
-            label_visibility="collapsed",
-        )
+    listing, given, sent = (
+        column.container(height=PANEL_HEIGHT, border=False) for column in st.columns([1, 1.2, 1.2])
+    )
+    position = listing.radio(
+        "Firing",
+        range(len(entries)),
+        index=[*asked, *failed, len(entries) - 1 if at_end else 0][0],
+        format_func=lambda n: _label(entries[n]),
+        key=key,
+        on_change=changed,
+        label_visibility="collapsed",
+    )
     entry = entries[position]
+    with given:
+        st.markdown(f"**Inputs** of {plain(entry.node_id)}")
+        show_values(execution, entry.inputs)
+    with sent:
+        _show_outcome(execution, entry)
+
+
+def _show_outcome(execution: Execution, entry: NodeLogEntry) -> None:
+    st.markdown(f"**Outputs** of {plain(entry.node_id)}")
+    if entry.error:
+        st.error(plain(entry.error))
+    show_values(execution, entry.outputs)
     inner = [{item["key"]: item["value"]} for item in entry.inner_log if item["key"] != "reasoning"]
-    parts = {"Inputs": entry.inputs, "Outputs": entry.outputs, "Inner log": inner}
-    for side, (title, values) in zip(sides, parts.items(), strict=True):
-        with side:
-            st.markdown(f"**{title}** of {plain(entry.node_id)}")
-            if title == "Outputs" and entry.error:
-                st.error(plain(entry.error))
-            show_values(execution, values)
+    if inner:
+        st.markdown("**Inner log**")
+        show_values(execution, inner)
     for item in (item for item in entry.inner_log if item["key"] == "reasoning"):
         with st.expander("The model's reasoning, which no node saw", expanded=True):
             st.text(str(item["value"]))
@@ -94,4 +105,4 @@ def _assets(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _show_asset(execution: Execution, path: str, caption: str) -> None:
     if file := execution.asset(path):
-        show_picture(file.read_bytes(), caption)
+        show_picture(file.read_bytes(), caption, 140)

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
+import time
+from pathlib import Path
 
 import streamlit as st
 
-from agentcanvas_flows.errors import AgentCanvasError
 from agentcanvas_flows.hosting.activity import read_activity
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.live import read_live
+from agentcanvas_flows.studio.protocol import PlayState
 
-from . import client
+from . import client, playing
 from .addresses import choose, link
 from .env_panel import show_panel
 from .places import outputs, workspace
 from .records import address_of
+from .refresh import refresh_every
 from .text import plain, refusals_shown
 from .views import show_views
 
 _REFRESH_S = 0.4
-_BUSY = ("running", "paused")
+_buttons = st.components.v2.component(
+    "play_buttons",
+    html='<div class="play-buttons"></div><div class="play-refusal" role="alert"></div>',
+    css=Path(__file__).with_name("play_buttons.css").read_text("utf-8"),
+    js=Path(__file__).with_name("play_buttons.js").read_text("utf-8"),
+    isolate_styles=False,
+)
 
 
 def show() -> None:
@@ -63,67 +71,44 @@ def _choose_graph() -> str:
     return name
 
 
-@st.fragment(run_every=_REFRESH_S)
+@st.fragment
 def _play(graph_name: str) -> None:
+    refresh_every(_REFRESH_S, "play")
     with refusals_shown():
-        state = client.get("/navigate/run/status")
+        state = playing.status()
         _controls(graph_name, state)
-        if refusal := st.session_state.get("refusal") or state.get("error"):
-            st.error(plain(refusal))
-        for warning in state["warnings"]:
-            st.warning(plain(warning))
-        if not state.get("run_dir"):
+        if state["error"]:
+            st.error(plain(state["error"]))
+        if not state["execution_id"]:
             st.info("Press Play, or Step to go one iteration at a time.")
             return
         execution = Execution(outputs() / "runs" / state["execution_id"])
         with st.container(horizontal=True, vertical_alignment="center"):
-            st.text(f"{state['graph_name']} is {state['status']} at step {state['step']}")
+            st.text(playing.described(state))
             link("Episode", "Its firings", **address_of(execution))
-        show_views(read_live(execution.folder), state.get("metrics"))
+        if episode := state["episode"]:
+            st.text(f"Episode {episode['episode_index']}: {episode['instruction']}")
+        for warning in state["warnings"]:
+            st.warning(plain(warning))
+        show_views(read_live(execution.folder), state["metrics"])
 
 
-def _controls(graph_name: str, state: dict[str, Any]) -> None:
-    status = state["status"]
-    start = {"graph_name": graph_name, "step_delay_ms": st.session_state.get("delay", 200)}
-    play = [("run/resume", {})] if status == "paused" else [("run", start)]
-    step = [*([] if status == "paused" else [("run", start | {"paused": True})]), ("run/step", {})]
-    buttons: dict[str, tuple[Any, bool]] = {
-        "Play": (play, status != "running"),
-        "Pause": ([("run/pause", {})], status == "running"),
-        "Step": (step, status != "running"),
-        "Stop": ([("run/stop", {})], status in _BUSY),
-        "Reset": ([("run/reset", {})], status != "idle"),
+def _controls(graph_name: str, state: PlayState) -> None:
+    shown = {
+        "graph": graph_name,
+        "delay_ms": st.session_state.get("delay", 200),
+        "run": state["execution_id"] if state["status"] in playing.UNDER_WAY else None,
+        "at": time.time(),
     }
     with st.container(horizontal=True, vertical_alignment="center"):
-        for label, (calls, enabled) in buttons.items():
-            st.button(label, key=label, disabled=not enabled, on_click=_send, args=(calls,))
-        steps = (
-            client.get("/navigate/run/checkpoints")["steps"]
-            if status not in ("idle", "running")
-            else []
-        )
-        if steps:
-            chosen = st.selectbox(
-                "Checkpoint",
-                steps[::-1],
-                format_func="End of step {}".format,
-                width=170,
-                label_visibility="collapsed",
-            )
-            restore: list[Any] = [(f"run/restore/{chosen}", {})]
-            st.button(
-                "Restore", on_click=_send, args=(restore,), help="The simulator is not rewound."
-            )
-
-
-def _send(calls: list[tuple[str, dict[str, Any]]]) -> None:
-    """A refusal is kept, since the page is drawn again before anyone could read it."""
-    st.session_state["refusal"] = None
-    try:
-        for route, body in calls:
-            client.post(f"/navigate/{route}", **body)
-    except AgentCanvasError as error:
-        st.session_state["refusal"] = str(error)
+        _buttons(key="play-buttons", data=shown, width="content")
+        if state["checkpoints"] and state["status"] != "running":
+            with st.popover("Checkpoints"):
+                steps = state["checkpoints"][::-1]
+                chosen = st.selectbox("Go back to", steps, format_func="End of step {}".format)
+                st.caption("The simulator is not rewound.")
+                if st.button("Restore"):
+                    client.post(f"/navigate/run/restore/{chosen}")
 
 
 def _choose_lane() -> tuple[RunFolder, int] | None:
@@ -133,11 +118,12 @@ def _choose_lane() -> tuple[RunFolder, int] | None:
         return None
     folder = running[choose("Run", "follow", list(running))]
     lanes = max(len(list(folder.path.glob("processes/lane-*[0-9].activity"))), 1)
-    return folder, st.selectbox("Lane", range(lanes))
+    return folder, st.selectbox("Lane", range(lanes), key="lane", bind="query-params")
 
 
-@st.fragment(run_every=_REFRESH_S)
+@st.fragment
 def _follow(folder: RunFolder, lane: int) -> None:
+    refresh_every(_REFRESH_S, "follow")
     activity = read_activity(folder.path / "processes" / f"lane-{lane}.activity")
     if not folder.is_held():
         link("Runs", "The run has ended: see its results", run=folder.run_id)
@@ -148,4 +134,8 @@ def _follow(folder: RunFolder, lane: int) -> None:
         with st.container(horizontal=True, vertical_alignment="center"):
             st.text(f"{activity.episode}, step {activity.step}, {activity.node_id}")
             link("Episode", "Its firings", **address_of(execution))
-        show_views(read_live(execution.folder), None)
+        live = read_live(execution.folder)
+        for episode in (e for e in folder.spec.episodes if e.key == activity.episode):
+            instruction = episode.instruction or (live or {}).get("instruction", "")
+            st.text(f"Episode {episode.episode_index}: {instruction}")
+        show_views(live, None)

@@ -10,13 +10,14 @@ import streamlit as st
 from agentcanvas_flows.studio.descriptions import port_list
 
 from . import client
+from .addresses import search
 from .text import plain, refusals_shown
 
 
 def show() -> None:
     with st.spinner("Importing the nodesets"):
         entries = client.get("/components/nodesets")
-    words = st.text_input("Nodeset or node type").lower()
+    words = search("Nodeset or node type")
     for entry in (entry for entry in entries if entry.get("error")):
         st.error(f"**{plain(entry['name'])}** failed to import. {plain(entry['error'])}")
     for entry in entries:

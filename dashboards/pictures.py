@@ -13,18 +13,20 @@ from PIL import Image, ImageDraw
 from .text import plain
 
 _SIDE = 240
+_WIDEST = 400
 _MARGIN = 18
 _MAX_POINTS = 2000
 
 
-def show_picture(content: bytes, caption: str, height: int = _SIDE) -> None:
-    """From bytes, since Streamlit would fetch a text as an address."""
+def show_picture(content: bytes, caption: str, height: int | None) -> None:
+    """From bytes, since Streamlit would fetch a text as an address. None is as large as fits."""
     try:
         width, tall = Image.open(io.BytesIO(content)).size
     except OSError:
         st.caption(f"{plain(caption)} is not a picture.")
         return
-    st.image(content, plain(caption), width=max(1, min(3 * height, height * width // tall)))
+    widest, height = (3 * height, height) if height else (_WIDEST, _SIDE)
+    st.image(content, plain(caption), width=max(1, min(widest, height * width // tall)))
 
 
 class _Plan:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from functools import cache
+import threading
+from functools import cache, lru_cache
 from pathlib import Path
-
-import streamlit as st
 
 from agentcanvas_flows.api.settings import Settings
 from agentcanvas_flows.workspace import Workspace, open_workspace
+
+# Importing a workspace changes `sys.modules`, which the pages' threads share.
+_importing = threading.Lock()
 
 
 @cache
@@ -24,9 +26,13 @@ def workspace() -> Workspace:
     """Imported again when one of its source files has changed."""
     root = Path(places().workspace)
     sources = (path for name in ("nodesets", "nodes") for path in (root / name).rglob("*.py"))
-    return _opened(tuple(sorted((str(p), p.stat().st_mtime_ns) for p in sources if p.exists())))
+    stamps = tuple(sorted((str(p), p.stat().st_mtime_ns) for p in sources if p.exists()))
+    with _importing:
+        space = _opened(stamps)
+        space.catalog  # noqa: B018 - imported here, in turn
+    return space
 
 
-@st.cache_resource(max_entries=1, show_spinner=False)
+@lru_cache(maxsize=1)
 def _opened(stamps: tuple[tuple[str, int], ...]) -> Workspace:
     return open_workspace(places().workspace)

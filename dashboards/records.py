@@ -8,7 +8,7 @@ from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.index import list_runs
 
-from .addresses import choose
+from .addresses import choose_run
 from .places import outputs
 
 SINGLE = "single:"
@@ -24,7 +24,7 @@ def choose_record() -> RunFolder | Execution | None:
     if not labels:
         st.info("Nothing has run yet. Start an evaluation under Runs, or play a graph under Live.")
         return None
-    chosen = choose("Run", "run", list(labels), labels.__getitem__, ("episode", "step", "node"))
+    chosen = choose_run("Run", "run", labels, ("episode", "step", "node"))
     if chosen.startswith(SINGLE):
         return Execution(outputs() / "runs" / chosen.removeprefix(SINGLE))
     return RunFolder.find(outputs(), chosen)

@@ -1,9 +1,10 @@
-"""The Report page: a run's errors and warnings in time order, with repeats grouped."""
+"""The Report page: a run's errors and then its warnings, with repeats grouped."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import streamlit as st
 
@@ -12,7 +13,7 @@ from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.log import read_lines
 
-from .addresses import link
+from .addresses import link, search
 from .records import address_of, choose_record
 from .text import plain
 
@@ -38,24 +39,36 @@ def show() -> None:
     if not found:
         st.success("No node reported an error or a warning.")
         return
-    with st.container(horizontal=True):
-        shown = ["error", "warning"]
-        severities = st.pills("Severity", list(_COLOURS), selection_mode="multi", default=shown)
-        known = sorted({each.item.source for each in found})
-        sources = st.pills(
-            "Source", known, selection_mode="multi", default=known, format_func=plain
-        )
     groups: dict[object, list[_Occurrence]] = {}
-    for each in found:
+    for each in _filtered(found):
         item = each.item
-        if item.severity in severities and item.source in sources:
-            key = (item.severity, item.code, item.scope.get("node_id"), item.message)
-            groups.setdefault(key, []).append(each)
+        key = (item.severity, item.code, item.scope.get("node_id"), item.message)
+        groups.setdefault(key, []).append(each)
     if not groups or len(groups) > _MAX_GROUPS:
         st.caption(f"Kinds that match: {len(groups):,}. At most {_MAX_GROUPS} are shown.")
-    graph_name = record.spec.graph_name if isinstance(record, RunFolder) else None
     for position, group in enumerate(list(groups.values())[:_MAX_GROUPS]):
-        _show_group(group, graph_name, opened=position == 0)
+        _show_group(group, opened=position == 0)
+
+
+def _filtered(found: list[_Occurrence]) -> list[_Occurrence]:
+    in_address: dict[str, Any] = {"bind": "query-params"}
+    several: dict[str, Any] = in_address | {"selection_mode": "multi"}
+    nodes = sorted({str(node) for each in found if (node := each.item.scope.get("node_id"))})
+    with st.container(horizontal=True):
+        usual = ["error", "warning"]
+        severities = st.pills("Severity", list(_COLOURS), default=usual, key="severity", **several)
+        known = sorted({each.item.source for each in found})
+        sources = st.pills("Source", known, default=known, key="source", **several)
+        node = st.selectbox("Node", nodes, None, key="of", placeholder="Any", **in_address)
+        words = search("Title or message")
+    return [
+        each
+        for each in found
+        if each.item.severity in severities
+        and each.item.source in sources
+        and node in (None, each.item.scope.get("node_id"))
+        and words in f"{each.item.title} {each.item.message}".lower()
+    ]
 
 
 def _read(record: RunFolder | Execution) -> list[_Occurrence]:
@@ -71,10 +84,10 @@ def _read(record: RunFolder | Execution) -> list[_Occurrence]:
         if len(found) > _MAX_ENVELOPES:
             st.warning(f"Only the episodes up to {report.parent.name} were read.")
             break
-    return sorted(found, key=lambda each: each.item.ts)
+    return sorted(found, key=lambda each: (list(_COLOURS).index(each.item.severity), each.item.ts))
 
 
-def _show_group(group: list[_Occurrence], graph_name: str | None, opened: bool) -> None:
+def _show_group(group: list[_Occurrence], opened: bool) -> None:
     item = group[0].item
     repeats = f" :gray-badge[{len(group):,} times]" if len(group) > 1 else ""
     title = f"**{plain(item.title)}** {plain(item.message.partition(chr(10))[0][:110])}"
@@ -90,7 +103,8 @@ def _show_group(group: list[_Occurrence], graph_name: str | None, opened: bool) 
                     each.execution.folder.name + ("" if step is None else f", step {step}")
                 )
                 link("Episode", label, **address_of(each.execution), step=step, node=node)
-            if graph_name and item.scope.get("node_id"):
-                link("Graph", "The node in its graph", graph=graph_name, node=item.scope["node_id"])
+            if item.scope.get("node_id"):
+                place = {"node": item.scope["node_id"], "step": item.scope.get("step")}
+                link("Graph", "The node in its graph", execution=group[0].execution.id, **place)
         for detail in filter(None, item.details.values()):
             st.code(str(detail), language=None)

@@ -1,51 +1,92 @@
-"""The Runs page: every evaluation, and one run's metrics and episodes."""
+"""The Runs page: one run's result, every evaluation, and that run's episodes."""
 
 from __future__ import annotations
 
-import shlex
+import time
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 
 import streamlit as st
 
+from agentcanvas_flows.analysis.stored import changes_of
 from agentcanvas_flows.errors import AgentCanvasError
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.index import RunListing, list_runs, stored_summary
-from agentcanvas_flows.runs.numerals import number
 from agentcanvas_flows.runs.refusals import recent_refusals
-from agentcanvas_flows.runs.results import ACTIVE, EpisodeResult, MetricSummary, Summary
 
 from . import client
-from .addresses import choose, go, link
+from .addresses import choose_run
 from .places import outputs
-from .starting import start_form
-from .text import plain
+from .refresh import refresh_every
+from .run_details import show_actions, show_episodes, show_metrics, show_result
+from .starting import show_started_run, start_form
+from .tables import open_selected_row, table_of_links
+from .text import plain, show_warnings
 
-_REFRESH_S = 2.0
-_MAX_CAUSES = 5
+_REFRESH_S, _ASK_PREFECT_EVERY_S = 2.0, 6.0
 _ROWS_IN_VIEW = 5
 
 
 def show() -> None:
-    _refused_runs()
+    open_selected_row()
+    show_started_run()
     listed = list_runs(outputs())
-    for warning in listed.warnings:
-        st.warning(plain(warning))
-    with st.expander("Start an evaluation", expanded=not listed.runs):
-        start_form()
+    _follow(_progress(listed.runs))
+    # Containers that are always there, so that nothing below is built anew when they fill.
+    with st.container():
+        _refused_runs()
+        show_warnings(listed.warnings, "index")
     if not listed.runs:
         st.info(f"There are no runs in {plain(outputs())} yet.")
+        start_form()
         return
-    rows = [_row(run) for run in listed.runs]
-    height = 38 + 35 * min(len(rows), _ROWS_IN_VIEW)
-    st.dataframe(rows, hide_index=True, height=height, placeholder="")
-    if len(rows) > _ROWS_IN_VIEW:
-        st.caption(f"The newest {_ROWS_IN_VIEW} of {len(rows):,} runs. Scroll the table for more.")
+    top, result = st.container(horizontal=True, vertical_alignment="bottom"), st.container()
+    _all_runs(listed.runs)
     by_id = {run.run_id: run for run in listed.runs}
-    run = by_id[choose("Run", "run", list(by_id), lambda i: f"{i}  {by_id[i].graph_name or ''}")]
+    with top:
+        run = by_id[
+            choose_run("Run", "run", {i: f"{i}  {r.graph_name or ''}" for i, r in by_id.items()})
+        ]
+        actions = st.container(
+            horizontal=True, vertical_alignment="center", width="content", height=40, border=False
+        )
+        with st.popover("Start an evaluation"), st.container(width=640):
+            start_form()
     if run.status == "unreadable":
-        st.error(plain(run.error))
+        result.error(plain(run.error))
         return
-    active = run.status in ACTIVE
-    st.fragment(_details, run_every=_REFRESH_S if active else None)(run.run_id, active)
+    folder = RunFolder.find(outputs(), run.run_id)
+    summary = stored_summary(folder)
+    with actions:
+        show_actions(folder, summary)
+    with result:
+        show_result(summary)
+    show_episodes(summary)
+    show_metrics(summary)
+
+
+@st.fragment
+def _follow(shown: list[object]) -> None:
+    """The page is drawn again only when it is out of date, since a long table is slow to send."""
+    if not refresh_every(_REFRESH_S, "runs"):
+        return
+    runs = list_runs(outputs()).runs
+    if time.monotonic() - st.session_state.get("asked Prefect", 0) > _ASK_PREFECT_EVERY_S:
+        st.session_state["asked Prefect"] = time.monotonic()
+        # Reading a queued run through the API ends it, if Prefect has cancelled its flow run.
+        for run in (run for run in runs if run.status == "queued"):
+            with suppress(AgentCanvasError):
+                client.get(f"/eval/v2/runs/{run.run_id}")
+    if _progress(runs) != shown:
+        st.rerun()
+
+
+def _progress(runs: list[RunListing]) -> list[object]:
+    marks: list[object] = [(run.run_id, run.status, run.coverage) for run in runs]
+    with suppress(AgentCanvasError):
+        marks += [RunFolder(Path(r.run_dir)).state().waiting for r in runs if r.status == "queued"]
+    return [*marks, *map(str, recent_refusals(outputs()))]
 
 
 def _refused_runs() -> None:
@@ -56,131 +97,27 @@ def _refused_runs() -> None:
                 st.link_button("Flow run", refusal.flow_run_url)
 
 
-def _row(run: RunListing) -> dict[str, str | None]:
-    return {
-        "Run": run.run_id,
-        "Graph": run.graph_name,
-        "Status": run.status,
-        "Score": run.score,
-        "Over": run.coverage,
-    }
-
-
-def _details(run_id: str, was_active: bool) -> None:
-    summary = stored_summary(RunFolder.find(outputs(), run_id))
-    if was_active and summary.status not in ACTIVE:
-        st.rerun()
-    _heading(summary)
-    _problems(summary)
-    if summary.metrics:
-        rows = [_metric_row(name, metric, summary) for name, metric in summary.metrics.items()]
-        st.dataframe(rows, hide_index=True, placeholder="")
-    _episodes(summary)
-
-
-def _heading(summary: Summary) -> None:
-    with st.container(horizontal=True, vertical_alignment="center"):
-        colour = {"completed": "green", "running": "blue", "queued": "gray"}
-        st.markdown(f":{colour.get(summary.status, 'red')}-badge[{summary.status}]")
-        st.text(f"{summary.coverage}. {summary.elapsed_sec:,.0f} s.")
-        action = None
-        if summary.status in ACTIVE:
-            link("Live", "Follow", follow=summary.run_id)
-            if st.button("Cancel"):
-                action = "cancel"
-        elif summary.status != "completed" and st.button("Resume"):
-            action = "resume"
-        link("Report", "Report", run=summary.run_id)
-        link("Compare", "Compare", b=summary.run_id)
-        if (summary.flow_run_url or "").startswith("http"):
-            st.link_button("Flow run", str(summary.flow_run_url))
-    if action:
-        _act(action, summary.run_id)
-    if summary.status in ACTIVE:
-        played = summary.total - summary.pending
-        st.progress(
-            played / summary.total, plain(summary.waiting or f"{played:,} of {summary.total:,}")
-        )
-
-
-def _act(action: str, run_id: str) -> None:
-    try:
-        client.post(f"/eval/v2/runs/{run_id}/{action}")
-    except AgentCanvasError as error:
-        st.error(plain(error))
-        if "--force" in str(error):
-            st.caption("To mix the results, run this in a terminal:")
-            command = ["agentcanvas", "eval", "--resume", run_id, "--force", "--out"]
-            st.code(shlex.join([*command, str(outputs())]), language=None)
-    else:
-        if action == "resume":
-            st.rerun()
-
-
-def _problems(summary: Summary) -> None:
-    if summary.error:
-        st.error(plain(summary.error))
-    for way in summary.privileged:
-        st.warning(plain(f"Privileged. {way}"))
-    for warning in summary.warnings:
-        st.warning(plain(warning))
-    for first, *others in summary.failures()[:_MAX_CAUSES]:
-        with st.container(border=True, gap=None):
-            more = f", like {len(others):,} more" if others else ""
-            label = f"Episode {first.episode_index} failed{more}"
-            link("Episode", label, run=summary.run_id, episode=first.key)
-            st.text(str(first.error)[:400])
-
-
-def _metric_row(name: str, metric: MetricSummary, summary: Summary) -> dict[str, object]:
-    row: dict[str, object] = {"Metric": name, "Mean": number(metric.mean), "n": metric.n}
-    row["95% interval"] = metric.ci95 and " to ".join(map(number, metric.ci95))
-    if summary.caveats:
-        row["Caveats"] = summary.caveats
-    if summary.shortfall:
-        row["With those as 0 and as 1"] = metric.bounds and " to ".join(map(number, metric.bounds))
-        row["Over the rest"] = number(metric.mean_completed)
-    if summary.chance is not None:
-        row["Chance"] = number(summary.chance) if name == "success" else None
-    return row
-
-
-def _searched(episode: EpisodeResult) -> str:
-    texts = (episode.episode_id, episode.scene_id, episode.instruction, episode.error or "")
-    return " ".join(texts).lower()
-
-
-def _episodes(summary: Summary) -> None:
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        kind = st.segmented_control("Episodes", ["All", "Failed", "No success"], default="All")
-        words = st.text_input("Id, scene, instruction or error").lower()
-    kept = [
-        episode
-        for episode in summary.episodes
-        if (kind != "Failed" or episode.status == "error")
-        and (kind != "No success" or not episode.metrics.get("success", episode.metrics.get("sr")))
-        and words in _searched(episode)
-    ]
-    if not kept:
-        st.caption("No episode matches." if summary.episodes else "No episode has ended yet.")
-        return
+def _all_runs(runs: list[RunListing]) -> None:
     columns = {
-        "#": [e.episode_index for e in kept],
-        "Id": [e.episode_id for e in kept],
-        "Scene": [e.scene_id for e in kept],
-        "Instruction": [e.instruction[:200] for e in kept],
-        "Status": [e.status for e in kept],
-        "Steps": [e.step_count for e in kept],
+        "Run": [run.run_id for run in runs],
+        "Graph": [run.graph_name for run in runs],
+        "Status": [run.status for run in runs],
+        "Score": [run.score for run in runs],
+        "Over": [run.coverage for run in runs],
+        "Overrides": [
+            None if r.status == "unreadable" else _overrides(r.run_dir, r.created_at) for r in runs
+        ],
     }
-    # A failed episode's numbers are not scores.
-    scores = {
-        name: [e.metrics.get(name) if e.status == "completed" else None for e in kept]
-        for name in summary.metrics
-    }
-    st.caption("Select a row to open its episode.")
-    table = {**columns, **scores, "Error": [e.error for e in kept]}
-    event = st.dataframe(
-        table, hide_index=True, on_select="rerun", selection_mode="single-row", placeholder=""
-    )
-    for position in event["selection"]["rows"]:
-        go("Episode", run=summary.run_id, episode=kept[position].key)
+    addresses = [{"run": run.run_id} for run in runs]
+    table_of_links("runs", columns, "Runs", addresses, 38 + 35 * min(len(runs), _ROWS_IN_VIEW))
+    if len(runs) > _ROWS_IN_VIEW:
+        st.caption(f"The newest {_ROWS_IN_VIEW} of {len(runs):,} runs. Scroll the table for more.")
+
+
+@lru_cache(maxsize=10_000)
+def _overrides(run_dir: str, created_at: str | None) -> str:
+    """Remembered, since a spec lists every episode. A folder's name may be used again."""
+    try:
+        return changes_of(RunFolder(Path(run_dir)).spec)
+    except AgentCanvasError:
+        return ""

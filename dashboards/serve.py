@@ -5,11 +5,13 @@ from __future__ import annotations
 import streamlit as st
 import uvicorn
 from starlette.middleware import Middleware
+from starlette.routing import Mount
 from streamlit import config
 
 from agentcanvas_flows.api.guard import Guard
 
 from .app import main
+from .graph import routes
 from .places import places
 
 _OPTIONS = {
@@ -19,6 +21,8 @@ _OPTIONS = {
     # The guard checks the origin. Streamlit's check would ask the internet for our address.
     "server.enableCORS": False,
     "server.enableXsrfProtection": False,
+    # Else a click starts a second thread beside one that is still drawing, and both act on it.
+    "runner.fastReruns": False,
     "client.toolbarMode": "viewer",
     "client.showErrorLinks": False,
     "global.developmentMode": False,
@@ -28,7 +32,8 @@ _OPTIONS = {
 
 if __name__ == "__main__":
     settings = places()
-    app = st.App(main, middleware=[Middleware(Guard, token=settings.token)])
+    guard = Middleware(Guard, token=settings.token)
+    app = st.App(main, routes=[Mount("/canvas", routes.app)], middleware=[guard])
     config.get_config_options(force_reparse=True, options_from_flags=_OPTIONS)
     uvicorn.run(
         app,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import streamlit as st
@@ -34,3 +34,14 @@ def refusals_shown() -> Iterator[None]:
         yield
     except AgentCanvasError as error:
         st.error(plain(error))
+
+
+def show_warnings(warnings: Sequence[str], name: str = "result") -> None:
+    """In one box, so that many do not push the result off the screen."""
+    if 0 < len(warnings) <= 2:
+        st.warning(plain("\n".join(warnings)))
+    elif warnings:
+        first = warnings[0] if len(warnings[0]) < 130 else warnings[0][:129] + "…"
+        title = f":orange-badge[{len(warnings):,} warnings] {plain(first)}"
+        with st.expander(title, key=f"warnings of {name}"):
+            st.text("\n\n".join(warnings))

@@ -13,6 +13,7 @@ from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.log import read_lines
 
 from .places import outputs
+from .refresh import refresh_every
 from .text import plain
 
 _EVERY_S = 2.0
@@ -20,8 +21,9 @@ _MAX_TOASTS = 3
 _RECENT_RUNS = 20
 
 
-@st.fragment(run_every=_EVERY_S)
+@st.fragment
 def raise_toasts() -> None:
+    refresh_every(_EVERY_S, "toasts")
     since, st.session_state["toasted_at"] = st.session_state.get("toasted_at"), time.time()
     told: set[str] = st.session_state.setdefault("toasted", set())
     news: dict[str, None] = {}

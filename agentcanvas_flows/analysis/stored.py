@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
-from ..runs.results import Episode, EpisodeResult
+from ..runs.results import Episode, EpisodeResult, RunSpec
 
 
 class StoredRun:
@@ -28,14 +28,20 @@ class StoredRun:
     @property
     def label(self) -> str:
         """The graph, and what the request changed in it."""
-        request = self.spec.request
-        edits = [f"{key}={value}" for key, value in (request.get("overrides") or {}).items()]
-        edits += [f"{new} for {old}" for old, new in (request.get("swaps") or {}).items()]
-        if self.step_budget:
-            edits.append(f"step budget {self.step_budget}")
-        if request.get("seed"):
-            edits.append(f"seed {request['seed']}")
-        return self.spec.graph_name + (f" ({', '.join(edits)})" if edits else "")
+        edits = changes_of(self.spec)
+        return self.spec.graph_name + (f" ({edits})" if edits else "")
+
+
+def changes_of(spec: RunSpec) -> str:
+    """What the request changed in the graph; empty if nothing."""
+    request = spec.request
+    edits = [f"{key}={value}" for key, value in (request.get("overrides") or {}).items()]
+    edits += [f"{new} for {old}" for old, new in (request.get("swaps") or {}).items()]
+    if request.get("step_budget"):
+        edits.append(f"step budget {spec.loop_budget or request['step_budget']}")
+    if request.get("seed"):
+        edits.append(f"seed {request['seed']}")
+    return ", ".join(edits)
 
 
 def status_of(episode: Episode) -> str:

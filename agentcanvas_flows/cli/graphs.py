@@ -1,8 +1,9 @@
-"""Commands on one graph: validate, run and schema."""
+"""Commands on one graph: validate, run, draw and schema."""
 
 from __future__ import annotations
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -95,6 +96,19 @@ def run(
         print(f"Log: {result.run_dir}")
     if result.status != "done":
         raise typer.Exit(FAILED)
+
+
+def draw(
+    graph: o.GraphName,
+    to: Annotated[Path, typer.Option(metavar="FILE.svg", help="The file to write.")],
+    workspace: o.WorkspaceDir = None,
+) -> None:
+    """Draw a graph as an SVG picture, for a paper or a slide."""
+    from .. import public
+
+    with working(False):
+        public.draw(graph, to=to, workspace=workspace)
+    print(to)
 
 
 def schema() -> None:

@@ -1,33 +1,33 @@
-"""A graph being edited. It is kept as the JSON that was read, so that saving loses no key."""
+"""A graph being edited: its history, its revision, and the file that it came from."""
 
 from __future__ import annotations
 
 import copy
-import itertools
-from collections.abc import Container, Iterator
+import uuid
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..files import parse_json, read_bounded
+from ..files import json_bytes, parse_json, read_bounded
 from ..graph.model import Graph
 from ..graph.storage import parse_graph
+from .json_text import rewritten
+from .placing import ShownPositions
+from .raw import Inside, Json, exact, level_in
 from .saving import graph_path, write_graph_file
 
-# The ids of the composites that lead to a level, outermost first.
-Inside = tuple[str, ...]
-# A node's id, and one of its ports.
-End = tuple[str, str]
-_MAX_UNDO = 50
+MAX_UNDO = 200
 
 
 class Draft:
     def __init__(self, data: Any, path: Path | None = None, as_read: bytes | None = None) -> None:
-        self.graph: Graph = parse_graph(data, str(path or "the graph"))
-        self.data: dict[str, Any] = data
-        self.path, self._as_read, self._as_saved = path, as_read, _exact(data)
-        self._earlier: list[dict[str, Any]] = []
+        self.path, self._as_read = path, as_read
+        self._as_saved = exact(data) if path else None
+        self._earlier: list[Json] = []
+        self._later: list[Json] = []
+        self.positions = ShownPositions()
+        self._become(data)
 
     @classmethod
     def open(cls, path: Path) -> Draft:
@@ -36,7 +36,7 @@ class Draft:
 
     @property
     def changed(self) -> bool:
-        return _exact(self.data) != self._as_saved
+        return exact(self.data) != self._as_saved
 
     @property
     def outdated(self) -> bool:
@@ -47,103 +47,52 @@ class Draft:
     def can_undo(self) -> bool:
         return bool(self._earlier)
 
+    @property
+    def can_redo(self) -> bool:
+        return bool(self._later)
+
+    @contextmanager
+    def editing(self) -> Iterator[Json]:
+        """One step of the history. An edit that is refused leaves the draft as it was."""
+        before, data = self.data, copy.deepcopy(self.data)
+        yield data
+        if exact(data) != exact(before):
+            self._become(data)
+            self._earlier, self._later = [*self._earlier[1 - MAX_UNDO :], before], []
+
     def undo(self) -> None:
         if self._earlier:
-            self.data = self._earlier.pop()
-            self.graph = parse_graph(self.data, "the graph")
+            self._later.append(self.data)
+            self._become(self._earlier.pop())
+
+    def redo(self) -> None:
+        if self._later:
+            self._earlier.append(self.data)
+            self._become(self._later.pop())
+
+    def revert(self) -> None:
+        """Read the file again. Undo brings the unsaved changes back."""
+        if self.path is not None:
+            fresh = Draft.open(self.path)
+            with self.editing() as data:
+                data.clear()
+                data.update(fresh.data)
+            self._as_read, self._as_saved = fresh._as_read, fresh._as_saved
 
     def save(self, root: Path, name: str, kind: str = "graph", inside: Inside = ()) -> Path:
         """A composite, or the graph as the other kind, is saved as a copy."""
-        path, data = graph_path(root, name, kind), _level(self.data, inside)
+        path, data = graph_path(root, name, kind), level_in(self.data, inside)
         own = not inside and self.path is not None and path.resolve() == self.path.resolve()
-        if not own and data.get("kind", "graph") != kind:
-            write_graph_file(path, {**data, "kind": kind}, None)
+        if inside or (not own and data.get("kind", "graph") != kind):
+            write_graph_file(path, json_bytes({**data, "kind": kind}), None)
             return path
-        content = write_graph_file(path, data, self._as_read if own else None)
-        if not inside:
-            self.path, self._as_read, self._as_saved = path, content, _exact(data)
+        content = rewritten(self._as_read, data) if self._as_read else json_bytes(data)
+        write_graph_file(path, content, self._as_read if own else None)
+        self.path, self._as_read, self._as_saved = path, content, exact(data)
         return path
 
-    def set_config(self, inside: Inside, node_id: str, values: dict[str, Any], *unset: str) -> None:
-        with self._editing(inside) as level:
-            node = _node(level, node_id)
-            merged = (node.get("config") or {}) | values
-            node["config"] = {k: v for k, v in merged.items() if k in values or k not in unset}
-
-    def set_label(self, inside: Inside, node_id: str, label: str) -> None:
-        with self._editing(inside) as level:
-            _node(level, node_id)["label"] = label
-
-    def add_node(self, inside: Inside, node_type: str, config: dict[str, Any]) -> str:
-        stem = node_type.rpartition("__")[2]
-        return self._add(inside, stem, {"type": node_type, "config": copy.deepcopy(config)})
-
-    def add_composite(self, inside: Inside, file: Path) -> str:
-        """Insert a copy of a saved graph; later changes to that file do not reach it."""
-        inner = Draft.open(file)
-        node = {"type": "compositeNode", "label": inner.graph.name, "config": {}}
-        return self._add(inside, file.stem.rpartition("__")[2], {**node, "subgraph": inner.data})
-
-    def remove_node(self, inside: Inside, node_id: str) -> None:
-        """Its wires and grants go with it."""
-        with self._editing(inside) as level:
-            level["nodes"].remove(_node(level, node_id))
-            if any(node["id"] == node_id for node in level["nodes"]):
-                return
-            for key, ends in (("edges", ("source", "target")), ("access_grants", ("node_id",))):
-                if key in level:
-                    level[key] = [x for x in level[key] if node_id not in map(x.get, ends)]
-
-    def add_wire(self, inside: Inside, source: End, target: End) -> None:
-        with self._editing(inside) as level:
-            edges = level.setdefault("edges", [])
-            edge_id = _unused(f"e_{source[0]}_{target[0]}", {edge["id"] for edge in edges})
-            ends = {"source": source[0], "target": target[0]}
-            handles = {"sourceHandle": source[1], "targetHandle": target[1]}
-            edges.append({"id": edge_id, **ends, **handles})
-
-    def remove_wire(self, inside: Inside, position: int) -> None:
-        """By position among the level's edges, since saved ids may repeat."""
-        with self._editing(inside) as level:
-            del level["edges"][position]
-
-    def _add(self, inside: Inside, stem: str, node: dict[str, Any]) -> str:
-        with self._editing(inside) as level:
-            nodes = level.setdefault("nodes", [])
-            # A dangling wire must not attach itself to the newcomer.
-            named = {edge[end] for edge in level.get("edges", ()) for end in ("source", "target")}
-            node_id = _unused(stem, named | {other["id"] for other in nodes})
-            nodes.append({"id": node_id, **node, "position": {"x": 0, "y": 0}})
-        return node_id
-
-    @contextmanager
-    def _editing(self, inside: Inside) -> Iterator[dict[str, Any]]:
-        """An edit that is refused leaves the draft as it was."""
-        data = copy.deepcopy(self.data)
-        yield _level(data, inside)
-        self.graph = parse_graph(data, "the graph")
-        self._earlier = [*self._earlier[1 - _MAX_UNDO :], self.data]
+    def _become(self, data: Json) -> None:
+        self.graph: Graph = parse_graph(data, str(self.path or "the graph"))
         self.data = data
-
-
-def _exact(data: Any) -> str:
-    """For comparing: `==` takes 1, 1.0 and true for one value."""
-    return repr(data)
-
-
-def _node(level: dict[str, Any], node_id: str) -> dict[str, Any]:
-    for node in level.get("nodes", ()):
-        if node["id"] == node_id:
-            return node
-    raise InputError(f"There is no node '{node_id}'.")
-
-
-def _level(data: dict[str, Any], inside: Inside) -> dict[str, Any]:
-    for node_id in inside:
-        data = _node(data, node_id)["subgraph"]
-    return data
-
-
-def _unused(stem: str, taken: Container[str]) -> str:
-    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-    return next(name for name in names if name not in taken)
+        # Not a count, which a page that outlived the server could match by chance.
+        self.revision = uuid.uuid4().hex

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
+from ..errors import InputError
 from ..graph.flatten import FlatNode
 from ..graph.model import Graph, NodeDef
 from ..graph.plan import Analysis, analyse
 from ..graph.ports import NodeTypes, Ports
 from ..graph.report import Finding
 from ..graph.wire_types import mismatch
-from .draft import End, Inside
+from ..nodes.declarations import PORTS_MODES
+from .raw import End, Inside
 
 
 @dataclass
@@ -23,9 +26,32 @@ class Block:
     required: frozenset[str]
     # False when its type is unknown, so that its wires are all that tells of its ports.
     declared: bool
+    node_class: Any = None
     faults: list[Finding] = field(default_factory=list)
     # The iterIns of the loops around it, outermost first.
     loops: tuple[str, ...] = ()
+    # The inputs that a wire of this level feeds.
+    fed: set[str] = field(default_factory=set)
+
+    @property
+    def wirable_inputs(self) -> list[tuple[str, str | None]]:
+        """The loop itself fills an iterIn's carried values, though old files wire them too."""
+        carried = self.node.type == "iterIn"
+        return [
+            (port, wire_type)
+            for port, wire_type in self.inputs.items()
+            if port in self.fed or not (carried and port.startswith("iterout_"))
+        ]
+
+    @property
+    def input_list(self) -> str | None:
+        """The key of its config that lists inputs, if a wire may add one."""
+        if self.node.type == "iterIn":
+            return "initPorts"
+        mode = getattr(self.node_class, "ports_mode", "")
+        fields = getattr(getattr(self.node_class, "ui_config", None), "config_fields", ())
+        listed = any((f.name, f.field_type) == ("ports", "port_list") for f in fields)
+        return "ports" if mode != "source" and (mode in PORTS_MODES or listed) else None
 
 
 @dataclass(frozen=True)
@@ -42,36 +68,13 @@ class Level:
     graph: Graph
     blocks: dict[str, Block]
     wires: list[Wire]
-    # Those of the whole graph.
-    findings: list[Finding]
+    # That of the whole graph.
+    analysis: Analysis
 
-    def targets_for(self, source: End) -> list[End]:
-        """The inputs that this output may feed, and does not yet."""
-        return [
-            (node_id, port)
-            for node_id, block in self.blocks.items()
-            for port in block.inputs
-            if self.may_connect(source, (node_id, port))
-        ]
-
-    def sources_for(self, target: End) -> list[End]:
-        return [
-            (node_id, port)
-            for node_id, block in self.blocks.items()
-            for port in block.outputs
-            if self.may_connect((node_id, port), target)
-        ]
-
-    def may_connect(self, source: End, target: End) -> bool:
-        giver, taker = self.blocks[source[0]], self.blocks[target[0]]
-        # The loop itself fills an iterIn's carried values.
-        carried = taker.node.type == "iterIn" and target[1].startswith("iterout_")
-        return not (
-            giver is taker
-            or carried
-            or mismatch(giver.outputs[source[1]], taker.inputs[target[1]])
-            or any(wire.source == source and wire.target == target for wire in self.wires)
-        )
+    def block(self, node_id: str) -> Block:
+        if node_id not in self.blocks:
+            raise InputError(f"There is no node '{node_id}'.")
+        return self.blocks[node_id]
 
 
 def find_node(graph: Graph, flat_id: str) -> Inside:
@@ -105,19 +108,20 @@ def read_level(whole: Graph, types: NodeTypes, inside: Inside = ()) -> Level:
         if node.id in own.scopes.index and node.id not in blocks:
             known = _composite_ports(node) if node.is_composite else own.ports.get(node.id)
             ports = known or Ports({}, {})
-            blocks[node.id] = Block(
-                node, dict(ports.inputs), dict(ports.outputs), ports.required, known is not None
-            )
+            sides = dict(ports.inputs), dict(ports.outputs)
+            node_class = None if node.is_composite else types.node_class(node.type)
+            blocks[node.id] = Block(node, *sides, ports.required, known is not None, node_class)
     _place_in_loops(blocks, own)
-    findings = analyse(whole, types).report.findings
-    for finding in findings:
+    is_flat = not inside and not any(node.is_composite for node in graph.nodes)
+    analysis = own if is_flat else analyse(whole, types)
+    for finding in analysis.report.findings:
         paths = (find_node(whole, flat_id) for flat_id in finding.node_ids)
         here = {
             p[len(inside)] for p in paths if len(p) > len(inside) and p[: len(inside)] == inside
         }
         for node_id in here & blocks.keys():
             blocks[node_id].faults.append(finding)
-    return Level(graph, blocks, _wires(graph, blocks), findings)
+    return Level(graph, blocks, _wires(graph, blocks), analysis)
 
 
 def _composite_ports(composite: NodeDef) -> Ports:
@@ -145,6 +149,7 @@ def _wires(graph: Graph, blocks: dict[str, Block]) -> list[Wire]:
             source, target = edge.source_handle or "", edge.target_handle or ""
             given = blocks[edge.source].outputs.setdefault(source, None)
             wanted = blocks[edge.target].inputs.setdefault(target, None)
+            blocks[edge.target].fed.add(target)
             shown = given if given not in (None, "ANY") else wanted or given
             ends = (edge.source, source), (edge.target, target)
             wires.append(Wire(position, *ends, shown, bool(mismatch(given, wanted))))

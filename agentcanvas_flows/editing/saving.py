@@ -8,10 +8,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from ..errors import InputError
-from ..files import MAX_JSON_BYTES, json_bytes, write_atomically
+from ..files import MAX_JSON_BYTES, write_atomically
 from ..graph.storage import graphs_in
 
 FOLDERS = {"graph": "graphs", "node": "graph_nodes"}
@@ -56,9 +55,8 @@ def _refuse_namesake(root: Path, path: Path) -> None:
                 raise ConflictError(f"{other} has this name. Choose another.")
 
 
-def write_graph_file(path: Path, data: dict[str, Any], as_read: bytes | None) -> bytes:
+def write_graph_file(path: Path, content: bytes, as_read: bytes | None) -> None:
     """Replace the file if it still holds `as_read`; with None, only create it."""
-    content = json_bytes(data)
     if len(content) > MAX_JSON_BYTES:
         raise InputError(f"The graph is over the limit of {MAX_JSON_BYTES // 2**20} MB.")
     with writing(path):
@@ -72,7 +70,6 @@ def write_graph_file(path: Path, data: dict[str, Any], as_read: bytes | None) ->
             raise ConflictError(f"{path} has changed since you opened it. {fix}")
         else:
             replace_file(path, content)
-    return content
 
 
 @contextmanager

@@ -5,10 +5,62 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..nodes.declarations import ConfigField
+from pydantic import BaseModel
+
+from ..graph.display import to_plain
+from ..nodes.declarations import PORTS_MODES, ConfigField
+from .level import Block
 
 # Browsers hold whole numbers exactly only up to here.
 _MAX_EXACT = 2**53 - 1
+
+
+class Setting(BaseModel):
+    name: str
+    label: str
+    # One of `widget_for`, or "json" where the value is left to the JSON editor.
+    widget: str
+    value: Any
+    default: Any
+    placeholder: str
+    section: str
+    on_card: bool
+    min: float | None
+    max: float | None
+    step: float
+    choices: list[tuple[Any, str]]
+    # For a port list that shows `persist`: what holds for an entry that does not say.
+    persists: bool | None
+
+
+def settings_of(block: Block) -> list[Setting]:
+    ui = getattr(block.node_class, "ui_config", None)
+    fields = [f for f in getattr(ui, "config_fields", ()) if isinstance(f, ConfigField)]
+    from_config = getattr(block.node_class, "ports_mode", "") in PORTS_MODES
+    if from_config and all(field.name != "ports" for field in fields):
+        fields.append(ConfigField("ports", "port_list", "Ports"))
+    return [_setting(f, block.node.config.get(f.name), block.node.type) for f in fields]
+
+
+def _setting(field: ConfigField, value: Any, node_type: str) -> Setting:
+    widget = widget_for(field, value) or "json"
+    persists = field.show_persist_toggle or node_type in ("iterIn", "iterOut")
+    usual = "" if field.default is None else field.default
+    return Setting(
+        name=str(field.name),
+        label=str(field.label or field.name),
+        widget=widget,
+        value=None if widget == "json" else to_plain(value),
+        default=to_plain(field.default),
+        placeholder=str(field.unset_label or field.placeholder or usual),
+        section=str(field.section or ""),
+        on_card=bool(field.on_card),
+        min=as_number(field.min),
+        max=as_number(field.max),
+        step=as_number(field.step) or (1 if counts(field, value) else 0.01),
+        choices=[(to_plain(choice), label) for choice, label in choices(field)],
+        persists=node_type == "iterOut" if persists else None,
+    )
 
 
 def choices(field: ConfigField) -> list[tuple[Any, str]]:
@@ -58,15 +110,3 @@ def _is_port(entry: Any) -> bool:
     return isinstance(entry, dict) and all(
         entry.get(key) is None or isinstance(entry[key], kind) for key, kind in kinds.items()
     )
-
-
-def edited_ports(ports: list[dict[str, Any]], edits: dict[str, Any]) -> list[dict[str, Any]]:
-    """A port list after a table's edits. Keys that the table does not show are kept."""
-    changes = {int(row): cells for row, cells in edits.get("edited_rows", {}).items()}
-    kept = [
-        entry | changes.get(row, {})
-        for row, entry in enumerate(ports)
-        if row not in edits.get("deleted_rows", ())
-    ]
-    added = [{k: v for k, v in row.items() if v is not None} for row in edits.get("added_rows", ())]
-    return kept + [entry for entry in added if entry.get("name")]

@@ -14,6 +14,8 @@ class Controls:
         self.standing = asyncio.Event()
         self._paused = False
         self._pause_after: str | None = None
+        # Steps that were asked for while one was under way.
+        self._further_steps = 0
         self._changed = asyncio.Event()
 
     def pause(self) -> None:
@@ -24,7 +26,10 @@ class Controls:
 
     def step(self, unit: str = "iteration") -> None:
         """Go on for one "iteration" of the root loop, or for one "firing", and pause again."""
-        self._set(paused=False, pause_after=unit)
+        if self._pause_after == unit:
+            self._further_steps += 1
+        else:
+            self._set(paused=False, pause_after=unit)
 
     def stop(self) -> None:
         self.stop_requested = True
@@ -32,9 +37,16 @@ class Controls:
 
     def _set(self, paused: bool, pause_after: str | None = None) -> None:
         self._paused, self._pause_after, self.engaged = paused, pause_after, True
+        self._further_steps = 0
         if not paused:
             self.standing.clear()
         self._changed.set()
+
+    def _end_step(self) -> None:
+        if self._further_steps:
+            self._further_steps -= 1
+        else:
+            self.pause()
 
     async def before_firing(self, has_loop: bool) -> None:
         while self._paused:
@@ -42,11 +54,13 @@ class Controls:
             self._changed.clear()
             await self._changed.wait()
         if self._pause_after == "firing" or (self._pause_after and not has_loop):
-            self.pause()
+            self._end_step()
 
     async def after_iteration(self, delay_s: float) -> None:
+        if self._pause_after == "firing":
+            return
         if self._pause_after:
-            self.pause()
+            self._end_step()
         elif delay_s and not self.stop_requested:
             self._changed.clear()
             try:

@@ -43,6 +43,7 @@ class Rollout:
         observers: Sequence[Observer] = (),
     ) -> None:
         self._plan, self._toolbox, self._begun, self._record = plan, toolbox, begun, record
+        record.live.instruction = begun.instruction
         settings = replace(
             settings,
             step_budget=begun.default_budget,

@@ -54,11 +54,12 @@ class Showcase:
 
 async def _show_metrics(summary: Summary) -> None:
     # As text: the table refuses NumPy's floats, and stores an infinity as invalid JSON.
+    # A cell is Markdown, in which a dash alone is a bullet.
     rows = [
         {
             "metric": name,
-            "mean": "-" if metric.mean is None else f"{metric.mean:.4g}",
-            "95% interval": "{:.4g} to {:.4g}".format(*metric.ci95) if metric.ci95 else "-",
+            "mean": "none" if metric.mean is None else f"{metric.mean:.4g}",
+            "95% interval": "{:.4g} to {:.4g}".format(*metric.ci95) if metric.ci95 else "none",
             "over": summary.coverage,
         }
         for name, metric in summary.metrics.items()

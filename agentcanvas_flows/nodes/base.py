@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar, Sequence
 
 from .context import Context
-from .declarations import ContainerDef, NodeUIConfig, PortDef
+from .declarations import PORTS_MODES, ContainerDef, NodeUIConfig, PortDef, configured_ports
 from .panel import BaseEnvPanel
 from .scoring_hooks import Benchmark, StoppingRule
 
@@ -26,6 +26,7 @@ class BaseCanvasNode:
     kind: ClassVar[str] = "block"
     input_ports: ClassVar[list[PortDef]] = []
     output_ports: ClassVar[list[PortDef]] = []
+    ports_mode: ClassVar[str] = ""
     children: ClassVar[Any] = None
     config_schema: ClassVar[dict[str, Any]] = {}
     default_config: ClassVar[dict[str, Any]] = {}
@@ -45,7 +46,12 @@ class BaseCanvasNode:
     @classmethod
     def _resolve_ports(cls, config: dict[str, Any]) -> tuple[list[PortDef], list[PortDef]]:
         """The inputs and outputs of a node with this config."""
-        return cls.input_ports, cls.output_ports
+        mode = cls.ports_mode
+        listed = configured_ports(config, "ANY") if mode in PORTS_MODES else []
+        if not listed:
+            return cls.input_ports, cls.output_ports
+        outputs = {"sink": [], "input": cls.output_ports}.get(mode, listed)
+        return [] if mode == "source" else listed, outputs
 
     @classmethod
     def check_config(cls, config: dict[str, Any]) -> list[str]:

@@ -5,6 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..errors import InputError
+
+# How a node's `config.ports` gives its ports: as its only ports, on the input side or the output
+# side; as its inputs, beside the class's outputs; or on both sides.
+PORTS_MODES = ("sink", "source", "input", "mirror")
+
 
 @dataclass
 class PortDef:
@@ -18,6 +24,21 @@ class PortDef:
     ground_truth: bool = False
     # An input that decides nothing but outputs which are marked as ground truth, or metrics.
     scoring_only: bool = False
+
+
+def configured_ports(config: dict[str, Any], default_type: str) -> list[PortDef]:
+    """The input ports listed in `config.ports`."""
+    listed = config.get("ports") or []
+    if not isinstance(listed, list) or not all(
+        isinstance(entry, dict) and isinstance(entry.get("name"), str) for entry in listed
+    ):
+        raise InputError(
+            '`ports` must be a list of objects that each have a "name": [{"name": "x"}].'
+        )
+    return [
+        PortDef(e["name"], e.get("wire_type") or default_type, optional=not e.get("required"))
+        for e in listed
+    ]
 
 
 @dataclass

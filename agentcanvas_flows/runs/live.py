@@ -48,6 +48,7 @@ class LiveWriter(Observer):
 
     def __init__(self, folder: Path, always: bool = False) -> None:
         self.finished = False
+        self.instruction = ""
         self.nav: NavTracker | None = None
         self._folder, self._always = folder, always
         self._peephole: Peephole | None = None
@@ -123,6 +124,7 @@ class LiveWriter(Observer):
             "step": snapshot["step"],
             "node_id": nodes[fired_at.index(max(fired_at))].id if any(fired_at) else None,
             "finished": finished,
+            "instruction": to_plain(self.instruction),
             "nav_step": encode(snapshot, "JPEG"),
             "viewers": viewers,
         }

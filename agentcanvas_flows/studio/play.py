@@ -28,6 +28,7 @@ from .relay import Relay
 from .shelf import Shelf
 
 _RESTORED = "A checkpoint was restored, and the simulator was not: do not use these metrics."
+_STOPPED = "The run was stopped before its end, so its metrics, if any, are not a score."
 
 
 class Play:
@@ -78,6 +79,7 @@ class Play:
             state |= {"step": runner.executor.step}
             state |= {"checkpoints": runner.executor.checkpoints.steps}
         if result is None:
+            state |= {"warnings": [_RESTORED] if self._was_restored and self._episode else []}
             paused = runner is not None and runner.controls.standing.is_set()
             return state | {"status": "paused" if paused else "running", "loading": runner is None}
         return state | {
@@ -135,6 +137,8 @@ class Play:
             )
             if self._was_restored and self._episode is not None:
                 result.warnings.append(_RESTORED)
+            if result.status == "stopped":
+                result.warnings.append(_STOPPED)
             if self._plan.root is None:
                 self._relay.step_end(result.steps, {}, {})
         except Exception as error:  # noqa: BLE001 - it becomes the run's result

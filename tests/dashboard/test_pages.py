@@ -1,11 +1,13 @@
 """The pages in a real browser, on a real dashboard."""
 
+import json
 import re
 
 import pytest
 from playwright.sync_api import expect
 
 from agentcanvas_flows.runs.refusals import Refusal, record_refusal
+from tests.dashboard.canvas import endless_graph
 from tests.harness import wait_for
 
 pytestmark = pytest.mark.slow
@@ -43,6 +45,11 @@ def test_a_graph_is_stepped_played_and_paused(dashboard, page):
     button(page, "Play").click()
     expect(page.get_by_text("is done at step 16")).to_be_visible()
     expect(page.get_by_text("collisions: 8")).to_be_visible()
+    expect(page.get_by_text("Episode 3: Walk to cell")).to_be_visible()
+    button(page, "Checkpoints").click()
+    button(page, "Restore").click()
+    expect(page.get_by_text("A checkpoint was restored")).to_be_visible()
+    page.keyboard.press("Escape")
     button(page, "Reset").click()
     expect(page.get_by_text("Press Play")).to_be_visible()
 
@@ -78,6 +85,12 @@ def test_a_failed_episode_leads_to_the_failing_nodes_inputs_and_markup_stays_tex
 
     page.goto(f"{dashboard.url}/report?run={summary.run_id}")
     expect(page.get_by_text("2 times")).to_be_visible()
+    page.get_by_role("textbox", name="Title or message").fill("no such words")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Kinds that match: 0.")).to_be_visible()
+    page.reload()
+    expect(page.get_by_text("Kinds that match: 0.")).to_be_visible()
+    page.goto(f"{dashboard.url}/report?run={summary.run_id}&of=policy")
     page.get_by_role("link", name="ep0004").click()
     expect(page.get_by_text("Inputs of policy")).to_be_visible()
 
@@ -90,20 +103,87 @@ def test_a_lane_of_a_running_evaluation_is_followed(dashboard, page, on_server):
         page.goto(f"{dashboard.url}/live?follow={playing.name}")
         first = wait_for(lambda: frames(page))
         assert wait_for(lambda: frames(page) not in ([], first))
+        expect(page.get_by_text(re.compile(r"Episode \d+: Walk to"))).to_be_visible()
+        page.goto(f"{dashboard.url}/runs?run={playing.name}")
+        button(page, "Cancel").click()
+        expect(page.get_by_text(re.compile("^cancell(ing|ed)$")).first).to_be_attached()
+        expect(button(page, "Resume")).to_be_visible()
     finally:
         process.terminate()
         process.communicate()
 
 
 def test_two_runs_are_compared_down_to_the_firing_where_they_part(dashboard, page):
-    a, b = (
-        dashboard.bench.evaluate("my_env_graph", episode_count=3, overrides=edits).run_id
-        for edits in ({}, {"policy.stop_radius": 1, "policy.note": MARKUP})
+    edited = {"overrides": {"policy.stop_radius": 1, "policy.note": MARKUP}}
+    # The runs next to B in time cannot be compared with it.
+    apart = {"episode_indices": [9]}
+    a, _, b, _ = (
+        dashboard.bench.evaluate("my_env_graph", **{"episode_indices": [0, 1, 2]} | options).run_id
+        for options in ({}, apart, edited, apart)
     )
-    page.goto(f"{dashboard.url}/compare?b={b}")
+    page.goto(f"{dashboard.url}/runs?run={b}")
+    expect(page.get_by_test_id("stMetric").first).to_contain_text("success")
+    # The top bar keeps the run.
+    page.get_by_test_id("stTopNavLink").filter(has_text="Compare").click()
     expect(page.get_by_role("heading", name="in success")).to_contain_text("1.000")
     expect(page.get_by_text("Too few scenes to cluster by")).to_be_visible()
     expect(page.get_by_text("At step 4, node policy differs in outputs.action.")).to_be_visible()
     page.get_by_role("link", name="Open it in A").click()
     expect(page.get_by_text("Outputs of policy")).to_be_visible()
     assert f"run={a}" in page.url
+
+
+def test_each_step_click_is_one_step_and_another_graph_replaces_a_paused_one(
+    dashboard, page, machine
+):
+    for name in ("first", "second"):
+        dashboard.bench.write(f"graphs/{name}.json", endless_graph())
+    page.goto(f"{dashboard.url}/live?graph=first")
+    for _ in range(100):
+        button(page, "Step").click()
+    expect(page.get_by_text("first is paused at step 100")).to_be_visible()
+    button(page, "Stop").click()
+    expect(page.get_by_text("first is stopped at step 100")).to_be_visible()
+    expect(page.get_by_text("stopped before its end")).to_be_visible()
+    button(page, "Step").click()
+    expect(page.get_by_text("first is paused at step 1", exact=True)).to_be_visible()
+    page.goto(f"{dashboard.url}/live?graph=second")
+    button(page, "Play").click()
+    expect(page.get_by_text("second is running")).to_be_visible()
+    button(page, "Reset").click()
+    expect(page.get_by_text("Press Play")).to_be_visible()
+
+
+def test_a_row_of_the_table_opens_its_episode(dashboard, page, machine):
+    run = dashboard.bench.evaluate("my_env_graph", episode_count=4).run_id
+    page.goto(f"{dashboard.url}/runs?run={run}")
+    for attempt in range(20 if machine == "busy" else 4):
+        row = attempt % 4
+        expect(page.get_by_text("Select a row to open its episode.")).to_be_visible()
+        table = page.locator("[class*=st-key-table-episodes] .dvn-scroller")
+        # At every phase of the page's timers, and on the row's box or on one of its cells.
+        page.wait_for_timeout(400 + attempt * 130)
+        table.click(position={"x": 16 if attempt % 2 else 300, "y": 52 + 35 * row})
+        expect(page.get_by_text("Inputs of")).to_be_visible()
+        assert f"run={run}" in page.url and f"episode=ep000{row}" in page.url
+        page.get_by_test_id("stTopNavLink").filter(has_text="Runs").click()
+
+
+def test_an_episode_plays_itself_and_a_crashed_nodes_inputs_are_shown(dashboard, page):
+    bench = dashboard.bench
+    source = (bench.workspace / "nodesets/env/my_env.py").read_text().replace("my_env", "fatal")
+    dying = re.sub(r"raise RuntimeError\(.*stuck.*\)", '__import__("os")._exit(7)', source)
+    bench.write("nodesets/fatal.py", dying)
+    graph = (bench.workspace / "graphs/my_env_graph.json").read_text()
+    bench.write("graphs/fatal.json", json.loads(graph.replace("my_env", "fatal")))
+    options = {"episode_indices": [0, 3], "overrides": {"policy.raise_on_collision": True}}
+    run = bench.evaluate("fatal", **options).run_id
+    page.goto(f"{dashboard.url}/episode?run={run}&episode=ep0003")
+    expect(page.get_by_role("combobox", name="Episode")).to_have_value(re.compile("^3 +FAILED"))
+    expect(page.get_by_text("Inputs of policy")).to_be_visible()
+    expect(page.get_by_text("It never returned.")).to_be_visible()
+    expect(page.get_by_test_id("stJson").first).to_contain_text("Walk to cell")
+
+    page.goto(f"{dashboard.url}/episode?run={run}&episode=ep0000")
+    page.get_by_text("Autoplay").click()
+    page.wait_for_url(re.compile("step=2"))

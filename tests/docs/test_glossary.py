@@ -39,6 +39,8 @@ SHOWN_BY = {
     "conformance/firelist_recipes.json": "Declarative aggregator",
     "graph/test_wire_types.py": "Wire Type, DISCRETE_ACTION, CONTROL, Deprecated wire types",
     "engine/test_controls.py": "Loop Runner",
+    "dashboard/test_canvas.py": "NodeUIConfig, DisplayField",
+    "editing/test_view.py": "ports_mode",
     "editing/test_slices.py": "Source tab",
     "editing/test_drafts.py": "kind (GraphDefinition), Graph Node",
     "hosting/test_hosted_nodes.py": "Nodeset-owned container",

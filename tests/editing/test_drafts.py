@@ -1,16 +1,20 @@
+import difflib
 import json
+import re
+import shutil
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from agentcanvas_flows.editing.draft import Draft
-from agentcanvas_flows.editing.level import find_node, read_level
+from agentcanvas_flows.editing.json_text import rewritten
+from agentcanvas_flows.editing.level import find_node
 from agentcanvas_flows.editing.saving import ConflictError, OutOfBoundsError
-from agentcanvas_flows.editing.settings import edited_ports, widget_for
 from agentcanvas_flows.errors import InputError
-from agentcanvas_flows.nodes import ConfigField
-from agentcanvas_flows.workspace import Workspace
-from tests.engine.graphs import const, container, counting_composite, graph, out
-from tests.reference_data import reference
+from tests.editing.desk import Desk
+from tests.engine.graphs import const, counting_composite, graph, out
+from tests.graph.saved_graphs import saved_files
 
 ODD = {
     "future": {"kept": [1, 1.0, True]},
@@ -22,7 +26,7 @@ ODD = {
 def test_saving_changes_only_what_was_edited(bench):
     path = bench.write("graphs/odd.json", ODD)
     draft = Draft.open(path)
-    draft.set_config((), "a", {"markdown": "Grüße"})
+    Desk(bench, draft).do("setting", node="a", key="markdown", value="Grüße")
     assert draft.changed
     draft.save(bench.workspace, "odd")
     node = ODD["nodes"][0] | {"config": {"n": "5", "x": None, "markdown": "Grüße"}}
@@ -30,14 +34,28 @@ def test_saving_changes_only_what_was_edited(bench):
     assert not draft.changed
     draft.undo()
     assert draft.data == ODD and draft.changed
+    draft.redo()
+    assert not draft.changed and not draft.can_redo
 
 
-def test_every_saved_graph_survives_opening_and_saving(tmp_path):
-    files = sorted(reference("data/saved-graphs/graphs").rglob("*.json"))
-    copies = [Draft.open(file).save(tmp_path, file.stem) for file in files]
-    assert [json.loads(p.read_bytes()) for p in copies] == [
-        json.loads(p.read_bytes()) for p in files
-    ]
+def test_moving_a_node_of_any_saved_graph_changes_only_its_position_in_the_file(bench):
+    desk = Desk(bench, graph({}, ""))
+    for file in saved_files().values():
+        copy = bench.workspace / "graphs" / "copy.json"
+        shutil.copyfile(file, copy)
+        desk.draft = Draft.open(copy)
+        moved = desk.view().cards[0].id
+        desk.do("move", nodes={moved: {"x": 77771, "y": 77772}})
+        desk.draft.save(bench.workspace, "copy")
+        expected = json.loads(file.read_bytes())
+        next(n for n in expected["nodes"] if n["id"] == moved)["position"] = {
+            "x": 77771,
+            "y": 77772,
+        }
+        assert repr(json.loads(copy.read_bytes())) == repr(expected), file
+        lines = (path.read_bytes().decode().splitlines(True) for path in (file, copy))
+        changes = list(difflib.unified_diff(*lines, n=0))[2:]
+        assert len(changes) <= 5 and all(re.search(r'^@@|"[xy]"', line) for line in changes), file
 
 
 def test_a_file_that_changed_meanwhile_is_not_overwritten(bench):
@@ -48,6 +66,10 @@ def test_a_file_that_changed_meanwhile_is_not_overwritten(bench):
     with pytest.raises(ConflictError, match="has changed"):
         draft.save(bench.workspace, "odd")
     assert path.read_text() == '{"name": "theirs"}'
+    draft.revert()
+    assert (draft.graph.name, draft.changed, draft.outdated) == ("theirs", False, False)
+    draft.undo()
+    assert draft.data == ODD
 
 
 @pytest.mark.parametrize(
@@ -79,68 +101,48 @@ def test_a_link_does_not_lead_a_save_out_of_the_workspace(bench, tmp_path_factor
 def test_a_graph_saved_as_a_graph_node_can_be_inserted_wired_and_run(bench):
     file = Draft(counting_composite(3).to_dict()).save(bench.workspace, "count", "node")
     assert file.parent.name == "graph_nodes" and Draft.open(file).graph.kind == "node"
-    draft = Draft(graph({"start": const(10), "total": out("total")}, "").to_dict())
-    added = draft.add_composite((), file)
-    draft.add_wire((), ("start", "value"), (added, "x"))
-    draft.add_wire((), (added, "y"), ("total", "value"))
-    draft.set_config((added,), "l_in", {"step_budget": 5})
-    assert bench.run(draft.save(bench.workspace, "outer")).outputs["total"] == 15
-    assert find_node(draft.graph, "count__l_in") == ("count", "l_in")
+    desk = Desk(bench, graph({"start": const(10), "total": out("total")}, ""))
+    desk.add("count", "graph_node", source=("start", "value"))
+    desk.connect("count.y", "total")
+    desk.do("setting", ("count",), node="l_in", key="step_budget", value=5)
+    assert bench.run(desk.draft.save(bench.workspace, "outer")).outputs["total"] == 15
+    assert find_node(desk.graph, "count__l_in") == ("count", "l_in")
 
 
-def test_removing_a_node_removes_its_wires_and_grants():
-    nodes = {"a": const(1), "b": "inc", "c": "inc"}
-    draft = Draft(graph(nodes, "a > b, a > c", **container("memory", "b", "c")).to_dict())
-    draft.remove_node((), "b")
-    assert [edge.target for edge in draft.graph.edges] == ["c"]
-    assert [grant.node_id for grant in draft.graph.access_grants] == ["c"]
-
-
-def test_only_compatible_new_wires_are_offered(bench):
-    types = {"text": "TEXT", "texts": "LIST[TEXT]", "image": "IMAGE", "free": "ANY", "fed": "TEXT"}
-    ports = [{"name": name, "wire_type": wire_type} for name, wire_type in types.items()]
-    nodes = {"a": ("nullSource", {"wire_type": "TEXT"}), "b": ("iterOut", {"ports": ports})}
-    level = read_level(graph(nodes, "a > b.fed"), Workspace(bench.workspace).catalog)
-    assert [port for _, port in level.targets_for(("a", "value"))] == [
-        "text",
-        "texts",
-        "free",
-        "stop",
-    ]
-    assert level.sources_for(("b", "image")) == []
-
-
-def test_a_fault_inside_a_composite_marks_it_and_an_absent_node_gets_ports_from_its_wires(bench):
-    inner = graph({"lost": "absent__verb", "y": out("y")}, "lost.result > y")
-    whole, catalog = graph({"box": inner}, ""), Workspace(bench.workspace).catalog
-    assert "absent__verb" in read_level(whole, catalog).blocks["box"].faults[0].message
-    lost = read_level(whole, catalog, ("box",)).blocks["lost"]
-    assert (lost.outputs, lost.declared, len(lost.faults)) == ({"result": None}, False, 1)
-
-
-@pytest.mark.parametrize(
-    "kind, value, widget",
-    [
-        ("slider", None, "slider"),
-        ("slider", "0.5", "slider"),
-        ("slider", 7, "number"),
-        ("number", 2**60, None),
-        ("number", "many", None),
-        ("toggle", "false", None),
-        ("text", 5, None),
-        ("text", "two\nlines", "textarea"),
-        ("port_list", ["a"], None),
-    ],
+LEAVES = (
+    st.none()
+    | st.booleans()
+    | st.integers(0, 2)
+    | st.just(1.0)
+    | st.text('a"ü,]\ud800', max_size=2)
 )
-def test_a_value_that_its_widget_would_distort_is_left_to_another(kind, value, widget):
-    assert widget_for(ConfigField("key", kind, default=0.1, min=0, max=1), value) == widget
+DATA = st.recursive(
+    LEAVES,
+    lambda inner: (
+        st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from(["id", "b", "c"]), inner)
+    ),
+    max_leaves=12,
+)
 
 
-def test_editing_a_port_list_keeps_the_keys_that_the_table_lacks():
-    ports = [{"name": "a"}, {"name": "b", "origin": "init"}]
-    edits = {
-        "edited_rows": {1: {"name": "c"}},
-        "deleted_rows": [0],
-        "added_rows": [{"name": "d", "wire_type": None}, {}],
-    }
-    assert edited_ports(ports, edits) == [{"name": "c", "origin": "init"}, {"name": "d"}]
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(
+    DATA, DATA, st.sampled_from([None, 2, "\t"]), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
+)
+def test_any_change_to_any_json_is_written_faithfully(old, new, indent, encoding):
+    original = (
+        json.dumps({"a": old, "z": [old]}, indent=indent).replace("\n", "\r\n").encode(encoding)
+    )
+    written = rewritten(original, {"a": new, "z": [old, new]})
+    assert repr(json.loads(written)) == repr({"a": new, "z": [old, new]})
+    assert json.detect_encoding(written) == encoding
+    assert "\n" not in written.decode(encoding).replace("\r\n", "")
+
+
+def test_the_text_of_what_did_not_change_is_kept():
+    text = '{\n\t"nodes" : [\n\t\t{"id":"a", "n": 1e3},\n\n\t\t{"id": "b", "n": 1.50}\n\t]\n}'
+    data = json.loads(text)
+    data["nodes"][1]["position"] = {"x": 1}
+    assert rewritten(text.encode(), data).decode() == text.replace(
+        "1.50", '1.50, "position": {"x": 1}'
+    )

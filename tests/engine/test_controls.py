@@ -93,3 +93,14 @@ def test_only_the_newest_checkpoints_are_kept(bench):
             runner.restore(20)
 
     drive(bench, script, budget=120)
+
+
+def test_steps_that_are_asked_for_while_one_is_under_way_are_all_taken(bench):
+    async def script(runner, running):
+        for _ in range(4):
+            runner.controls.step()
+        await runner.controls.standing.wait()
+        runner.controls.stop()
+        return await running
+
+    assert drive(bench, script).outputs["trace"] == [1, 2, 3, 4]

@@ -14,6 +14,8 @@ pytestmark = pytest.mark.slow
 def test_the_installed_wheel_plays_the_real_model_on_the_embedded_server(bench, tmp_path):
     site = install_wheel(tmp_path)
     assert {p.name for p in site.iterdir() if "." not in p.name} == {"agentcanvas_flows", "bin"}
+    (bundle,) = site.rglob("canvas.js")
+    assert bundle.parts[-4:-1] == ("dashboards", "graph", "built") and not list(site.rglob("*.tsx"))
 
     arguments = ["eval", "explore_eqa_demo", "--episodes", 1, "--step-budget", 2]
     summary = bench.json(*arguments, PYTHONPATH=str(site))

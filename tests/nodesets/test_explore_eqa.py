@@ -88,7 +88,7 @@ def test_a_black_step_is_recorded_but_cannot_win_the_vote():
     record(episode, [0.1, 0.1, 0.7, 0.1], [0.001, 0.999])
     result = vote(episode, answer_gt="C")
     assert result["metrics"] == {"num_steps_scored": 1, "success_weighted": 1, "success_max": 1}
-    assert episode.log[0]["key"] == "history"
+    assert [item["key"] for item in episode.log] == ["history", "deciding_step"]
     assert episode.log[0]["value"]["rels"] == [[0.01, 0.99], [0.001, 0.999]]
 
 

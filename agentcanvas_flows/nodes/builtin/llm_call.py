@@ -14,10 +14,9 @@ from ...llm.ledger import current_ledger
 from ...llm.profiles import NO_PROFILE_REPLY, config_of, current_profiles, missing_key
 from ..base import BaseCanvasNode
 from ..context import Context
-from ..declarations import ConfigField, NodeUIConfig, PortDef
+from ..declarations import ConfigField, NodeUIConfig, PortDef, configured_ports
 from ..settings import NodeSettings
 from .prompt_template import fill_template
-from .structure import configured_ports
 
 _DIRECT = "__direct__"
 _TEXT_PORTS = ("scene", "history", "plan", "instruction", "context", "system_prompt", "prompt")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...errors import InputError
 from ..base import BaseCanvasNode
 from ..context import Context
 from ..declarations import ConfigField, NodeUIConfig, PortDef
@@ -14,21 +13,6 @@ _BOUNDARY_FIELDS = [
     ConfigField("portName", "text", "Name"),
     ConfigField("wireType", "text", "Type"),
 ]
-
-
-def configured_ports(config: dict[str, Any], default_type: str) -> list[PortDef]:
-    """The input ports listed in `config.ports`."""
-    listed = config.get("ports") or []
-    if not isinstance(listed, list) or not all(
-        isinstance(entry, dict) and isinstance(entry.get("name"), str) for entry in listed
-    ):
-        raise InputError(
-            '`ports` must be a list of objects that each have a "name": [{"name": "x"}].'
-        )
-    return [
-        PortDef(e["name"], e.get("wire_type") or default_type, optional=not e.get("required"))
-        for e in listed
-    ]
 
 
 class IterIn(BaseCanvasNode):

@@ -11,8 +11,7 @@ from ...errors import describe
 from ...graph.display import serialize_for_display, to_plain
 from ..base import BaseCanvasNode
 from ..context import Context
-from ..declarations import ConfigField, DisplayField, NodeUIConfig, PortDef
-from .structure import configured_ports
+from ..declarations import ConfigField, DisplayField, NodeUIConfig, PortDef, configured_ports
 
 logger = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ from .exchange import (
     true_option,
 )
 from .stopping import answer_from, votes_after
-from .votes import BLACK_PRED, BLACK_REL, was_scored
+from .votes import BLACK_PRED, BLACK_REL, deciding_step, was_scored
 
 HISTORY = "explore_eqa_mem"
 
@@ -178,6 +178,8 @@ class Vote(NodeSettings, BaseCanvasNode):
             results |= {"stopped_early": left["stopped_early"], "set_size": len(left["options"])}
             if truth is not None:
                 results["truth_in_set"] = truth in left["options"]
+        vote = self.setting("vote") if chosen == votes[self.setting("vote")] else "weighted"
+        self._self_log("deciding_step", deciding_step(preds, rels, vote, chosen))
         return {
             "pred_letter": LETTERS[chosen],
             "pred_text": choice_texts(inputs)[chosen],

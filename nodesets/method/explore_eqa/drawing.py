@@ -48,7 +48,7 @@ def compose(view: np.ndarray, top_down: np.ndarray, caption: Caption) -> np.ndar
     _paste_within(image, top_down, _VIEW_PX[0], (_MAP_PX, top))
     draw = ImageDraw.Draw(image)
     _write(draw, (14, top + 10), caption.question, _TEXT, 19, width - 110)
-    _write(draw, (width - 80, top + 13), f"step {caption.step + 1}", _DIM, 15, 76)
+    _write(draw, (width - 80, top + 13), f"step {caption.step}", _DIM, 15, 76)
     this_view = f"this view ({caption.relevance:.0%} confident)" if caption.pred else "black frame"
     _write(draw, (14, top + 64), this_view, _NOW, 14, 190)
     _write(draw, (14, top + 85), "weighted vote so far", _VOTE, 14, 190)

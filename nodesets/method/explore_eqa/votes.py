@@ -26,6 +26,13 @@ def most_relevant_step(rels: Rows) -> int:
     return int(np.array(rels)[:, 0].argmax())
 
 
+def deciding_step(preds: Rows, rels: Rows, vote: str, option: int) -> int:
+    """The step that gave this option its score under this way of voting."""
+    if vote == "max":
+        return most_relevant_step(rels)
+    return int((np.array(rels)[:, 0] * np.array(preds)[:, option]).argmax())
+
+
 def cast_votes(preds: Rows, rels: Rows) -> dict[str, int]:
     """The index of the option that each way of voting picks; the first of equals wins."""
     return {

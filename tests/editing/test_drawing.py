@@ -4,7 +4,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from agentcanvas_flows.dashboards.graph.drawing import draw
+import agentcanvas_flows as acf
+from agentcanvas_flows.editing.drawing import draw
 from agentcanvas_flows.editing.level import read_level
 from agentcanvas_flows.graph.storage import read_graph
 from agentcanvas_flows.nodes.builtin import BUILTIN_NODES
@@ -18,7 +19,7 @@ NO_NODESETS = Catalog(loose={node.node_type: node() for node in BUILTIN_NODES})
 
 def drawn(whole):
     level = read_level(whole, NO_NODESETS)
-    return level, ElementTree.fromstring(f"<svg>{draw(level).svg}</svg>")
+    return level, ElementTree.fromstring(re.sub(' xmlns="[^"]*"', "", draw(level).svg))
 
 
 def numbers(text):
@@ -49,7 +50,12 @@ def assert_legible(whole):
             run = float(x) + 1, float(y), float(end) - 1, float(y)
             assert not [name for name, card in cards.items() if overlap(run, card)]
     loops = {name for block in level.blocks.values() for name in block.loops}
-    boxes = [bounds(r, float(r.get("x")), float(r.get("y"))) for r in svg.findall("rect")]
+    boxes = [
+        bounds(r, float(r.get("x")), float(r.get("y"))) for r in svg.findall("rect[@class='loop']")
+    ]
+    x, y, width, height = numbers(svg.get("viewBox"))
+    for left, top, right, bottom in (*cards.values(), *boxes):
+        assert x < left and y < top and right < x + width and bottom < y + height
     assert {frozenset(n for n in cards if overlap(cards[n], box)) for box in boxes} == {
         frozenset(n for n, block in level.blocks.items() if name in block.loops) for name in loops
     }
@@ -94,7 +100,16 @@ def test_markup_in_any_name_stays_text():
         "circle",
         "path",
         "text",
-        "tspan",
+        "style",
         "title",
     }
     assert svg.find("g[@data-id]").get("data-id") == markup
+
+
+def test_the_command_writes_the_picture_that_a_notebook_shows(bench, tmp_path):
+    file = tmp_path / "agent.svg"
+    assert bench.command("draw", "my_env_graph", "--to", file).returncode == 0
+    assert file.read_text() == acf.draw("my_env_graph", workspace=bench.workspace)._repr_svg_()
+    for target, why in (("agent.png", "End its name with .svg"), ("no/a.svg", "cannot be written")):
+        refused = bench.command("draw", "my_env_graph", "--to", tmp_path / target)
+        assert refused.returncode == 2 and why in refused.stderr

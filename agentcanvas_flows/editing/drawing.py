@@ -2,36 +2,52 @@
 
 from __future__ import annotations
 
-import textwrap
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from html import escape
 from itertools import pairwise
 
-from agentcanvas_flows.editing.level import Block, Level, Wire
-from agentcanvas_flows.graph.wire_types import canonical_wire_type, item_type
-
+from ..errors import InputError
+from ..graph.wire_types import item_type
 from .layout import LOOP_MARGIN, Box, Link, lay_out
+from .level import Block, Level, Wire
+from .looks import NEUTRAL, WIRE_COLOURS, base_type, wire_colour
 
 MAX_NODES, MAX_WIRES = 300, 1000
-_COLOURS = {
-    "IMAGE": "#16a34a",
-    "DEPTH": "#0891b2",
-    "POSE": "#b98900",
-    "DISCRETE_ACTION": "#ea580c",
-    "CONTROL": "#a16247",
-    "TEXT": "#3b82f6",
-    "BOOL": "#ec4899",
-    "METRICS": "#c026d3",
-}
-_NEUTRAL = "#8490a3"
 _HEAD, _ROW, _PORT_CHAR, _TITLE_CHAR, _MAX_PORT, _MAX_TITLE = 40, 16, 6.3, 7.6, 28, 26
+# Plain selectors and colours, which the programs that put SVG into papers understand too.
+_STYLE = """
+text { fill: #1f2937; font-family: Helvetica, Arial, sans-serif; }
+.paper { fill: white; }
+.card, .stack { fill: #f3f4f6; stroke: #8490a3; }
+.inferred .card { stroke-dasharray: 5 3; }
+.error .card { stroke: #dc2626; }
+.error .badge { fill: #dc2626; }
+.warning .card { stroke: #d97706; }
+.warning .badge { fill: #d97706; }
+.mark { fill: white; font-size: 12px; font-weight: 700; text-anchor: middle; }
+.title { font-size: 13px; font-weight: 600; }
+.kind { font-size: 10px; fill: #6b7280; }
+.port { font-size: 11px; }
+.list { fill: white; stroke-width: 2.5; }
+.wire { fill: none; stroke-width: 1.6; }
+.faulty { stroke: #dc2626; stroke-dasharray: 2 3; stroke-width: 3; }
+.grant { stroke: #8b5cf6; stroke-dasharray: 7 5; }
+.container rect { fill: #efe9fe; stroke: #8b5cf6; }
+.loop { fill: #fef9f0; stroke: #d99a2b; stroke-width: 1.5; }
+.loop-name { font-size: 16px; font-weight: 600; fill: #c27c0e; }
+"""
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Drawing:
-    svg: str
-    # Names and colours.
-    legend: list[tuple[str, str]]
+    """A graph as a picture. A notebook shows it."""
+
+    svg: str = field(repr=False)
+
+    def _repr_svg_(self) -> str:
+        return self.svg
 
 
 @dataclass
@@ -43,7 +59,11 @@ class _Card:
 
 
 def draw(level: Level) -> Drawing:
-    cards = {node_id: _card(block, level.wires) for node_id, block in level.blocks.items()}
+    if len(level.blocks) > MAX_NODES or len(level.wires) > MAX_WIRES:
+        raise InputError(
+            f"Up to {MAX_NODES} nodes and {MAX_WIRES:,} wires are drawn. Put some into composites."
+        )
+    cards = {node_id: _card(block) for node_id, block in level.blocks.items()}
     links = {wire: _link(wire, cards) for wire in level.wires}
     wired = {box for link in links.values() for box in (link.source, link.target)}
     placed = [card.box for card in cards.values() if card.box in wired or card.box.loops]
@@ -53,16 +73,45 @@ def draw(level: Level) -> Drawing:
     x = 0.0
     for box in (card.box for card in cards.values() if card.box not in placed):
         box.x, box.y, x = x, floor + 110, x + box.width + 30
+    containers, containers_end = _containers(level, cards, floor + 20)
     parts = [
         *_loops(cards, list(links.values())),
-        *_containers(level, cards, floor + 20),
+        *containers,
         *(_wire(wire, link, floor) for wire, link in links.items()),
         *map(_node, cards.values()),
     ]
+    boxes = [card.box for card in cards.values()]
+    margin = 24 + LOOP_MARGIN * 2.2 * max((len(box.loops) for box in boxes), default=0)
+    top = min([*heights, *(box.y for box in boxes)], default=0.0) - margin
+    bottom = max([floor + 70 * bool(containers), *(box.y + box.height for box in boxes)]) + margin
+    legend, legend_end = _legend(level, bottom)
+    right = max(containers_end, legend_end, *(box.x + box.width for box in boxes)) + margin
+    frame = {"x": -margin, "y": top, "width": right + margin, "height": bottom + 20 - top}
+    svg = _tag(
+        "svg",
+        _tag("style", text=_STYLE),
+        _tag("rect", class_="paper", text="", **frame),
+        *parts,
+        legend,
+        xmlns="http://www.w3.org/2000/svg",
+        viewBox=" ".join(map(_short, frame.values())),
+        width=frame["width"],
+        height=frame["height"],
+    )
+    return Drawing(_NOT_IN_XML.sub("\ufffd", svg))
+
+
+def _legend(level: Level, y: float) -> tuple[str, float]:
+    """The colours of the wire types in use, in a row; and the row's end."""
     sides = (side for block in level.blocks.values() for side in (block.inputs, block.outputs))
-    used = {_base(wire_type) for side in sides for wire_type in side.values()}
-    legend = [(name, colour) for name, colour in _COLOURS.items() if name in used]
-    return Drawing("".join(parts), [*legend, ("ANY or unknown", _NEUTRAL)])
+    used = {base_type(wire_type) for side in sides for wire_type in side.values()}
+    colours = {name: colour for name, colour in WIRE_COLOURS.items() if name in used}
+    parts, x = [], 0.0
+    for name, colour in (colours | {"ANY": NEUTRAL}).items():
+        parts.append(_tag("circle", cx=x, cy=y, r=4, fill=colour))
+        parts.append(_tag("text", text=name, class_="port", x=x + 9, y=y + 4))
+        x += 30 + 7.5 * len(name)
+    return _tag("g", *parts, class_="legend"), x
 
 
 def _tag(name: str, *children: str, text: str = "", **attributes: object) -> str:
@@ -82,24 +131,13 @@ def _cut(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def _base(wire_type: str | None) -> str:
-    name = canonical_wire_type(wire_type or "ANY")
-    return item_type(name) or name
-
-
-def _colour(wire_type: str | None) -> str:
-    return _COLOURS.get(_base(wire_type), _NEUTRAL)
-
-
 def _title(block: Block) -> str:
     return block.node.label or block.node.id
 
 
-def _card(block: Block, wires: list[Wire]) -> _Card:
-    node, inputs, outputs = block.node, list(block.inputs), list(block.outputs)
-    if node.type == "iterIn":
-        fed = {wire.target[1] for wire in wires if wire.target[0] == node.id}
-        inputs = [port for port in inputs if port in fed or not port.startswith("iterout_")]
+def _card(block: Block) -> _Card:
+    node, outputs = block.node, list(block.outputs)
+    inputs = [port for port, _ in block.wirable_inputs]
     longest = sum(min(max(map(len, side), default=0), _MAX_PORT) for side in (inputs, outputs))
     width = max(
         120.0,
@@ -138,7 +176,7 @@ def _wire(wire: Wire, link: Link, floor: float) -> str:
         _tag("title", text=tip),
         class_="wire faulty" if wire.faulty else "wire",
         d=path,
-        stroke=_colour(wire.wire_type),
+        stroke=wire_colour(wire.wire_type),
         data_source=wire.source[0],
         data_target=wire.target[0],
     )
@@ -149,7 +187,7 @@ def _node(card: _Card) -> str:
     severities = {fault.severity for fault in block.faults}
     state = "error" if "error" in severities else "warning" if severities else ""
     tip = "\n".join([_title(block), f"{node.id}: {node.type}", *(f.message for f in block.faults)])
-    kind = "composite: double-click to open" if node.is_composite else node.type
+    kind = "composite" if node.is_composite else node.type
     room = box.width - 20
     parts = [
         _tag("title", text=tip),
@@ -159,12 +197,11 @@ def _node(card: _Card) -> str:
         _tag(
             "text",
             text=_cut(_title(block), int(room / _TITLE_CHAR)),
-            class_="title near",
+            class_="title",
             x=10,
             y=18,
         ),
-        _tag("text", text=_cut(kind, int(room / 5.5)), class_="kind near", x=10, y=32),
-        _far_title(_title(block), box),
+        _tag("text", text=_cut(kind, int(room / 5.5)), class_="kind", x=10, y=32),
         *(_port(p, block.inputs[p], 0.0, _row(card.inputs, p)) for p in card.inputs),
         *(_port(p, block.outputs[p], box.width, _row(card.outputs, p)) for p in card.outputs),
     ]
@@ -181,28 +218,17 @@ def _node(card: _Card) -> str:
     )
 
 
-def _far_title(title: str, box: Box) -> str:
-    """What a node shows from afar, when its ports are too small to read."""
-    words = title[:80].replace("_", " ")
-    for size in (40, 34, 29, 25, 21):
-        width = int((box.width - 8) / (size * 0.58))
-        lines = textwrap.wrap(words, width, break_long_words=False)
-        if len(lines) * size <= box.height - 4 and all(len(line) <= width for line in lines):
-            break
-    lines = [_cut(line, width) for line in lines[: int(box.height // size)]]
-    top = (box.height - len(lines) * size) / 2 + size * 0.82
-    rows = (_tag("tspan", text=t, x=box.width / 2, y=top + n * size) for n, t in enumerate(lines))
-    return _tag("text", *rows, class_="far", font_size=size)
-
-
 def _port(name: str, wire_type: str | None, x: float, y: float) -> str:
-    tip, colour = _tag("title", text=f"{name}: {wire_type or 'type unknown'}"), _colour(wire_type)
+    tip, colour = (
+        _tag("title", text=f"{name}: {wire_type or 'type unknown'}"),
+        wire_colour(wire_type),
+    )
     if item_type(wire_type or ""):
         dot = _tag("rect", tip, class_="list", x=x - 5, y=y - 5, width=10, height=10, stroke=colour)
     else:
         dot = _tag("circle", tip, cx=x, cy=y, r=4, fill=colour)
     side = {"x": x - 9, "text_anchor": "end"} if x else {"x": 9}
-    return dot + _tag("text", text=_cut(name, _MAX_PORT), class_="port near", y=y + 3.5, **side)
+    return dot + _tag("text", text=_cut(name, _MAX_PORT), class_="port", y=y + 3.5, **side)
 
 
 def _loops(cards: dict[str, _Card], links: list[Link]) -> list[str]:
@@ -223,8 +249,8 @@ def _loops(cards: dict[str, _Card], links: list[Link]) -> list[str]:
     return parts
 
 
-def _containers(level: Level, cards: dict[str, _Card], y: float) -> list[str]:
-    """In a row below the graph, each near the nodes that are granted it."""
+def _containers(level: Level, cards: dict[str, _Card], y: float) -> tuple[list[str], float]:
+    """In a row below the graph, each near the nodes that are granted it; and the row's end."""
     specs = {spec.id: spec for spec in level.graph.containers}
     users: dict[str, list[str]] = {container_id: [] for container_id in specs}
     for grant in (grant for grant in level.graph.access_grants if grant.node_id in cards):
@@ -253,4 +279,4 @@ def _containers(level: Level, cards: dict[str, _Card], y: float) -> list[str]:
                 transform=f"translate({x:.1f} {y:.1f})",
             )
         )
-    return parts
+    return parts, x + width

@@ -1,0 +1,149 @@
+"""Making wires, and the ports that a wire brings into being."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import InputError
+from ..graph.wire_types import canonical_wire_type, mismatch
+from ..nodes.verbs import TRIGGER
+from .level import Block, Level
+from .raw import End, Json, add_edge, config_of, ends_of, node_in, unused
+
+# A node's id, and one of its ports, or None for the port that fits best.
+LooseEnd = tuple[str, str | None]
+# How well a port fits a wire; lower is better.
+SAME_NAME, SAME_TYPE, ANY_TYPE = range(3)
+_LOOP_PREFIX = re.compile(r"^(init|iterout|final)_(?=.)")
+
+
+def connect(data: Json, level: Level, source: LooseEnd, target: LooseEnd) -> None:
+    """`level` is the reading of `data`. A wire that cannot be is refused with the reason."""
+    giver, taker = level.block(source[0]), level.block(target[0])
+    if giver is taker:
+        raise InputError("A node cannot feed itself. Carry the value around a loop.")
+    output, port = source[1], target[1]
+    if output is None:
+        output = _choose(giver, giver.outputs, port or "", taker.inputs.get(port or ""), "output")
+    elif output not in giver.outputs:
+        raise InputError(f"'{source[0]}' has no output '{output}'.")
+    given = giver.outputs[output]
+    if port is None:
+        port = _input_for(data, taker, (source[0], output), given)
+    elif port not in dict(taker.wirable_inputs):
+        raise InputError(f"'{target[0]}' has no input '{port}' that a wire may feed.")
+    ends = (source[0], output), (target[0], port)
+    named = " to ".join(".".join(end) for end in ends)
+    if why := mismatch(given, taker.inputs.get(port)):
+        raise InputError(f"No wire from {named}: {why}.")
+    if any((wire.source, wire.target) == ends for wire in level.wires):
+        raise InputError(f"There is a wire from {named} already.")
+    add_edge(data, *ends)
+
+
+def best_port(
+    ports: Mapping[str, str | None], name: str, wire_type: str | None, side: str
+) -> tuple[int, str] | None:
+    """The fit and the name of the port of this side that suits a wire's other end best."""
+    ranked = []
+    for port, own in ports.items():
+        if not (mismatch(own, wire_type) if side == "output" else mismatch(wire_type, own)):
+            typed = own not in (None, "ANY") and wire_type is not None
+            same = typed and canonical_wire_type(str(own)) == canonical_wire_type(str(wire_type))
+            named = plain_name(port) == plain_name(name)
+            ranked.append((SAME_NAME if named else SAME_TYPE if same else ANY_TYPE, port))
+    return min(ranked, key=lambda pair: (pair[0], pair[1] != TRIGGER), default=None)
+
+
+def plain_name(port: str) -> str:
+    return _LOOP_PREFIX.sub("", port)
+
+
+def name_for(source: End) -> str:
+    """For a port that takes its name from what feeds it."""
+    return source[0] if source[1] in ("", "value", "default") else plain_name(source[1])
+
+
+def _choose(
+    block: Block, ports: Mapping[str, str | None], name: str, wire_type: str | None, side: str
+) -> str:
+    found = best_port(ports, name, wire_type, side)
+    if found is None:
+        free = "free input" if side == "input" else side
+        raise InputError(f"'{block.node.id}' has no {free} that fits {wire_type or 'this wire'}.")
+    return found[1]
+
+
+def _input_for(data: Json, taker: Block, source: End, given: str | None) -> str:
+    node_id, fed = taker.node.id, taker.fed
+    free = {
+        port: wire_type
+        for port, wire_type in taker.wirable_inputs
+        if port not in fed or (wire_type or "").startswith("LIST[")
+    }
+    found = best_port(free, name_for(source), given, "input")
+    if taker.input_list is None or (found and found[0] == SAME_NAME):
+        return _choose(taker, free, name_for(source), given, "input")
+    config, key = config_of(node_in(data, node_id)), taker.input_list
+    entries = config.get(key) or []
+    if not isinstance(entries, list):
+        raise InputError(f"'{node_id}': config.{key} must be a list. Correct it first.")
+    is_seed, is_pivot = taker.node.type == "iterIn", taker.node.type in ("iterIn", "iterOut")
+    if not entries and not is_pivot:
+        # A list takes the place of the node's own inputs, so those in use must be on it.
+        entries = [_entry(port, kind) for port, kind in taker.inputs.items() if port in fed]
+    prefix = "init_" if is_seed else ""
+    taken = {port.removeprefix(prefix) for port in taker.inputs if port.startswith(prefix)}
+    name = unused(name_for(source), taken)
+    # Otherwise a seed would be there in the first iteration only.
+    config[key] = [*entries, _entry(name, given) | ({"persist": True} if is_seed else {})]
+    return prefix + name
+
+
+def _entry(name: str, wire_type: str | None) -> Json:
+    return {"name": name, "wire_type": wire_type or "ANY"}
+
+
+def follow_port_list(data: Json, block: Block, key: str, entries: Any) -> None:
+    """The wires of a port that is renamed go with it, and those of a removed one go away."""
+    old, new = _names(block.node.config.get(key)), _names(entries)
+    if old is None or new is None:
+        return
+    became: dict[str, str | None] = {name: None for name in old if name not in new}
+    if len(old) == len(new):
+        became |= {a: b for a, b in zip(old, new, strict=True) if a in became and b not in old}
+    moves: dict[tuple[str, End], str | None] = {
+        (handle, (node_id, prefix + before)): after and prefix + after
+        for handle, node_id, prefix in _handles_of(block, key)
+        for before, after in became.items()
+    }
+    for edge in list(data.get("edges", ())):
+        ends = zip(("sourceHandle", "targetHandle"), ends_of(edge), strict=True)
+        moved = {handle: moves[handle, end] for handle, end in ends if (handle, end) in moves}
+        if None in moved.values():
+            data["edges"].remove(edge)
+        else:
+            edge.update(moved)
+
+
+def _names(entries: Any) -> list[str] | None:
+    listed = entries or []
+    sound = isinstance(listed, list) and all(isinstance(entry, dict) for entry in listed)
+    return [str(entry.get("name")) for entry in listed] if sound else None
+
+
+def _handles_of(block: Block, key: str) -> list[tuple[str, str, str]]:
+    """Where an entry of this list appears as a port: the edge's key, the node and the prefix."""
+    node = block.node
+    if (node.type, key) == ("iterIn", "initPorts"):
+        return [("targetHandle", node.id, "init_"), ("sourceHandle", node.id, "init_")]
+    if key != "ports" or node.type == "iterIn":
+        return []
+    if node.type == "iterOut":
+        paired = ("sourceHandle", str(node.config.get("pairedWith")), "iterout_")
+        return [("targetHandle", node.id, ""), ("sourceHandle", node.id, "final_"), paired]
+    mode = getattr(block.node_class, "ports_mode", "")
+    sides = {"source": ["sourceHandle"], "mirror": ["sourceHandle", "targetHandle"]}
+    return [(handle, node.id, "") for handle in sides.get(mode, ["targetHandle"])]

@@ -1,0 +1,155 @@
+// The drawing area. It holds what changes at each frame of a drag, so the panels are left alone.
+
+import {
+  applyEdgeChanges,
+  applyNodeChanges,
+  Background,
+  Controls,
+  type NodeChange,
+  type OnSelectionChangeFunc,
+  ReactFlow,
+  SelectionMode,
+  useReactFlow,
+  useStore,
+} from "@xyflow/react";
+import { type DragEvent, useCallback, useEffect, useRef, useState } from "react";
+import { CardView, ContainerView, DraggedContext } from "./Cards";
+import { useEditor } from "./editor";
+import {
+  cardId,
+  edgesOf,
+  type FlowEdge,
+  type FlowNode,
+  nameOf,
+  nodesOf,
+  selectionOf,
+} from "./flow";
+import { Loops } from "./Loops";
+import { DRAGGED_ITEM, Offers } from "./Palette";
+import type { Position, Selection, Shown } from "./types";
+import { useWiring } from "./wiring";
+
+const NODE_TYPES = { card: CardView, container: ContainerView };
+const ADDING_KEYS = ["Shift", "Control", "Meta"];
+const UNREADABLE_BELOW = 0.42;
+export const FIT = { maxZoom: 1, padding: 0.06 };
+
+type Props = { shown: Shown; onSelect: (selection: Selection) => void };
+
+export function rounded({ x, y }: Position): Position {
+  return { x: Math.round(x), y: Math.round(y) };
+}
+
+export function Surface({ shown, onSelect }: Props) {
+  const [editor, flow, { level }] = [useEditor(), useReactFlow<FlowNode, FlowEdge>(), shown];
+  const [nodes, setNodes] = useState<FlowNode[]>(() => nodesOf(level));
+  const [edges, setEdges] = useState<FlowEdge[]>(() => edgesOf(level));
+  const startedEmpty = useRef(!level.cards.length).current;
+  const afar = useStore((state) => state.transform[2] < UNREADABLE_BELOW);
+  const wiring = useWiring(editor, level);
+
+  useEffect(() => {
+    const made = shown.made.map(cardId);
+    setNodes((old) => carriedOver(nodesOf(shown.level), old, made));
+    setEdges((old) => {
+      const chosen = new Set(made.length ? [] : old.filter((e) => e.selected).map((e) => e.id));
+      return edgesOf(shown.level).map((edge) => ({ ...edge, selected: chosen.has(edge.id) }));
+    });
+  }, [shown]);
+
+  const onNodesChange = useCallback(
+    (changes: NodeChange<FlowNode>[]) => {
+      setNodes((old) => applyNodeChanges(changes, old));
+      // The end of a drag, or an arrow key.
+      const moved = changes.flatMap((change) =>
+        change.type === "position" && !change.dragging && change.position
+          ? [{ id: change.id, to: rounded(change.position) }]
+          : [],
+      );
+      const of = (kind: string) =>
+        Object.fromEntries(
+          moved.filter(({ id }) => id[0] === kind).map((m) => [nameOf(m.id), m.to]),
+        );
+      if (moved.length) editor.edit({ kind: "move", nodes: of("n"), containers: of("c") });
+    },
+    [editor],
+  );
+  const onEdgesChange = useCallback(
+    (changes: Parameters<typeof applyEdgeChanges<FlowEdge>>[0]) =>
+      setEdges((old) => applyEdgeChanges(changes, old)),
+    [],
+  );
+  const onSelectionChange: OnSelectionChangeFunc<FlowNode, FlowEdge> = useCallback(
+    (chosen) => onSelect(selectionOf(chosen.nodes, chosen.edges)),
+    [onSelect],
+  );
+  const onNodeDoubleClick = useCallback(
+    (_: unknown, node: FlowNode) => {
+      const card = node.type === "card" ? node.data.card : null;
+      if (card?.composite) editor.enter([...editor.place.inside, card.id]);
+    },
+    [editor],
+  );
+
+  function onDrop(event: DragEvent) {
+    const text = event.dataTransfer.getData(DRAGGED_ITEM);
+    event.preventDefault();
+    const { x, y } = flow.screenToFlowPosition({ x: event.clientX, y: event.clientY });
+    if (text)
+      editor.edit({ kind: "add", item: JSON.parse(text), at: rounded({ x: x - 30, y: y - 15 }) });
+  }
+
+  return (
+    <DraggedContext value={wiring.dragged}>
+      <ReactFlow<FlowNode, FlowEdge>
+        className={afar ? "afar" : ""}
+        nodes={nodes}
+        edges={edges}
+        nodeTypes={NODE_TYPES}
+        onNodesChange={onNodesChange}
+        onEdgesChange={onEdgesChange}
+        onSelectionChange={onSelectionChange}
+        onNodeDoubleClick={onNodeDoubleClick}
+        onConnectStart={wiring.onConnectStart}
+        onConnectEnd={wiring.onConnectEnd}
+        onDragOver={(event) => event.preventDefault()}
+        onDrop={onDrop}
+        nodesDraggable={!shown.read_only}
+        nodesConnectable={!shown.read_only}
+        connectOnClick={false}
+        connectionRadius={10}
+        nodeDragThreshold={3}
+        nodeClickDistance={3}
+        deleteKeyCode={null}
+        multiSelectionKeyCode={ADDING_KEYS}
+        selectionMode={SelectionMode.Partial}
+        zoomOnDoubleClick={false}
+        minZoom={0.03}
+        fitView={!startedEmpty}
+        fitViewOptions={FIT}
+        defaultViewport={{ x: 0, y: 0, zoom: 0.8 }}
+      >
+        <Background gap={24} />
+        <Controls showInteractive={false} fitViewOptions={FIT} />
+        <Loops nodes={nodes} />
+        {!nodes.length && <p className="empty">Drag a node in from the list on the left.</p>}
+      </ReactFlow>
+      {wiring.loose && <Offers wire={wiring.loose} close={wiring.dropLoose} />}
+    </DraggedContext>
+  );
+}
+
+/** The new nodes, with what only the browser knows of the old ones. */
+function carriedOver(fresh: FlowNode[], old: FlowNode[], made: string[]): FlowNode[] {
+  const known = new Map(old.map((node) => [node.id, node]));
+  return fresh.map((node) => {
+    const before = known.get(node.id);
+    const selected = made.length ? made.includes(node.id) : !!before?.selected;
+    if (!before) return { ...node, selected };
+    const position = before.dragging ? before.position : node.position;
+    // The same data object spares the card from being drawn again.
+    const data =
+      JSON.stringify(before.data) === JSON.stringify(node.data) ? before.data : node.data;
+    return { ...before, ...node, position, selected, data } as FlowNode;
+  });
+}

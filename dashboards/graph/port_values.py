@@ -1,0 +1,187 @@
+"""What each node of a level last received, sent and showed, read from an execution's log."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlencode
+
+from pydantic import BaseModel
+
+from agentcanvas_flows.editing.cards import display_fields
+from agentcanvas_flows.editing.level import Block, Level
+from agentcanvas_flows.editing.raw import Inside
+from agentcanvas_flows.nodes.declarations import DisplayField
+from agentcanvas_flows.runs.executions import Execution
+from agentcanvas_flows.runs.live import read_live
+from agentcanvas_flows.runs.log import NodeLogEntry
+from agentcanvas_flows.runs.log_index import LogIndex, Mark
+
+_MAX_TEXT, _MAX_PICTURES, _MAX_ROWS, _MAX_POINTS = 2000, 12, 50, 1500
+# A PNG or a JPEG in base64, which is what a node gives an `image_viewer`.
+_ENCODED = re.compile(r"(?:data:image/\w+;base64,)?((iVBORw0KGgo|/9j/)[A-Za-z0-9+/=]+)")
+_LAYER_COLOURS = {"map": "#b6bcc6", "gt_path": "#16a34a", "path": "#2563eb", "cloud": "#2563eb"}
+
+
+class Value(BaseModel):
+    text: str = ""
+    pictures: list[str] = []
+    table: dict[str, str] = {}
+    # Points in a plane, with the colour of each layer.
+    layers: list[tuple[str, list[tuple[float, float]]]] = []
+
+
+class NodeValues(BaseModel):
+    step: int
+    error: str | None
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
+    displays: dict[str, list[Value]]
+
+
+class Moment(BaseModel):
+    """An execution as it stood after one of its firings."""
+
+    firing: int = 0
+    firings: int = 0
+    step: int = 0
+    last_step: int = 0
+    # The node of this level that is firing, or that holds the one that is.
+    lit: str | None = None
+    nodes: dict[str, NodeValues] = {}
+
+
+def moment_of(
+    execution: Execution,
+    level: Level,
+    inside: Inside,
+    firing: int | None = None,
+    step: int | None = None,
+) -> Moment:
+    """After that firing, or at the end of that step; with neither, as it stands now."""
+    index, is_now = LogIndex.of(execution.log), firing is None and step is None
+    every = index.marks[:]
+    if step is not None:
+        firing = next((n for n, mark in enumerate(every) if mark.step > step), len(every)) - 1
+    marks = every if firing is None else every[: max(firing, 0) + 1]
+    live = (read_live(execution.folder) if is_now else None) or {}
+    prefix = "".join(f"{node_id}__" for node_id in inside)
+    of_node: dict[str, list[Mark]] = {prefix + node_id: [] for node_id in level.blocks}
+    for mark in marks:
+        if mark.node_id in of_node:
+            of_node[mark.node_id].append(mark)
+    reader, viewers = _Reader(execution, index), live.get("viewers") or {}
+    nodes = {
+        node_id: found
+        for node_id, block in level.blocks.items()
+        if (found := reader.node(block, of_node[prefix + node_id], viewers.get(prefix + node_id)))
+    }
+    latest = live.get("node_id") or (marks[-1].node_id if marks else "")
+    holders = (n for n in level.blocks if f"{latest}__".startswith(f"{prefix}{n}__"))
+    return Moment(
+        firing=len(marks) - 1,
+        firings=len(every),
+        step=marks[-1].step if marks else 0,
+        last_step=index.last_step,
+        lit=max(holders, key=len, default=None),
+        nodes=nodes,
+    )
+
+
+class _Reader:
+    def __init__(self, execution: Execution, index: LogIndex) -> None:
+        self._execution, self._index = execution, index
+
+    def node(self, block: Block, marks: list[Mark], viewer: Any) -> NodeValues | None:
+        entries = self._index.read(marks[-1:])
+        if not entries:
+            return None
+        (last,) = entries
+        displays = {
+            str(field.name): [self._points(marks, viewer)]
+            if field.display_type == "points"
+            else self._display(field, marks, last)
+            for field in display_fields(block)
+        }
+        inputs, outputs = (
+            {port: self._value(value) for port, value in side.items()}
+            for side in (last.inputs, last.outputs)
+        )
+        return NodeValues(
+            step=last.step, error=last.error, inputs=inputs, outputs=outputs, displays=displays
+        )
+
+    def _display(self, field: DisplayField, marks: list[Mark], last: NodeLogEntry) -> list[Value]:
+        key, visible = field.data_key or field.name, max(1, min(field.max_visible, _MAX_ROWS))
+        entries = self._index.read(marks[-visible:]) if field.accumulate else [last]
+        found = [value for entry in entries for value in _under(key, entry)]
+        if field.display_type == "log_list":
+            rows = [
+                row for value in found for row in (value if isinstance(value, list) else [value])
+            ]
+            return [self._value(row) for row in rows[-visible:]]
+        as_table = field.display_type == "metric_table"
+        return [
+            self._value(value, as_table) for value in (found if field.accumulate else found[-1:])
+        ]
+
+    def _points(self, marks: list[Mark], viewer: Any) -> Value:
+        """What the viewer itself drew, if the run is being watched; else the logged poses."""
+        fields = dict(viewer["fields"]) if viewer else {"path": list(self._poses(marks))}
+        fields["cloud"] = [point[::2] for point in fields.get("cloud") or ()]
+        layers = []
+        for name, colour in _LAYER_COLOURS.items():
+            points = [
+                p for p in fields.get(name) or () if all(isinstance(v, int | float) for v in p)
+            ]
+            layers.append((colour, points[:: 1 + len(points) // _MAX_POINTS]))
+        return Value(text=str(fields.get("error", "")), layers=layers)
+
+    def _poses(self, marks: list[Mark]) -> Iterator[tuple[float, float]]:
+        for entry in self._index.read(marks[:: 1 + len(marks) // 200]):
+            with suppress(KeyError, TypeError, ValueError):
+                x, _, z = map(float, entry.inputs["pose"]["position"])
+                yield x, z
+
+    def _value(self, value: Any, as_table: bool = False) -> Value:
+        if as_table and isinstance(value, str):
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value)
+        if as_table and isinstance(value, dict):
+            return Value(
+                table={name: _text(each) for name, each in list(value.items())[:_MAX_ROWS]}
+            )
+        is_frames = isinstance(value, dict) and value.get("__type") == "image_list"
+        listed = value.get("items") if is_frames else value
+        items = listed[:_MAX_PICTURES] if isinstance(listed, list) else [value]
+        pictures = [address for address in map(self._picture, items) if address]
+        count = "picture" if len(pictures) == 1 else f"{len(pictures)} pictures"
+        return Value(text=count if pictures else _text(value), pictures=pictures)
+
+    def _picture(self, item: Any) -> str | None:
+        if isinstance(item, str) and (found := _ENCODED.fullmatch(item)):
+            return f"data:image/{'jpeg' if found[2] == '/9j/' else 'png'};base64,{found[1]}"
+        is_asset = isinstance(item, dict) and item.get("__type") == "asset"
+        if is_asset and self._execution.asset(path := str(item.get("path"))):
+            return f"canvas/picture?{urlencode({'execution': self._execution.id, 'path': path})}"
+        return None
+
+
+def _under(key: str, entry: NodeLogEntry) -> list[Any]:
+    """A display's key names an output, else an input, else what the node logged."""
+    for side in (entry.outputs, entry.inputs):
+        if side.get(key) is not None:
+            return [side[key]]
+    return [item["value"] for item in entry.inner_log if item["key"] == key]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict) and value.get("__type") in ("asset", "ndarray"):
+        return f"{value.get('dtype')} array {value.get('shape')}"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "…"

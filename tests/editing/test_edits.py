@@ -1,0 +1,199 @@
+import json
+
+import pytest
+
+from agentcanvas_flows.editing import palette, selections
+from agentcanvas_flows.editing.draft import Draft
+from agentcanvas_flows.editing.level import read_level
+from agentcanvas_flows.editing.ready_loop import envs_with_loops, ready_loop
+from agentcanvas_flows.errors import InputError
+from agentcanvas_flows.workspace import Workspace
+from tests.editing.desk import Desk
+from tests.engine.graphs import const, container, counting, graph, loop, out
+
+TEXT, IMAGE = (("nullSource", {"wire_type": name}) for name in ("TEXT", "IMAGE"))
+
+
+def counter():
+    nodes = {"a": const(10), **loop("l", 3), "inc": "inc", "last": "inc", "y": out("y")}
+    return graph(nodes, f"a > l_in.init_x, {counting('l')} l_out.final_x > last, last > y")
+
+
+@pytest.mark.parametrize(
+    "source, target, why",
+    [
+        ("image.value", "view.text", "IMAGE cannot feed TEXT"),
+        ("image.value", "view", "no free input that fits IMAGE"),
+        ("text.value", "view.text", "already"),
+        ("inc.value", "inc.value", "cannot feed itself"),
+        ("text.value", "l_in.iterout_x", "no input 'iterout_x'"),
+        ("gone.value", "view.text", "no node 'gone'"),
+    ],
+)
+def test_a_refused_wire_says_why_and_changes_nothing(bench, source, target, why):
+    nodes = {"text": TEXT, "image": IMAGE, "view": "textViewer", "inc": "inc", **loop("l")}
+    desk = Desk(bench, graph(nodes, "text > view.text"))
+    before = desk.draft.revision
+    with pytest.raises(InputError, match=why):
+        desk.connect(source, target)
+    assert (desk.draft.revision, desk.draft.can_undo, len(desk.wires())) == (before, False, 1)
+
+
+def test_wiring_into_a_loop_makes_its_ports_and_removing_one_end_removes_both(bench):
+    desk = Desk(bench, graph({"a": const(10), "inc": "inc", "y": out("y")}, "", step_budget=3))
+    assert desk.add("Loop", "loop", source=("a", "value")) == ["loop_in", "loop_out"]
+    desk.connect("loop_in.init_a", "inc")
+    desk.connect("inc.value", "loop_out")
+    desk.connect("loop_out.final_inc", "y")
+    assert desk.config("loop_in")["initPorts"] == [
+        {"name": "a", "wire_type": "ANY", "persist": True}
+    ]
+    result = bench.run(desk.graph)
+    assert (result.outputs, result.steps) == ({"y": 11}, 3)
+    desk.do("remove", nodes=["loop_out"])
+    assert [node.id for node in desk.graph.nodes] == ["a", "inc", "y"] and not desk.wires()
+
+
+def test_a_new_input_of_a_model_call_keeps_the_usual_ones_that_are_wired(bench):
+    whole = graph({"a": TEXT, "goal": TEXT}, "").add("ask", "llmCall")
+    desk = Desk(bench, whole.connect("a.value", "ask.prompt"))
+    desk.connect("goal.value", "ask")
+    assert [port.name for port in desk.card("ask").inputs] == ["prompt", "goal"]
+    assert not desk.view().faults
+
+
+def test_wires_follow_a_port_that_is_renamed_and_go_with_one_that_is_removed(bench):
+    desk = Desk(bench, counter())
+    desk.do("setting", node="l_out", key="ports", value=[{"name": "total"}])
+    assert "l_in.iterout_total > inc.value" in desk.wires()
+    assert bench.run(desk.graph).outputs == {"y": 14}
+    desk.do("setting", node="l_in", key="initPorts", value=[])
+    assert not [wire for wire in desk.wires() if "init_x" in wire] and len(desk.wires()) == 4
+
+
+def test_a_wire_is_named_by_its_id_and_its_ends_since_ids_repeat(bench):
+    whole = graph({"a": const(1), "b": "inc", "c": "inc"}, "a > b, a > c, a > gone")
+    for edge in whole.edges:
+        edge.id = "same"
+    desk = Desk(bench, whole)
+    doomed = [desk.view().wires[0].key, *desk.view().loose_wires]
+    desk.do("remove", wires=doomed)
+    with pytest.raises(InputError, match="no longer there"):
+        desk.do("remove", wires=doomed)
+    assert desk.wires() == ["a.value > c.value"]
+
+
+def test_removing_a_node_removes_its_wires_and_grants(bench):
+    nodes = {"a": const(1), "b": "inc", "c": "inc"}
+    desk = Desk(bench, graph(nodes, "a > b, a > c", **container("memory", "b", "c")))
+    desk.do("remove", nodes=["b"])
+    assert desk.wires() == ["a.value > c.value"]
+    assert [grant.node_id for grant in desk.graph.access_grants] == ["c"]
+
+
+def test_a_container_is_made_and_granted(bench):
+    keys = {"container": "notes", "state": "seen", "name": "seen", "key": "seen"}
+    nodes = {"a": const(5), "w": ("state_write", keys), "r": ("state_read", keys), "y": out("y")}
+    desk = Desk(bench, graph(nodes, "a > w, w > r.trigger, r > y"))
+    desk.add("Container", "container")
+    desk.do("state", container="memory", state="state", key="add")
+    for key, value in (("type", "accumulator"), ("name", "seen")):
+        desk.do("state", container="memory", state="state", key=key, value=value)
+    for node in "wr":
+        desk.do("grant", node=node, container="memory")
+    desk.do("container", container="memory", key="id", value="notes")
+    assert bench.run(desk.graph).outputs == {"y": [5]}
+    desk.do("remove", containers=["notes"])
+    assert not desk.graph.containers and not desk.graph.access_grants
+
+
+def test_a_pasted_loop_is_paired_with_itself_and_keeps_its_shape(bench):
+    desk = Desk(bench, counter())
+    before = desk.view().positions
+    text = selections.copied(desk.draft.data, ["l_in", "inc"], before)
+    assert desk.do("paste", text=text, at={"x": 0, "y": 900}) == ["l_in_2", "l_out_2", "inc_2"]
+    assert desk.config("l_out_2")["pairedWith"] == "l_in_2"
+    assert "inc_2.value > l_out_2.x" in desk.wires()
+    after = desk.view().positions
+    assert after["inc_2"].x - after["l_in_2"].x == before["inc"].x - before["l_in"].x
+    assert {name: after[name] for name in before} == before
+    assert len({edge.id for edge in desk.graph.edges}) == len(desk.graph.edges)
+
+
+@pytest.mark.parametrize("chosen", [["inc"], ["a"], ["last"], ["a", "l_in", "l_out", "inc"]])
+def test_a_graph_gives_the_same_after_grouping(bench, chosen):
+    desk = Desk(bench, counter())
+    assert desk.do("group", nodes=chosen) == ["group"]
+    assert set(chosen) < {card.id for card in desk.view("group").cards}
+    assert bench.run(desk.graph).outputs == {"y": 14}
+
+
+@pytest.mark.parametrize(
+    "chosen, why",
+    [(["l_in"], "Select 'l_out'"), (["y"], "port of this graph"), (["a"], "Select 'last'")],
+)
+def test_a_group_that_would_change_the_graph_is_refused(bench, chosen, why):
+    desk = Desk(bench, Draft(counter().to_dict() | container("memory", "a", "last")))
+    with pytest.raises(InputError, match=why):
+        desk.do("group", nodes=chosen)
+
+
+def test_a_hook_follows_its_node_through_renaming_and_grouping(bench):
+    hooks = [{"event": "PostNodeExecute", "command": "true", "match_node_id": "last"}]
+    desk = Desk(bench, Draft(counter().to_dict() | {"hooks": hooks}))
+    desk.do("rename", node="last", new_id="final")
+    desk.do("rename", node="l_in", new_id="start")
+    desk.do("group", nodes=["final"])
+    desk.do("rename", node="group", new_id="box")
+    assert desk.graph.hooks[0].match_node_id == "box__final"
+    assert bench.run(desk.graph).outputs == {"y": 14}
+    with pytest.raises(InputError, match="Another node"):
+        desk.do("rename", node="a", new_id="inc")
+
+
+def test_config_text_keeps_numbers_exact_and_an_edit_that_changes_nothing_is_no_step(bench):
+    desk = Desk(bench, graph({"a": const(1)}, ""))
+    desk.do("label", node="a", label="")
+    desk.do("config", node="a", text=desk.card("a").config_text)
+    desk.do("setting", node="a", key="absent", value=None)
+    assert not desk.draft.can_undo
+    desk.do("config", node="a", text='{"value": [1.0, 18446744073709551617]}')
+    assert json.dumps(desk.config("a")) == '{"value": [1.0, 18446744073709551617]}'
+    for kind, fields in (
+        ("config", {"node": "a", "text": "[1]"}),
+        ("graph", {"key": "step_budget", "value": 1.5}),
+    ):
+        with pytest.raises(InputError, match=r"JSON object|step_budget"):
+            desk.do(kind, **fields)
+
+
+def test_the_nodes_that_are_offered_fit_and_the_graphs_own_come_first(bench):
+    desk = Desk(bench, graph({"look": "my_env__observe_egocentric"}, ""))
+    level = read_level(desk.graph, desk.catalog)
+    offered = [
+        i.name for i in palette.offers(level, ("look", "rgb"), True, desk.catalog, desk.root)
+    ]
+    assert "imageViewer" in offered[:3] and "textViewer" not in offered
+    for name in offered[:12]:
+        desk.add(name, "loop" if name == "Loop" else "node", source=("look", "rgb"))
+    assert len(desk.wires()) == 12 and not any(wire.faulty for wire in desk.view().wires)
+
+
+def test_a_ready_loop_lacks_only_its_agent(bench):
+    catalog = Workspace(bench.workspace).catalog
+    assert {"my_env", "env_hmeqa", "env_habitat", "env_mp3d"} <= set(envs_with_loops(catalog))
+    for env in envs_with_loops(catalog):
+        desk = Desk(bench, Draft(ready_loop("new", env, catalog, bench.workspace)))
+        faults = [fault for fault in desk.view().faults if fault.severity != "warning"]
+        assert "wire its required input" in faults[0].message, env
+        # An env that scores an answer has nothing to score yet.
+        assert {n.partition("_")[0] for f in faults for n in f.nodes} <= {
+            "step",
+            "evaluate",
+            "metrics",
+        }
+    desk = Desk(bench, Draft(ready_loop("new", "my_env", catalog, bench.workspace)))
+    (agent,) = desk.add("my_env__greedy_policy", target=("step_discrete", "action"))
+    desk.connect("observe_egocentric.pose", agent)
+    desk.connect("loop_in.init_instruction", agent)
+    assert bench.run(desk.graph).metrics["success"] == 1
