@@ -16,13 +16,13 @@ export type Dragged = {
 };
 export const DraggedContext = createContext<Dragged | null>(null);
 
-export function CardView({ id, data: { card, marks } }: NodeProps<CardNode>) {
+export function CardView({ id, data: { card, marks, granted } }: NodeProps<CardNode>) {
   const moment = useContext(MomentContext);
   const dragged = useContext(DraggedContext);
   const values = entry(moment?.nodes, card.id);
   const title = card.label || card.id;
   const wire = dragged?.node === card.id ? null : dragged;
-  useMeasuredAgain(id, JSON.stringify([card.inputs, card.outputs]));
+  useMeasuredAgain(id, JSON.stringify([card.inputs, card.outputs, granted]));
   const state = [moment?.lit === card.id && "firing", values?.error && "error", ...marks];
   const kind = [card.composite && "composite", !card.declared && "inferred", card.layout];
   return (
@@ -85,13 +85,15 @@ export function CardView({ id, data: { card, marks } }: NodeProps<CardNode>) {
         <div className="far">{title.replaceAll("_", " ")}</div>
       )}
       {marks.length > 0 && <div className="badge">{marks[0] === "privileged" ? "truth" : "!"}</div>}
-      <Handle
-        type="target"
-        position={Position.Bottom}
-        id={GRANT}
-        className="granted"
-        isConnectable={false}
-      />
+      {granted && (
+        <Handle
+          type="target"
+          position={Position.Bottom}
+          id={GRANT}
+          className="granted"
+          isConnectable={false}
+        />
+      )}
     </div>
   );
 }

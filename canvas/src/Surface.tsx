@@ -129,7 +129,7 @@ export function Surface({ shown, onSelect }: Props) {
         fitViewOptions={FIT}
         defaultViewport={{ x: 0, y: 0, zoom: 0.8 }}
       >
-        <Background gap={24} />
+        {!afar && <Background gap={24} />}
         <Controls showInteractive={false} fitViewOptions={FIT} />
         <Loops nodes={nodes} />
         {!nodes.length && <p className="empty">Drag a node in from the list on the left.</p>}

@@ -112,11 +112,7 @@ export function Workbench({ shown }: { shown: Shown }) {
             {panels ? "Hide panels" : "Show panels"}
           </button>
         </div>
-        <Surface
-          key={JSON.stringify([graph, read_only, inside])}
-          shown={shown}
-          onSelect={setSelection}
-        />
+        <Surface shown={shown} onSelect={setSelection} />
         <RunBar run={run} graph={graph} stored={read_only} />
       </main>
       {panels && <Inspector shown={shown} selection={selection} reveal={reveal} />}

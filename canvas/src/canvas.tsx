@@ -17,9 +17,7 @@ export function mount(host: HTMLElement): () => void {
   addEventListener("focus", refresh);
   root.render(
     <EditorContext value={editor}>
-      <ReactFlowProvider>
-        <Canvas editor={editor} />
-      </ReactFlowProvider>
+      <Canvas editor={editor} />
     </EditorContext>,
   );
   return () => {
@@ -39,8 +37,13 @@ function Canvas({ editor }: { editor: Editor }) {
   }, [editor, notice, isOpen]);
   return (
     <div className="agent-canvas" aria-busy={waiting > 0}>
-      <Toolbar shown={shown} />
-      <div className="bench">{shown && <Workbench shown={shown} />}</div>
+      {/* A new one for each level, or it would fit the view to what it knew of the last. */}
+      <ReactFlowProvider
+        key={JSON.stringify([shown?.graph, shown?.read_only, shown?.level.inside])}
+      >
+        <Toolbar shown={shown} />
+        <div className="bench">{shown && <Workbench shown={shown} />}</div>
+      </ReactFlowProvider>
       {notice && (
         <div role="alert" className={`notice fault ${notice.refused ? "error" : "done"}`}>
           <span>{notice.text}</span>

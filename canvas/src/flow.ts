@@ -4,7 +4,7 @@ import type { Edge, Node } from "@xyflow/react";
 import { entry } from "./server";
 import type { Card, Container, Level, Selection } from "./types";
 
-export type CardNode = Node<{ card: Card; marks: string[] }, "card">;
+export type CardNode = Node<{ card: Card; marks: string[]; granted: boolean }, "card">;
 export type ContainerNode = Node<{ container: Container }, "container">;
 export type FlowNode = CardNode | ContainerNode;
 export type FlowEdge = Edge<{ wire?: string; grant?: [string, string] }>;
@@ -28,6 +28,7 @@ export function nameOf(id: string): string {
 }
 
 export function nodesOf(level: Level): FlowNode[] {
+  const granted = new Set(level.containers.flatMap((container) => container.granted));
   const cards = level.cards.map((card): CardNode => {
     const marks = level.faults.filter((f) => f.nodes.includes(card.id)).map((f) => f.severity);
     return {
@@ -36,7 +37,7 @@ export function nodesOf(level: Level): FlowNode[] {
       position: entry(level.positions, card.id) ?? { x: 0, y: 0 },
       width: card.width,
       height: card.height,
-      data: { card, marks: [...new Set(marks)] },
+      data: { card, marks: [...new Set(marks)], granted: granted.has(card.id) },
     };
   });
   const containers = level.containers.map((container): ContainerNode => {

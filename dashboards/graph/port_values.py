@@ -181,7 +181,6 @@ def _under(key: str, entry: NodeLogEntry) -> list[Any]:
 def _text(value: Any) -> str:
     if isinstance(value, dict) and value.get("__type") in ("asset", "ndarray"):
         return f"{value.get('dtype')} array {value.get('shape')}"
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    short = json.loads(json.dumps(value), parse_float=lambda digits: float(f"{float(digits):.5g}"))
+    text = value if isinstance(value, str) else json.dumps(short, ensure_ascii=False)
     return text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "…"

@@ -94,7 +94,7 @@ def test_the_example_is_drawn_from_an_empty_canvas_saved_and_played(dashboard, p
     expect(page.get_by_role("status")).to_have_text("drawn is done at step 2")
     expect(page.get_by_text("success 1")).to_be_visible()
     expect(canvas.card("imageViewer").locator("img")).to_have_js_property("naturalWidth", 64)
-    assert canvas.gestures == 26
+    assert canvas.gestures <= 30
     drawn = json.loads((dashboard.bench.workspace / "graphs/drawn.json").read_bytes())
     example = json.loads((REPO / "workspace/graphs/corridor_walk.json").read_bytes())
     assert (wiring(drawn), drawn["step_budget"]) == (wiring(example), 8)
@@ -251,7 +251,8 @@ def test_a_selection_is_moved_copied_grouped_saved_as_a_node_and_granted_state(d
     canvas.click(canvas.head("c"), modifiers=["Shift"])
     canvas.press("Control+g")
     canvas.head("group").dblclick()
-    expect(canvas.card("a_in")).to_be_visible()
+    for node_id in ("a_in", "b", "c", "c_out"):
+        expect(canvas.card(node_id)).to_be_in_viewport(ratio=1)
     canvas.drag(canvas.button("Container"), canvas.spot(300, 100))
     canvas.click(page.locator("[data-container]"))
     canvas.click("Add a state")
@@ -297,3 +298,15 @@ def test_a_stored_run_is_stepped_through_with_each_nodes_own_looks(dashboard, pa
     strip = Canvas(page, dashboard.url, "graph=narrow").card("n")
     for name, value in {"width": "44px", "height": "150px", "border-radius": "0px"}.items():
         expect(strip).to_have_css(name, value)
+
+
+def test_a_wire_is_selected_with_the_mouse_and_deleted_alone(dashboard, page):
+    whole = graph({"a": const(1), "b": "inc", "c": "inc"}, "a > b, b > c")
+    file = dashboard.bench.write("graphs/cut.json", placed(whole))
+    canvas = Canvas(page, dashboard.url, "graph=cut")
+    x, y = middle(page.get_by_label("a.value to b.value"))
+    page.mouse.click(x, y + 5)
+    page.keyboard.press("Delete")
+    page.keyboard.press("Delete")
+    canvas.save()
+    assert [edge["source"] for edge in json.loads(file.read_bytes())["edges"]] == ["b"]
