@@ -20,7 +20,7 @@ from .addresses import choose_run
 from .places import outputs
 from .refresh import refresh_every
 from .run_details import show_actions, show_episodes, show_metrics, show_result
-from .starting import show_started_run, start_form
+from .starting import show_started_run, start_button, start_form
 from .tables import open_selected_row, table_of_links
 from .text import plain, show_warnings
 
@@ -51,8 +51,7 @@ def show() -> None:
         actions = st.container(
             horizontal=True, vertical_alignment="center", width="content", height=40, border=False
         )
-        with st.popover("Start an evaluation"), st.container(width=640):
-            start_form()
+        start_button()
     if run.status == "unreadable":
         result.error(plain(run.error))
         return

@@ -30,6 +30,13 @@ def show_started_run() -> None:
         form.started = None
 
 
+def start_button() -> None:
+    """Its form closes once a run has started."""
+    key = f"start button {_form().submitted}"
+    with st.popover("Start an evaluation", key=key), st.container(width=640):
+        start_form()
+
+
 def start_form() -> None:
     form = _form()
     with st.form(f"start {form.submitted}", border=False):

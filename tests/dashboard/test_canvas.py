@@ -33,7 +33,8 @@ class Scale(BaseCanvasNode):
         return {"value": inputs["value"] * self.config["factor"]}
 """
 SHOWY = """
-from agentcanvas_flows.nodes import BaseCanvasNode, DisplayField, NodeUIConfig, PortDef, image_to_base64
+from agentcanvas_flows.nodes import BaseCanvasNode, DisplayField, NodeUIConfig, PortDef
+from agentcanvas_flows.nodes import image_to_base64
 import numpy as np
 
 class Showy(BaseCanvasNode):

@@ -1,4 +1,6 @@
 import json
+import random
+from contextlib import suppress
 
 import pytest
 
@@ -197,3 +199,42 @@ def test_a_ready_loop_lacks_only_its_agent(bench):
     desk.connect("observe_egocentric.pose", agent)
     desk.connect("loop_in.init_instruction", agent)
     assert bench.run(desk.graph).metrics["success"] == 1
+
+
+ODD_CONFIGS = [
+    *('{"ports": 5}', '{"ports": ["a"], "initPorts": {"a": 1}}', '{"pairedWith": ["l_in"]}'),
+    *('{"template": "\\ud800", "cols": NaN}', '{"hooks": [3]}', '{"wire_type": 7, "portName": []}'),
+    *('{"ports": [{"name": "x", "wire_type": 3}]}', '{"markdown": "\\ud800"}', "{}"),
+]
+ADDED = ["llmCall", "imageViewer", "note", "graphIn", "nullSource", "my_env__evaluate"]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_edits_are_done_or_refused_and_can_all_be_undone(bench, seed):
+    desk, draw = Desk(bench, counter()), random.Random(seed)
+    original = json.dumps(desk.draft.data)
+    for _ in range(150):
+        view = desk.view()
+        json.dumps(view.model_dump(mode="json"), allow_nan=False)
+        ids = [card.id for card in view.cards] or ["none"]
+        node, other, some = draw.choice(ids), draw.choice(ids), draw.choices(ids, k=2)
+        with suppress(InputError):
+            edits = [
+                ("add", {"item": {"kind": "node", "name": draw.choice(ADDED)}}),
+                ("add", {"item": {"kind": "loop"}, "source": (node, "value")}),
+                *[("connect", {"source": (node, None), "target": (other, None)})] * 3,
+                *[("config", {"node": node, "text": draw.choice(ODD_CONFIGS)})] * 2,
+                ("setting", {"node": node, "key": "ports", "value": [{"name": "z"}]}),
+                ("remove", {"nodes": some}),
+                ("group", {"nodes": some}),
+                ("rename", {"node": node, "new_id": f"{other}__x"}),
+                ("grant", {"node": node, "container": "absent"}),
+                ("paste", {"text": selections.copied(desk.draft.data, some, {}), "at": {}}),
+                ("arrange", {}),
+            ]
+            kind, fields = draw.choice(edits)
+            desk.do(kind, **fields)
+    assert desk.draft.can_undo
+    while desk.draft.can_undo:
+        desk.do("undo")
+    assert json.dumps(desk.draft.data) == original

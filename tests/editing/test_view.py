@@ -17,7 +17,8 @@ from agentcanvas_flows.nodes import BaseCanvasNode, PortDef
 class Moded(BaseCanvasNode):
     node_type = "moded"
     ports_mode = "{mode}"
-    input_ports, output_ports = [PortDef("own_in", "ANY", optional=True)], [PortDef("own_out", "ANY")]
+    input_ports = [PortDef("own_in", "ANY", optional=True)]
+    output_ports = [PortDef("own_out", "ANY")]
 
     async def forward(self, inputs, ctx):
         return inputs
