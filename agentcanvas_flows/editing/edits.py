@@ -18,6 +18,7 @@ from .draft import Draft
 from .level import Level, read_level
 from .placing import arrange, container_position, floor_of, stated_position
 from .raw import End, Inside, Json, Position
+from .view import check_fits
 
 
 @dataclass
@@ -308,6 +309,7 @@ def apply_edit(
     with draft.editing() as whole:
         target = Target(whole, inside, level, shown, catalog, root)
         edit.apply(target)
+        check_fits(target.data)
     return target.made
 
 

@@ -20,7 +20,7 @@ from .draft import Draft
 from .level import Level, find_node, read_level
 from .looks import wire_colour
 from .placing import container_position, floor_of, stated_position
-from .raw import End, Inside, Position, wire_key
+from .raw import End, Inside, Json, Position, level_in, wire_key
 
 MAX_NODES, MAX_WIRES = 1000, 4000
 _MAX_FAULTS = 200
@@ -91,14 +91,18 @@ class LevelView(BaseModel):
     }
 
 
-def view_of(draft: Draft, catalog: Catalog, inside: Inside = ()) -> LevelView:
-    level = read_level(draft.graph, catalog, inside)
-    graph = level.graph
-    if len(graph.nodes) > MAX_NODES or len(graph.edges) > MAX_WIRES:
+def check_fits(level: Json) -> None:
+    if len(level.get("nodes", ())) > MAX_NODES or len(level.get("edges", ())) > MAX_WIRES:
         raise InputError(
             f"The canvas shows up to {MAX_NODES:,} nodes and {MAX_WIRES:,} wires of one level. "
-            "Put some of this graph's into composites, in its file or in Python."
+            "Put some of this graph's into composites."
         )
+
+
+def view_of(draft: Draft, catalog: Catalog, inside: Inside = ()) -> LevelView:
+    check_fits(level_in(draft.data, inside))
+    level = read_level(draft.graph, catalog, inside)
+    graph = level.graph
     cards = {node_id: card_of(block) for node_id, block in level.blocks.items()}
     positions = draft.positions.of_nodes(level, cards, inside)
     privileged = _privileged(draft.graph, level, catalog)

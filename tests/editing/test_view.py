@@ -102,6 +102,10 @@ def test_a_level_beyond_the_limit_is_refused_with_the_fix(bench):
     nodes = [{"id": f"n{number}", "type": "note"} for number in range(1001)]
     with pytest.raises(InputError, match="up to 1,000 nodes"):
         Desk(bench, Draft({"nodes": nodes})).view()
+    desk = Desk(bench, Draft({"nodes": nodes[1:]}))
+    with pytest.raises(InputError, match="up to 1,000 nodes"):
+        desk.add("note")
+    assert len(desk.view().cards) == 1000
 
 
 @pytest.mark.parametrize(
