@@ -140,17 +140,17 @@ def _choose_step(execution: Execution, index: LogIndex, failed: bool) -> int:
                     label_visibility="collapsed",
                     format="step %d",
                 )
-        for decided in _deciding_steps(index):
+        if (decided := _deciding_step(index)) is not None:
             st.button(f"Step {decided} won the vote", on_click=go_to, args=(decided,))
         link("Graph", "On the canvas", execution=execution.id, step=step)
     return step
 
 
-def _deciding_steps(index: LogIndex) -> list[int]:
+def _deciding_step(index: LogIndex) -> int | None:
     """What one of the last firings logged as `deciding_step`."""
     logged = (item for entry in index.read(index.marks[-20:]) for item in entry.inner_log)
     steps = [item["value"] for item in logged if item["key"] == "deciding_step"]
-    return [step for step in steps[-1:] if isinstance(step, int)]
+    return steps[-1] if steps and isinstance(steps[-1], int) else None
 
 
 def _time_by_node(index: LogIndex) -> None:

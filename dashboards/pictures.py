@@ -12,6 +12,8 @@ from PIL import Image, ImageDraw
 
 from .text import plain
 
+# A trajectoryViewer's layers, from the bottom up.
+TRAJECTORY_COLOURS = {"map": "#b6bcc6", "gt_path": "#16a34a", "path": "#2563eb"}
 _SIDE = 240
 _WIDEST = 400
 _MARGIN = 18

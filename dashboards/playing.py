@@ -31,11 +31,13 @@ class Command(BaseModel):
 
 @dataclass(frozen=True)
 class Playable:
-    # As the API names it, and as a run of it is named.
     name: str
-    run_name: str
     data: Json
     is_saved: bool
+
+    @property
+    def run_name(self) -> str:
+        return self.name.rpartition("/")[2]
 
 
 def status() -> PlayState:

@@ -8,7 +8,7 @@ from typing import Any
 
 import streamlit as st
 
-from .pictures import draw_points, show_picture
+from .pictures import TRAJECTORY_COLOURS, draw_points, show_picture
 from .text import plain
 
 _HEIGHT = 280
@@ -48,8 +48,8 @@ def _show_viewer(label: str, node_type: str, fields: dict[str, Any]) -> None:
     elif node_type == "metrics":
         _show_numbers(label, fields.get("metrics"))
     elif node_type == "trajectoryViewer":
-        layers = {"map": "#b6bcc6", "gt_path": "#16a34a", "path": "#2563eb"}
-        st.image(draw_points([(fields.get(n) or [], c) for n, c in layers.items()]), plain(label))
+        layers = [(fields.get(name) or [], colour) for name, colour in TRAJECTORY_COLOURS.items()]
+        st.image(draw_points(layers), plain(label))
     elif node_type == "pointCloudViewer":
         from_above = [(point[0], point[2]) for point in fields.get("cloud") or ()]
         st.image(draw_points([(from_above, "#2563eb")]), plain(f"{label}, from above"))

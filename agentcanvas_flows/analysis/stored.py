@@ -16,9 +16,7 @@ class StoredRun:
 
     @property
     def step_budget(self) -> int | None:
-        """The budget in force, if the request asked for one."""
-        asked = self.spec.request.get("step_budget")
-        return asked and (self.spec.loop_budget or asked)
+        return _budget_of(self.spec)
 
     @property
     def notes(self) -> list[str]:
@@ -32,13 +30,19 @@ class StoredRun:
         return self.spec.graph_name + (f" ({edits})" if edits else "")
 
 
+def _budget_of(spec: RunSpec) -> int | None:
+    """The budget in force, if the request asked for one."""
+    asked = spec.request.get("step_budget")
+    return asked and (spec.loop_budget or asked)
+
+
 def changes_of(spec: RunSpec) -> str:
     """What the request changed in the graph; empty if nothing."""
     request = spec.request
     edits = [f"{key}={value}" for key, value in (request.get("overrides") or {}).items()]
     edits += [f"{new} for {old}" for old, new in (request.get("swaps") or {}).items()]
-    if request.get("step_budget"):
-        edits.append(f"step budget {spec.loop_budget or request['step_budget']}")
+    if budget := _budget_of(spec):
+        edits.append(f"step budget {budget}")
     if request.get("seed"):
         edits.append(f"seed {request['seed']}")
     return ", ".join(edits)

@@ -9,10 +9,9 @@ from contextlib import suppress
 from ..graph.plan import PlanNode
 from ..graph.ports import Ports, declared_ports
 from ..nodes.catalog import Catalog
-from ..nodes.verbs import TRIGGER, is_step, verb_of
+from ..nodes.verbs import ENV_VERBS, TRIGGER, is_step, verb_of
 from .flow import Place
 
-_ENV_VERBS = ("reset", "observe", "step", "evaluate")
 _ANSWER_NAME = re.compile(r"(final_)?(answer|action|prediction|pred(_.*)?)", re.IGNORECASE)
 # What an agent is meant to know of its episode, and what a report may name it by.
 OPEN_KEYS = frozenset(
@@ -33,7 +32,7 @@ class Roles:
 
     def is_env_verb(self, node_type: str) -> bool:
         """An env's nodeset may hold an agent too, which is not part of the world."""
-        return self.is_of_env(node_type) and verb_of(node_type) in _ENV_VERBS
+        return self.is_of_env(node_type) and verb_of(node_type) in ENV_VERBS
 
     def is_step(self, node_type: str, ports: Ports) -> bool:
         return self.is_of_env(node_type) and is_step(node_type, ports.inputs, ports.outputs)

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from ..graph.display import to_plain
 from ..graph.wire_types import item_type
 from ..nodes.declarations import DisplayField, NodeUIConfig
-from .level import Block
+from .level import Block, Level
 from .looks import node_colour, pixels, radius, wire_colour
 from .settings import Setting, as_number, settings_of
 
@@ -69,8 +69,8 @@ class Card(BaseModel):
         return _HEAD + _ROW * (row + 0.5)
 
 
-def card_of(block: Block) -> Card:
-    node, ui = block.node, ui_of(block)
+def _card(block: Block) -> Card:
+    node, ui = block.node, block.ui
     settings = settings_of(block)
     layout = ui.layout if ui.layout in _LAYOUTS else "block"
     card = Card(
@@ -98,13 +98,12 @@ def card_of(block: Block) -> Card:
     return card
 
 
-def ui_of(block: Block) -> NodeUIConfig:
-    ui = getattr(block.node_class, "ui_config", None)
-    return ui if isinstance(ui, NodeUIConfig) else NodeUIConfig()
+def cards_of(level: Level) -> dict[str, Card]:
+    return {node_id: _card(block) for node_id, block in level.blocks.items()}
 
 
 def display_fields(block: Block) -> list[DisplayField]:
-    ui = ui_of(block)
+    ui = block.ui
     if ui.layout == "imageGrid" and not ui.display_fields:
         return [DisplayField(port, "image_viewer") for port in block.inputs]
     if block.node.type in _GEOMETRY_VIEWERS:

@@ -13,7 +13,7 @@ from ..files import parse_json
 from ..graph.storage import parse_graph
 from ..nodes.catalog import Catalog
 from . import palette, raw, selections, wiring
-from .cards import card_of
+from .cards import Card, cards_of
 from .draft import Draft
 from .level import Level, read_level
 from .placing import arrange, container_position, floor_of, stated_position
@@ -23,11 +23,12 @@ from .view import check_fits
 
 @dataclass
 class Target:
-    """The level that an edit changes. `level` and `shown` are as they were before it."""
+    """The level that an edit changes. `level`, `cards` and `shown` are as they were before it."""
 
     whole: Json
     inside: Inside
     level: Level
+    cards: dict[str, Card]
     shown: dict[str, Position]
     catalog: Catalog
     root: Path
@@ -101,9 +102,8 @@ class Arrange(BaseModel):
     kind: Literal["arrange"] = "arrange"
 
     def apply(self, to: Target) -> None:
-        cards = {node_id: card_of(block) for node_id, block in to.level.blocks.items()}
-        nodes = arrange(to.level, cards)
-        floor, containers = floor_of(nodes, cards), to.level.graph.containers
+        nodes = arrange(to.level, to.cards)
+        floor, containers = floor_of(nodes, to.cards), to.level.graph.containers
         below = {c.id: container_position(n, floor) for n, c in enumerate(containers)}
         Move(nodes=nodes, containers=below).apply(to)
 
@@ -304,10 +304,10 @@ def apply_edit(
         return []
     raw.level_in(draft.data, inside)
     level = read_level(draft.graph, catalog, inside)
-    cards = {node_id: card_of(block) for node_id, block in level.blocks.items()}
+    cards = cards_of(level)
     shown = draft.positions.of_nodes(level, cards, inside)
     with draft.editing() as whole:
-        target = Target(whole, inside, level, shown, catalog, root)
+        target = Target(whole, inside, level, cards, shown, catalog, root)
         edit.apply(target)
         check_fits(target.data)
     return target.made

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 _NODE_GAP, _LANE_GAP, _SWEEPS = 26.0, 8.0, 14
 # Room on each side of a loop, for its box.
@@ -158,6 +157,9 @@ def _gap(above: Box, below: Box) -> float:
 
 def _settle(column: list[Box], wanted: list[float]) -> None:
     """The nearest heights to `wanted` that keep the order and the gaps."""
+    # Here, since every run imports this module, and SciPy would add 40 MB to it.
+    from scipy.optimize import isotonic_regression
+
     stacked = np.cumsum([0.0, *(a.height + _gap(a, b) for a, b in pairwise(column))])
     weights = [len(box.left) + len(box.right) + 0.01 for box in column]
     fitted = isotonic_regression(np.array(wanted) - stacked, weights=weights).x + stacked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..graph.plan import Analysis, analyse
 from ..graph.ports import NodeTypes, Ports
 from ..graph.report import Finding
 from ..graph.wire_types import mismatch
-from ..nodes.declarations import PORTS_MODES
+from ..nodes.declarations import PORTS_MODES, NodeUIConfig
 from .raw import End, Inside
 
 
@@ -34,6 +35,17 @@ class Block:
     fed: set[str] = field(default_factory=set)
 
     @property
+    def ui(self) -> NodeUIConfig:
+        ui = getattr(self.node_class, "ui_config", None)
+        return ui if isinstance(ui, NodeUIConfig) else NodeUIConfig()
+
+    @property
+    def ports_mode(self) -> str:
+        """Empty unless it is one that gives ports."""
+        mode = getattr(self.node_class, "ports_mode", "")
+        return mode if mode in PORTS_MODES else ""
+
+    @property
     def wirable_inputs(self) -> list[tuple[str, str | None]]:
         """The loop itself fills an iterIn's carried values, though old files wire them too."""
         carried = self.node.type == "iterIn"
@@ -48,10 +60,10 @@ class Block:
         """The key of its config that lists inputs, if a wire may add one."""
         if self.node.type == "iterIn":
             return "initPorts"
-        mode = getattr(self.node_class, "ports_mode", "")
-        fields = getattr(getattr(self.node_class, "ui_config", None), "config_fields", ())
-        listed = any((f.name, f.field_type) == ("ports", "port_list") for f in fields)
-        return "ports" if mode != "source" and (mode in PORTS_MODES or listed) else None
+        listed = any(
+            (f.name, f.field_type) == ("ports", "port_list") for f in self.ui.config_fields
+        )
+        return "ports" if self.ports_mode != "source" and (self.ports_mode or listed) else None
 
 
 @dataclass(frozen=True)
@@ -92,6 +104,12 @@ def find_node(graph: Graph, flat_id: str) -> Inside:
     return ()
 
 
+def holders_of(paths: Iterable[Inside], inside: Inside) -> list[str]:
+    """The nodes of this level that these paths end at or pass through, each once."""
+    depth = len(inside)
+    return list(dict.fromkeys(p[depth] for p in paths if p[depth:] and p[:depth] == inside))
+
+
 def read_level(whole: Graph, types: NodeTypes, inside: Inside = ()) -> Level:
     graph = whole
     for node_id in inside:
@@ -115,11 +133,8 @@ def read_level(whole: Graph, types: NodeTypes, inside: Inside = ()) -> Level:
     is_flat = not inside and not any(node.is_composite for node in graph.nodes)
     analysis = own if is_flat else analyse(whole, types)
     for finding in analysis.report.findings:
-        paths = (find_node(whole, flat_id) for flat_id in finding.node_ids)
-        here = {
-            p[len(inside)] for p in paths if len(p) > len(inside) and p[: len(inside)] == inside
-        }
-        for node_id in here & blocks.keys():
+        here = holders_of((find_node(whole, flat_id) for flat_id in finding.node_ids), inside)
+        for node_id in blocks.keys() & here:
             blocks[node_id].faults.append(finding)
     return Level(graph, blocks, _wires(graph, blocks), analysis)
 

@@ -33,6 +33,11 @@ def exact(data: Any) -> str:
     return repr(data)
 
 
+def prefix_of(inside: Inside) -> str:
+    """What the flattened ids of a level's nodes begin with."""
+    return "".join(f"{node_id}__" for node_id in inside)
+
+
 def node_in(level: Json, node_id: str) -> Json:
     return _named(level, "nodes", node_id, "node")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..nodes.catalog import Catalog, NodesetEntry
-from ..nodes.verbs import ENDINGS, TRIGGER, verb_of
+from ..nodes.verbs import ENDINGS, ENV_VERBS, TRIGGER, verb_of
 from .draft import Draft
 from .edits import Add, Arrange, Connect, Edit, Move, apply_edit
 from .level import Block, read_level
@@ -15,7 +15,6 @@ from .palette import Item
 from .placing import stated_position
 from .raw import Json
 
-_VERBS = ("reset", "observe", "step", "evaluate")
 _ROOM_FOR_AGENT = 280
 
 
@@ -32,7 +31,9 @@ def ready_loop(name: str, env: str, catalog: Catalog, root: Path) -> Json:
     """All is wired but the step's action. An env with ports of its own may need more wires."""
     types = _node_types(catalog.nodeset_named(env))
     if not types:
-        raise InputError(f"'{env}' needs a node for each of {', '.join(_VERBS)} to make a loop of.")
+        raise InputError(
+            f"'{env}' needs a node for each of {', '.join(ENV_VERBS)} to make a loop of."
+        )
     draft = Draft(empty_graph(name))
 
     def do(edit: Edit) -> list[str]:
@@ -83,7 +84,7 @@ def _arrange_with_room(
 def _node_types(env: NodesetEntry) -> list[str]:
     """One for each verb, or none."""
     first = {verb_of(node_type): node_type for node_type in reversed(env.tools)}
-    return [first[verb] for verb in _VERBS] if first.keys() >= set(_VERBS) else []
+    return [first[verb] for verb in ENV_VERBS] if first.keys() >= set(ENV_VERBS) else []
 
 
 def _first(block: Block, *wanted: str) -> str | None:

@@ -22,6 +22,7 @@ from .raw import (
     level_in,
     node_in,
     place,
+    prefix_of,
     taken_node_ids,
     unused,
 )
@@ -199,7 +200,7 @@ def _rename(data: Json, names: Mapping[str, str]) -> None:
 
 def _redirect_hooks(whole: Json, inside: Inside, names: Mapping[str, str]) -> None:
     """A hook names a node by its flattened id, and would quietly stop matching."""
-    prefix = "".join(f"{node_id}__" for node_id in inside)
+    prefix = prefix_of(inside)
     for hook in _hooks(whole):
         matched = str(hook.get("match_node_id"))
         for old, new in names.items():

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..graph.display import to_plain
-from ..nodes.declarations import PORTS_MODES, ConfigField
+from ..nodes.declarations import ConfigField
 from .level import Block
 
 # Browsers hold whole numbers exactly only up to here.
@@ -34,10 +34,8 @@ class Setting(BaseModel):
 
 
 def settings_of(block: Block) -> list[Setting]:
-    ui = getattr(block.node_class, "ui_config", None)
-    fields = [f for f in getattr(ui, "config_fields", ()) if isinstance(f, ConfigField)]
-    from_config = getattr(block.node_class, "ports_mode", "") in PORTS_MODES
-    if from_config and all(field.name != "ports" for field in fields):
+    fields = [field for field in block.ui.config_fields if isinstance(field, ConfigField)]
+    if block.ports_mode and all(field.name != "ports" for field in fields):
         fields.append(ConfigField("ports", "port_list", "Ports"))
     return [_setting(f, block.node.config.get(f.name), block.node.type) for f in fields]
 

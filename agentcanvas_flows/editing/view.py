@@ -15,12 +15,12 @@ from ..graph.plan import plan_of
 from ..graph.report import Privilege
 from ..graph.wire_types import WIRE_TYPES, mismatch
 from ..nodes.catalog import Catalog
-from .cards import CONTAINER_HEIGHT, CONTAINER_WIDTH, Card, card_of
+from .cards import CONTAINER_HEIGHT, CONTAINER_WIDTH, Card, cards_of
 from .draft import Draft
-from .level import Level, find_node, read_level
+from .level import Level, find_node, holders_of, read_level
 from .looks import wire_colour
 from .placing import container_position, floor_of, stated_position
-from .raw import End, Inside, Json, Position, level_in, wire_key
+from .raw import End, Inside, Json, Position, level_in, prefix_of, wire_key
 
 MAX_NODES, MAX_WIRES = 1000, 4000
 _MAX_FAULTS = 200
@@ -103,7 +103,7 @@ def view_of(draft: Draft, catalog: Catalog, inside: Inside = ()) -> LevelView:
     check_fits(level_in(draft.data, inside))
     level = read_level(draft.graph, catalog, inside)
     graph = level.graph
-    cards = {node_id: card_of(block) for node_id, block in level.blocks.items()}
+    cards = cards_of(level)
     positions = draft.positions.of_nodes(level, cards, inside)
     privileged = _privileged(draft.graph, level, catalog)
     ways = [(way, _nodes_on(way, draft.graph, inside)) for way in privileged]
@@ -145,14 +145,13 @@ def _nodes_on(way: Privilege, whole: Graph, inside: Inside) -> list[str]:
     paths = (
         find_node(whole, step.rpartition(".")[0]) or find_node(whole, step) for step in way.path
     )
-    depth = len(inside)
-    return list(dict.fromkeys(p[depth] for p in paths if p[depth:] and p[:depth] == inside))
+    return holders_of(paths, inside)
 
 
 def _wires(
     level: Level, ways: list[tuple[Privilege, list[str]]], inside: Inside
 ) -> list[ShownWire]:
-    prefix = "".join(f"{node_id}__" for node_id in inside)
+    prefix = prefix_of(inside)
 
     def passes(end: End, way: Privilege, nodes: list[str]) -> bool:
         closed = level.blocks[end[0]].node.is_composite

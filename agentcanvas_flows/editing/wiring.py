@@ -144,6 +144,5 @@ def _handles_of(block: Block, key: str) -> list[tuple[str, str, str]]:
     if node.type == "iterOut":
         paired = ("sourceHandle", str(node.config.get("pairedWith")), "iterout_")
         return [("targetHandle", node.id, ""), ("sourceHandle", node.id, "final_"), paired]
-    mode = getattr(block.node_class, "ports_mode", "")
     sides = {"source": ["sourceHandle"], "mirror": ["sourceHandle", "targetHandle"]}
-    return [(handle, node.id, "") for handle in sides.get(mode, ["targetHandle"])]
+    return [(handle, node.id, "") for handle in sides.get(block.ports_mode, ["targetHandle"])]

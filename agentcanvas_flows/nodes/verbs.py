@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Collection
 
 TRIGGER = "trigger"
+ENV_VERBS = ("reset", "observe", "step", "evaluate")
 # The outputs by which a step says that the episode is over. Older envs have `done`.
 ENDINGS = ("terminated", "truncated", "done")
 

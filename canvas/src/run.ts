@@ -10,7 +10,7 @@ export type Cursor = { step?: number; firing?: number };
 export type Run = ReturnType<typeof useRun>;
 export const MomentContext = createContext<Moment | null>(null);
 
-export function isUnderWay(state: RunState | null): boolean {
+function isUnderWay(state: RunState | null): boolean {
   return state?.status === "running" || state?.status === "paused";
 }
 

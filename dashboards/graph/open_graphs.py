@@ -14,10 +14,10 @@ from agentcanvas_flows.editing.ready_loop import empty_graph, ready_loop
 from agentcanvas_flows.editing.saving import FOLDERS, ConflictError, graph_path, saved_graphs
 from agentcanvas_flows.errors import InputError
 from agentcanvas_flows.nodes.catalog import Catalog
-from agentcanvas_flows.paths import BUNDLED
+from agentcanvas_flows.paths import BUNDLED, workspace_folder
 from agentcanvas_flows.runs.executions import Execution, find_execution
 
-from ..places import outputs, workspace
+from ..places import outputs, places, workspace
 from ..playing import Playable
 
 
@@ -47,11 +47,11 @@ class OpenedGraph:
         draft = self.draft
         if not unsaved and draft.path is not None:
             draft = Draft.open(draft.path)
-        return Playable(self.name, self.name.rpartition("/")[2], draft.data, not draft.changed)
+        return Playable(self.name, draft.data, not draft.changed)
 
 
 def root() -> Path:
-    return workspace().roots[-1]
+    return workspace_folder(places().workspace)
 
 
 def stored(execution_id: str) -> Execution:

@@ -13,17 +13,19 @@ from pydantic import BaseModel
 
 from agentcanvas_flows.editing.cards import display_fields
 from agentcanvas_flows.editing.level import Block, Level
-from agentcanvas_flows.editing.raw import Inside
+from agentcanvas_flows.editing.raw import Inside, prefix_of
 from agentcanvas_flows.nodes.declarations import DisplayField
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.live import read_live
 from agentcanvas_flows.runs.log import NodeLogEntry
 from agentcanvas_flows.runs.log_index import LogIndex, Mark
 
+from ..pictures import TRAJECTORY_COLOURS
+
 _MAX_TEXT, _MAX_PICTURES, _MAX_ROWS, _MAX_POINTS = 2000, 12, 50, 1500
 # A PNG or a JPEG in base64, which is what a node gives an `image_viewer`.
 _ENCODED = re.compile(r"(?:data:image/\w+;base64,)?((iVBORw0KGgo|/9j/)[A-Za-z0-9+/=]+)")
-_LAYER_COLOURS = {"map": "#b6bcc6", "gt_path": "#16a34a", "path": "#2563eb", "cloud": "#2563eb"}
+_LAYER_COLOURS = TRAJECTORY_COLOURS | {"cloud": TRAJECTORY_COLOURS["path"]}
 
 
 class Value(BaseModel):
@@ -68,7 +70,7 @@ def moment_of(
         firing = next((n for n, mark in enumerate(every) if mark.step > step), len(every)) - 1
     marks = every if firing is None else every[: max(firing, 0) + 1]
     live = (read_live(execution.folder) if is_now else None) or {}
-    prefix = "".join(f"{node_id}__" for node_id in inside)
+    prefix = prefix_of(inside)
     of_node: dict[str, list[Mark]] = {prefix + node_id: [] for node_id in level.blocks}
     for mark in marks:
         if mark.node_id in of_node:

@@ -81,4 +81,4 @@ def test_light_commands_load_neither_prefect_nor_torch(bench, arguments):
     done = bench.command(*arguments, PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.split(os.linesep)}
     assert done.returncode == 0 and "typer" in imported
-    assert not imported & {"prefect", "torch", "numba", "streamlit"}
+    assert not imported & {"prefect", "torch", "numba", "streamlit", "scipy"}
