@@ -66,6 +66,10 @@ class Player:
             with self._turn:
                 self._once.do(command.id, lambda: self._go_on(command, graph))
 
+    def is_outdated(self, state: PlayState, graph: Playable) -> bool:
+        """Whether this is a run of the graph as it was before an edit."""
+        return state["graph_name"] == graph.run_name and not self._plays(state, graph)
+
     def _halt(self, command: Command) -> None:
         if command.run in (None, status()["execution_id"]):
             client.post(f"/navigate/run/{command.command}")

@@ -30,11 +30,11 @@ export function useRun(editor: Editor, shown: Shown) {
     if (shown.read_only) return;
     return every(underWay ? 250 : 1500, async (current) => {
       const { answered } = commands.current;
-      const found = await call<RunState>("status");
+      const found = await call<RunState>("status", { graph: shown.graph });
       // A command's answer is newer.
       if (current() && answered === commands.current.answered) setState(ifChanged(found));
     });
-  }, [shown.read_only, underWay]);
+  }, [shown.read_only, shown.graph, underWay]);
 
   useEffect(() => {
     if (!run) return setMoment(null);

@@ -34,6 +34,7 @@ from .port_values import Moment, moment_of
 
 BUILT = Path(__file__).with_name("built")
 _STALE = "The graph was changed elsewhere, perhaps in another tab. This is how it stands now."
+_EDITED = "The graph has been edited since this run, so these are not its metrics. Play it again."
 # The graph's name, the nodes that were made, and what to tell the user.
 _Outcome = tuple[str, list[str], str]
 
@@ -207,12 +208,17 @@ def play(command: playing.Command) -> dict[str, Any]:
         with _turn:
             graph = _graphs.open(Source(graph=command.graph)).playable(command.unsaved)
     _player.obey(command, graph)
-    return run_status()
+    return run_status(Source())
 
 
 @app.post("/status")
-def run_status() -> dict[str, Any]:
+def run_status(shown: Source) -> dict[str, Any]:
     state = playing.status()
+    if shown.graph and state["metrics"]:
+        with _turn:
+            graph = _graphs.open(shown).playable(unsaved=True)
+        if _player.is_outdated(state, graph):
+            state["warnings"].insert(0, _EDITED)
     return {**state, "described": playing.described(state)}
 
 

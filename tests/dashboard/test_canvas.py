@@ -100,6 +100,11 @@ def test_the_example_is_drawn_from_an_empty_canvas_saved_and_played(dashboard, p
     example = json.loads((REPO / "workspace/graphs/corridor_walk.json").read_bytes())
     assert (wiring(drawn), drawn["step_budget"]) == (wiring(example), 8)
 
+    expect(page.get_by_text("edited since this run")).to_have_count(0)
+    canvas.click(canvas.head("agent"))
+    canvas.fill("Chance of a wrong move", 1)
+    expect(page.get_by_text("edited since this run")).to_be_visible()
+
 
 def test_a_hundred_edits_give_the_expected_file_and_selecting_changes_nothing(
     dashboard, page, machine
