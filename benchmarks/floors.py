@@ -9,6 +9,7 @@ from itertools import product
 import numpy as np
 
 from agentcanvas_flows.nodesets._simulator import Surface, z_up_to_habitat
+from agentcanvas_flows.nodesets._simulator.interface import Mipmaps, Sampling
 
 ROOM_M = (5.0, 6.0)
 Box = tuple[tuple[float, float, float], tuple[float, float, float]]
@@ -39,6 +40,7 @@ def build_floor(columns: int, rows: int, triangles: int = 0) -> Surface:
         np.full((count, 3), 255, np.uint8),
         np.random.default_rng(0).integers(256, size=(1024, 1024, 3), dtype=np.uint8),
         np.concatenate(uv).astype(np.float32),
+        Sampling(mipmaps=Mipmaps.BLENDED),
     )
 
 

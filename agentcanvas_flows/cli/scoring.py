@@ -13,7 +13,7 @@ from .output import print_json, print_table, printable, warn, working
 
 
 def score(
-    dataset: Annotated[str, Argument(metavar="DATASET", help="Such as r2r or reverie.")],
+    dataset: Annotated[str, Argument(metavar="DATASET", help="Such as r2r, reverie or r2r_ce.")],
     predictions: Annotated[
         Path, Argument(metavar="PREDICTIONS", help="JSON or JSON Lines, plain or gzipped.")
     ],

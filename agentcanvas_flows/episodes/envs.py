@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +30,10 @@ class FoundEnv:
         """For an episode that has none of its own."""
         return as_budget(self.metadata.get("step_budget"))
 
+    @property
+    def conventions(self) -> dict[str, Any]:
+        return dict(self.metadata.get("conventions") or {})
+
     def offer(self, plan: Plan, dataset: object) -> None:
         self.offered["node_types"] = {node.type for node in plan.nodes}
         if dataset:
@@ -40,6 +45,12 @@ class FoundEnv:
     async def ask(self, method: str, *arguments: Any) -> Any:
         taken = {name: value for name, value in self.offered.items() if self.takes(method, name)}
         return await _ask(self.entry, method, *arguments, **taken)
+
+    async def check_episodes(self, split: str, indices: list[int]) -> None:
+        """The env may refuse them, or state further conventions that hold for them."""
+        stated = await self.ask("check_episodes", split, indices)
+        if isinstance(stated, Mapping):
+            self.metadata["conventions"] = {**self.conventions, **stated}
 
     async def listing(self, selectors: dict[str, Any]) -> list[dict[str, Any]] | None:
         """The episodes of the selectors' split, if the env lists them and nothing filters them."""

@@ -221,8 +221,8 @@ async def plan_job(request: EvalRequest, graph: Graph | None = None) -> Job:
         selection = await subject.select()
         if selection.listing is not None:
             indices = [episode.episode_index for episode in selection.episodes]
-            await subject.env.ask("check_episodes", selection.split, indices)
-    opened, plan, metadata = subject.opened, subject.plan, subject.env.metadata
+            await subject.env.check_episodes(selection.split, indices)
+    opened, plan = subject.opened, subject.plan
     audit = Audit(plan, opened.catalog)
     notices = [*opened.notices, *plan.warnings, *budget_notices(plan, request.step_budget)]
     spec = RunSpec(
@@ -234,7 +234,7 @@ async def plan_job(request: EvalRequest, graph: Graph | None = None) -> Job:
         split=selection.split,
         split_size=selection.split_size,
         rates=subject.env.rates,
-        conventions=dict(metadata.get("conventions") or {}),
+        conventions=subject.env.conventions,
         episodes=selection.episodes,
         fingerprints=subject.fingerprints,
         audited=True,

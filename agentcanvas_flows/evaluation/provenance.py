@@ -23,7 +23,7 @@ from ..workspace import OpenGraph
 DATA_FILE, HOOK_SCRIPT = "file ", "hook script "
 # A file that a source names, away from its own folder. It may be data, a cache or a record.
 NAMED_FILE = "workspace file "
-_PACKAGES = ("prefect", "numpy", "scipy", "numba", "pillow", "trimesh", "torch", "transformers")
+_PACKAGES = ("prefect", "numpy", "scipy", "numba", "pillow", "torch", "transformers")
 _MODEL_KEYS: tuple[str, ...] = ("provider", "model", "base_url", "api_type", "revision")
 _MODEL_KEYS += ("params", "omit", "reasoning_effort")
 _COSMETIC_KEYS = ("position", "label", "name", "description")

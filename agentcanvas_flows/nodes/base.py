@@ -137,8 +137,10 @@ class BaseNodeSet:
         """
         return None
 
-    async def check_episodes(self, split: str, indices: list[int]) -> None:
+    async def check_episodes(self, split: str, indices: list[int]) -> dict[str, Any] | None:
         """Raise InputError, naming every missing file, if these episodes cannot be played.
 
         It may add the parameters `dataset` and `node_types` (the graph's), each with a default.
+        It may return conventions that hold for these episodes, to join those of the metadata.
         """
+        return None

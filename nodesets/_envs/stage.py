@@ -22,13 +22,15 @@ class Stage:
         self._find_scenes = find_scenes
         self._simulator: Simulator | None = None
         self._loaded: str | None = None
+        # Of the loaded scene. A generated house has none.
+        self.file: Path | None = None
 
     def load(self, scene: str, house: House | None) -> Simulator:
         """The simulator, holding the house or, without one, the scene's file."""
         if self._simulator is None:
             self._simulator = open_simulator()
         if self._loaded != scene:
-            self._loaded = None
+            self._loaded = self.file = None
             if house is not None:
                 check_generated_houses()
                 self._simulator.load(build_surfaces(house))
@@ -37,13 +39,14 @@ class Stage:
                 if missing:
                     raise InputError(missing)
                 self._simulator.load(paths[scene])
+                self.file = paths[scene]
             self._loaded = scene
         return self._simulator
 
     def close(self) -> None:
         if self._simulator is not None:
             self._simulator.close()
-        self._simulator = self._loaded = None
+        self._simulator = self._loaded = self.file = None
 
 
 def scene_faults(found: FoundScenes, check: Callable[[Path], None] = check_scene) -> list[str]:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from .._simulator import Surface, z_up_to_habitat
-from .._simulator.shading import shade
 from .catalog import COLORS, KINDS, PAINTS
 from .furniture import MODELS, WHITE
 from .layout import CEILING_M, DOOR_HEIGHT_M, WALL_M, House, Piece, Rect, Room
+from .shading import shade
 from .shapes import Shape, Span, box
 from .textures import REPEAT_M, texture
 

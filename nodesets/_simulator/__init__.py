@@ -6,7 +6,8 @@ from .geometry import Camera, Pose, habitat_to_z_up, z_up_to_habitat
 from .glb import check_glb
 from .habitat import HabitatSimulator, check_stage, import_habitat
 from .habitat_choice import HABITAT, check_generated_houses, habitat_python, uses_habitat
-from .interface import Frame, Scene, Simulator, Surface
+from .habitat_device import check_device
+from .interface import DEFAULT_BODY, BodySize, Frame, Scene, Simulator, Surface
 
 
 def open_simulator() -> Simulator:
@@ -27,12 +28,18 @@ def check_scene(path: Path) -> None:
 
 
 def prepare_backend() -> "dict[str, str]":
-    """What a run records of the backend. Raises InputError if it cannot be imported."""
-    return {HABITAT: str(import_habitat().__version__)} if uses_habitat() else {}
+    """What a run records of the backend. Raises InputError if it cannot be imported or draw."""
+    if not uses_habitat():
+        return {}
+    version = str(import_habitat().__version__)
+    check_device()
+    return {HABITAT: version}
 
 
 __all__ = [
+    "DEFAULT_BODY",
     "HABITAT",
+    "BodySize",
     "Camera",
     "Frame",
     "Pose",

@@ -15,15 +15,8 @@ from .contract_checks import CHECKS, START
 from .contract_scene import write_scene
 from .habitat import import_habitat, write_navmesh
 from .habitat_choice import HABITAT, VARIABLE, habitat_python, uses_habitat
-
-# Imports this package by its path, and none of the libraries installed beside it.
-_BOOTSTRAP = f"""
-import importlib.util, sys
-spec = importlib.util.spec_from_file_location("agentcanvas_flows", sys.argv[1])
-sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules[spec.name])
-sys.exit(importlib.import_module("{__package__}.contract").check_here())
-"""
+from .habitat_device import check_device
+from .habitat_process import command_calling
 
 
 def check_here() -> int:
@@ -33,6 +26,7 @@ def check_here() -> int:
         try:
             if uses_habitat():
                 name = f"{HABITAT} {import_habitat().__version__}"
+                check_device()
                 write_navmesh(scene)
         except InputError as error:
             print(error, file=sys.stderr)
@@ -58,8 +52,8 @@ def main() -> int:
     python = habitat_python()
     if python is None:
         return check_here()
-    package = str(sys.modules["agentcanvas_flows"].__file__)
-    command = [os.path.expanduser(python), "-c", _BOOTSTRAP, package]  # noqa: PTH111 - keeps "./"
+    interpreter = os.path.expanduser(python)  # noqa: PTH111 - keeps "./"
+    command = command_calling(interpreter, "contract", "check_here")
     try:
         return subprocess.run(command, check=False).returncode
     except OSError as error:

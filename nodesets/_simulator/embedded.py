@@ -13,9 +13,11 @@ from agentcanvas_flows.nodes import AgentCanvasError
 from .coloring import color_pixels
 from .geometry import Camera, Pose
 from .glb import read_glb
-from .interface import Frame, Scene, Simulator
-from .navmesh import find_navmesh, read_navmesh_bounds
+from .interface import DEFAULT_BODY, BodySize, Frame, Scene, Simulator, no_floor_near
+from .navmesh import find_navmesh, find_navmesh_for, read_navmesh_bounds
+from .navmesh_polygons import read_polygons
 from .packing import PackedScene, pack
+from .path_finder import PathFinder
 from .raster import FAR_M, View, clusters_in_view, find_faces
 
 if TYPE_CHECKING:
@@ -27,12 +29,14 @@ _MAX_OVERHANG_M = 1.0
 
 
 class EmbeddedSimulator(Simulator):
-    """It walks on a grid of one floor. Of a navigation mesh it reads only the bounds."""
+    """It walks on the scene's navigation mesh or, without one, on a grid of one floor."""
 
     def __init__(self) -> None:
         self._packed: PackedScene | None = None
         self._names: list[str] = []
-        self._grid: FloorGrid | None = None
+        self._ground: PathFinder | FloorGrid | None = None
+        # The file that `_ground` was read from.
+        self._navmesh: Path | None = None
         self._file: Path | None = None
         self._bounds: np.ndarray | None = None
 
@@ -65,14 +69,17 @@ class EmbeddedSimulator(Simulator):
             pixels[self._names[index]] = pixels.get(self._names[index], 0) + int(counts[index])
         return pixels
 
-    def open_floor(self, start: np.ndarray) -> None:
-        # Late, so that an env that only renders loads no SciPy.
-        from .floor_grid import FloorGrid
-        from .floor_plan import draw_floor_plan
-
-        self._grid = None
-        plan = draw_floor_plan(self._scene.vertices[self._scene.faces], start)
-        self._grid = FloorGrid(plan, float(start[1]))
+    def open_floor(self, start: np.ndarray, body: BodySize = DEFAULT_BODY) -> None:
+        navmesh = None if self._file is None else find_navmesh_for(self._file, body)
+        if self._file is None or navmesh is None:
+            self._ground = self._navmesh = None
+            self._ground = self._draw_grid(start)
+            return
+        if navmesh != self._navmesh:
+            self._ground, self._navmesh = PathFinder(read_polygons(navmesh)), navmesh
+            self._warn_of_overhang(navmesh)
+        if self.snap(start) is None:
+            raise no_floor_near(start, self._file)
 
     def is_navigable(self, point: np.ndarray) -> bool:
         return self._floor.is_navigable(point)
@@ -87,14 +94,14 @@ class EmbeddedSimulator(Simulator):
         return self._floor.shortest_path(start, goal)
 
     def close(self) -> None:
-        self._packed, self._names, self._grid = None, [], None
-        self._file = self._bounds = None
+        self._packed, self._names, self._ground = None, [], None
+        self._file = self._navmesh = self._bounds = None
 
     @property
-    def _floor(self) -> FloorGrid:
-        if self._grid is None:
+    def _floor(self) -> PathFinder | FloorGrid:
+        if self._ground is None:
             raise AgentCanvasError("The simulator has no floor: call open_floor() first.")
-        return self._grid
+        return self._ground
 
     @property
     def _scene(self) -> PackedScene:
@@ -102,13 +109,27 @@ class EmbeddedSimulator(Simulator):
             raise AgentCanvasError("The simulator has no scene: call load() first.")
         return self._packed
 
-    def _find_bounds(self) -> np.ndarray:
+    def _draw_grid(self, start: np.ndarray) -> FloorGrid:
+        # Late, so that an env that needs no grid loads no SciPy.
+        from .floor_grid import FloorGrid
+        from .floor_plan import draw_floor_plan
+
+        plan = draw_floor_plan(self._scene.vertices[self._scene.faces], start)
+        return FloorGrid(plan, float(start[1]))
+
+    def _scene_bounds(self) -> np.ndarray:
         centers, extents = self._scene.cluster_centers, self._scene.cluster_extents
-        low, high = (centers - extents).min(axis=0), (centers + extents).max(axis=0)
+        return np.array([(centers - extents).min(axis=0), (centers + extents).max(axis=0)])
+
+    def _find_bounds(self) -> np.ndarray:
         navmesh = None if self._file is None else find_navmesh(self._file)
         if navmesh is None:
-            return np.array([low, high])
-        bounds = read_navmesh_bounds(navmesh)
+            return self._scene_bounds()
+        self._warn_of_overhang(navmesh)
+        return read_navmesh_bounds(navmesh)
+
+    def _warn_of_overhang(self, navmesh: Path) -> None:
+        (low, high), bounds = self._scene_bounds(), read_navmesh_bounds(navmesh)
         overhang_m = np.maximum(low - bounds[0], bounds[1] - high)[[0, 2]].max()
         if overhang_m > _MAX_OVERHANG_M:
             logger.warning(
@@ -117,7 +138,6 @@ class EmbeddedSimulator(Simulator):
                 navmesh,
                 overhang_m,
             )
-        return bounds
 
     def _find_faces(self, camera: Camera, pose: Pose) -> tuple[np.ndarray, np.ndarray]:
         depth_m = np.full((camera.height, camera.width), FAR_M)

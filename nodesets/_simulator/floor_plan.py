@@ -10,11 +10,11 @@ from scipy import ndimage
 
 from agentcanvas_flows.nodes import InputError
 
+from .interface import DEFAULT_BODY
 from .raster import kernel
 
 CELL_M = 0.05
-AGENT_RADIUS_M = 0.1
-AGENT_HEIGHT_M = 1.5
+AGENT_RADIUS_M, AGENT_HEIGHT_M = DEFAULT_BODY
 CLIMB_M = 0.2
 MAX_SLOPE_RAD = math.radians(45)
 MAX_CELLS = 16_000_000

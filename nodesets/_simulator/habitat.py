@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,17 @@ import numpy as np
 from agentcanvas_flows.nodes import AgentCanvasError, InputError
 
 from .geometry import Camera, Pose
-from .glb import read_description
-from .habitat_choice import VARIABLE
-from .interface import Frame, Scene, Simulator
-from .navmesh import find_navmesh
+from .glb import OpenScene, open_scene, read_shapes
+from .habitat_choice import VARIABLE, habitat_device
+from .interface import DEFAULT_BODY, BodySize, Frame, Scene, Simulator, no_floor_near
+from .navmesh import find_navmesh, find_navmesh_for
+from .navmesh_polygons import check_navmesh
 
 
 def import_habitat() -> Any:
+    # It logs hundreds of lines for each scene. Errors still show.
+    for variable in ("MAGNUM_LOG", "HABITAT_SIM_LOG"):
+        os.environ.setdefault(variable, "quiet")
     try:
         import habitat_sim
     except ImportError as error:
@@ -28,9 +34,19 @@ def import_habitat() -> Any:
     return habitat_sim
 
 
-def check_stage(scene: Path) -> Path:
-    """The scene's navigation mesh. habitat-sim ends the process on a bad file, so look first."""
-    read_description(scene)
+def check_stage(scene: Path) -> OpenScene:
+    """habitat-sim ends the process on a bad file, so look first. This reads no vertex."""
+    opened = open_scene(scene)
+    if any("sparse" in accessor for accessor in opened.glb.description["accessors"]):
+        raise InputError(
+            f"Scene {scene} has a sparse accessor, with which habitat-sim draws nothing. Export "
+            "it again without, or use the embedded simulator."
+        )
+    check_navmesh(_own_navmesh(scene))
+    return opened
+
+
+def _own_navmesh(scene: Path) -> Path:
     navmesh = find_navmesh(scene)
     if navmesh is not None:
         return navmesh
@@ -41,16 +57,16 @@ def check_stage(scene: Path) -> Path:
     )
 
 
-def write_navmesh(scene: Path) -> None:
-    """Build a navigation mesh for Habitat's default agent, and save it beside the scene."""
-    habitat_sim = import_habitat()
-    settings = habitat_sim.NavMeshSettings()
+def write_navmesh(scene: Path, body: BodySize = DEFAULT_BODY, to: Path | None = None) -> None:
+    """Build a navigation mesh for a body. By default it is saved as the scene's own."""
+    settings = import_habitat().NavMeshSettings()
     settings.set_defaults()
-    renderer = _open_renderer(habitat_sim, scene, [Camera(16, 16, 90)])
+    settings.agent_radius, settings.agent_height = body
+    renderer = open_renderer(scene, [Camera(16, 16, 90)])
     try:
         if not renderer.recompute_navmesh(renderer.pathfinder, settings):
             raise InputError(f"habitat-sim finds no floor in {scene}. Check that it is Z-up.")
-        renderer.pathfinder.save_nav_mesh(str(scene.with_suffix(".navmesh")))
+        renderer.pathfinder.save_nav_mesh(str(to or scene.with_suffix(".navmesh")))
     finally:
         renderer.close()
 
@@ -61,6 +77,8 @@ class HabitatSimulator(Simulator):
     def __init__(self) -> None:
         self._habitat = import_habitat()
         self._loaded: tuple[Path, Any] | None = None
+        # The one that `open_floor` was last given in this scene.
+        self._body: BodySize | None = None
         self._renderer: Any = None
         # Kept from scene to scene, since a new camera means loading the scene again.
         self._cameras: list[Camera] = []
@@ -69,11 +87,8 @@ class HabitatSimulator(Simulator):
         self.close()
         if not isinstance(scene, Path):
             raise InputError(f"habitat-sim loads only files. Unset {VARIABLE} for this scene.")
-        navmesh, pathfinder = check_stage(scene), self._habitat.PathFinder()
-        pathfinder.load_nav_mesh(str(navmesh))
-        if not pathfinder.is_loaded:
-            raise InputError(f"habitat-sim cannot read {navmesh}. Download it again.")
-        self._loaded = scene, pathfinder
+        read_shapes(check_stage(scene))
+        self._loaded, self._body = (scene, self._read_navmesh(_own_navmesh(scene))), None
 
     def navigation_bounds(self) -> np.ndarray:
         return np.array([_array(corner) for corner in self._pathfinder.get_bounds()])
@@ -83,7 +98,7 @@ class HabitatSimulator(Simulator):
             self._close_renderer()
             self._cameras.append(camera)
         if self._renderer is None:
-            self._renderer = _open_renderer(self._habitat, self._scene[0], self._cameras)
+            self._renderer = open_renderer(self._scene[0], self._cameras)
         agent, state = self._cameras.index(camera), self._habitat.AgentState()
         state.position, state.rotation = _vector(pose.position), list(pose.orientation)
         self._renderer.get_agent(agent).set_state(state)
@@ -92,12 +107,12 @@ class HabitatSimulator(Simulator):
         rgb, depth_m = seen[f"rgb{agent}"][..., :3], seen[f"depth{agent}"]
         return Frame(np.array(rgb, np.uint8), np.array(depth_m, np.float32))
 
-    def open_floor(self, start: np.ndarray) -> None:
+    def open_floor(self, start: np.ndarray, body: BodySize = DEFAULT_BODY) -> None:
+        scene = self._scene[0]
+        if body != self._body:
+            self._loaded, self._body = (scene, self._pathfinder_for(scene, body)), body
         if self.snap(start) is None:
-            raise InputError(
-                f"Scene {self._scene[0]} has no floor near {start}. Check that the file and its "
-                "navigation mesh are the episode's scene."
-            )
+            raise no_floor_near(start, scene)
 
     def is_navigable(self, point: np.ndarray) -> bool:
         return bool(self._pathfinder.is_navigable(_vector(point)))
@@ -131,16 +146,35 @@ class HabitatSimulator(Simulator):
     def _pathfinder(self) -> Any:
         return self._scene[1]
 
+    def _pathfinder_for(self, scene: Path, body: BodySize) -> Any:
+        if body.is_like(DEFAULT_BODY):
+            return self._read_navmesh(find_navmesh_for(scene, body) or _own_navmesh(scene))
+        # Habitat's own agents get a new mesh too. A process can hold only one renderer.
+        self._close_renderer()
+        with tempfile.TemporaryDirectory() as folder:
+            write_navmesh(scene, body, Path(folder, "body.navmesh"))
+            return self._read_navmesh(Path(folder, "body.navmesh"))
+
+    def _read_navmesh(self, navmesh: Path) -> Any:
+        check_navmesh(navmesh)
+        pathfinder = self._habitat.PathFinder()
+        pathfinder.load_nav_mesh(str(navmesh))
+        if not pathfinder.is_loaded:
+            raise InputError(f"habitat-sim cannot read {navmesh}. Download it again.")
+        return pathfinder
+
     def _close_renderer(self) -> None:
         renderer, self._renderer = self._renderer, None
         if renderer is not None:
             renderer.close()
 
 
-def _open_renderer(habitat_sim: Any, scene: Path, cameras: list[Camera]) -> Any:
+def open_renderer(scene: Path, cameras: list[Camera]) -> Any:
     """Each camera is an agent of its own, since an agent draws all its sensors at once."""
+    habitat_sim = import_habitat()
     settings, agents = habitat_sim.SimulatorConfiguration(), []
     settings.scene_id, settings.enable_physics = str(scene), False
+    settings.gpu_device_id = habitat_device()
     kinds = {"rgb": habitat_sim.SensorType.COLOR, "depth": habitat_sim.SensorType.DEPTH}
     for index, camera in enumerate(cameras):
         sensors = []

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from agentcanvas_flows.nodes import InputError, conda_env_python
 
 VARIABLE = "AGENTCANVAS_HABITAT_PYTHON"
+DEVICE_VARIABLE = "AGENTCANVAS_HABITAT_DEVICE"
 HABITAT = "habitat-sim"
+SOFTWARE = -1
 
 
 def habitat_python() -> str | None:
@@ -17,6 +20,19 @@ def habitat_python() -> str | None:
     if named and Path(named).name == named:
         return conda_env_python(named) or named
     return named or None
+
+
+def habitat_device() -> int:
+    """habitat-sim's `gpu_device_id`: the number of a CUDA device, or SOFTWARE."""
+    named = os.environ.get(DEVICE_VARIABLE, "").strip().lower() or "0"
+    if named in (str(SOFTWARE), "cpu"):
+        return SOFTWARE
+    if number := re.fullmatch(r"(?:cuda:)?([0-9]{1,3})", named):
+        return int(number[1])
+    raise InputError(
+        f"{DEVICE_VARIABLE} is {named!r:.60}. Set it to the number of a GPU, or to {SOFTWARE} to "
+        "draw in software."
+    )
 
 
 def uses_habitat() -> bool:

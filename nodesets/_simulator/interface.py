@@ -4,13 +4,42 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple, Sequence, Union
 
 import numpy as np
 
+from agentcanvas_flows.nodes import InputError
+
 from .geometry import Camera, Pose
+
+
+class Wrap(IntEnum):
+    """What a texture shows beyond its edge."""
+
+    REPEAT = 0
+    CLAMP = 1
+    MIRROR = 2
+
+
+class Mipmaps(IntEnum):
+    """How a texture is read from afar, where a pixel covers many texels."""
+
+    # The one level that fits the pixel's area. It is sharp and quick, and generated houses use it.
+    BY_AREA = 0
+    # As in OpenGL: the two levels around the pixel's longer side, blended.
+    BLENDED = 1
+    NONE = 2
+
+
+class Sampling(NamedTuple):
+    across: Wrap = Wrap.REPEAT
+    down: Wrap = Wrap.REPEAT
+    # Seen from near, each texel is a sharp square.
+    is_blocky: bool = False
+    mipmaps: Mipmaps = Mipmaps.BY_AREA
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +49,29 @@ class Surface:
     name: str
     vertices: np.ndarray  # (V, 3) metres
     faces: np.ndarray  # (T, 3) indices
-    colors: np.ndarray  # (V, 3) uint8 sRGB, multiplied by the texture if there is one
-    texture: np.ndarray | None = None  # (H, W, 3) uint8, repeating
+    colors: np.ndarray  # (V, 3) uint8, multiplied by the texture if there is one
+    texture: np.ndarray | None = None  # (H, W, 3) uint8
     uv: np.ndarray | None = None  # (V, 2); (0, 0) is the texture's top left
+    sampling: Sampling = field(default_factory=Sampling)
 
 
 Scene = Union[Path, Sequence[Surface]]
+
+
+class BodySize(NamedTuple):
+    """The upright cylinder that must fit wherever an agent stands."""
+
+    radius_m: float
+    height_m: float
+
+    def is_like(self, other: BodySize) -> bool:
+        return math.dist(self, other) < 1e-4
+
+    def __str__(self) -> str:
+        return f"{self.radius_m:.3g} m in radius and {self.height_m:.3g} m tall"
+
+
+DEFAULT_BODY = BodySize(0.1, 1.5)
 
 
 class Frame(NamedTuple):
@@ -55,8 +101,11 @@ class Simulator(ABC):
         """What a camera at `pose` sees."""
 
     @abstractmethod
-    def open_floor(self, start: np.ndarray) -> None:
-        """Get ready for walks from `start`. Raises InputError if it has no floor under it."""
+    def open_floor(self, start: np.ndarray, body: BodySize = DEFAULT_BODY) -> None:
+        """Get ready for walks from `start`. Raises InputError if it has no floor under it.
+
+        A backend that has no mesh for the body walks the scene's own, or else the default body.
+        """
 
     @abstractmethod
     def is_navigable(self, point: np.ndarray) -> bool:
@@ -72,15 +121,28 @@ class Simulator(ABC):
 
     @abstractmethod
     def shortest_path(self, start: np.ndarray, goal: np.ndarray) -> np.ndarray | None:
-        """The (N, 3) corners of the shortest walk between the snapped points, or None."""
+        """The (N, 3) corners of the shortest walk, or None.
+
+        On a navigation mesh, an end that lies above or below the mesh keeps its own height.
+        """
 
     def geodesic_distance(self, start: np.ndarray, goal: np.ndarray) -> float:
         """The length of the shortest walk in metres; infinite if there is none."""
-        path = self.shortest_path(start, goal)
-        if path is None:
-            return math.inf
-        return float(np.linalg.norm(np.diff(path, axis=0), axis=1).sum())
+        return path_length(self.shortest_path(start, goal))
 
     @abstractmethod
     def close(self) -> None:
         """Release the scene."""
+
+
+def path_length(corners: np.ndarray | None) -> float:
+    if corners is None:
+        return math.inf
+    return float(np.linalg.norm(np.diff(corners, axis=0), axis=1).sum())
+
+
+def no_floor_near(start: np.ndarray, scene: Path) -> InputError:
+    return InputError(
+        f"Scene {scene} has no floor near {np.round(start, 2).tolist()}. Check that the file and "
+        "its navigation mesh are the episode's scene."
+    )

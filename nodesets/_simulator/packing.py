@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from .interface import Surface
+from .interface import Mipmaps, Sampling, Surface
 
 CLUSTER_SIZE = 64
+# A sampling as an integer has two bits for the wrap across, two for the wrap down, and then these.
+BLOCKY, BLENDED = 16, 32
 
 
 class PackedScene(NamedTuple):
@@ -23,7 +25,8 @@ class PackedScene(NamedTuple):
     face_surface: np.ndarray  # (T,) int32
     cluster_centers: np.ndarray  # (C, 3) float64
     cluster_extents: np.ndarray  # (C, 3) float64, half the box's size
-    surface_levels: np.ndarray  # (S, 2) int32: first row in `levels`, and count (0: untextured)
+    # (S, 3) int32: first row in `levels`, their count (0: untextured), and the sampling
+    surface_levels: np.ndarray
     levels: np.ndarray  # (L, 3) int32: first texel, width and height of each mipmap level
     texels: np.ndarray  # (N,) int32, as the colours
 
@@ -75,28 +78,40 @@ def _z_order(points: np.ndarray) -> np.ndarray:
 
 
 def _pack_textures(surfaces: Sequence[Surface]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    surface_levels = np.zeros((len(surfaces), 2), np.int32)
+    surface_levels = np.zeros((len(surfaces), 3), np.int32)
     # Untextured surfaces read this one texel, and ignore it.
     levels, texels = [(0, 1, 1)], [np.zeros(1, np.int32)]
-    packed: dict[int, tuple[int, int]] = {}
+    packed: dict[tuple[int, Mipmaps], tuple[int, int]] = {}
     texel_count = 1
     for index, surface in enumerate(surfaces):
         if surface.texture is None:
             continue
-        if id(surface.texture) not in packed:
-            mipmaps = _mipmaps(surface.texture)
-            packed[id(surface.texture)] = (len(levels), len(mipmaps))
+        key = id(surface.texture), surface.sampling.mipmaps
+        if key not in packed:
+            mipmaps = _mipmaps(surface.texture, surface.sampling.mipmaps)
+            packed[key] = (len(levels), len(mipmaps))
             for level in mipmaps:
                 levels.append((texel_count, level.shape[1], level.shape[0]))
                 texels.append(_as_integers(level.reshape(-1, 3)))
                 texel_count += len(texels[-1])
-        surface_levels[index] = packed[id(surface.texture)]
+        surface_levels[index] = (*packed[key], _as_bits(surface.sampling))
     return surface_levels, np.array(levels, np.int32), np.concatenate(texels)
 
 
-def _mipmaps(texture: np.ndarray) -> list[np.ndarray]:
+def _as_bits(sampling: Sampling) -> int:
+    flags = BLOCKY * sampling.is_blocky | BLENDED * (sampling.mipmaps == Mipmaps.BLENDED)
+    return sampling.across | sampling.down << 2 | flags
+
+
+def _mipmaps(texture: np.ndarray, kind: Mipmaps) -> list[np.ndarray]:
     mipmaps, image = [texture], Image.fromarray(texture)
-    while min(image.size) > 4:
+    while kind == Mipmaps.BY_AREA and min(image.size) > 4:
         image = image.reduce(2)
+        mipmaps.append(np.asarray(image))
+    while kind == Mipmaps.BLENDED and max(image.size) > 1:
+        width, height = image.size
+        half = max(width // 2, 1), max(height // 2, 1)
+        is_even = width % 2 == height % 2 == 0
+        image = image.reduce(2) if is_even else image.resize(half, Image.Resampling.BILINEAR)
         mipmaps.append(np.asarray(image))
     return mipmaps

@@ -1,6 +1,6 @@
 """Vision-and-language navigation: datasets, graphs, metrics and submission formats."""
 
-from .benchmarks import CONTINUOUS_BENCHMARKS, DISCRETE_BENCHMARKS
+from .benchmarks import DISCRETE_BENCHMARKS
 from .conventions import (
     CONTINUOUS_CONVENTION,
     CONVENTIONS,
@@ -11,12 +11,11 @@ from .conventions import (
 from .datasets import DATASETS, Dataset
 from .episode import Episode, Goal
 from .graph import NavGraph, load_graph
-from .metrics import score_continuous, score_discrete
+from .metrics import score_continuous, score_discrete, walked_length
 from .reading import available_splits, missing_files, read_episodes
 from .submissions import save_trajectory
 
 __all__ = [
-    "CONTINUOUS_BENCHMARKS",
     "CONTINUOUS_CONVENTION",
     "CONVENTIONS",
     "DATASETS",
@@ -35,4 +34,5 @@ __all__ = [
     "save_trajectory",
     "score_continuous",
     "score_discrete",
+    "walked_length",
 ]

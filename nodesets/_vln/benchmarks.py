@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,15 +14,16 @@ from .datasets import DATASETS, Dataset
 from .episode import Episode
 from .graph import NavGraph, load_graph
 from .metrics import score_discrete
-from .predictions import Prediction, read_predictions, with_known_id
+from .predictions import read_predictions, with_known_id
 from .reading import is_one_language, missing_files, read_episodes
+from .score_messages import goal_warnings, id_faults, naming, refuse_faults
 from .submissions import stored_dataset, submission
-
-MAX_NAMED = 20
 
 
 @dataclass(frozen=True)
 class Benchmark:
+    """All but `score`, which differs between viewpoints and continuous space."""
+
     dataset: Dataset
 
     @property
@@ -48,29 +48,29 @@ class Benchmark:
             self.dataset, episode_folders, ".jsonl" in Path(file_name.lower()).suffixes
         )
 
-    def score(
-        self, file: Path, split: str, data: Path | None, convention: str | None, subset: bool
-    ) -> ScoredPredictions:
-        if self.dataset.continuous:
-            raise InputError(
-                f"{self.dataset.title} predictions cannot be scored from a file: their distances "
-                "are measured on each scene's navigation mesh. Play the episodes with "
-                "`agentcanvas eval`, or use VLN-CE's evaluator."
-            )
-        rules = CONVENTIONS[convention or DEFAULT_CONVENTION]
-        predictions = read_predictions(file)
+    def episodes_to_score(self, split: str, data: Path | None) -> dict[str, Episode]:
         episodes = {e.episode_id: e for e in read_episodes(self.dataset, split, data)}
         if not all(episode.scorable for episode in episodes.values()):
             raise InputError(
                 f"Split {split} withholds its goals, so only the leaderboard can score it. "
                 "`agentcanvas export RUN_ID --format leaderboard` writes the file to submit."
             )
+        return episodes
+
+
+class DiscreteBenchmark(Benchmark):
+    def score(
+        self, file: Path, split: str, data: Path | None, convention: str | None, subset: bool
+    ) -> ScoredPredictions:
+        rules = CONVENTIONS[convention or DEFAULT_CONVENTION]
+        predictions = read_predictions(file)
+        episodes = self.episodes_to_score(split, data)
         unscored = {name: e for e in episodes.values() for name in e.unscored_ids}
         every = {**unscored, **episodes}
         predictions = [with_known_id(prediction, self.name, every) for prediction in predictions]
         ignored = [p.episode_id for p in predictions if p.episode_id in unscored]
         predictions = [p for p in predictions if p.episode_id not in unscored]
-        faults = _id_faults(predictions, episodes, split, subset)
+        faults = id_faults((p.episode_id for p in predictions), episodes, split, subset)
         known = {p.episode_id: p for p in predictions if p.episode_id in episodes}
         scans = {episodes[episode_id].scan for episode_id in known}
         files.refuse_missing(missing_files(self.dataset, split, data, scans))
@@ -88,74 +88,23 @@ class Benchmark:
                 continue
             if _jumps(guess.viewpoints, graph):
                 jumping.append(episode.episode_id)
-        faults += illegal[:MAX_NAMED]
-        if len(illegal) > MAX_NAMED:
-            faults.append(f"{len(illegal) - MAX_NAMED:,} more trajectories are illegal.")
-        if faults or not scores:
-            listed = "".join(f"\n  - {fault}" for fault in faults or ["It has nothing to score."])
-            raise InputError(f"{file} was not scored:{listed}")
+        refuse_faults(file, faults, illegal, bool(scores))
 
-        warnings = _warnings(scores, ignored, jumping)
+        warnings = naming(
+            ("Fourth instructions", ignored, "They are left out, as by the official scorer."),
+            (
+                "Episodes with jumps between non-neighbours",
+                jumping,
+                "The graph distance is charged.",
+            ),
+        ) + goal_warnings(scores)
         if self.name == "reverie" and not any(p.has_object_field for p in predictions):
             warnings.append("No prediction has a predObjId, so rgs and rgspl are 0.")
         return ScoredPredictions(scores, len(episodes), rules.name, warnings)
-
-
-def _id_faults(
-    predictions: list[Prediction], episodes: dict[str, Episode], split: str, subset: bool
-) -> list[str]:
-    counts = Counter(prediction.episode_id for prediction in predictions)
-    return _naming(
-        ("Repeated ids", [name for name, n in counts.items() if n > 1], "Keep one of each."),
-        (
-            f"Unknown ids, not in {split}",
-            [name for name in counts if name not in episodes],
-            "Check the dataset and --split.",
-        ),
-        (
-            "Missing ids",
-            [] if subset else [name for name in episodes if name not in counts],
-            "Add them, or score the rest with --subset.",
-        ),
-    )
-
-
-def _warnings(
-    scores: dict[str, dict[str, float]], ignored: list[str], jumping: list[str]
-) -> list[str]:
-    def flagged(flag: str) -> list[str]:
-        return [name for name, metrics in scores.items() if metrics[flag]]
-
-    return _naming(
-        ("Fourth instructions", ignored, "They are left out, as by the official scorer."),
-        ("Episodes with jumps between non-neighbours", jumping, "The graph distance is charged."),
-        (
-            "Episodes whose goal cannot be reached",
-            flagged("unreachable_goal"),
-            "They count as 0 in every rate, and are left out of distances to the goal.",
-        ),
-        (
-            "Episodes that start at their goal",
-            flagged("start_at_goal"),
-            "They count in every mean.",
-        ),
-    )
-
-
-def _naming(*groups: tuple[str, list[str], str]) -> list[str]:
-    """A sentence for each group that has ids."""
-    sentences = []
-    for label, ids, advice in groups:
-        if ids:
-            named = ", ".join(name[:60] for name in ids[:MAX_NAMED])
-            rest = f" and {len(ids) - MAX_NAMED:,} more" if len(ids) > MAX_NAMED else ""
-            sentences.append(f"{label} ({len(ids):,}): {named}{rest}. {advice}")
-    return sentences
 
 
 def _jumps(path: list[str], graph: NavGraph) -> bool:
     return any(a != b and b not in graph.neighbours[a] for a, b in zip(path, path[1:]))
 
 
-DISCRETE_BENCHMARKS = tuple(Benchmark(d) for d in DATASETS.values() if not d.continuous)
-CONTINUOUS_BENCHMARKS = tuple(Benchmark(d) for d in DATASETS.values() if d.continuous)
+DISCRETE_BENCHMARKS = tuple(DiscreteBenchmark(d) for d in DATASETS.values() if not d.continuous)

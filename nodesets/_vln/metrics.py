@@ -79,7 +79,7 @@ def score_continuous(
     path = without_repeats([tuple(map(float, position)) for position in positions])
     if not all(math.isfinite(value) for position in path for value in position):
         raise InputError("A position of the agent is not finite, so the episode has no score.")
-    walked = math.fsum(math.dist(a, b) for a, b in zip(path, path[1:]))
+    walked = walked_length(path)
     errors = [float(d) if math.isfinite(d) else math.inf for d in goal_distances]
     if math.inf in (errors[0], errors[-1]):
         return _unreachable(walked)
@@ -89,6 +89,10 @@ def score_continuous(
     return _scores(
         walked, errors, success, min(errors) < SUCCESS_DISTANCE_M, efficiency, fidelity, {}
     )
+
+
+def walked_length(positions: Sequence[Sequence[float]]) -> float:
+    return math.fsum(math.dist(a, b) for a, b in zip(positions, positions[1:]))
 
 
 def check_moves(episode: Episode, path: Sequence[str], graph: NavGraph, rules: Convention) -> None:

@@ -15,7 +15,7 @@ from .episode import Episode
 from .names import as_id, chosen_id
 
 _ID_KEYS = ("instr_id", "inst_idx", "instruction_id", "episode_id")
-_PATH_KEYS = ("trajectory", "path")
+PATH_KEYS = ("trajectory", "path")
 OBJECT_KEYS = ("predObjId", "pred_objid")
 
 
@@ -37,14 +37,14 @@ def read_predictions(path: Path) -> list[Prediction]:
             raise InputError(
                 f"{place} is {record!r:.60}; use an object with instr_id and trajectory."
             )
-        fields = {key.strip().lower(): value for key, value in record.items()}
+        fields = by_plain_key(record)
         with files.fields_of(place):
-            episode_id = as_id(_first(fields, _ID_KEYS, place))
+            episode_id = as_id(first_field(fields, _ID_KEYS, place))
             others = tuple(
                 as_id(fields[k]) for k in _ID_KEYS if isinstance(fields.get(k), (int, str))
             )
         with files.fields_of(f"{place} ({episode_id:.60})"):
-            viewpoints = _flattened(_first(fields, _PATH_KEYS, place))
+            viewpoints = _flattened(first_field(fields, PATH_KEYS, place))
             objects = [fields[key.lower()] for key in OBJECT_KEYS if key.lower() in fields]
             chosen = next(filter(None, map(chosen_id, objects)), None)
         predictions.append(Prediction(episode_id, viewpoints, chosen, bool(objects), others))
@@ -65,7 +65,11 @@ def with_known_id(prediction: Prediction, dataset: str, known: Mapping[str, Epis
     return replace(prediction, episode_id=next((g for g in guesses if g in known), stated))
 
 
-def _first(fields: dict[str, Any], keys: tuple[str, ...], place: str) -> Any:
+def by_plain_key(record: dict[str, Any]) -> dict[str, Any]:
+    return {key.strip().lower(): value for key, value in record.items()}
+
+
+def first_field(fields: dict[str, Any], keys: tuple[str, ...], place: str) -> Any:
     for key in keys:
         if key in fields:
             return fields[key]

@@ -92,7 +92,9 @@ def _entry(dataset: Dataset, record: dict[str, Any], as_lines: bool) -> Any:
         return steps
     if dataset.name == "rxr_ce":
         path = without_repeats([step["position"] for step in steps])
-        return {"instruction_id": _whole(record["instruction_id"]), "path": path}
+        # The format takes every end for a STOP, which would raise the score of this walk.
+        unstopped = {} if steps[-1]["stop"] else {"stop": False}
+        return {"instruction_id": _whole(record["instruction_id"]), "path": path, **unstopped}
     if dataset.name == "rxr" and as_lines:
         viewpoints = without_repeats([step[0] for step in steps])
         return {"instruction_id": _whole(record["instruction_id"]), "path": viewpoints}

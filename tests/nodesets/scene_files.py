@@ -56,7 +56,7 @@ def basis_glb_bytes(*images, extension="GOOGLE_texture_basis"):
     return struct.pack("<4s2I", b"glTF", 2, 12 + len(body)) + body
 
 
-def basis_bytes(blocks, y_flipped):
+def basis_bytes(blocks, y_flipped, srgb=False):
     """A UASTC `.basis` file of one image, from rows of (r, g, b) that each fill 4 x 4 pixels."""
     rows, columns = len(blocks), len(blocks[0])
     solid_color_mode = 0x17
@@ -70,7 +70,8 @@ def basis_bytes(blocks, y_flipped):
     body = struct.pack("<5x4H2IH", *size, header_bytes + slice_bytes, len(pixels), _crc16(pixels))
     body += pixels
     one, uastc = (1).to_bytes(3, "little"), 1
-    fields = struct.pack("<IH3s3sBH", len(body), _crc16(body), one, one, uastc, 2 * y_flipped)
+    flags = 2 * y_flipped | 16 * srgb
+    fields = struct.pack("<IH3s3sBH", len(body), _crc16(body), one, one, uastc, flags)
     fields += struct.pack("<42xI8x", header_bytes)
     return struct.pack("<2s3H", b"sB", 0x13, header_bytes, _crc16(fields)) + fields + body
 

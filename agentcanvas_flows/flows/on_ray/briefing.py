@@ -95,11 +95,11 @@ class Briefing:
         subject = Subject(request, workspace, opened, plan, await find_env(opened, plan), variables)
         subject.env_budget = self.env_budget
         self._check_sources(subject)
-        if (found := dict(subject.env.metadata.get("conventions") or {})) != self.conventions:
-            raise InputError(f"Its env has the conventions {found}, not {self.conventions}.")
         if faults := subject.model_faults():
             raise InputError(f"Its {faults[0]} Keys are not sent: set them before `ray start`.")
         await self._check_episodes(subject)
+        if (found := subject.env.conventions) != self.conventions:
+            raise InputError(f"Its env has the conventions {found}, not {self.conventions}.")
         return subject
 
     def other_packages(self, folder: Path) -> list[str]:
@@ -132,4 +132,4 @@ class Briefing:
                     f"Its episode {index} of split '{self.split}' differs from this machine's. "
                     "Give every node the same data."
                 )
-        await subject.env.ask("check_episodes", self.split, list(self.content_hashes))
+        await subject.env.check_episodes(self.split, list(self.content_hashes))

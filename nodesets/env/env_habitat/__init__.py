@@ -8,15 +8,16 @@ from typing import Any
 from agentcanvas_flows.nodes import BaseCanvasNode, Benchmark
 
 from ..._simulator import HABITAT, habitat_python, prepare_backend, uses_habitat
-from ..._vln import CONTINUOUS_BENCHMARKS, CONTINUOUS_CONVENTION
+from ..._vln import CONTINUOUS_CONVENTION
 from .baselines import RandomAction, ShortestPathAction
 from .environment import Environment
 from .generated import GENERATED_SPLITS
+from .ground import ON_GRID
 from .lifecycle import Evaluate, Reset
 from .observations import ObserveCameraPose, ObserveEgocentric, ObservePanorama
+from .scoring import CONTINUOUS_BENCHMARKS
 from .steps import StepDiscrete, StepHighToLow, StepPath, StepPose
 
-_EMBEDDED = "embedded: distances on a 5 cm grid of one floor, not habitat-sim's"
 _NODES = (
     Reset,
     StepDiscrete,
@@ -67,6 +68,6 @@ class HabitatNodeSet(Environment):
             ],
             "conventions": {
                 "metrics": CONTINUOUS_CONVENTION,
-                "simulator": HABITAT if uses_habitat() else _EMBEDDED,
+                "simulator": HABITAT if uses_habitat() else ON_GRID,
             },
         }

@@ -6,8 +6,9 @@ import numpy as np
 
 from agentcanvas_flows.nodes import InputError, data_dir
 
+from ..._vln import Episode as Record
 from ..._vln import available_splits, read_episodes
-from .episode import R2R_BODY, RXR_BODY, Episode
+from .episode import R2R_BODY, RXR_BODY, Body, Episode
 from .inputs import yaw_of
 
 REAL_DATASETS = {"r2r_ce": R2R_BODY, "rxr_ce": RXR_BODY}
@@ -19,29 +20,26 @@ def real_splits(dataset: str) -> list[str]:
 
 def real_episodes(dataset: str, split: str) -> tuple[Episode, ...]:
     records = read_episodes(dataset, split, data_dir())
-    if not all(record.scorable for record in records):
-        raise InputError(
-            f"Split {split!r} withholds its paths, which env_habitat needs to check and "
-            "score an episode. Use a split with goals."
-        )
     for record in records:
         if not any(record.start_rotation):
             raise InputError(
                 f"Episode {record.episode_id} of {dataset} {split} has a start_rotation of "
                 "zeros. Give it a unit quaternion, [x, y, z, w]."
             )
-    return tuple(
-        Episode(
-            episode_id=record.episode_id,
-            scene_id=record.scan,
-            instruction=record.instruction,
-            start=np.array(record.start_position),
-            yaw_rad=yaw_of(record.start_rotation),
-            goal=np.array(record.goals[0].position),
-            body=REAL_DATASETS[dataset],
-            reference=np.array(record.gt_locations),
-            instruction_id=record.instruction_id,
-            extras={"reference_path": [list(point) for point in record.gt_locations]},
-        )
-        for record in records
+    return tuple(_episode(record, REAL_DATASETS[dataset]) for record in records)
+
+
+def _episode(record: Record, body: Body) -> Episode:
+    walked = [list(point) for point in record.gt_locations]
+    return Episode(
+        episode_id=record.episode_id,
+        scene_id=record.scan,
+        instruction=record.instruction,
+        start=np.array(record.start_position),
+        yaw_rad=yaw_of(record.start_rotation),
+        goal=np.array(record.goals[0].position) if record.scorable else None,
+        body=body,
+        reference=np.array(walked) if record.scorable else None,
+        instruction_id=record.instruction_id,
+        extras={"reference_path": walked} if record.scorable else {},
     )

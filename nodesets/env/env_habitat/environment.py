@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import logging
-from typing import Any, Dict, Tuple
+from pathlib import Path
+from typing import Any, Collection, Dict, Tuple
+
+import numpy as np
 
 from agentcanvas_flows.nodes import Env, InputError, PortDef, suggest
 
 from ..._envs.listing import Listed
 from ..._envs.stage import Stage, scene_faults
-from ..._simulator import check_generated_houses, uses_habitat
-from ..._vln import SUCCESS_DISTANCE_M, score_continuous
+from ..._simulator import check_generated_houses
+from ..._vln import SUCCESS_DISTANCE_M, score_continuous, walked_length
 from .dataset import REAL_DATASETS, real_episodes, real_splits
 from .episode import ACTIONS, MAX_STEPS, Episode
 from .generated import GENERATED_SPLITS, generated_episodes
+from .ground import Ground, checked_ground, describe_grounds
 from .inputs import read_action
-from .playable import check_level, check_on_floor, check_on_navmesh, leaves_level
+from .oracle import Oracle
+from .playable import check_level, check_on_floor, check_on_navmesh, leaves_level, level_faults
 from .scenes import find_scenes
 from .walk import Walk, in_steps
 
 logger = logging.getLogger(__name__)
 
 GENERATED = "generated"
+ORACLE_NODE = "env_habitat__shortest_path_action"
 EGOCENTRIC_PORTS = [
     PortDef("rgb", "IMAGE"),
     PortDef("depth", "DEPTH", "Metres along the view axis; 0 where nothing is hit"),
@@ -45,6 +51,7 @@ class Environment(Env):
     def __init__(self) -> None:
         self.dataset = GENERATED
         self._walk: Walk | None = None
+        self._oracle: Oracle | None = None
         self._read: dict[tuple[str, str], tuple[Episode, ...]] = {}
         self._stage = Stage(find_scenes)
 
@@ -59,12 +66,15 @@ class Environment(Env):
 
     def begin(self, episode: Listed[Episode], seed: int) -> None:
         self._walk, self.dataset, record = None, episode.dataset, episode.record
-        if not uses_habitat():
+        simulator, size = self._stage.load(record.scene_id, record.house), record.body.size
+        ground = Ground.of(self._stage.file, size)
+        if record.house is None:
+            describe_grounds({record.scene_id: ground}, size).warn()
+        if ground.is_grid:
             check_level(record)
-        simulator = self._stage.load(record.scene_id, record.house)
-        simulator.open_floor(record.start)
-        find_start = check_on_navmesh if uses_habitat() else check_on_floor
-        self._walk = Walk(record, simulator, find_start(record, simulator))
+        simulator.open_floor(record.start, size)
+        find_start = check_on_floor if ground.is_grid else check_on_navmesh
+        self._walk = Walk(record, simulator, find_start(record, simulator), ground.is_grid)
 
     def observe(self) -> dict[str, Any]:
         walk = self.walk
@@ -94,9 +104,14 @@ class Environment(Env):
     def score(self, assume_stop: bool = False) -> dict[str, float]:
         walk = self.walk
         goal, stopped = walk.episode.goal, walk.stopped or assume_stop
-        distances_m = [walk.simulator.geodesic_distance(p, goal) for p in walk.positions]
         positions = [position.tolist() for position in walk.positions]
-        metrics = score_continuous(positions, distances_m, _reference(walk), stopped)
+        counts = {"steps_taken": walk.steps_taken, "collisions": walk.collisions}
+        facts = {**counts, "stopped": float(walk.stopped)}
+        if goal is None:
+            logger.warning("This split withholds its goals: export the run to have it scored.")
+            return {"tl": walked_length(positions), **facts}
+        distances_m = [walk.simulator.geodesic_distance(p, goal) for p in walk.positions]
+        metrics = score_continuous(positions, distances_m, _reference(walk, goal), stopped)
         if metrics["unreachable_goal"]:
             logger.warning("No walk leads to the goal, so every rate is 0.")
         elif not (stopped or walk.truncated) and metrics["ne"] < SUCCESS_DISTANCE_M:
@@ -104,8 +119,7 @@ class Environment(Env):
                 "The agent is at the goal but sent no STOP, so it has not succeeded. If ending "
                 "the loop is how it stops, set 'assume_stop' on env_habitat__evaluate."
             )
-        counts = {"steps_taken": walk.steps_taken, "collisions": walk.collisions}
-        return {**metrics, **counts, "stopped": float(walk.stopped)}
+        return {**metrics, **facts}
 
     @property
     def walk(self) -> Walk:
@@ -113,9 +127,15 @@ class Environment(Env):
             self.restart()
         return self._walk
 
+    @property
+    def oracle(self) -> Oracle:
+        if self._oracle is None or self._oracle.walk is not self.walk:
+            self._oracle = Oracle(self.walk)
+        return self._oracle
+
     async def shutdown(self) -> None:
         self._stage.close()
-        self._walk = None
+        self._walk = self._oracle = None
 
     def _records(self, dataset: str, split: str) -> tuple[Episode, ...]:
         if dataset == GENERATED:
@@ -130,29 +150,40 @@ class Environment(Env):
         return self._read[dataset, split]
 
     async def check_episodes(
-        self, split: str, indices: list[int], dataset: str = GENERATED
-    ) -> None:
+        self,
+        split: str,
+        indices: list[int],
+        dataset: str = GENERATED,
+        node_types: Collection[str] = (),
+    ) -> dict[str, str] | None:
         """Refuse these episodes, with every reason that shows before a scene is loaded."""
         dataset = self.dataset_named(dataset)
         episodes = {index: self._records(dataset, split)[index] for index in indices}
         if dataset == GENERATED:
             check_generated_houses()
-            return
-        faults = scene_faults(find_scenes(episode.scene_id for episode in episodes.values()))
-        stairs = [index for index, episode in episodes.items() if leaves_level(episode)]
-        if stairs and not uses_habitat():
-            faults.append(
-                f"{len(stairs)} of {len(episodes)} episodes change level, and the embedded "
-                f"simulator walks on one floor: indices {', '.join(map(str, stairs))}. Choose "
-                "others with --indices; `agentcanvas episodes --json` marks them 'one_floor'."
-            )
+            return None
+        if ORACLE_NODE in node_types and any(e.goal is None for e in episodes.values()):
+            raise InputError(f"Split {split} withholds its goals, so no oracle can play it.")
+        size = REAL_DATASETS[dataset].size
+        found = find_scenes(episode.scene_id for episode in episodes.values())
+        scans, grounds = {path: scan for scan, path in found.paths.items()}, {}
+
+        def check(path: Path) -> None:
+            grounds[scans[path]] = checked_ground(path, size)
+
+        faults = scene_faults(found, check)
+        grids = {scan for scan, ground in grounds.items() if ground.is_grid}
+        faults += level_faults({i: e for i, e in episodes.items() if e.scene_id in grids})
         if faults:
             raise InputError("\n".join(faults))
+        described = describe_grounds(grounds, size)
+        described.warn()
+        return described.conventions
 
 
-def _reference(walk: Walk) -> list[list[float]]:
+def _reference(walk: Walk, goal: np.ndarray) -> list[list[float]]:
     """What nDTW compares with: the dataset's walk, or else the shortest one."""
     if walk.episode.reference is not None:
         return walk.episode.reference.tolist()
-    corners = walk.simulator.shortest_path(walk.positions[0], walk.episode.goal)
-    return [walk.episode.goal.tolist()] if corners is None else in_steps(corners).tolist()
+    corners = walk.simulator.shortest_path(walk.positions[0], goal)
+    return [goal.tolist()] if corners is None else in_steps(corners).tolist()

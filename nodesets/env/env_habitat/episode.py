@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..._simulator import Camera
+from ..._simulator import DEFAULT_BODY, BodySize, Camera
 
 if TYPE_CHECKING:
     from ..._houses import House
@@ -25,10 +25,13 @@ class Body(NamedTuple):
     eye_height_m: float
     rgb: Camera
     depth: Camera
+    size: BodySize = DEFAULT_BODY
 
 
 R2R_BODY = Body(15, True, 4, 1.25, Camera(224, 224, 90), Camera(256, 256, 90))
-RXR_BODY = Body(30, False, 6, 0.88, Camera(640, 480, 79), Camera(640, 480, 79))
+RXR_BODY = Body(
+    30, False, 6, 0.88, Camera(640, 480, 79), Camera(640, 480, 79), BodySize(0.18, 0.88)
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +43,7 @@ class Episode:
     instruction: str
     start: np.ndarray
     yaw_rad: float  # 0 faces -Z, and it grows leftwards
-    goal: np.ndarray
+    goal: np.ndarray | None  # A test split withholds it.
     body: Body = R2R_BODY
     house: House | None = None
     # The dataset's own walk, recorded in habitat-sim.
@@ -55,6 +58,6 @@ class Episode:
             "instruction": self.instruction,
             "start_position": self.start.tolist(),
             "start_yaw_rad": self.yaw_rad,
-            "goal_position": self.goal.tolist(),
+            **({} if self.goal is None else {"goal_position": self.goal.tolist()}),
             **self.extras,
         }

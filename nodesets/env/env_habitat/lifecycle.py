@@ -60,8 +60,8 @@ class Evaluate(NodeSettings, EnvNode[Environment]):
     )
     output_ports = [
         PortDef("metrics", "METRICS", ground_truth=True),
-        PortDef("success", "TEXT", ground_truth=True),
-        PortDef("spl", "TEXT", ground_truth=True),
+        PortDef("success", "TEXT", "Not sent on a test split", ground_truth=True),
+        PortDef("spl", "TEXT", "Not sent on a test split", ground_truth=True),
     ]
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
@@ -77,7 +77,8 @@ class Evaluate(NodeSettings, EnvNode[Environment]):
             episode.episode_id, episode.scene_id, "", instruction_id=episode.instruction_id
         )
         save_trajectory(ctx.episode_dir, self.environment.dataset, record, steps)
-        return {"metrics": metrics, "success": str(metrics["sr"]), "spl": str(metrics["spl"])}
+        ports = {"success": "sr", "spl": "spl"} if "sr" in metrics else {}
+        return {"metrics": metrics, **{port: str(metrics[name]) for port, name in ports.items()}}
 
 
 def _resized(camera: Camera, side: int | None) -> Camera:

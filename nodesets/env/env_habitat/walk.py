@@ -12,13 +12,17 @@ from ..._simulator import Camera, Frame, Pose, Simulator
 from .episode import FORWARD, LOOK_UP, MAX_STEPS, STEP_M, STOP, TURN_LEFT, TURN_RIGHT, Episode
 
 _TRYOUT_DEG = (30, -30, 60, -60, 90, -90)
+# A step that falls short by more than this has collided.
+_COLLISION_M2, _GRID_COLLISION_M = 1e-5, 1e-5
 
 
 class Walk:
     """`act`, `go_to` and `follow` each count as one step, however far they move."""
 
-    def __init__(self, episode: Episode, simulator: Simulator, start: np.ndarray) -> None:
-        self.episode, self.simulator = episode, simulator
+    def __init__(
+        self, episode: Episode, simulator: Simulator, start: np.ndarray, on_grid: bool = False
+    ) -> None:
+        self.episode, self.simulator, self._on_grid = episode, simulator, on_grid
         self.rgb_camera, self.depth_camera = episode.body.rgb, episode.body.depth
         self.max_steps = MAX_STEPS
         self.positions, self.yaws_rad = [start], [episode.yaw_rad]
@@ -57,9 +61,11 @@ class Walk:
 
     def ahead(self, turn_rad: float = 0.0) -> np.ndarray:
         """Where a step forward would end, after turning left by `turn_rad`."""
-        yaw_rad = self.yaw_rad + turn_rad
-        end = self.position - STEP_M * np.array([math.sin(yaw_rad), 0, math.cos(yaw_rad)])
-        return self.simulator.try_step(self.position, end, self.episode.body.sliding)
+        return self.step_from(self.position, self.yaw_rad + turn_rad)
+
+    def step_from(self, position: np.ndarray, yaw_rad: float) -> np.ndarray:
+        target = _target(position, yaw_rad)
+        return self.simulator.try_step(position, target, self.episode.body.sliding)
 
     def act(self, action: int) -> None:
         self._begin_step()
@@ -71,6 +77,7 @@ class Walk:
             self.stopped = True
         elif action in (TURN_LEFT, TURN_RIGHT):
             self._turn(angle_rad if action == TURN_LEFT else -angle_rad)
+            return
         else:
             pitch_rad = self.pitch_rad + (angle_rad if action == LOOK_UP else -angle_rad)
             self.pitch_rad = min(max(pitch_rad, -math.pi / 2), math.pi / 2)
@@ -79,26 +86,35 @@ class Walk:
     def go_to(self, target: np.ndarray, yaw_rad: float | None) -> bool:
         """Take the shortest walk to `target`. With none, stay and return False."""
         self._begin_step()
-        corners = self.simulator.shortest_path(self.position, target)
-        if corners is not None:
-            self.yaw_rad = self.yaw_rad if yaw_rad is None else yaw_rad
-            for point in in_steps(corners)[1:]:
-                self._arrive(point)
-        return corners is not None
+        goal = self.simulator.snap(target)
+        corners = None if goal is None else self.simulator.shortest_path(self.position, goal)
+        if corners is None:
+            return False
+        self.yaw_rad = self.yaw_rad if yaw_rad is None else yaw_rad
+        for leg in zip(corners, corners[1:]):
+            self._walk_leg(np.array(leg))
+        return True
 
     def follow(self, legs: list[tuple[float, float]], tryout: bool) -> None:
         """For each (left turn in radians, metres), turn and take the whole steps that fit."""
         self._begin_step()
         for angle_rad, distance_m in legs:
             self._turn(angle_rad)
-            self._arrive(self.position)
             for _ in range(int(distance_m / STEP_M + 1e-9)):
                 detours = _TRYOUT_DEG if tryout and not self.episode.body.sliding else ()
                 if not self._forward():
                     turns = (math.radians(degrees) for degrees in detours)
-                    way = next((t for t in turns if self._is_full_step(self.ahead(t))), None)
+                    way = next((t for t in turns if self._is_full_step(self.ahead(t), t)), None)
                     if way is not None:
                         self._arrive(self.ahead(way))
+
+    def _walk_leg(self, leg: np.ndarray) -> None:
+        for point in in_steps(leg)[1:]:
+            # A path has no corner where the slope changes, so a leg may pass through the air.
+            if leg[0, 1] != leg[1, 1] and not np.array_equal(point, leg[1]):
+                level = np.array([point[0], self.position[1], point[2]])
+                point[1] = self.simulator.try_step(self.position, level, True)[1]
+            self._arrive(point)
 
     def _begin_step(self) -> None:
         if self.is_over:
@@ -114,9 +130,18 @@ class Walk:
 
     def _turn(self, angle_rad: float) -> None:
         self.yaw_rad = math.remainder(self.yaw_rad + angle_rad, math.tau)
+        # As in Habitat, a turn is a step of no length, which puts the agent onto the floor.
+        here = self.position
+        self._arrive(self.simulator.try_step(here, here, self.episode.body.sliding))
 
-    def _is_full_step(self, end: np.ndarray) -> bool:
-        return bool(np.linalg.norm(end - self.position) > STEP_M - 1e-5)
+    def _is_full_step(self, end: np.ndarray, turn_rad: float = 0.0) -> bool:
+        if self._on_grid:
+            return bool(np.linalg.norm(end - self.position) > STEP_M - _GRID_COLLISION_M)
+        # Habitat's test, on squared lengths between 32-bit positions.
+        target = _target(self.position, self.yaw_rad + turn_rad)
+        start, *ends = np.array([self.position, end, target], np.float32)
+        moved, asked = np.square(ends - start).sum(axis=1)
+        return bool(moved + _COLLISION_M2 >= asked)
 
     def _forward(self) -> bool:
         end = self.ahead()
@@ -129,6 +154,10 @@ class Walk:
     def _arrive(self, position: np.ndarray) -> None:
         self.positions.append(position)
         self.yaws_rad.append(self.yaw_rad)
+
+
+def _target(position: np.ndarray, yaw_rad: float) -> np.ndarray:
+    return position - STEP_M * np.array([math.sin(yaw_rad), 0, math.cos(yaw_rad)])
 
 
 def in_steps(corners: np.ndarray) -> np.ndarray:

@@ -48,6 +48,7 @@ NAVIGABLE_PORTS = [
     PortDef("heading", "TEXT", "Degrees; 0 along +y, growing rightwards"),
     PortDef("navigable_json", "TEXT", "By id: absolute heading, elevation (radians), distance"),
     PortDef("position_json", "TEXT", "[x, y, z] of the camera, z up"),
+    PortDef("pose", "POSE", "The camera, in Habitat's frame: y up"),
 ]
 
 
@@ -86,6 +87,7 @@ class Environment(Env):
             "heading": str(round(math.degrees(walk.heading_rad), 6)),
             "navigable_json": json.dumps(walk.navigable()),
             "position_json": json.dumps(walk.graph.positions[walk.viewpoint]),
+            "pose": walk.pose(),
         }
 
     def step(self, action: Any) -> tuple[float, bool, bool, dict[str, Any]]:

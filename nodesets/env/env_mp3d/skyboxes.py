@@ -62,6 +62,6 @@ def _read(file: Path, mode: str) -> np.ndarray:
 
     try:
         with Image.open(file) as image:
-            return np.asarray(image.convert(mode))
+            return np.asarray(image if image.mode == mode else image.convert(mode))
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"The skybox {file} cannot be read: {error}. {SOURCE}") from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from ..._simulator import Pose, z_up_to_habitat
 from ..._vln import Dataset, Episode, NavGraph, score_discrete
 
 STOP = "STOP"
@@ -32,6 +33,12 @@ class Walk:
     @property
     def heading_rad(self) -> float:
         return self.steps[-1].heading_rad
+
+    def pose(self) -> dict[str, list[float]]:
+        """In Habitat's frame, as every POSE is, where angles grow leftwards."""
+        position = z_up_to_habitat(self.graph.positions[self.viewpoint])
+        camera = Pose.from_angles(position, -self.heading_rad)
+        return {"position": list(camera.position), "orientation": list(camera.orientation)}
 
     def navigable(self) -> dict[str, dict[str, float]]:
         return {near: self._way_to(near) for near in self.graph.neighbours[self.viewpoint]}

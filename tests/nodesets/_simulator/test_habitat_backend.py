@@ -9,13 +9,14 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from agentcanvas_flows.nodes import InputError
-from agentcanvas_flows.nodesets._simulator import contract, habitat, habitat_python
+from agentcanvas_flows.nodesets._simulator import BodySize, contract, habitat, habitat_python
 from agentcanvas_flows.nodesets._simulator.contract_checks import CHECKS
 from agentcanvas_flows.nodesets._simulator.contract_scene import write_scene
-from agentcanvas_flows.nodesets._simulator.habitat_choice import VARIABLE
+from agentcanvas_flows.nodesets._simulator.habitat_choice import DEVICE_VARIABLE, VARIABLE
 from tests.engine.graphs import graph, out
 from tests.harness import TESTS
 
@@ -28,6 +29,9 @@ def fake_here(monkeypatch):
     fake = SimpleNamespace(**runpy.run_path(str(FAKES / "habitat_sim.py")))
     monkeypatch.setitem(sys.modules, "habitat_sim", fake)
     monkeypatch.setenv(VARIABLE, sys.executable)
+    monkeypatch.setenv("PYTHONPATH", str(FAKES))
+    for variable in ("MAGNUM_LOG", "HABITAT_SIM_LOG"):
+        monkeypatch.setenv(variable, "quiet")
 
 
 @pytest.fixture
@@ -36,7 +40,6 @@ def old_python(fake_here, monkeypatch):
     if not Path(old).exists():
         pytest.skip("no Python 3.8 environment: run `make python38`")
     monkeypatch.setenv(VARIABLE, old)
-    monkeypatch.setenv("PYTHONPATH", str(FAKES))
     return old
 
 
@@ -88,11 +91,57 @@ def test_the_embedded_simulator_keeps_the_contract(capsys):
     assert f"{ALL_HOLD} the embedded simulator" in capsys.readouterr().out
 
 
-def test_one_command_checks_the_backend_in_its_own_interpreter(old_python, tmp_path):
+def test_one_command_checks_the_backend_in_its_own_interpreter(old_python, tmp_path, monkeypatch):
+    monkeypatch.delenv("MAGNUM_LOG")
+    monkeypatch.delenv("HABITAT_SIM_LOG")
     command = [sys.executable, "-m", contract.__name__]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"{ALL_HOLD} habitat-sim 0.3.fake" in done.stdout
+    assert len(done.stdout.splitlines()) == len(CHECKS) + 1
+
+
+def test_a_missing_gpu_refuses_the_run_and_software_plays_it(bench, data, monkeypatch):
+    monkeypatch.setenv("FAKE_GPUS", "0")
+    ask = bench.write("graphs/ask.json", answering())
+    advice = f"GPU 0 .unable to find CUDA device 0.*{DEVICE_VARIABLE}.* -1 to draw in software"
+    with pytest.raises(InputError, match=advice):
+        bench.evaluate(ask, data=str(data))
+    monkeypatch.setenv(DEVICE_VARIABLE, "-1")
+    assert bench.evaluate(ask, data=str(data)).completed == 1
+    monkeypatch.setenv(DEVICE_VARIABLE, "gpu")
+    with pytest.raises(InputError, match=f"{DEVICE_VARIABLE} is 'gpu'"):
+        habitat.habitat_device()
+
+
+def test_the_mesh_is_built_again_for_another_body(data):
+    simulator, start = habitat.HabitatSimulator(), np.zeros(3)
+    simulator.load(data / "mp3d/room/room.glb")
+    before = sorted(data.rglob("*"))
+    for radius_m, height_m in ((0.18, 0.88), (0.1, 1.5)):
+        simulator.render(habitat.Camera(8, 8, 90), habitat.Pose.from_angles(start, 0))
+        simulator.open_floor(start, BodySize(radius_m, height_m))
+        assert simulator.snap(np.array([-3.0, 0, 0]))[0] == pytest.approx(radius_m - 3, abs=0.002)
+    simulator.close()
+    assert sorted(data.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("suffix", "damage", "cause"),
+    [
+        (".navmesh", lambda data: data[:200], "cut short"),
+        (".navmesh", lambda data: data[:256] + b"\xff" + data[257:], "polygons are damaged"),
+        (".glb", lambda data: data.replace(b'"count": 8', b'"count": 9'), "beyond buffer view"),
+        (".glb", lambda data: data.replace(b'"count": 8', b'"count": 7'), "beyond its vertices"),
+        (".glb", lambda data: data.replace(b'"material": 2', b'"material": 9'), "no entry 9"),
+    ],
+)
+def test_a_damaged_file_never_reaches_the_library(data, monkeypatch, suffix, damage, cause):
+    scene = data / "mp3d/room/room.glb"
+    scene.with_suffix(suffix).write_bytes(damage(scene.with_suffix(suffix).read_bytes()))
+    monkeypatch.setattr(sys.modules["habitat_sim"], "PathFinder", None)
+    with pytest.raises(InputError, match=rf"room\{suffix} cannot be read .*{cause}"):
+        habitat.HabitatSimulator().load(scene)
 
 
 def test_the_contract_tells_a_breach(fake_here, monkeypatch, capsys):
@@ -141,8 +190,8 @@ def test_generated_houses_are_refused_before_the_run(bench, fake_here, name):
 def test_a_missing_or_damaged_navigation_mesh_is_refused(bench, data):
     navmesh = data / "mp3d/room/room.navmesh"
     navmesh.write_text("cut")
-    with pytest.raises(InputError, match=r"cannot read .*room\.navmesh"):
-        habitat.HabitatSimulator().load(navmesh.with_suffix(".glb"))
+    with pytest.raises(InputError, match=r"room\.navmesh cannot be read"):
+        bench.evaluate("habitat_random", dataset="r2r_ce", data=str(data))
     navmesh.unlink()
     with pytest.raises(InputError, match=r"has no room\.navmesh"):
         bench.evaluate("habitat_random", dataset="r2r_ce", data=str(data))

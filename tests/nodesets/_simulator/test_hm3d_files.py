@@ -41,7 +41,14 @@ def test_each_basis_texture_is_drawn_upright_on_its_own_mesh(scene, y_flipped, e
 def test_a_texture_from_a_real_encoder_matches_its_source(scene):
     scene.write_bytes(basis_glb_bytes(reference("data/scenes/rgb.basis").read_bytes()))
     source = np.asarray(Image.open(reference("data/scenes/rgb-63x27.png")).convert("RGB"), float)
-    assert np.abs(read_glb(scene)[0].texture - source).mean() < 7
+    # The file has the sRGB flag.
+    assert np.abs(read_glb(scene)[0].texture - 255 * (source / 255) ** 2.2).mean() < 8
+
+
+@pytest.mark.parametrize(("srgb", "grey"), [(False, 128), (True, 55)])
+def test_a_basis_texture_with_the_srgb_flag_is_drawn_in_linear_light(scene, srgb, grey):
+    scene.write_bytes(basis_glb_bytes(basis_bytes([[[128] * 3]], False, srgb)))
+    assert (read_glb(scene)[0].texture == grey).all()
 
 
 def test_without_the_decoder_the_check_gives_the_install_command(scene, monkeypatch):

@@ -8,7 +8,10 @@ import enum
 import itertools
 import json
 import math
+import os
+import runpy
 import struct
+import sys
 import threading
 from pathlib import Path
 
@@ -16,6 +19,9 @@ import numpy as np
 
 __version__ = "0.3.fake"
 _LIFT_M = 0.1  # A real navigation mesh floats above the floor.
+# A saved mesh is a valid file of one square, and then this stand-in's own rectangles.
+_FILES = runpy.run_path(str(Path(__file__).parents[1] / "navmesh_files.py"))
+_OWN_PART = b"rectangles:"
 
 
 class SensorType(enum.Enum):
@@ -68,7 +74,11 @@ class _Struct:
 
 
 class SimulatorConfiguration(_Struct):
-    _fields = {"scene_id": ("NONE", _is(str)), "enable_physics": (False, _is(bool))}
+    _fields = {
+        "scene_id": ("NONE", _is(str)),
+        "enable_physics": (False, _is(bool)),
+        "gpu_device_id": (0, _is(int)),
+    }
 
 
 class CameraSensorSpec(_Struct):
@@ -94,8 +104,10 @@ class ShortestPath(_Struct):
 
 
 class NavMeshSettings(_Struct):
+    _fields = dict.fromkeys(("agent_radius", "agent_height"), (0.0, _is(float)))
+
     def set_defaults(self):
-        vars(self)["agent_radius"] = 0.1
+        self.agent_radius, self.agent_height = 0.1, 1.5
 
 
 class AgentConfiguration:
@@ -137,14 +149,17 @@ class PathFinder:
     def load_nav_mesh(self, path):
         _need(type(path) is str, "path")
         try:
-            self._mesh = {k: np.array(v) for k, v in json.loads(Path(path).read_text()).items()}
+            text = Path(path).read_bytes().partition(_OWN_PART)[2]
+            self._mesh = {k: np.array(v) for k, v in json.loads(text).items()}
         except (OSError, ValueError):
             return False
         return True
 
     def save_nav_mesh(self, path):
         _need(type(path) is str, "path")
-        Path(path).write_text(json.dumps({k: v.tolist() for k, v in self._mesh.items()}))
+        square = _FILES["navmesh_of"](_FILES["cells"]("."), body=self._mesh["body"])
+        text = json.dumps({k: v.tolist() for k, v in self._mesh.items()})
+        Path(path).write_bytes(square + _OWN_PART + text.encode())
 
     def get_bounds(self):
         return tuple(map(_Vector3, self._mesh["bounds"]))
@@ -221,6 +236,12 @@ class Simulator:
 
     def __init__(self, config):
         _need(type(config) is Configuration, "config")
+        device = config.sim_cfg.gpu_device_id
+        if device >= int(os.environ.get("FAKE_GPUS", "1")):
+            print(f"unable to find CUDA device {device}", file=sys.stderr, flush=True)
+            os._exit(1)
+        if {os.environ.get(name) for name in ("MAGNUM_LOG", "HABITAT_SIM_LOG")} != {"quiet"}:
+            print("Renderer: a stand-in")
         if self._open:
             raise RuntimeError("another Simulator holds the GL context")
         names = [sensor.uuid for agent in config.agents for sensor in agent.sensor_specifications]
@@ -252,6 +273,7 @@ class Simulator:
             boxes[:, 1, 1] > 0.2,
         )
         pathfinder._mesh = {
+            "body": np.array([navmesh_settings.agent_radius, navmesh_settings.agent_height]),
             "floors": boxes[~is_wall][..., ::2] - margin,
             "walls": boxes[is_wall][..., ::2] + margin,
             "bounds": np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)]),

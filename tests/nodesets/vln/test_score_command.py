@@ -77,7 +77,7 @@ def test_ids_may_be_numbers_or_text(score):
     ("records", "options", "cause"),
     [
         (flat({"9_0": "a"}), {"split": "test"}, "withholds its goals"),
-        ({"7": []}, {"dataset": "R2R-CE"}, "navigation mesh"),
+        ({"7": []}, {"dataset": "R2R-CE"}, "a list of 1 to"),
         (flat(ROUTES), {"dataset": "reveri"}, "Did you mean 'reverie'"),
         (flat(ROUTES), {"split": "val_unsen"}, "Did you mean 'val_unseen'"),
         ([], {}, "no predictions"),

@@ -1,6 +1,5 @@
 import asyncio
 import base64
-import gzip
 import io
 import json
 import math
@@ -17,28 +16,11 @@ from PIL import Image
 
 from agentcanvas_flows.nodes import AgentCanvasError, InputError
 from agentcanvas_flows.nodesets._houses import generate_route
-from agentcanvas_flows.nodesets.env.env_habitat import HabitatNodeSet
 from agentcanvas_flows.nodesets.env.env_habitat.baselines import RandomAction
 from tests.harness import TESTS
-from tests.nodesets.envs import choose
+from tests.nodesets.env.env_habitat.player import Player, write_split
+from tests.nodesets.envs import begin
 from tests.reference_data import reference
-
-
-class Player:
-    def __init__(self, folder, dataset="generated", index=0):
-        self.nodeset, self.folder = HabitatNodeSet(), folder
-        self.env = choose(self.nodeset, "val_unseen", index, dataset)
-
-    def __call__(self, verb, config=None, **inputs):
-        (node,) = (n for n in self.nodeset.get_tools() if n.node_type == f"env_habitat__{verb}")
-        node.config = config or {}
-        return asyncio.run(node.forward(inputs, SimpleNamespace(episode_dir=self.folder)))
-
-    def act(self, *actions):
-        return [self("step_discrete", action=action) for action in actions][-1]
-
-    def score(self, **config):
-        return self("evaluate", config)["metrics"]
 
 
 def line(start, end):
@@ -71,12 +53,7 @@ def hall(tmp_path, monkeypatch):
     truth = {
         e["episode_id"]: {"locations": line(start, e["goals"][0]["position"])} for e in episodes
     }
-    for stem in ("r2r_ce/val_unseen", "rxr_ce/val_unseen_guide"):
-        (data / stem).parent.mkdir()
-        for suffix, content in (("", {"episodes": episodes}), ("_gt", truth)):
-            (data / f"{stem}{suffix}.json.gz").write_bytes(
-                gzip.compress(json.dumps(content).encode())
-            )
+    write_split(data, "val_unseen", episodes, truth)
     monkeypatch.setenv("AGENTCANVAS_DATA", str(data))
     return lambda index=0, dataset="r2r_ce": Player(tmp_path, dataset, index)
 
@@ -255,7 +232,7 @@ def test_the_baselines_bound_the_score(bench):
 def test_the_oracle_reaches_every_generated_goal(tmp_path, split, count):
     play = Player(tmp_path)
     for index in range(count):
-        play.env.choose("generated", split, index)
+        begin(play.env, split, index)
         while not play.act(play("shortest_path_action")["action"])["terminated"]:
             pass
         score = play.score()

@@ -39,7 +39,8 @@ def test_every_pixel_shows_the_direction_that_it_looks_in(elevation):
         angles = math.radians(heading), math.radians(elevation)
         image = View(camera, ROTATION, *angles).colour(cube)
         assert angles_deg(image[15, 20]) == pytest.approx((heading, elevation), abs=1.5)
-        rays = camera.rays(*angles)
+        by_row, by_column = camera.rays(*angles)
+        rays = (by_row[:, :, None] + by_column[:, None, :]).reshape(3, -1)
         expected = (rays / np.linalg.norm(rays, axis=0)).T.reshape(31, 41, 3)
         assert np.abs(image / 127.5 - 1 - expected).max() < 0.02
 

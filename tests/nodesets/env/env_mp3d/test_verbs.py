@@ -1,10 +1,12 @@
 import json
 import math
 
+import numpy as np
 import pytest
 
 import agentcanvas_flows as acf
 from agentcanvas_flows.nodes import InputError
+from agentcanvas_flows.nodesets._simulator import Pose
 from agentcanvas_flows.nodesets.env.env_mp3d import MP3DNodeSet
 from tests.nodesets.vln import toy
 from tests.reference_data import reference
@@ -93,6 +95,17 @@ def test_a_panorama_without_images_fails(env):
         env.fire("observe_panorama")
 
 
+def test_the_pose_faces_the_way_that_the_agent_came(env):
+    start = env.fire("observe_navigable")["pose"]["position"]
+    for viewpoint, moved in (("b", (2, 0, 0)), ("c", (4, 0, 0)), ("e", (4, 0, -4))):
+        before = env.fire("observe")["pose"]["position"]
+        go(env, viewpoint)
+        pose = Pose(**env.fire("observe_navigable")["pose"])
+        assert np.subtract(pose.position, start) == pytest.approx(moved)
+        way = np.subtract(pose.position, before)
+        assert -pose.rotation()[:, 2] == pytest.approx(way / np.linalg.norm(way))
+
+
 def test_the_env_passes_its_check(bench, data, skyboxes_of_greys, monkeypatch):
     from agentcanvas_flows.nodes import NodeSettings
 
@@ -111,6 +124,8 @@ def test_it_has_every_port_that_saved_graphs_use():
     for verb in ("reset", "step_waypoint", "observe_navigable", "observe_panorama", "evaluate"):
         tool, manifest = tools[f"env_mp3d__{verb}"], manifests[f"env_mp3d__{verb}"]
         outputs = [(port["name"], port["wire_type"]) for port in manifest["outputs"]]
-        assert [(port.name, port.wire_type) for port in tool.output_ports] == outputs
+        assert [(port.name, port.wire_type) for port in tool.output_ports][
+            : len(outputs)
+        ] == outputs
         inputs = [(port["name"], port["optional"]) for port in manifest["inputs"]]
         assert [(port.name, port.optional) for port in tool.input_ports] == inputs

@@ -1,0 +1,173 @@
+"""Reads the polygons of a navigation mesh.
+
+Neither the compiled path finder nor habitat-sim checks an index, so every one is checked here.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from agentcanvas_flows.nodes import InputError
+
+from .navmesh import MAX_COORDINATE_M, Tile, damaged_navmesh, read_tiles
+
+WALL = -1
+MAX_CORNERS = 6
+
+_TILE_VERSION = 7
+_TILE_BORDER = 0x8000
+_LEAST_AREA_M2 = 1e-5
+_POINT = np.dtype(("<f4", 3))
+_POLYGON = np.dtype(
+    [
+        ("link", "<u4"),
+        ("vertices", "<u2", MAX_CORNERS),
+        ("neighbours", "<u2", MAX_CORNERS),
+        ("flags", "<u2"),
+        ("size", "u1"),
+        ("area_type", "u1"),
+    ]
+)
+_DETAIL = np.dtype(
+    [
+        ("first_vertex", "<u4"),
+        ("first_triangle", "<u4"),
+        ("vertices", "u1"),
+        ("triangles", "u1"),
+        ("padding", "V2"),
+    ]
+)
+_TRIANGLE = np.dtype([("corners", "u1", 3), ("flags", "u1")])
+_TREE_NODE = np.dtype([("box", "<u2", 6), ("polygon", "<i4")])
+# In the order of `Counts`, which is that of the file, except that the vertices come first there.
+_SECTIONS = (
+    _POLYGON, _POINT, np.dtype("V12"), _DETAIL, _POINT, _TRIANGLE, _TREE_NODE, np.dtype("V36"),
+)  # fmt: skip
+
+
+class Polygons(NamedTuple):
+    """P convex polygons, each with the triangles that give its height. Positions are float32."""
+
+    corners: np.ndarray  # (P, MAX_CORNERS, 3)
+    sizes: np.ndarray  # (P,): how many of those it has
+    # (P, MAX_CORNERS): the polygon beyond the edge from each corner to the next, or WALL
+    neighbours: np.ndarray
+    walkable: np.ndarray  # (P,) bool
+    first_triangles: np.ndarray  # (P + 1,)
+    triangles: np.ndarray  # (T, 3, 3)
+    # (T,): bit 2k is set if the edge from corner k to the next lies on the polygon's outline
+    outlines: np.ndarray
+    # (N, 7): a box's two corners, then a polygon; or, negative, the rows that the box spans
+    tree: np.ndarray
+    bounds: np.ndarray  # (2, 3)
+    tree_scale: np.float32
+    climb_m: np.float32
+
+
+def check_navmesh(path: Path) -> None:
+    """Raises InputError if any tile is damaged."""
+    for tile in read_tiles(path):
+        _checked(path, tile)
+
+
+def read_polygons(path: Path) -> Polygons:
+    """Those of a mesh as habitat-sim writes it: one tile, with no off-mesh connections."""
+    tile, *others = read_tiles(path)
+    if others or tile.counts.off_mesh_links:
+        feature = f"{len(others) + 1} tiles" if others else "off-mesh connections"
+        raise InputError(
+            f"Navigation mesh {path} has {feature}, which the embedded simulator cannot walk on. "
+            "Build it again with habitat-sim, which writes one plain tile."
+        )
+    return _checked(path, tile)
+
+
+def _checked(path: Path, tile: Tile) -> Polygons:
+    try:
+        return _polygons_of(tile)
+    except ValueError as error:
+        raise damaged_navmesh(path, error) from error
+
+
+def _require(holds: object, part: str) -> None:
+    if not np.all(holds):  # type: ignore[call-overload]
+        raise ValueError(f"its {part} are damaged")
+
+
+def _sections(tile: Tile) -> list[np.ndarray]:
+    counts = tile.counts
+    if tile.version != _TILE_VERSION:
+        raise ValueError(f"its tile's version is {tile.version}, not {_TILE_VERSION}")
+    size = sum(count * layout.itemsize for count, layout in zip(counts, _SECTIONS))
+    ground = counts.polygons - counts.off_mesh_links
+    _require(min(counts) >= 0 and size == len(tile.content), "counts")
+    _require(0 < ground == counts.detail_meshes and counts.links and counts.tree_nodes, "counts")
+    sections, offset = {}, 0
+    for index in (1, 0, *range(2, len(counts))):
+        sections[index] = np.frombuffer(tile.content, _SECTIONS[index], counts[index], offset)
+        offset += sections[index].nbytes
+    return [sections[index] for index in range(len(counts))]
+
+
+def _polygons_of(tile: Tile) -> Polygons:
+    polygons, vertices, _, details, detail_vertices, triangles, tree, _ = _sections(tile)
+    polygons = polygons[: len(details)]
+    for points in (vertices, detail_vertices):
+        with np.errstate(invalid="ignore"):
+            _require(np.abs(points) < MAX_COORDINATE_M, "vertices")
+
+    sizes = polygons["size"].astype(np.int32)
+    used = np.arange(MAX_CORNERS) < sizes[:, None]
+    indices = np.where(used, polygons["vertices"], 0)
+    is_open = used & (polygons["neighbours"] & _TILE_BORDER == 0)
+    neighbours = np.where(is_open, polygons["neighbours"].astype(np.int32) - 1, WALL)
+    _require((sizes >= 3) & (sizes <= MAX_CORNERS), "polygons")
+    _require((indices < len(vertices)) & (neighbours < len(polygons)), "polygons")
+    corners = vertices[indices]
+
+    counts = details["triangles"].astype(np.int64)
+    first_triangles = np.concatenate([[0], np.cumsum(counts)])
+    owners = np.repeat(np.arange(len(polygons)), counts)
+    rows = details["first_triangle"][owners] + np.arange(len(owners)) - first_triangles[owners]
+    _require(len(rows) <= len(triangles) and np.all(rows < len(triangles)), "triangles")
+    points = _triangle_corners(triangles[rows], corners, sizes, details, detail_vertices, owners)
+    normals = np.cross(points[:, 1] - points[:, 0], points[:, 2] - points[:, 0])
+    areas_m2 = np.bincount(owners, np.linalg.norm(normals, axis=1) / 2, len(polygons))
+
+    targets = tree["polygon"].astype(np.int64)
+    in_range = (targets < len(polygons)) & (np.arange(len(tree)) - targets <= len(tree))
+    _require(in_range, "search tree's nodes")
+    _require(0 < tile.tree_scale < MAX_COORDINATE_M and tile.climb_m >= 0, "settings")
+    return Polygons(
+        corners=corners,
+        sizes=sizes,
+        neighbours=neighbours.astype(np.int64),
+        walkable=(polygons["flags"] & 1 == 1) & (areas_m2 >= _LEAST_AREA_M2),
+        first_triangles=first_triangles.astype(np.int32),
+        triangles=points,
+        outlines=triangles["flags"][rows].astype(np.int32),
+        tree=np.column_stack([tree["box"], targets]).astype(np.int64),
+        bounds=tile.bounds.astype(np.float32),
+        tree_scale=np.float32(tile.tree_scale),
+        climb_m=np.float32(tile.climb_m),
+    )
+
+
+def _triangle_corners(
+    triangles: np.ndarray,
+    corners: np.ndarray,
+    sizes: np.ndarray,
+    details: np.ndarray,
+    detail_vertices: np.ndarray,
+    owners: np.ndarray,
+) -> np.ndarray:
+    """An index counts its polygon's corners first, and then that polygon's own detail vertices."""
+    indices, owner = triangles["corners"].astype(np.int64), owners[:, None]
+    beyond = indices - sizes[owner]
+    extra = details["first_vertex"][owner] + beyond
+    _require((beyond < 0) | (extra < len(detail_vertices)), "triangles")
+    pool = np.concatenate([detail_vertices, corners.reshape(-1, 3)])
+    return pool[np.where(beyond < 0, len(detail_vertices) + owner * MAX_CORNERS + indices, extra)]

@@ -1,0 +1,245 @@
+"""Playing and scoring VLN-CE's datasets on a scene's navigation mesh."""
+
+import asyncio
+import json
+import math
+
+import numpy as np
+import pytest
+import trimesh
+
+from agentcanvas_flows.nodes import InputError
+from agentcanvas_flows.nodesets.env.env_habitat import HabitatNodeSet, oracle
+from agentcanvas_flows.nodesets.env.env_habitat.ground import ON_GRID, ON_NAVMESH
+from tests.nodesets.env.env_habitat.player import Player, write_split
+from tests.nodesets.navmesh_files import cells, navmesh_of
+from tests.reference_data import reference
+
+# A floor, a ramp along its side, the floor above it, and a platform that no walk reaches.
+HOUSE = [
+    *cells("#....#. #....## ####.## ####.##"),
+    *cells("#...", height=lambda x, z: 4 - x, origin=(0, 3)),
+    *cells("..... ..... .#### .####", height=lambda x, z: 3),
+]
+START, UPSTAIRS, NEXT_DOOR = [1.5, 0, 0.5], [2.5, 3, 0.5], [4.5, 0, 1.5]
+RXR_SIZE = (0.18, 0.88)
+
+
+def episode(number, scan, goal):
+    return {
+        "episode_id": number,
+        "scene_id": f"mp3d/{scan}/{scan}.glb",
+        "start_position": START,
+        "start_rotation": [0, 0, 0, 1],
+        "instruction": {"instruction_text": "Go.", "instruction_id": 100 + number},
+        **({"goals": [{"position": goal}]} if goal else {}),
+    }
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    root = tmp_path / "data"
+    for scan in ("house", "bare"):
+        (root / scan).mkdir(parents=True)
+        trimesh.creation.box(bounds=[(0, -4, -0.1), (7, 0, 0)]).export(root / f"{scan}/{scan}.glb")
+    (root / "house/house.navmesh").write_bytes(navmesh_of(HOUSE))
+    goals = [("house", UPSTAIRS), ("house", NEXT_DOOR), ("bare", NEXT_DOOR), ("house", [6.5, 0, 0])]
+    episodes = [episode(number, *each) for number, each in enumerate(goals)]
+    truth = {number: {"locations": [START, goal]} for number, (_, goal) in enumerate(goals)}
+    write_split(root, "val_unseen", episodes, truth)
+    write_split(root, "test", [episode(7, "house", None)])
+    monkeypatch.setenv("AGENTCANVAS_DATA", str(root))
+    return root
+
+
+def benchmark(dataset):
+    return next(each for each in HabitatNodeSet().get_benchmarks() if each.name == dataset)
+
+
+def follow_oracle(play):
+    while not play.act(play("shortest_path_action")["action"])["terminated"]:
+        pass
+    return play.score()
+
+
+@pytest.fixture
+def rescore(data, tmp_path):
+    def scored(content, dataset="r2r_ce", split="val_unseen", convention=None):
+        file = tmp_path / "predictions.json"
+        file.write_text(content if isinstance(content, str) else json.dumps(content))
+        return benchmark(dataset).score(file, split, data, convention, True)
+
+    return scored
+
+
+def checked(dataset, indices, split="val_unseen", node_types=()):
+    return asyncio.run(HabitatNodeSet().check_episodes(split, indices, dataset, node_types))
+
+
+def test_an_evaluation_climbs_stairs_and_states_its_ground(bench, data):
+    options = {"dataset": "rxr_ce", "data": str(data), "episode_indices": [0, 1]}
+    summary = bench.evaluate("habitat_shortest_path", **options)
+    assert (summary.completed, summary.metrics["sr"].mean) == (2, 1)
+    assert summary.conventions == {
+        "metrics": "vln-ce",
+        "simulator": ON_NAVMESH,
+        "body": "0.1 m in radius and 1.5 m tall, not the dataset's",
+    }
+    assert any("0.18 m in radius and 0.88 m tall" in notice for notice in summary.warnings)
+
+
+def test_the_conventions_tell_meshes_from_grids(data, caplog):
+    assert checked("r2r_ce", [0]) == {"simulator": ON_NAVMESH} and not caplog.text
+    assert checked("r2r_ce", [2]) == {"simulator": ON_GRID}
+    assert "No .navmesh lies beside bare" in caplog.text
+    assert checked("r2r_ce", [0, 2])["simulator"].endswith("grid of one floor in bare")
+
+
+def test_a_mesh_saved_for_the_datasets_body_is_walked(data, tmp_path, caplog, rescore):
+    narrower = cells("#.... #....", origin=(0, 0.25))
+    (data / "house/house.rxr.navmesh").write_bytes(navmesh_of(narrower, body=RXR_SIZE))
+    assert checked("rxr_ce", [1])["body"] == "0.18 m in radius and 0.88 m tall"
+    for dataset, wall_z in (("rxr_ce", 0.25), ("r2r_ce", 0)):
+        position = Player(tmp_path, dataset, 1).act(1, 1, 1)["info"]["position"]
+        assert position == pytest.approx([1.5, 0, wall_z])
+    assert not caplog.text
+    result = rescore({"instruction_id": 101, "path": [START]}, "rxr_ce")
+    assert (result.convention, result.warnings) == ("vln-ce", [])
+
+
+def test_the_copy_of_a_scene_that_has_a_mesh_is_used(data):
+    (data / "a_copy").mkdir()
+    (data / "a_copy/house.glb").write_bytes((data / "house/house.glb").read_bytes())
+    assert checked("r2r_ce", [0]) == {"simulator": ON_NAVMESH}
+    (data / "a_copy/house.navmesh").write_bytes(navmesh_of(HOUSE[:4]))
+    with pytest.raises(InputError, match=r"a_copy/house\.navmesh and .*differ"):
+        checked("r2r_ce", [0])
+
+
+def test_a_damaged_mesh_is_refused_before_the_run_and_never_left_for_the_grid(data):
+    (data / "house/house.navmesh").write_bytes(navmesh_of(HOUSE)[:-1])
+    with pytest.raises(InputError, match=r"house\.navmesh cannot be read"):
+        checked("r2r_ce", [1])
+
+
+def test_an_episode_whose_goal_is_on_another_island_fails(data, tmp_path, rescore):
+    with pytest.raises(InputError, match="no walk to its goal"):
+        Player(tmp_path, "r2r_ce", 3)("reset")
+    with pytest.raises(InputError, match="3: No walk leads from its start"):
+        rescore({"3": [START]})
+
+
+def test_a_walk_to_a_pose_keeps_to_the_floor(data, tmp_path):
+    play = Player(tmp_path, "r2r_ce")
+    info = play("step_pose", target={"position": [2.5, 4.25, 0.5]})["info"]
+    assert info["reached"] and info["position"] == pytest.approx(UPSTAIRS)
+    walk = play.env.walk
+    assert max(math.dist(p, walk.simulator.snap(p)) for p in walk.positions) < 1e-5
+
+
+@pytest.mark.parametrize("dataset", ["r2r_ce", "rxr_ce"])
+def test_the_oracle_arrives_from_any_heading(data, tmp_path, dataset):
+    for yaw_rad in np.linspace(0, 0.5, 6):
+        play = Player(tmp_path, dataset)
+        play.env.walk.yaw_rad = yaw_rad
+        score = follow_oracle(play)
+        assert score["sr"] == 1 and score["ne"] < 0.25
+
+
+def test_the_oracle_searches_where_no_single_step_gains(data, tmp_path, monkeypatch, caplog):
+    # A slit of 2 cm, along which none of the agent's headings points.
+    slit = [(2, 0, 0.49), (2, 0, 0.51), (2.2, 0, 0.51), (2.2, 0, 0.49)]
+    before = [(1, 0, 0), (1, 0, 1), (2, 0, 1), slit[1], slit[0], (2, 0, 0)]
+    beyond = [(2.2, 0, 0), slit[3], slit[2], (2.2, 0, 2), (5, 0, 2), (5, 0, 0)]
+    (data / "house/house.navmesh").write_bytes(navmesh_of([before, slit, beyond]))
+
+    def left_m():
+        play = Player(tmp_path, "rxr_ce", 1)
+        play.env.walk.yaw_rad = 0.09
+        return follow_oracle(play)["ne"]
+
+    assert left_m() < 0.25 and "oracle finds no steps" not in caplog.text
+    monkeypatch.setattr(oracle, "MAX_TRIED_PLACES", 0)
+    assert left_m() > 2 and "oracle finds no steps" in caplog.text
+
+
+@pytest.mark.parametrize("dataset", ["r2r_ce", "rxr_ce"])
+@pytest.mark.parametrize("stops", [True, False])
+def test_an_export_rescores_to_the_same_numbers_without_the_scene(
+    data, tmp_path, rescore, dataset, stops
+):
+    play = Player(tmp_path, dataset)
+    while (action := play("shortest_path_action")["action"]) or stops:
+        if play.act(action)["terminated"]:
+            break
+    played = play.score()
+    (data / "house/house.glb").unlink()
+    result = rescore(benchmark(dataset).submission([tmp_path], "p.json"), dataset)
+    assert result.episodes["0"].items() <= played.items() and played["sr"] == stops
+    assert len(result.warnings) == (dataset == "rxr_ce")
+
+
+def test_a_test_split_is_played_and_exported_but_not_scored(data, tmp_path, rescore):
+    play = Player(tmp_path, "r2r_ce", split="test")
+    play.act(1, 0)
+    assert play.score() == {"tl": 0.25, "steps_taken": 2, "collisions": 0, "stopped": 1}
+    exported = benchmark("r2r_ce").submission([tmp_path], "p.json")
+    assert json.loads(exported)["7"][-1] == {"position": [1.5, 0, 0.25], "heading": 0, "stop": True}
+    with pytest.raises(InputError, match="only the leaderboard can score it"):
+        rescore(exported, split="test")
+    with pytest.raises(InputError, match="no oracle can play it"):
+        checked("r2r_ce", [0], "test", {"env_habitat__shortest_path_action"})
+
+
+def step(position, stop=False):
+    return {"position": position, "heading": 0, "stop": stop}
+
+
+@pytest.mark.parametrize(
+    ("steps", "tl", "warning"),
+    [
+        ([step([1.75, 0, 0.5], True)], 0.25, "lack their start"),
+        ([START, [1.75, 0, 0.5]], 0.25, "without a 'stop' field"),
+        ([step(START), step([4.5, 0, 0.5], "True")], 3, "a move of over 0.5 m"),
+        ([step(START), step([1.9, 1, 0.5], 1)], math.hypot(0.4, 1), "leave the navigation mesh"),
+    ],
+)
+def test_a_doubtful_walk_is_scored_with_a_warning(rescore, steps, tl, warning):
+    result = rescore({"1": steps})
+    (said,) = result.warnings
+    assert warning in said and result.episodes["1"]["tl"] == pytest.approx(tl)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ({"1": [step([1.5, 1.25, 0.5])]}, "1.25 m from the episode's start"),
+        ({"1": [step(START, True), step(NEXT_DOOR)]}, "moves on after its STOP"),
+        ({"1": [step(START, "maybe")]}, "stop is 'maybe'"),
+        ({"1": [step([0, math.nan, 0])]}, "not a finite number"),
+        ({"1": ["123"]}, "a position is a list"),
+        ({"9": [START]}, "Unknown ids, not in val_unseen .1.: 9"),
+        ({"instruction_id": 1, "path": [START]}, "Unknown ids.*instruction 1"),
+        ([{"episode_id": 1, "path": [START]}] * 2, "Repeated ids"),
+        ({"2": [START]}, r"navigation meshes are missing.*bare/bare\.navmesh"),
+        ({}, "holds no predictions"),
+    ],
+)
+def test_what_cannot_be_scored_is_refused(rescore, content, cause):
+    with pytest.raises(InputError, match=cause):
+        rescore(content)
+
+
+def test_a_convention_of_the_discrete_datasets_is_refused(rescore):
+    with pytest.raises(InputError, match="the one convention vln-ce"):
+        rescore({"1": [START]}, convention="duet")
+
+
+@pytest.mark.parametrize("dataset", ["r2r_ce", "rxr_ce"])
+def test_the_oracle_solves_the_episodes_made_on_habitat_sim(tmp_path, monkeypatch, dataset):
+    monkeypatch.setenv("AGENTCANVAS_DATA", str(reference("data/habitat")))
+    play = Player(tmp_path, dataset)
+    for index in range(24):
+        play.env._select({"dataset": dataset, "split": "val_unseen"}, index)
+        play.env.restart()
+        assert follow_oracle(play)["sr"] == 1
