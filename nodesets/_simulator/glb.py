@@ -52,7 +52,7 @@ def open_scene(path: Path) -> OpenScene:
                 f"Scene {path} needs the glTF extension {', '.join(unreadable)}, which the "
                 "simulator does not read. Export it again without."
             )
-        placed = place_primitives(glb) if glb.description.get("meshes") else []
+        placed = place_primitives(glb)
         parts = [(each, read_material(glb, each)) for each in placed if each.has_triangles]
         for _, material in parts:
             if material.texture is not None:

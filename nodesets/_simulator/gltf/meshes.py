@@ -42,8 +42,7 @@ class Shape(NamedTuple):
 
 def place_primitives(glb: GlbFile) -> list[Placed]:
     """Those of the file's default scene, after all checks that read no vertex."""
-    scene = glb.part("scenes", glb.description.get("scene", 0))
-    waiting = [(index, np.eye(4)) for index in reversed(scene.get("nodes", []))]
+    waiting = [(index, np.eye(4)) for index in reversed(_roots(glb))]
     placed, seen, triangles = [], set(), 0
     while waiting:
         index, above = waiting.pop()
@@ -93,6 +92,14 @@ def read_shape(glb: GlbFile, placed: Placed, to_habitat: np.ndarray) -> Shape:
         attribute("TEXCOORD_0") if "TEXCOORD_0" in attributes else None,
         attribute("COLOR_0") if "COLOR_0" in attributes else None,
     )
+
+
+def _roots(glb: GlbFile) -> list[int]:
+    if glb.description.get("scenes"):
+        return glb.part("scenes", glb.description.get("scene", 0)).get("nodes", [])
+    nodes = glb.description.get("nodes", [])
+    children = {child for node in nodes for child in node.get("children", [])}
+    return [index for index in range(len(nodes)) if index not in children]
 
 
 def _transform(node: dict[str, Any]) -> np.ndarray:

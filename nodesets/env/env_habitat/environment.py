@@ -69,7 +69,8 @@ class Environment(Env):
         simulator, size = self._stage.load(record.scene_id, record.house), record.body.size
         ground = Ground.of(self._stage.file, size)
         if record.house is None:
-            describe_grounds({record.scene_id: ground}, size).warn()
+            # Without its name, a run's summary gives the warning once for all scenes.
+            describe_grounds({"the episode's scene": ground}, size).warn()
         if ground.is_grid:
             check_level(record)
         simulator.open_floor(record.start, size)

@@ -80,6 +80,8 @@ def test_a_mesh_moves_with_any_node_above_it(gltf, look, placing):
     gltf.square()
     gltf["scenes"][0]["nodes"] = [gltf.add("nodes", children=[0], **placing)]
     assert look().depth_m[16, 16] == pytest.approx(3)
+    del gltf["scenes"]
+    assert look().depth_m[16, 16] == pytest.approx(3)
 
 
 def test_sparse_interleaved_and_quantised_accessors(gltf, look):
