@@ -68,6 +68,7 @@ class StepWaypoint(EnvNode[Environment]):
         PortDef("turned_angle", "TEXT", "Degrees; positive is to the right"),
         PortDef("success", "TEXT", '"true" unless the move was refused'),
         PortDef("error", "TEXT", "Why the move was refused; else empty"),
+        PortDef("pose", "POSE", "The camera after the move, in Habitat's frame: y up"),
     ]
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
@@ -87,6 +88,7 @@ class StepWaypoint(EnvNode[Environment]):
             "turned_angle": f"{turned_deg:.2f}",
             "success": "false" if refusal else "true",
             "error": refusal,
+            "pose": walk.pose(),
         }
 
 

@@ -99,8 +99,8 @@ def test_the_pose_faces_the_way_that_the_agent_came(env):
     start = env.fire("observe_navigable")["pose"]["position"]
     for viewpoint, moved in (("b", (2, 0, 0)), ("c", (4, 0, 0)), ("e", (4, 0, -4))):
         before = env.fire("observe")["pose"]["position"]
-        go(env, viewpoint)
-        pose = Pose(**env.fire("observe_navigable")["pose"])
+        pose = Pose(**go(env, viewpoint)["pose"])
+        assert pose == Pose(**env.fire("observe_navigable")["pose"])
         assert np.subtract(pose.position, start) == pytest.approx(moved)
         way = np.subtract(pose.position, before)
         assert -pose.rotation()[:, 2] == pytest.approx(way / np.linalg.norm(way))
