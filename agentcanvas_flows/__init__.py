@@ -21,11 +21,14 @@ __all__ = [  # noqa: F405
     "RunResult",
     "Summary",
     "Sweep",
+    "agent_graph",
     "check_env",
     "compare",
     "draw",
     "evaluate",
     "load_graph",
+    "node",
+    "observes",
     "open_run",
     "run",
     "save_graph",
@@ -38,6 +41,15 @@ def __getattr__(name: str) -> Any:
     # Lazy, because hosts import this package on Python 3.8 with NumPy alone.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # An agent's file imports these two in every lane, which needs none of the rest.
+    if name in ("node", "observes"):
+        from . import nodes
+
+        return getattr(nodes, name)
     from . import public
 
     return getattr(public, name)
+
+
+def __dir__() -> "list[str]":
+    return [*__all__, "__version__", "nodes"]

@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from pathlib import Path
 from typing import Any
 
 from .analysis.sweeps import Sweep, check_in_force, conclude_sweep, settings_to_try
@@ -18,16 +17,18 @@ from .evaluation.request import EvalRequest
 from .evaluation.resume import plan_resume
 from .graph.model import Graph
 from .runs.results import Summary
+from .workspace import Source
 
 # Gives the context that a run is played in, such as a progress display.
 Watch = Callable[[Evaluation], AbstractContextManager[Any]]
 
 
 def launch_evaluation(
-    graph: str | Path | Graph | None, options: Mapping[str, Any], watch: Watch = nullcontext
+    graph: Source | None, options: Mapping[str, Any], watch: Watch = nullcontext
 ) -> Summary:
     request, built = _request(graph, options)
-    planning = plan_resume(request) if request.resume else plan_job(request, built)
+    agent = built if callable(built) else None
+    planning = plan_resume(request, agent) if request.resume else plan_job(request, built)
     evaluation = Evaluation(asyncio.run(planning))
     evaluation.folder.cancel_request.unlink(missing_ok=True)
     try:
@@ -45,7 +46,7 @@ def launch_evaluation(
 
 
 def launch_sweep(
-    graph: str | Path | Graph | None,
+    graph: Source | None,
     values: Mapping[str, Sequence[Any]],
     options: Mapping[str, Any],
     watch: Watch = nullcontext,
@@ -72,10 +73,8 @@ def launch_sweep(
     return conclude_sweep(settings, folders)
 
 
-def _request(
-    graph: str | Path | Graph | None, options: Mapping[str, Any]
-) -> tuple[EvalRequest, Graph | None]:
-    built = graph if isinstance(graph, Graph) else None
+def _request(graph: Source | None, options: Mapping[str, Any]) -> tuple[EvalRequest, Source | None]:
+    built = graph if isinstance(graph, Graph) or callable(graph) else None
     name = None if built or graph is None else str(graph)
     request = EvalRequest.build(graph_name=name, **options)
     if request.ray_address:

@@ -6,11 +6,14 @@ import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
+from . import notebook
+from .agents import EnvChoice
 from .analysis.comparison import Comparison, compare_runs
 from .analysis.stored import StoredRun
 from .analysis.sweeps import Sweep
+from .assisting import WorkspaceAssistant
 from .editing import drawing
 from .editing.drawing import Drawing
 from .editing.level import read_level
@@ -22,28 +25,47 @@ from .errors import InputError
 from .evaluation.request import EvalRequest
 from .evaluation.single import RunResult, run_once
 from .files import write_atomically
+from .graph.assistant import AssistantSlot
 from .graph.model import Graph
 from .graph.report import Report
 from .graph.storage import read_graph, write_graph
 from .launching import launch_evaluation, launch_sweep
+from .nodes import node as node
+from .nodes import observes as observes
+from .options import EvalOptions, RunOptions, spelt_out
 from .paths import out_folder
 from .runs.folder import RunFolder
 from .runs.index import stored_summary
 from .runs.log import NodeLogEntry, read_lines
 from .runs.results import Summary
-from .workspace import open_workspace
+from .workspace import Source, open_workspace
 
 Result = TypeVar("Result")
-GraphSource = str | Path | Graph
-_RUN_OPTIONS = (
-    *("split", "selectors", "seed", "step_budget", "overrides", "swaps", "log_level"),
-    *("check_values", "hosted", "workspace", "active_workspace_dir", "out", "data"),
-)
+AssistantSlot.make = WorkspaceAssistant
+for _kind, _html in (
+    (Summary, notebook.summary_html),
+    (Comparison, notebook.comparison_html),
+    (Sweep, notebook.sweep_html),
+):
+    _kind._repr_html_ = _html  # type: ignore[union-attr]
 
 
 def load_graph(name_or_path: str | Path, *, workspace: str | Path | None = None) -> Graph:
     """Read a graph from a file, or by name from the workspace or the bundled graphs."""
-    return read_graph(open_workspace(workspace).find_graph(str(name_or_path)))
+    graph = read_graph(open_workspace(workspace).find_graph(str(name_or_path)))
+    return graph.use_workspace(workspace) if workspace else graph
+
+
+def agent_graph(
+    agent: str | Callable[..., Any],
+    env: str,
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    workspace: str | Path | None = None,
+) -> Graph:
+    """The graph that a function agent compiles to: to draw, to extend, or to save and deploy."""
+    graph = open_workspace(workspace).open(agent, env=EnvChoice.of(env, env_args)).graph
+    return graph.use_workspace(workspace) if workspace else graph
 
 
 def save_graph(graph: Graph, path: str | Path) -> None:
@@ -52,17 +74,19 @@ def save_graph(graph: Graph, path: str | Path) -> None:
 
 
 def validate(
-    graph: GraphSource,
+    graph: Source,
     *,
     workspace: str | Path | None = None,
     swaps: Mapping[str, str] | None = None,
+    env: str | None = None,
+    env_args: Mapping[str, Any] | None = None,
 ) -> Report:
     """Every fault of a graph: see the result's `ok`, `errors` and `warnings`."""
-    return open_workspace(workspace).check(graph, swaps)
+    return open_workspace(workspace).check(graph, swaps, env=EnvChoice.of(env, env_args))
 
 
 def draw(
-    graph: GraphSource, *, to: str | Path | None = None, workspace: str | Path | None = None
+    graph: Source, *, to: str | Path | None = None, workspace: str | Path | None = None
 ) -> Drawing:
     """A picture of a graph, which a notebook shows. `to` names an SVG file to write it to."""
     path = None if to is None else Path(to).expanduser()
@@ -82,33 +106,42 @@ def check_env(
     workspace: str | Path | None = None,
     split: str | None = None,
     data: str | Path | None = None,
+    env_args: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Every fault of an env nodeset: see the result's `ok`, `errors` and `warnings`."""
+    """Every fault of an env nodeset or of gym:ID: see `ok`, `errors` and `warnings`."""
     request = EvalRequest.build(split=split, data=data)
-    space = open_workspace(workspace)
+    space, choice = open_workspace(workspace), EnvChoice(name, env_args or {})
     return _off_the_loop(
-        lambda: asyncio.run(env_check.check_env(name, space, request.split, request.data))
+        lambda: asyncio.run(env_check.check_env(choice, space, request.split, request.data))
     )
 
 
-def run(graph: GraphSource, *, episode_index: int | None = None, **options: Any) -> RunResult:
-    """Execute a graph once, in this process. It raises InputError if the graph is refused."""
-    for name in options.keys() - set(_RUN_OPTIONS):
-        raise InputError(f"run() has no option '{name}'. It has: {', '.join(_RUN_OPTIONS)}.")
+@spelt_out(RunOptions)
+def run(
+    graph: Source, *, episode_index: int | None = None, **options: Unpack[RunOptions]
+) -> RunResult:
+    """Play a graph or an agent once, in this process. It raises InputError if that is refused."""
+    known = list(RunOptions.__annotations__)
+    for name in options.keys() - set(known):
+        raise InputError(f"run() has no option '{name}'. It has: {', '.join(known)}.")
     indices = None if episode_index is None else [episode_index]
     request = EvalRequest.build(episode_indices=indices, **options)
     return _off_the_loop(lambda: asyncio.run(run_once(request, graph)))
 
 
-def evaluate(graph: GraphSource | None = None, **options: Any) -> Summary:
-    """Evaluate a graph as a Prefect flow. `options` are the fields of the eval request.
+@spelt_out(EvalOptions)
+def evaluate(graph: Source | None = None, **options: Unpack[EvalOptions]) -> Summary:
+    """Evaluate a graph, or a function agent in an `env`, as a Prefect flow.
 
     It raises InputError if nothing could be played. Failed episodes do not raise: see `status`.
     """
     return _off_the_loop(lambda: launch_evaluation(graph, options))
 
 
-def sweep(graph: GraphSource, values: Mapping[str, Sequence[Any]], **options: Any) -> Sweep:
+@spelt_out(EvalOptions)
+def sweep(
+    graph: Source, values: Mapping[str, Sequence[Any]], **options: Unpack[EvalOptions]
+) -> Sweep:
     """Evaluate every combination of `values`, keyed "NODE.KEY", on the same episodes and seeds."""
     return _off_the_loop(lambda: launch_sweep(graph, values, options))
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from .agents import EnvChoice, agent_graph, is_agent_name
 from .audit import Audit
 from .errors import GraphError, InputError, suggest
 from .files import read_json
 from .graph.checks import read_hooks
-from .graph.model import Graph, HookDef
+from .graph.model import Graph
+from .graph.parts import HookDef
 from .graph.plan import Plan, analyse, compile_graph, plan_of
 from .graph.report import Report
 from .graph.storage import graphs_in, read_graph
@@ -20,6 +22,13 @@ from .llm.profiles import ProfileStore, use_profiles
 from .nodes.catalog import Catalog
 from .nodes.edits import set_config, swap_nodesets
 from .paths import BUNDLED, workspace_folder
+
+# A graph, its name or its file; or a function agent, itself or as FILE.py:NAME.
+Source = str | Path | Graph | Callable[..., Any]
+
+
+def is_agent(source: Source) -> bool:
+    return not isinstance(source, Graph) and (callable(source) or is_agent_name(str(source)))
 
 
 @dataclass
@@ -62,6 +71,16 @@ class Workspace:
             return direct.resolve()
         return self.find_named_graph(name)
 
+    def find_named(self, name: str) -> str:
+        """A graph's file or a function agent, as for a request, and never outside the workspace."""
+        if not is_agent_name(name):
+            return str(self.find_named_graph(name))
+        file, _, member = name.rpartition(":")
+        for root in self.roots:
+            if (path := (root / file).resolve()).is_relative_to(root) and path.is_file():
+                return f"{path}:{member}"
+        raise InputError(f"There is no agent '{name}', as FILE.py:NAME, in {self.roots[-1]}.")
+
     def find_named_graph(self, name: str) -> Path:
         """As `find_graph`, but never outside the workspace and the bundled graphs."""
         wanted = name.removesuffix(".json")
@@ -79,11 +98,24 @@ class Workspace:
 
     def open(
         self,
-        source: str | Path | Graph,
+        source: Source,
         overrides: Mapping[str, Any] | None = None,
         swaps: Mapping[str, str] | None = None,
+        env: EnvChoice | None = None,
+        stays_here: bool = False,
     ) -> OpenGraph:
-        """Load a graph, swap nodesets in it, and set `overrides`, keyed "NODE.KEY"."""
+        """Load a graph, swap nodesets in it, and set `overrides`, keyed "NODE.KEY".
+
+        A function agent gets its graph for `env`. If it `stays_here`, it may be any function.
+        """
+        if is_agent(source):
+            agent = source if callable(source) else str(source)
+            source = agent_graph(agent, env, self.catalog, self.roots, stays_here)
+        elif env is not None:
+            raise InputError(
+                "--env is for a function agent, FILE.py:NAME. A graph has its own env: change it "
+                "with --swap or --set."
+            )
         if isinstance(source, Graph):
             opened = OpenGraph(source.name or "graph", source.model_copy(deep=True), self.catalog)
         else:
@@ -102,15 +134,16 @@ class Workspace:
 
     def check(
         self,
-        source: str | Path | Graph,
+        source: Source,
         swaps: Mapping[str, str] | None = None,
         overrides: Mapping[str, Any] | None = None,
+        env: EnvChoice | None = None,
     ) -> Report:
         """Every fault of a graph, even of one that cannot be found or read."""
         try:
-            opened = self.open(source, overrides, swaps)
+            opened = self.open(source, overrides, swaps, env)
         except InputError as error:
-            report = Report(source.name if isinstance(source, Graph) else Path(source).stem)
+            report = Report(source.name if isinstance(source, Graph) else Path(str(source)).stem)
             for fault in error.faults if isinstance(error, GraphError) else [str(error)]:
                 report.error(fault)
             return report
@@ -136,12 +169,13 @@ class Workspace:
 
     def check_all(
         self,
-        sources: Iterable[str | Path | Graph],
+        sources: Iterable[Source],
         swaps: Mapping[str, str] | None = None,
         overrides: Mapping[str, Any] | None = None,
+        env: EnvChoice | None = None,
     ) -> list[Report]:
         """As `check`, but of the graphs that an import failure spares, only the first warns."""
-        reports = [self.check(source, swaps, overrides) for source in sources]
+        reports = [self.check(source, swaps, overrides, env) for source in sources]
         told: set[str] = set()
         for report in reports:
             report.findings = [f for f in report.findings if f.message not in told]

@@ -68,7 +68,11 @@ def _show_outcome(execution: Execution, entry: NodeLogEntry) -> None:
     if entry.error:
         st.error(plain(entry.error))
     show_values(execution, entry.outputs)
-    inner = [{item["key"]: item["value"]} for item in entry.inner_log if item["key"] != "reasoning"]
+    for item in (item for item in entry.inner_log if item["key"] == "printed"):
+        st.markdown("**Printed**")
+        st.code(str(item["value"]), language=None, wrap_lines=True)
+    apart = ("reasoning", "printed")
+    inner = [{item["key"]: item["value"]} for item in entry.inner_log if item["key"] not in apart]
     if inner:
         st.markdown("**Inner log**")
         show_values(execution, inner)

@@ -106,8 +106,11 @@ class Bench:
 
     def _evaluate(self, graph, options):
         folders = {"workspace": self.workspace, "out": self.out}
-        request = EvalRequest.build(graph_name=graph and str(graph), **folders, **options)
-        evaluation = Evaluation(asyncio.run((plan_resume if request.resume else plan_job)(request)))
+        built = graph if callable(graph) or isinstance(graph, acf.Graph) else None
+        name = None if built else graph and str(graph)
+        request = EvalRequest.build(graph_name=name, **folders, **options)
+        planning = (plan_resume if request.resume else plan_job)(request, built)
+        evaluation = Evaluation(asyncio.run(planning))
         with evaluation.held():
             asyncio.run(evaluation.play_all(lambda _, play: play()))
         if evaluation.refusal is not None:

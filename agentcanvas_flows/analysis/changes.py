@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from ..evaluation.provenance import meaning
 from ..evaluation.resume import CHANGEABLE
+from ..graph.plan import CODE_TYPES
 from ..graph.storage import read_graph
 from ..runs.hashes import content_hash
 from .stored import StoredRun
@@ -59,12 +60,16 @@ def _graph(run: StoredRun) -> Facts:
 def _graph_facts(graph: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for node in graph.pop("nodes"):
         name = prefix + node.pop("id")
+        is_code = node["type"] in CODE_TYPES
         yield f"node {name}", node.pop("type")
         if inner := node.pop("subgraph", None):
             yield from _graph_facts(inner, f"{name}__")
-        yield from (
-            (f"{name}.{key}", value) for key, value in (node.pop("config", 0) or {}).items()
-        )
+        config = node.pop("config", 0) or {}
+        if is_code and isinstance(code := config.pop("python", None), dict):
+            yield f"code of {name}", code.get("source") or f"{code.get('file')}:{code.get('name')}"
+            if "pickled" in code:
+                yield f"hash of {name} with the values that it uses", content_hash(code["pickled"])
+        yield from ((f"{name}.{key}", value) for key, value in config.items())
         yield from ((f"{key} of node {name}", value) for key, value in node.items())
     sources: dict[str, list[str]] = {}
     for wire in graph.pop("edges", ()):

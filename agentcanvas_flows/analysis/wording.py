@@ -8,6 +8,7 @@ from typing import Any
 
 from ..runs.log import NodeLogEntry
 from ..runs.numerals import counted, numerals, p_value
+from ..runs.results import MetricSummary, Summary
 from .comparison import Comparison, Flip
 from .metric_differences import MetricDifference
 
@@ -44,6 +45,30 @@ def conclusions(comparison: Comparison) -> list[str]:
 def difference_cells(metric: MetricDifference) -> Row:
     difference, *ends = numerals([metric.difference, *(metric.ci95 or [None])], "+")
     return {"B - A": difference, "95% interval": " to ".join(ends), "p": p_value(metric.p)}
+
+
+def summary_rows(summary: Summary) -> list[Row]:
+    headings = ("Metric", "Mean", "95% interval", "n", "")
+    rows = ((name, *metric_cells(m), _note(summary, name)) for name, m in summary.metrics.items())
+    return [dict(zip(headings, map(str, row), strict=True)) for row in rows]
+
+
+def metric_cells(metric: MetricSummary) -> tuple[str, str, int]:
+    mean, *ends = numerals([metric.mean, *(metric.ci95 or [None])])
+    return mean, " to ".join(ends), metric.n
+
+
+def _note(summary: Summary, name: str) -> str:
+    metric, notes = summary.metrics[name], [summary.caveats] if summary.caveats else []
+    if summary.split_size not in (None, summary.total):
+        notes.insert(0, f"{summary.total:,} of {summary.split_size:,}")
+    if metric.bounds:
+        notes.append(f"counted as 0; as 1 it would be {metric.bounds[1]:.3f}")
+    elif metric.mean_completed is not None:
+        notes.append(f"{metric.mean_completed:.3f} over the rest")
+    if name == "success" and summary.chance is not None:
+        notes.append(f"chance {summary.chance:.3f}")
+    return ", ".join(notes)
 
 
 def metric_rows(comparison: Comparison) -> list[Row]:

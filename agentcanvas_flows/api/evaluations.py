@@ -32,13 +32,15 @@ def start(body: dict[str, Any], settings: TheSettings) -> dict[str, Any]:
     if overlay and not any(Path(str(overlay)).resolve().is_relative_to(home) for home in homes):
         raise HTTPException(403, "active_workspace_dir must lie in the workspace or the outputs.")
     if (
-        any(key.endswith(".hooks") for key in _keys(fields.get("overrides")))
+        any(key.endswith((".hooks", ".python")) for key in _keys(fields.get("overrides")))
         and not settings.allow_hooks
     ):
-        raise HTTPException(403, "Hooks sent over HTTP need a server started with --allow-hooks.")
+        raise HTTPException(
+            403, "Hooks and code sent over HTTP need a server started with --allow-hooks."
+        )
     workspace = open_workspace(settings.workspace, overlay)
     try:
-        fields["graph_name"] = str(workspace.find_named_graph(str(fields.get("graph_name", ""))))
+        fields["graph_name"] = workspace.find_named(str(fields.get("graph_name", "")))
     except InputError as error:
         raise HTTPException(404, str(error)) from None
     return _submit(out=settings.out, workspace=settings.workspace, data=settings.data, **fields)

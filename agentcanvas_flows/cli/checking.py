@@ -26,7 +26,8 @@ def print_report(report: Report, if_not_ok: str) -> None:
 
 
 def check_env(
-    nodeset: Annotated[str, typer.Argument(metavar="NODESET", help="The env's name.")],
+    nodeset: Annotated[str, typer.Argument(metavar="ENV", help="A nodeset's name, or gym:ID.")],
+    env_args: o.EnvArgs = None,
     split: Annotated[str | None, typer.Option(help="Default: the env's.")] = None,
     workspace: o.WorkspaceDir = None,
     data: o.DataDir = None,
@@ -36,7 +37,9 @@ def check_env(
     from .. import public
 
     with working(as_json, {"name": nodeset, "ok": False, "warnings": []}):
-        report = public.check_env(nodeset, workspace=workspace, split=split, data=data)
+        report = public.check_env(
+            nodeset, workspace=workspace, split=split, data=data, env_args=o.env_arguments(env_args)
+        )
     if as_json:
         print_json(report_fields(report))
     else:

@@ -17,7 +17,7 @@ from typing import Literal
 import httpx
 
 from ..episodes.envs import FoundEnv
-from ..errors import InputError
+from ..errors import InputError, MissingExtraError
 from ..llm.profiles import ProfileStore, key_variables, missing_key
 from ..nodes.catalog import NodesetEntry
 from ..paths import cache_dir, data_dir, noted_server, out_folder, using_data
@@ -166,8 +166,13 @@ async def _split(env: FoundEnv, split: str) -> Check:
             return Check("data", name, "ok", detail)
         if not listing:
             raise InputError("It has no episodes.")
+        if env.default_episode_count:
+            await env.ask("check_episodes", split, [0])
+            return Check("data", name, "ok", "any number of episodes can be played")
         listed = f"It lists {counted(len(listing), 'episode')}, but not all can be played. "
         await env.ask("check_episodes", split, list(range(len(listing))))
+    except MissingExtraError as error:
+        return Check("data", name, "missing", "It needs an extra.", str(error))
     except InputError as error:
         fix = "Put its files in a folder, and name that with --data or AGENTCANVAS_DATA."
         return Check("data", name, "missing", f"{listed}{error}", fix)

@@ -14,7 +14,9 @@ from .output import FAILED, print_json, print_table, stop_on_sigterm, working
 
 
 def evaluate(
-    graph: Annotated[str | None, typer.Argument(metavar="GRAPH", help="A name or a file.")] = None,
+    graph: Annotated[str | None, typer.Argument(metavar="GRAPH", help=o.GRAPH_HELP)] = None,
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
     split: o.Split = None,
     count: o.Count = None,
     start: Annotated[int | None, Option(metavar="N", help="The first episode (0).")] = None,
@@ -66,7 +68,7 @@ def evaluate(
     data: o.DataDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Score a graph over episodes, as a Prefect flow."""
+    """Score a graph or a function agent over episodes, as a Prefect flow."""
     from ..launching import launch_evaluation, launch_sweep
     from ..runs.results import Summary
     from .comparisons import print_sweep
@@ -76,6 +78,8 @@ def evaluate(
     stop_on_sigterm()
     with working(as_json):
         options = {
+            "env": env,
+            "env_args": o.env_arguments(env_args),
             "split": split,
             "episode_count": count,
             "start_episode_index": start,
@@ -137,6 +141,8 @@ def host(
 
 def episodes(
     graph: o.GraphName,
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
     split: o.Split = None,
     count: o.Count = None,
     dataset: o.Dataset = None,
@@ -155,6 +161,8 @@ def episodes(
     with working(as_json):
         request = EvalRequest.build(
             graph_name=graph,
+            env=env,
+            env_args=o.env_arguments(env_args),
             split=split,
             episode_count=count,
             dataset=dataset,

@@ -17,6 +17,8 @@ from .output import FAILED, REFUSED, print_json, print_table, warn, working
 def validate(
     graphs: Annotated[list[str] | None, typer.Argument(metavar="GRAPH...")] = None,
     every: Annotated[bool, typer.Option("--all", help="Every graph that is found.")] = False,
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
     sets: o.Sets = None,
     swaps: o.Swaps = None,
     workspace: o.WorkspaceDir = None,
@@ -25,6 +27,7 @@ def validate(
     as_json: o.Json = False,
 ) -> None:
     """Report every fault of graphs. It needs no simulator, model or GPU."""
+    from ..agents import EnvChoice
     from ..workspace import open_workspace
 
     with working(as_json):
@@ -32,7 +35,8 @@ def validate(
             raise InputError("Name the graphs to validate, or give --all.")
         space, edits = open_workspace(workspace), o.edits(sets, swaps)
         sources = [*(graphs or ()), *(space.graph_files().values() if every else ())]
-        reports = space.check_all(sources, edits["swaps"], edits["overrides"])
+        choice = EnvChoice.of(env, o.env_arguments(env_args))
+        reports = space.check_all(sources, edits["swaps"], edits["overrides"], choice)
     if as_json:
         graphs_found = [
             report_fields(report) | {"privileged": [way.model_dump() for way in report.privileged]}
@@ -48,6 +52,9 @@ def validate(
 
 def run(
     graph: o.GraphName,
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
+    dataset: o.Dataset = None,
     sets: o.Sets = None,
     swaps: o.Swaps = None,
     split: o.Split = None,
@@ -63,7 +70,7 @@ def run(
     data: o.DataDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Execute a graph once, in this process and without Prefect."""
+    """Play once, in this process and without Prefect. print and breakpoint() work here."""
     from .. import public
     from ..runs.numerals import counted
 
@@ -71,11 +78,14 @@ def run(
         result = public.run(
             graph,
             episode_index=index,
+            env=env,
+            env_args=o.env_arguments(env_args),
+            dataset=dataset,
             split=split,
             hosted=hosted,
             seed=seed,
             step_budget=step_budget,
-            log_level=log_level,
+            log_level=log_level,  # type: ignore[arg-type]
             check_values=check_values,
             workspace=workspace,
             out=out,
@@ -101,13 +111,17 @@ def run(
 def draw(
     graph: o.GraphName,
     to: Annotated[Path, typer.Option(metavar="FILE.svg", help="The file to write.")],
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
     workspace: o.WorkspaceDir = None,
 ) -> None:
     """Draw a graph as an SVG picture, for a paper or a slide."""
     from .. import public
 
     with working(False):
-        public.draw(graph, to=to, workspace=workspace)
+        arguments = o.env_arguments(env_args)
+        built = env and public.agent_graph(graph, env, env_args=arguments, workspace=workspace)
+        public.draw(built or graph, to=to, workspace=workspace)
     print(to)
 
 

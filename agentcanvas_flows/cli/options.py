@@ -20,7 +20,8 @@ def _pairs(flag: str, shape: str, text: str) -> Any:
     return Option(flag, metavar=shape, help=f"{text} Repeatable.")
 
 
-GraphName = Annotated[str, Argument(metavar="GRAPH", help="A graph's name, or its file.")]
+GRAPH_HELP = "A graph's name or file, or a function agent as FILE.py:NAME."
+GraphName = Annotated[str, Argument(metavar="GRAPH", help=GRAPH_HELP)]
 RunId = Annotated[str, Argument(metavar="RUN_ID", help="A run's id, or its folder.")]
 WorkspaceDir = Annotated[
     Path | None, _folder("workspace", "Your graphs and nodesets (./workspace).")
@@ -58,6 +59,12 @@ Attach = Annotated[
 Selects = Annotated[
     list[str] | None, _pairs("--select", "FIELD=VALUE", "Set a field of the env's panel.")
 ]
+Env = Annotated[
+    str | None, Option(metavar="NODESET|gym:ID", help="The env that a function agent plays in.")
+]
+EnvArgs = Annotated[
+    list[str] | None, _pairs("--env-arg", "KEY=VALUE", "An argument for gymnasium.make.")
+]
 
 
 def pairs(texts: Sequence[str] | None, flag: str, shape: str) -> dict[str, str] | None:
@@ -80,15 +87,19 @@ def edits(
     sets: list[str] | None, swaps: list[str] | None, selects: list[str] | None = None
 ) -> dict[str, Any]:
     """The request fields for --set, --swap and --select."""
-
-    def typed(texts: dict[str, str] | None) -> dict[str, Any] | None:
-        return texts and {name: parse_value(text) for name, text in texts.items()}
-
     return {
-        "overrides": typed(pairs(sets, "--set", "NODE.KEY=VALUE")),
+        "overrides": _typed(pairs(sets, "--set", "NODE.KEY=VALUE")),
         "swaps": pairs(swaps, "--swap", "OLD=NEW"),
-        "selectors": typed(pairs(selects, "--select", "FIELD=VALUE")),
+        "selectors": _typed(pairs(selects, "--select", "FIELD=VALUE")),
     }
+
+
+def env_arguments(texts: list[str] | None) -> dict[str, Any] | None:
+    return _typed(pairs(texts, "--env-arg", "KEY=VALUE"))
+
+
+def _typed(texts: dict[str, str] | None) -> dict[str, Any] | None:
+    return texts and {name: parse_value(text) for name, text in texts.items()}
 
 
 def parse_sweeps(texts: Sequence[str]) -> dict[str, list[Any]]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
+from ..analysis.wording import metric_cells, summary_rows
 from ..engine.metrics import KNOWN_RATES
-from ..runs.numerals import counted, numerals
-from ..runs.results import EpisodeResult, MetricSummary, Summary
-from .output import print_table, printable, warn
+from ..runs.numerals import counted
+from ..runs.results import EpisodeResult, Summary
+from .output import print_rows, print_table, printable, warn
 
 _MAX_EPISODE_ROWS = 25
 _MAX_CAUSES = 5
@@ -27,8 +28,7 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     if headline and len(summary.by_task) > 1:
         _print_tasks(summary, headline)
     if summary.metrics:
-        rows = [(name, *_cells(m), _note(summary, name)) for name, m in summary.metrics.items()]
-        print_table(["Metric", "Mean", "95% interval", "n", ""], rows)
+        print_rows(summary_rows(summary))
     else:
         print("No episode completed, so there is no score.")
     print(printable(f"Run {summary.run_id} is {summary.status}: {summary.coverage}."))
@@ -41,24 +41,6 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     print(f"Results: {summary.run_dir}")
     for animation in sorted(Path(summary.run_dir).glob("episodes/*/*.gif"))[:4]:
         print(f"Watch: {animation}")
-
-
-def _cells(metric: MetricSummary) -> tuple[str, str, int]:
-    mean, *ends = numerals([metric.mean, *(metric.ci95 or [None])])
-    return mean, " to ".join(ends), metric.n
-
-
-def _note(summary: Summary, name: str) -> str:
-    metric, notes = summary.metrics[name], [summary.caveats] if summary.caveats else []
-    if summary.split_size not in (None, summary.total):
-        notes.insert(0, f"{summary.total:,} of {summary.split_size:,}")
-    if metric.bounds:
-        notes.append(f"counted as 0; as 1 it would be {metric.bounds[1]:.3f}")
-    elif metric.mean_completed is not None:
-        notes.append(f"{metric.mean_completed:.3f} over the rest")
-    if name == "success" and summary.chance is not None:
-        notes.append(f"chance {summary.chance:.3f}")
-    return ", ".join(notes)
 
 
 def _print_episodes(episodes: list[EpisodeResult], headline: str | None) -> None:
@@ -93,7 +75,9 @@ def _print_tasks(summary: Summary, headline: str) -> None:
     for name, task in summary.by_task.items():
         metric = task.metrics.get(headline)
         chance = None if task.chance is None else f"{task.chance:.3f}"
-        rows.append((name, *(_cells(metric) if metric else ("-", "-", 0)), task.errors, chance))
+        rows.append(
+            (name, *(metric_cells(metric) if metric else ("-", "-", 0)), task.errors, chance)
+        )
     chance_heading = "" if summary.chance is None else "Chance"
     print_table(["Task", headline, "95% interval", "n", "Failed", chance_heading], rows)
 

@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import InputError
 from ..graph.flatten import FlatNode
 from ..graph.model import Graph, NodeDef
-from ..graph.plan import Analysis, analyse
+from ..graph.plan import CODE_TYPES, Analysis, analyse
 from ..graph.ports import NodeTypes, Ports
 from ..graph.report import Finding
 from ..graph.wire_types import mismatch
@@ -36,6 +36,8 @@ class Block:
 
     @property
     def ui(self) -> NodeUIConfig:
+        if self.node.type in CODE_TYPES and self.declared:
+            return self.node_class._resolve_ui(self.node.config)
         ui = getattr(self.node_class, "ui_config", None)
         return ui if isinstance(ui, NodeUIConfig) else NodeUIConfig()
 
@@ -124,7 +126,7 @@ def read_level(whole: Graph, types: NodeTypes, inside: Inside = ()) -> Level:
     blocks: dict[str, Block] = {}
     for node in graph.nodes:
         if node.id in own.scopes.index and node.id not in blocks:
-            known = _composite_ports(node) if node.is_composite else own.ports.get(node.id)
+            known = composite_ports(node) if node.is_composite else own.ports.get(node.id)
             ports = known or Ports({}, {})
             sides = dict(ports.inputs), dict(ports.outputs)
             node_class = None if node.is_composite else types.node_class(node.type)
@@ -139,7 +141,7 @@ def read_level(whole: Graph, types: NodeTypes, inside: Inside = ()) -> Level:
     return Level(graph, blocks, _wires(graph, blocks), analysis)
 
 
-def _composite_ports(composite: NodeDef) -> Ports:
+def composite_ports(composite: NodeDef) -> Ports:
     sides: dict[str, dict[str, str | None]] = {"graphIn": {}, "graphOut": {}}
     for node in composite.subgraph.nodes if composite.subgraph else ():
         if node.type in sides:

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from ..errors import InputError
 from ..files import read_json
 from ..graph.model import Graph
+from ..graph.plan import CODE_TYPES
 from ..graph.storage import parse_graph
 from ..nodes.catalog import Catalog
 from .level import Block, Level, read_level
@@ -45,7 +46,7 @@ def items(catalog: Catalog, root: Path) -> list[Item]:
     owned = sorted(catalog.owners.items(), key=lambda pair: (pair[1].bundled, pair[1].name))
     groups |= {node_type: owner.name for node_type, owner in owned}
     for node_type, group in groups.items():
-        if node_type not in ("iterIn", "iterOut"):
+        if node_type not in ("iterIn", "iterOut", *CODE_TYPES):
             description = str(getattr(catalog.node_class(node_type), "description", ""))
             found.append(Item(kind="node", name=node_type, group=group, description=description))
     saved = saved_graphs(root, "node")

@@ -207,6 +207,10 @@ class Firer:
         self.failures.append(Failure(node_id, node_type, self.step, error, code, trace, path))
         self._audience.tell("failure", self.failures[-1])
 
+    def wired_inputs(self, node_id: str) -> set[str]:
+        routes = (route for node in self._plan.nodes for route in node.routes)
+        return {port for _, target, port, *_ in routes if target.id == node_id}
+
     def publish_view(self, node_id: str, render: Callable[[], dict[str, Any]]) -> None:
         self._audience.tell("view", node_id, self.step, render)
 

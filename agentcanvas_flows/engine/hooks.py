@@ -13,7 +13,7 @@ from typing import Any
 
 from ..errors import describe
 from ..graph.display import to_plain
-from ..graph.model import HookDef
+from ..graph.parts import HookDef
 from ..graph.plan import PlanNode
 from .observers import Audience
 

@@ -10,6 +10,7 @@ from ..errors import InputError, describe
 from ..graph.plan import Plan
 from ..nodes.base import BaseCanvasNode
 from ..nodes.builtin.llm_call import LlmCall
+from ..nodes.builtin.python_nodes import CodeNode
 from ..nodes.catalog import Catalog, NodesetEntry
 from ..nodes.loaded import LoadedNodeset
 
@@ -45,6 +46,10 @@ class Toolbox:
     async def prepare(self, plan: Plan) -> dict[str, dict[str, Any]]:
         """Load all that a Plan needs. Gives what each nodeset wants recorded with the run."""
         recorded = {}
+        # These go first, since an agent's file may register the env that it plays in.
+        for node in plan.nodes:
+            if isinstance(tool := self.tools.get(node.type), CodeNode):
+                recorded[f"node {node.id}"] = await tool.prepare(node.id, node.config)
         for entry in self.catalog.used_by({node.type for node in plan.nodes}):
             nodeset = await self.load(entry)
             used = [(node.type, node.config) for node in plan.nodes if node.type in entry.tools]

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from ..agents import EnvChoice
 from ..engine.toolbox import Toolbox
 from ..errors import InputError, describe, suggest
 from ..graph.report import Report
@@ -23,10 +24,14 @@ _STEP_PORTS = {"reward": "ANY", "terminated": "BOOL", "truncated": "BOOL", "info
 _IDENTITY = ("episode_id", "scene_id", "instruction")
 
 
-async def check_env(name: str, workspace: Workspace, split: str | None, data: str | None) -> Report:
+async def check_env(
+    choice: EnvChoice, workspace: Workspace, split: str | None, data: str | None
+) -> Report:
     """Faults of the env go into the report; an unknown nodeset or split raises InputError."""
-    report, catalog = Report(name), workspace.catalog
-    entry = catalog.nodeset_named(name)
+    name, catalog, config = choice.name, workspace.catalog, choice.reset_config()
+    report, entry = Report(name), catalog.nodeset_named(choice.nodeset)
+    # A gym: env is checked as an agent would play it, without rendering.
+    nodes = [(f"{entry.name}__reset", config)] if config else [(t, {}) for t in entry.tools]
     with using_data(data), tempfile.TemporaryDirectory() as folder:
         env = await _read_metadata(entry, report)
         if env is None:
@@ -36,7 +41,7 @@ async def check_env(name: str, workspace: Workspace, split: str | None, data: st
         toolbox = Toolbox(catalog, Placement(workspace.roots, Path(folder) / "host"))
         try:
             _check_ports(env.entry, report)
-            await _EpisodeCheck(env, split, toolbox, Path(folder), report).run()
+            await _EpisodeCheck(env, split, toolbox, Path(folder), report).run(nodes)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a user's env; reported
             report.error(f"The check could not go on: {describe(error)}")
         finally:
@@ -102,7 +107,9 @@ class _EpisodeCheck:
         self._env, self._split, self._selectors = env, split, {"split": split}
         self._toolbox, self._folder, self._report = toolbox, folder, report
 
-    async def run(self) -> None:
+    async def run(self, nodes: list[tuple[str, dict[str, Any]]]) -> None:
+        """`nodes` is what the env is prepared for."""
+        self._nodes = nodes
         trial = await self._load()
         if not self._check_declarations():
             return
@@ -130,7 +137,7 @@ class _EpisodeCheck:
     async def _load(self) -> Trial:
         entry = self._env.entry
         self._loaded = await self._toolbox.load(entry)
-        await self._loaded.prepare([(node_type, {}) for node_type in entry.tools])
+        await self._loaded.prepare(self._nodes)
         return Trial(self._toolbox, entry.name, self._folder, self._report)
 
     def _check_declarations(self) -> bool:
@@ -168,7 +175,7 @@ class _EpisodeCheck:
                 report.warn("Its `current_episode` has no `episode_id`.")
             for key in _IDENTITY if listing else ():
                 listed, chosen = listing[index].get(key), getattr(visit.begun, key)
-                if listed is not None and chosen and str(listed) != chosen:
+                if listed not in (None, "") and chosen and str(listed) != chosen:
                     report.error(
                         f"Episode {index} has the {key} '{listed}' in list_episodes, "
                         f"but '{chosen}' in the panel."

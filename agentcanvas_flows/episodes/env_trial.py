@@ -65,6 +65,8 @@ class Trial:
         self._contexts: dict[str, NodeContext] = {}
         self._results: dict[str, str] = {}
         self._seed = self._step = 0
+        # Gymnasium's, if the env's reset gave one. Actions are then drawn from it.
+        self._action_space: Any = None
 
     async def visit(self, selectors: dict[str, Any], index: int) -> Visit:
         order = EpisodeOrder(env=self._env.name, selectors=selectors, index=index)
@@ -74,6 +76,7 @@ class Trial:
         self._contexts, self._results, self._step, self._seed = {}, {}, 0, begun.seed
         seed_everything(self._seed)
         self._env.signal("run_start")
+        self._action_space = None
         await self._fire_all("reset")
         await self._walk()
         await self._fire_all("evaluate")
@@ -83,7 +86,8 @@ class Trial:
 
     async def _walk(self) -> None:
         steps = verbs(self._tools, "step")
-        discrete = [t for t in steps if _needs(ports_of(self._tools[t])) == {"DISCRETE_ACTION"}]
+        kind = "DISCRETE_ACTION" if self._action_space is None else "ANY"
+        discrete = [t for t in steps if _needs(ports_of(self._tools[t])) == {kind}]
         if not discrete:
             self._report.warn(
                 "No step node takes just a DISCRETE_ACTION, so the env was checked without moving."
@@ -105,10 +109,12 @@ class Trial:
     async def _fire(self, node_type: str) -> Mapping[str, Any] | None:
         tool = self._tools[node_type]
         ports = ports_of(tool)
-        if unknown := _needs(ports) - _MADE_UP.keys():
+        drawn = "ANY" in _needs(ports) and self._action_space is not None
+        values = {**_MADE_UP, **({"ANY": self._action_space.sample()} if drawn else {})}
+        if unknown := _needs(ports) - values.keys():
             self._report.warn(f"{node_type} was not checked: it needs a {min(unknown)} input.")
             return None
-        made_up = {port: _MADE_UP[kind] for port, kind in _required(ports)}
+        made_up = {port: values[kind] for port, kind in _required(ports)}
         trigger = {"trigger": "go"} if "trigger" in ports.required else {}
         fresh = NodeContext(self, dict(self._env.containers), self._seed, self._folder)
         ctx = self._contexts.setdefault(node_type, fresh)
@@ -124,6 +130,8 @@ class Trial:
             return None
         if "error" in result and "error" not in ports.outputs:
             return self._failed(node_type, made_up, str(result["error"]))
+        if hasattr(result.get("action_space"), "sample"):
+            self._action_space = result["action_space"]
         for port, value in result.items():
             self._check_value(node_type, ports, port, value)
             place = f"port '{port}' of {node_type}, after {self._step} steps"

@@ -34,7 +34,14 @@ class FoundEnv:
     def conventions(self) -> dict[str, Any]:
         return dict(self.metadata.get("conventions") or {})
 
+    @property
+    def default_episode_count(self) -> int | None:
+        """Stated by an env whose episodes have no end."""
+        return as_budget(self.metadata.get("default_episode_count"))
+
     def offer(self, plan: Plan, dataset: object) -> None:
+        own = (node for node in plan.nodes if node.type in self.entry.tools)
+        self.offered["nodes"] = [(node.type, node.config) for node in own]
         self.offered["node_types"] = {node.type for node in plan.nodes}
         if dataset:
             self.offered["dataset"] = str(dataset)

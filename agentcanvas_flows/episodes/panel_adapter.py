@@ -78,13 +78,24 @@ class PanelAdapter:
         return reply
 
     def _check_kept(self, selectors: dict[str, Any], state: dict[str, Any]) -> None:
-        """One field may reset another, and other episodes would then be scored unnoticed."""
+        """A panel that ends on another choice would have other episodes scored unnoticed."""
         names = [field.name for field in self._panel.fields]
         for name in (field.name for field in self._panel.fields if field.kind == "select"):
             if name in selectors and name in state and str(state[name]) != str(selectors[name]):
+                chose = (
+                    f"The env '{self._name}' chose {name} '{state[name]}', not '{selectors[name]}'."
+                )
+                # Setting a field may reset those that follow it in the panel.
+                later = list(selectors)[list(selectors).index(name) + 1 :]
+                if set(later) & set(names[: names.index(name)]):
+                    raise InputError(
+                        f"{chose} Give selectors in its panel's order: {', '.join(names)}."
+                    )
+                said = state.get("error") or state.get("message")
+                told = f" It said: {said}" if said else ""
                 raise InputError(
-                    f"The env '{self._name}' chose {name} '{state[name]}', not "
-                    f"'{selectors[name]}'. Give selectors in its panel's order: {', '.join(names)}."
+                    f"{chose} It may have fallen back because the data of '{selectors[name]}' is "
+                    f"missing. Check where it looks for its files.{told}"
                 )
 
     async def _check_option(self, field: Any, value: Any) -> None:

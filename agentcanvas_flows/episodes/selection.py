@@ -65,7 +65,7 @@ async def select(request: Wanted, opened: OpenGraph, env: FoundEnv, survey: Surv
     size = len(listing) if listing is not None else size
     if not per_episode and listing is None and not size:
         size = await survey(selectors)
-    indices = _indices(request, size, selectors)
+    indices = _indices(request, size, selectors, env.default_episode_count)
     if per_episode is not None and len(per_episode) != len(indices):
         counted = f"{len(per_episode)} entries for {len(indices)} episodes"
         raise InputError(f"episode_selectors has {counted}; give one for each.")
@@ -85,14 +85,18 @@ async def select(request: Wanted, opened: OpenGraph, env: FoundEnv, survey: Surv
     if repeated[0][1] > 1:
         raise InputError(f"Episode {repeated[0][0][0]} is selected twice, and would count twice.")
     played = sorted({str(episode.selectors["split"]) for episode in episodes})
-    return Selection(" and ".join(played), size, episodes, listing)
+    # Of episodes without end, no number is a subset.
+    whole = None if env.default_episode_count else size
+    return Selection(" and ".join(played), whole, episodes, listing)
 
 
 def _filter_text(selectors: dict[str, Any]) -> str:
     return ", ".join(f"{name} '{value}'" for name, value in selectors.items())
 
 
-def _indices(request: Wanted, size: int | None, selectors: dict[str, Any]) -> list[int]:
+def _indices(
+    request: Wanted, size: int | None, selectors: dict[str, Any], usual: int | None
+) -> list[int]:
     count = None if request.episode_count == -1 else request.episode_count
     start = request.start_episode_index
     if size == 0:
@@ -103,6 +107,7 @@ def _indices(request: Wanted, size: int | None, selectors: dict[str, Any]) -> li
         return request.episode_indices
     if count is None and request.episode_selectors:
         count = len(request.episode_selectors)
+    count = count or usual
     if count is None:
         if size is None:
             raise InputError("The env does not say how many episodes it has; give --episodes.")

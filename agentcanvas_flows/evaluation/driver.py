@@ -21,7 +21,7 @@ from ..runs.summary import summarise
 from .allowance import Allowance
 from .job import Job
 from .models import model_changes
-from .provenance import DATA_FILE, HOOK_SCRIPT, NAMED_FILE
+from .provenance import DATA_FILE, HOOK_SCRIPT, NAMED_FILE, save_sources
 
 # Wraps the playing of one episode, as the flow does with a task.
 AsTask = Callable[[Episode, Callable[[], Awaitable[EpisodeResult]]], Awaitable[object]]
@@ -62,6 +62,8 @@ class Evaluation:
         self.job = job
         out, graph = Path(str(job.request.out)), job.subject.opened.graph
         self.folder = job.folder or RunFolder.create(out, job.spec, graph.to_dict())
+        if job.folder is None:
+            save_sources(self.folder.path, job.subject.plan, job.subject.workspace.roots)
         self._out = self.folder.path.parents[1]
         self.state = self.folder.state()
         self.results: dict[str, EpisodeResult] = {}

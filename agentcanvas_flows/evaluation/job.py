@@ -11,7 +11,6 @@ from ..episodes.beginning import EpisodeOrder, budget_notices
 from ..episodes.envs import FoundEnv, find_env, nodesets_of
 from ..episodes.selection import Selection, select
 from ..errors import GraphError, InputError, suggest
-from ..graph.model import Graph
 from ..graph.plan import Plan
 from ..graph.report import Privilege
 from ..hosting import standing_hosts
@@ -29,7 +28,7 @@ from ..runs.error_bus import ErrorBus
 from ..runs.folder import RunFolder
 from ..runs.hashes import content_hash
 from ..runs.results import Episode, RunSpec
-from ..workspace import OpenGraph, Workspace, open_workspace
+from ..workspace import OpenGraph, Source, Workspace, open_workspace
 from . import provenance
 from .request import EvalRequest
 
@@ -80,11 +79,13 @@ class Subject:
         return {name: value for name, value in hashes.items() if name not in self.fingerprints}
 
     @classmethod
-    async def open(cls, request: EvalRequest, graph: Graph | None = None) -> Subject:
+    async def open(cls, request: EvalRequest, graph: Source | None = None) -> Subject:
         if graph is None and not request.graph_name:
             raise InputError("Name a graph to evaluate, or a run to --resume.")
         workspace = open_workspace(request.workspace, request.active_workspace_dir)
-        opened = workspace.open(graph or request.graph_name, request.overrides, request.swaps)
+        opened = workspace.open(
+            graph or request.graph_name, request.overrides, request.swaps, request.env_choice
+        )
         plan = workspace.compile(opened)
         check_hosted(request, opened, plan)
         env, variables = await find_env(opened, plan), {"AGENTCANVAS_DATA": request.data or ""}
@@ -210,7 +211,7 @@ def check_hosted(request: EvalRequest, opened: OpenGraph, plan: Plan) -> None:
         raise InputError(f"--host: the graph uses no nodeset '{name}'.{suggest(name, used)}")
 
 
-async def plan_job(request: EvalRequest, graph: Graph | None = None) -> Job:
+async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
     with using_data(request.data), ErrorBus().bridging_logs() as bus:
         subject = await Subject.open(request, graph)
         if faults := subject.model_faults():

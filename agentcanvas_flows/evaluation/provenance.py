@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import platform
 import shlex
 import subprocess
@@ -12,9 +13,12 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from ..graph.plan import Plan
+from ..errors import InputError
+from ..graph.plan import CODE_TYPES, Plan
 from ..llm.profiles import ProfileStore
+from ..nodes.builtin.python_code import Code
 from ..nodes.catalog import Catalog
+from ..paths import BUNDLED
 from ..runs.hashes import content_hash, data_files, file_hash, source_hash, sources
 from ..version import __version__
 from ..workspace import OpenGraph
@@ -36,7 +40,45 @@ def fingerprints(opened: OpenGraph, plan: Plan, workspaces: list[Path]) -> dict[
         "graph": content_hash(meaning(opened.graph.to_dict())),
         "hooks": content_hash([hook.model_dump() for hook in plan.hooks]),
         **of_node_types(opened.catalog, {node.type for node in plan.nodes}, workspaces),
+        **_of_code(plan, workspaces),
     }
+
+
+def _code_files(plan: Plan, workspaces: list[Path]) -> list[Path]:
+    codes = (Code.of(node.config) for node in plan.nodes if node.type in CODE_TYPES)
+    files = sorted({file for code in codes for file in code.files(workspaces)})
+    for file in (file for file in files if not file.is_file()):
+        raise InputError(
+            f"The graph runs code from {file}, which does not exist. To send such a file to "
+            "another machine, keep it in the workspace."
+        )
+    return files
+
+
+def _of_code(plan: Plan, workspaces: list[Path]) -> dict[str, str]:
+    found = {}
+    for file in _code_files(plan, workspaces):
+        found[f"code {file.parent.name}/{file.name}"] = source_hash(file, workspaces)
+        for path in sorted(data_files(file, [*workspaces, file.parent])):
+            found[NAMED_FILE + os.path.relpath(path, file.parent)] = file_hash(path)
+    return found
+
+
+def save_sources(folder: Path, plan: Plan, workspaces: list[Path]) -> None:
+    """Keep the text of function agents and nodes, and of what they import from beside them."""
+    files = _code_files(plan, workspaces)
+    texts = {path: text for file in files for path, text in sources(file, workspaces).items()}
+    texts = {
+        path: text for path, text in texts.items() if not path.is_relative_to(BUNDLED / "nodesets")
+    }
+    common = os.path.commonpath([path.parent for path in texts]) if texts else ""
+    named = {path.relative_to(common): text for path, text in texts.items()}
+    for code in (Code.of(node.config) for node in plan.nodes if node.type in CODE_TYPES):
+        if code.source and code.name.isidentifier():
+            named.setdefault(Path(f"{code.name}.py"), code.source.encode())
+    for name, text in named.items():
+        (folder / "sources" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "sources" / name).write_bytes(text)
 
 
 def of_node_types(catalog: Catalog, types: Iterable[str], workspaces: list[Path]) -> dict[str, str]:
@@ -83,8 +125,11 @@ def profiles(opened: OpenGraph, plan: Plan, workspaces: list[Path]) -> dict[str,
     """The model behind each profile that may be used: the active one, and any that is named."""
     store = ProfileStore.read(workspaces)
     text = json.dumps([node.config for node in plan.nodes], default=str).encode()
-    for file in _main_files(opened.catalog, {node.type for node in plan.nodes}).values():
+    files = _main_files(opened.catalog, {node.type for node in plan.nodes}).values()
+    for file in (*files, *_code_files(plan, workspaces)):
         text += b"".join(sources(file, workspaces).values())
+    # In JSON, the source of a pickled function has its quotes escaped.
+    text = text.replace(b'\\"', b'"')
     quoted = (n for n in store.profiles if any(f"{q}{n}{q}".encode() in text for q in "'\""))
     found = {name: store.find(name) for name in ("", *quoted)}
     return {

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from ..agents import EnvChoice, with_absolute_file
 from ..errors import InputError, suggest
 from ..graph.storage import field_faults
 from ..llm.spending import Caps
@@ -20,7 +21,7 @@ MAX_WORKERS = 256
 class EvalRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    graph_name: str = Field("", description="A graph's name, or the path of its file.")
+    graph_name: str = Field("", description="A graph's name or file, or an agent as FILE.py:NAME.")
     split: str | None = Field(None, description="Default: the graph's, else the env's.")
     dataset: str | None = Field(None, description="For an env that has several.")
     episode_count: int | None = Field(None, ge=-1, description="Empty or -1: the whole split.")
@@ -64,6 +65,12 @@ class EvalRequest(BaseModel):
     strict: bool = Field(False, description="Fail an episode if a warning puts it in doubt.")
     max_cost: float | None = Field(None, gt=0, description="End the run at this many US dollars.")
     max_tokens: int | None = Field(None, ge=1, description="End the run at this many tokens.")
+    env: str | None = Field(None, description="For a function agent: a nodeset, or gym:ID.")
+    env_args: dict[str, Any] = Field({}, description="Arguments for gymnasium.make.")
+
+    @property
+    def env_choice(self) -> EnvChoice | None:
+        return EnvChoice.of(self.env, self.env_args)
 
     @property
     def caps(self) -> Caps:
@@ -79,6 +86,8 @@ class EvalRequest(BaseModel):
         given = {name: value for name, value in fields.items() if value is not None}
         for name in given.keys() - cls.model_fields.keys():
             raise InputError(f"There is no option '{name}'.{suggest(name, cls.model_fields)}")
+        if isinstance(given.get("graph_name"), str):
+            given["graph_name"] = with_absolute_file(given["graph_name"])
         given["out"] = out_folder(given.get("out"))
         if not given.get("resume"):
             given["workspace"] = workspace_folder(given.get("workspace"))

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from ..agents import is_agent_name
+from ..agents.capture import capture
 from ..errors import InputError
+from ..graph.model import Graph
 from ..graph.storage import read_graph
 from ..lanes.messages import Begin
+from ..nodes.builtin.python_code import Code
+from ..nodes.builtin.python_nodes import PythonAgent
 from ..paths import BUNDLED, using_data
 from ..runs.folder import RunFolder
 from ..runs.hashes import content_hash
@@ -27,7 +34,8 @@ CHANGEABLE = {
 _CONTENT_CHECK_S = 60.0
 
 
-async def plan_resume(request: EvalRequest) -> Job:
+async def plan_resume(request: EvalRequest, agent: Callable[..., Any] | None = None) -> Job:
+    """`agent` is the function agent, if the caller gave it again."""
     folder = RunFolder.locate(Path(str(request.out)), str(request.resume))
     if folder.is_held():
         raise InputError(f"Run {folder.run_id} is being run by another process.")
@@ -41,12 +49,19 @@ async def plan_resume(request: EvalRequest) -> Job:
     # An upgrade may have changed a bundled graph.
     release = earlier.environment.get("packages", {}).get("agentcanvas-flows")
     upgraded = source.is_relative_to(BUNDLED / "graphs") and release != __version__
-    if source.is_file() and not as_submitted and not upgraded:
+    stored = read_graph(folder.path / "graph.json")
+    if agent is not None and not _has_same_source(stored, agent):
+        job = await plan_job(merged, agent)
+    elif is_agent_name(merged.graph_name):
+        job = await plan_job(merged)
+    elif source.is_file() and not as_submitted and not upgraded:
         job = await plan_job(merged.model_copy(update={"graph_name": earlier.graph_path}))
     else:
         # The stored graph already has the overrides and swaps in it.
-        unedited = merged.model_copy(update={"overrides": {}, "swaps": {}})
-        job = await plan_job(unedited, read_graph(folder.path / "graph.json"))
+        unedited = merged.model_copy(
+            update={"overrides": {}, "swaps": {}, "env": None, "env_args": {}}
+        )
+        job = await plan_job(unedited, stored)
     job.subject.env_budget = earlier.env_budget
     changes, notices = _changed_files(job, earlier, state)
     changes += _changed_episodes(earlier, job.spec)
@@ -67,11 +82,20 @@ async def plan_resume(request: EvalRequest) -> Job:
     return Job(job.subject, earlier, folder, notices, unseen)
 
 
+def _has_same_source(stored: Graph, agent: Callable[..., Any]) -> bool:
+    """A new notebook kernel pickles one function to other bytes, so those cannot be compared."""
+    codes = [Code.of(node.config) for node in stored.nodes if node.type == PythonAgent.node_type]
+    now = capture(agent, ())
+    return any((code.name, code.source) == (now.name, now.source) for code in codes)
+
+
 def _merged(request: EvalRequest, earlier: RunSpec) -> EvalRequest:
     given = request.model_dump(exclude_unset=True)
     stored = EvalRequest.model_validate(earlier.request).model_dump() | {"force": False}
     named = Path(given.pop("graph_name", "") or earlier.graph_name)
-    same_graph = earlier.graph_name in (named.name, named.stem)
+    same_graph = (
+        earlier.graph_name in (named.name, named.stem) or str(named) == stored["graph_name"]
+    )
     fixed = [name for name in given.keys() - CHANGEABLE if given[name] != stored[name]]
     if fixed or not same_graph:
         names = ", ".join(sorted(fixed) or ["graph_name"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,14 +30,17 @@ from ..graph.plan import Plan
 from ..graph.report import Privilege
 from ..hosting.placement import Placement
 from ..llm.profiles import current_profiles
+from ..nodes.builtin.python_code import Code, at_hand
+from ..nodes.builtin.python_nodes import PythonAgent
 from ..paths import using_data
 from ..resources import reserve_for_play
 from ..runs.folder import make_dated_folder, now
 from ..runs.log import LogLevel
 from ..runs.recording import recording
 from ..runs.results import FORMAT
-from ..workspace import OpenGraph, open_workspace
+from ..workspace import OpenGraph, Source, open_workspace
 from .job import check_hosted
+from .provenance import save_sources
 from .request import EvalRequest
 
 
@@ -102,14 +106,17 @@ def describe_execution(folder: Path, opened: OpenGraph, log_level: LogLevel) -> 
     write_json(folder / "execution.json", {"format": FORMAT, **about, "notices": opened.notices})
 
 
-async def run_once(request: EvalRequest, source: Any) -> RunResult:
+async def run_once(request: EvalRequest, source: Source) -> RunResult:
     """Execute `source`, a graph or its name, on the request's first episode if it has an env."""
     workspace = open_workspace(request.workspace, request.active_workspace_dir)
-    opened = workspace.open(source, request.overrides, request.swaps)
+    opened = workspace.open(
+        source, request.overrides, request.swaps, request.env_choice, stays_here=True
+    )
     plan = workspace.compile(opened)
     check_hosted(request, opened, plan)
     with (
         using_data(request.data),
+        _agent_itself(source, plan),
         reserve_for_play(nodesets_of(opened, plan), plan.nodes, opened.name),
         tempfile.TemporaryDirectory() as logs,
     ):
@@ -122,6 +129,7 @@ async def run_once(request: EvalRequest, source: Any) -> RunResult:
             begun = await begin_episode(toolbox, order, plan)
             folder = make_dated_folder(Path(str(request.out)) / "runs")
             describe_execution(folder, opened, request.log_level)
+            save_sources(folder, plan, workspace.roots)
             settings = RunSettings(check_values=request.check_values)
             with recording(folder, folder.name, "canvas", request.log_level) as record:
                 played = await Rollout(plan, toolbox, begun, record, settings).play()
@@ -134,13 +142,18 @@ async def run_once(request: EvalRequest, source: Any) -> RunResult:
     return result
 
 
+def _agent_itself(source: Source, plan: Plan) -> AbstractContextManager[None]:
+    configs = [node.config for node in plan.nodes if node.type == PythonAgent.node_type]
+    return at_hand(Code.of(configs[0]), source) if callable(source) else nullcontext()
+
+
 async def _order(
     request: EvalRequest, opened: OpenGraph, plan: Plan, toolbox: Toolbox
 ) -> EpisodeOrder:
     try:
         env = await find_env(opened, plan)
     except InputError:
-        if request.split or request.episode_indices or request.selectors:
+        if request.split or request.episode_indices or request.selectors or request.dataset:
             raise
         return EpisodeOrder(env=None, run_seed=request.seed)
     env.offer(plan, request.chosen_dataset)

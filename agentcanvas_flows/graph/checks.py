@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from .flatten import FlatEdge, FlatGraph, FlatNode
-from .model import Graph, HookDef, StateSpec
+from .model import Graph
+from .parts import HookDef, StateSpec
 from .ports import NodeTypes, Ports
 from .report import Report
 from .scopes import Scope, Scopes

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .model import ContainerSpec, Graph
+from .model import Graph
+from .parts import ContainerSpec
 from .report import Report
 from .storage import MAX_EDGES
 

@@ -11,11 +11,14 @@ from ..files import collector_paused
 from . import checks
 from .cycles import check_cycles
 from .flatten import FlatGraph, FlatNode, flatten
-from .model import ContainerSpec, Graph, HookDef
+from .model import Graph
+from .parts import ContainerSpec, HookDef
 from .ports import NodeTypes, Ports, pair_pivots, resolve_ports
 from .report import Report
 from .scopes import Scope, Scopes, analyse_scopes, on_cycles
 
+# The node types whose config holds code.
+CODE_TYPES = ("pythonNode", "pythonAgent")
 # What a value does at a port that already holds one. They are ints because deliveries test them.
 REPLACES, JOINS_LIST, STOPS_IF_TRUE, CLAIMS_SCORE = range(4)
 # (source port, target, target port, one of the above, position of the edge)
@@ -134,6 +137,11 @@ def compile_graph(
         report.error(
             "It holds hooks, which run commands, and it is neither a file that you named nor in "
             "your workspace. Save it there, or allow its hooks."
+        )
+    if not trust_hooks and any(node.type in CODE_TYPES for node in found.flat.nodes):
+        report.error(
+            "It holds Python code, and it is neither a file that you named nor in your workspace. "
+            "Save it there, or allow hooks, which allows this too."
         )
     if not report.ok:
         raise GraphError(report.name, report.errors, report.warnings)

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..errors import describe
 from .flatten import FlatGraph, FlatNode
-from .model import PortEntry
+from .parts import PortEntry
 from .report import Report
 from .storage import field_faults
 

@@ -13,6 +13,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from .console import take_over_streams
+
 _TAIL_CHARACTERS = 3000
 _READ_BYTES = 2**18
 # One thread's part of what faulthandler prints: its heading and innermost frames, then the rest.
@@ -115,6 +117,7 @@ def fixed_hash_seed() -> dict[str, str]:
 
 def begin_as_child(descriptor: int) -> socket.socket:
     """In a Child: write stacks on a crash and for `dump_stack`, and take the parent's socket."""
+    take_over_streams()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     os.set_inheritable(descriptor, False)

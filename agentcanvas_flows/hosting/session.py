@@ -133,7 +133,10 @@ class Session:
 
         outcome = await self._outcome(call, work())
         outcome.absent_model, outcome.model_failure = ledger.absent_model, ledger.failure
-        outcome.inner_log, outcome.panel_reads = node._log_buffer, ledger.panel_reads
+        outcome.inner_log, outcome.panel_reads = (
+            node._log_buffer + ledger.take_printed(),
+            ledger.panel_reads,
+        )
         return outcome
 
     def on_container(self, container_id: str, operation: str, arguments: Any) -> Any:

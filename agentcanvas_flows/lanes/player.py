@@ -60,6 +60,8 @@ class Player:
 
 def _add_what_beginning_told(result: EpisodeResult, begun: BegunEpisode) -> None:
     result.seed, result.step_budget = begun.seed, begun.step_budget
+    # Gymnasium tells a mission only once the env is made.
+    result.instruction = result.instruction or begun.instruction
     # An episode that its env does not list is known only now.
     if not result.content_hash:
         result.episode_id, result.scene_id = begun.episode_id, begun.scene_id

@@ -7,6 +7,7 @@ from typing import Any, Awaitable, Callable, Iterable
 
 # The keys of log entries that become warnings: in doubt, and not.
 DOUBT, NOTICE = "model_doubt", "model_notice"
+PRINTED, MAX_PRINTED_CHARACTERS = "printed", 10_000
 
 
 class Booked(dict):
@@ -28,6 +29,7 @@ class CallLedger:
         self.denials: dict[tuple[str, ...], str] = {}
         # The keys of the episode's content that were read through an env's panel.
         self.panel_reads: set[str] = set()
+        self.printed = ""
         self.touched = False
         self.announce: Callable[[list[dict[str, Any]]], None] = lambda entries: None
         # A host has no model client, so it passes calls on to the lane.
@@ -50,6 +52,18 @@ class CallLedger:
         self.panel_reads.update(keys)
         self.touched = self.touched or bool(self.panel_reads)
 
+    def note_printed(self, text: str) -> None:
+        if len(self.printed) <= MAX_PRINTED_CHARACTERS:
+            self.printed += text[: MAX_PRINTED_CHARACTERS + 1]
+            self.touched = True
+
+    def take_printed(self) -> list[dict[str, Any]]:
+        """A log entry, if anything was printed."""
+        text, self.printed = self.printed, ""
+        if len(text) > MAX_PRINTED_CHARACTERS:
+            text = f"{text[:MAX_PRINTED_CHARACTERS]}\n(The rest is in the log of the process.)"
+        return [{"key": PRINTED, "value": text.rstrip("\n")}] if text.strip() else []
+
     def drain(self) -> tuple[list[dict[str, Any]], str | None]:
         """The log entries since the last drain, and the reason to fail the firing, if any."""
         entries, failure = self.entries, self.failure
@@ -57,7 +71,7 @@ class CallLedger:
         if self.absent_model and self.models_required and not entries:
             failure = failure or f"it asked for a model, but {self.absent_model}"
         self.entries, self.failure, self.absent_model, self.touched = [], None, None, False
-        return entries, failure
+        return entries + self.take_printed(), failure
 
 
 _current: ContextVar[CallLedger] = ContextVar("call_ledger")

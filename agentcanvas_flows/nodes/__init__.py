@@ -27,6 +27,7 @@ from .declarations import (
 )
 from .env import Env
 from .episode import Episode
+from .function_node import node, observes
 from .interpreters import conda_env_python
 from .loaded import get_env_panels
 from .panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
@@ -71,6 +72,8 @@ __all__ = [
     "image_to_base64",
     "llm_complete",
     "missing_package",
+    "node",
+    "observes",
     "suggest",
     "vlm_complete",
 ]

@@ -14,6 +14,7 @@ from ..errors import InputError, describe, suggest
 from ..paths import BUNDLED
 from .base import BaseCanvasNode, BaseNodeSet
 from .builtin import BUILTIN_NODES
+from .function_node import FunctionNode
 from .importing import BUNDLED_PACKAGE, import_source, module_files, mount_workspace, subclasses_in
 from .logged import listening_to_logs
 
@@ -196,7 +197,9 @@ class Catalog:
             try:
                 with listening_to_logs() as logged:
                     module = import_source(f"workspace.nodes.{name}", file)
-                for node_class in subclasses_in(module, BaseCanvasNode, "node_type"):
+                functions = (type(v) for v in vars(module).values() if isinstance(v, FunctionNode))
+                own = [kind for kind in functions if kind.__module__ == module.__name__]
+                for node_class in (*subclasses_in(module, BaseCanvasNode, "node_type"), *own):
                     self.loose[node_class.node_type] = node_class()
                     self.loose_files[node_class.node_type] = file
                     self.loose_errors[node_class.node_type] = logged.errors

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 from ..errors import InputError
@@ -10,7 +11,7 @@ from .base import BaseCanvasNode
 from .env_contract import EnvContract
 from .env_nodes import standard_nodes
 from .env_panel import EnvPanel
-from .episode import described
+from .episode import Episode, described
 
 _REQUIRED = ("episodes", "begin", "observe", "step", "score")
 
@@ -45,6 +46,7 @@ class Env(EnvContract):
             "datasets": list(self.datasets),
             "rates": list(self.rates),
             "step_budget": type(self).step_budget,
+            "default_episode_count": self.default_episode_count,
         }
         return {"env_name": self.name, **{key: value for key, value in metadata.items() if value}}
 
@@ -52,4 +54,17 @@ class Env(EnvContract):
         if dataset and not self.datasets:
             raise InputError(f"The env '{self.name}' has no datasets; leave --dataset out.")
         episodes = self._episodes_of(self._default_choice(dataset).dataset, split)
+        if self.default_episode_count:
+            return _Described(episodes)  # type: ignore[return-value]
         return [described(episode) for episode in episodes]
+
+
+class _Described(Sequence):
+    def __init__(self, episodes: Sequence[Episode]) -> None:
+        self._episodes = episodes
+
+    def __len__(self) -> int:
+        return len(self._episodes)
+
+    def __getitem__(self, index: Any) -> Any:
+        return described(self._episodes[index])

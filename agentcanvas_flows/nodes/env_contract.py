@@ -31,6 +31,9 @@ class EnvContract(BaseNodeSet):
     action_port: ClassVar[PortDef] = PortDef("action", "DISCRETE_ACTION")
     # Metrics in 0..1 where higher is better, beyond the usual names.
     rates: ClassVar[Sequence[str]] = ()
+    # For an env whose episodes have no end: how many are played unless a number is asked for.
+    # Its `episodes` gives a Sequence that makes each one on demand.
+    default_episode_count: ClassVar[int | None] = None
     # `begin` may set it for each episode.
     step_budget: int | None = None
 

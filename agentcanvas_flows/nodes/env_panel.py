@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Any, Sequence
 
 from ..errors import InputError, suggest
@@ -12,6 +13,7 @@ from .panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
 _DATASET = EnvPanelField("dataset", "select", "Dataset")
 _SPLIT = EnvPanelField("split", "select", "Split")
 _INDEX = EnvPanelField("episode_index", "select", "Episode")
+_ANY_INDEX = EnvPanelField("episode_index", "number", "Episode", min=0, step=1)
 
 
 class EnvPanel(BaseEnvPanel):
@@ -24,7 +26,8 @@ class EnvPanel(BaseEnvPanel):
 
     @property
     def fields(self) -> list[EnvPanelField]:  # type: ignore[override]
-        return [_DATASET, _SPLIT, _INDEX] if self.nodeset.datasets else [_SPLIT, _INDEX]
+        index = _ANY_INDEX if self.nodeset.default_episode_count else _INDEX
+        return [_DATASET, _SPLIT, index] if self.nodeset.datasets else [_SPLIT, index]
 
     async def on_load(self) -> dict[str, Any]:
         env = self.nodeset
@@ -69,7 +72,8 @@ class EnvPanel(BaseEnvPanel):
     async def get_options(self, field: str) -> list[dict[str, Any]]:
         env = self.nodeset
         if field == _INDEX.name:
-            texts = (str(e.instruction or e.episode_id)[:80] for e in env._chosen_split())
+            episodes = islice(env._chosen_split(), env.default_episode_count)
+            texts = (str(e.instruction or e.episode_id)[:80] for e in episodes)
             return [{"value": i, "label": f"{i}: {text}"} for i, text in enumerate(texts)]
         names: Sequence[str] = env.datasets if field == _DATASET.name else ()
         if field == _SPLIT.name:

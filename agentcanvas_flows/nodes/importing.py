@@ -16,6 +16,8 @@ from . import compat
 
 Base = TypeVar("Base")
 BUNDLED_PACKAGE = "agentcanvas_flows.nodesets"
+# The top-level modules in whose lines an error is placed.
+_users_modules = {"workspace"}
 
 
 def mount_workspace(roots: Sequence[Path]) -> None:
@@ -55,6 +57,12 @@ def import_source(name: str, file: Path) -> ModuleType:
     if getattr(sys.modules.get(name), "__file__", None) == str(file):
         return sys.modules[name]
     parent = importlib.import_module(name.rpartition(".")[0])
+    module = _execute(name, file)
+    setattr(parent, name.rpartition(".")[2], module)
+    return module
+
+
+def _execute(name: str, file: Path) -> ModuleType:
     spec = spec_from_file_location(name, file, loader=_UncachedLoader(name, str(file)))
     if spec is None or spec.loader is None:
         raise ImportError(f"{file} is not a Python module")
@@ -64,16 +72,44 @@ def import_source(name: str, file: Path) -> ModuleType:
     except BaseException:
         del sys.modules[name]
         raise
-    setattr(parent, name.rpartition(".")[2], module)
     return module
 
 
+def mounted_roots() -> list[Path]:
+    return [Path(root) for root in getattr(sys.modules.get("workspace"), "__path__", ())]
+
+
+def note_users_module(name: str) -> None:
+    if not name.startswith(("agentcanvas_flows", "functools")):
+        _users_modules.add(name.partition(".")[0])
+
+
+def import_file(file: Path) -> ModuleType:
+    """Import a user's file from anywhere. It finds the modules beside it, as a script does."""
+    root, parts = file.parent, [] if file.name == "__init__.py" else [file.stem]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    in_package = root != file.parent
+    # A name of our own, so that a file called random.py replaces nothing.
+    name = ".".join(parts) if in_package else f"agentcanvas_file_{file.stem.replace('.', '_')}"
+    note_users_module(name)
+    sys.path.insert(0, str(root))
+    try:
+        if in_package:
+            importlib.import_module(name.rpartition(".")[0] or name)
+        return _execute(name, file)
+    finally:
+        # From now on, the folder must not hide a library that is imported later.
+        sys.path.remove(str(root))
+        sys.path += [] if str(root) in sys.path else [str(root)]
+
+
 def place_in_workspace(error: BaseException) -> str:
-    """The innermost line of a workspace's code that an exception left, led by a space."""
+    """The innermost line of a user's code that an exception left, led by a space."""
     places = [
         f" ({Path(frame.f_code.co_filename).name}, line {line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if str(frame.f_globals.get("__name__")).startswith("workspace.")
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in _users_modules
     ]
     # One that was rebuilt from another process brings the place that it had there.
     return str(vars(error).get("_remote_place") or "".join(places[-1:]))

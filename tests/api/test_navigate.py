@@ -71,6 +71,8 @@ def test_bad_requests_start_nothing(api, bench, tmp_path):
     hooked = graph({"a": const(1)}, "").to_dict()
     hooked["hooks"] = [{"event": "GraphStart", "command": f"touch {tmp_path / 'ran'}"}]
     assert "hooks" in post(api, RUN, {"loop_definition": hooked, "trusted": True}, 400)["detail"]
+    coded = graph({"a": const(1)}, "").add("mine", lambda: 1).to_dict()
+    assert "Python code" in post(api, RUN, {"loop_definition": coded}, 400)["detail"]
     assert "unknown type" in post(api, RUN, {"loop_definition": odd()}, 400)["detail"]
     post(api, RUN, {}, 400)
     post(api, RUN, {"graph_name": str(bench.workspace / "graphs/my_env_graph.json")}, 404)

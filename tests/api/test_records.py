@@ -45,4 +45,8 @@ def test_no_id_or_path_leads_outside(bench, api, tmp_path):
 
     assert start(graph_name=str(bench.workspace / "graphs/my_env_graph.json")) == 404
     assert start(out=str(tmp_path)) == start(active_workspace_dir=str(tmp_path)) == 403
+    (tmp_path / "outside.py").write_text("def act(obs): return 0")
+    for agent in ("../outside.py:act", f"{tmp_path}/outside.py:act"):
+        assert start(graph_name=agent, env="my_env") == 404
+    assert start(overrides={"policy.python": {"name": "act", "file": "outside.py"}}) == 403
     assert start(overrides={"policy.hooks": [{"event": "GraphStart", "command": "true"}]}) == 403

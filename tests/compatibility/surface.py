@@ -14,13 +14,18 @@ from agentcanvas_flows.api.events import router as events
 from agentcanvas_flows.api.settings import Settings
 from agentcanvas_flows.cli import app
 from agentcanvas_flows.cli.exporting import ExportFormat
+from agentcanvas_flows.graph.handles import Loop, Port
+from agentcanvas_flows.graph.model import NodeHandle
 from agentcanvas_flows.nodes.catalog import Catalog
+from agentcanvas_flows.options import RunOptions
 from agentcanvas_flows.paths import BUNDLED
-from agentcanvas_flows.public import _RUN_OPTIONS
 
 PINNED = Path(__file__).with_name("surface.txt")
 METHODS = {
-    "Graph": ("add", "connect", "to_dict"),
+    "Graph": (
+        *("add", "connect", "to_dict", "to_code", "use_workspace", "loop"),
+        *("graph_in", "graph_out", "container", "grant", "hook"),
+    ),
     "Run": ("log",),
     "Summary": ("to_dict",),
     "RunResult": ("to_dict",),
@@ -28,6 +33,12 @@ METHODS = {
     "Sweep": ("to_dict",),
     "nodes.ModelCache": ("__init__", "get", "put"),
     "nodes.NodeSettings": ("setting",),
+}
+# What the builder's methods give.
+HANDLES = {
+    NodeHandle: ("out", "in_", "update"),
+    Loop: ("seed", "feed", "step", "carry", "stop", "final", "close"),
+    Port: ("__rshift__",),
 }
 
 
@@ -62,7 +73,11 @@ def python():
                 yield f"python {name}.{method}"
                 yield from parameters(f"{name}.{method}", getattr(value, method))
             yield from fields(name, value)
-    yield from (f"python run({option}=...)" for option in _RUN_OPTIONS)
+    yield from (f"python run({option}=...)" for option in RunOptions.__annotations__)
+    for kind, methods in HANDLES.items():
+        for method in methods:
+            yield f"python {kind.__name__}.{method}"
+            yield from parameters(f"{kind.__name__}.{method}", getattr(kind, method))
 
 
 def commands(command, name):

@@ -15,7 +15,7 @@ from tests.docs.pages import ALL_PAGES, BLOCK, DOCS, blocks
 from tests.reference_data import REPO
 
 PAGES = ["concepts.md", "writing-nodes.md", "evaluating.md", "comparing.md", "python-api.md"]
-PAGES += ["ground-truth.md"]
+PAGES += ["ground-truth.md", "agents.md", "gymnasium.md", "building-graphs.md"]
 # What keeps the others from running here. test_references.py still parses their commands.
 NOT_RUN = {
     "README.md": "installs, and runs this suite",
@@ -47,6 +47,17 @@ def test_the_examples_run(page, tmp_path, on_server):
             assert done.returncode == 0, text + done.stderr
             ran += 1
     assert ran
+
+
+@pytest.mark.slow
+def test_the_readmes_own_agent_is_ten_lines_and_one_command(bench, on_server):
+    found = BLOCK.findall((REPO / "README.md").read_text())
+    place = next(number for number, block in enumerate(found) if block[1])
+    (_, file, agent), (_, _, command) = found[place : place + 2]
+    assert len(agent.splitlines()) <= 10 and len(command.splitlines()) == 1
+    (bench.workspace.parent / file).write_text(agent)
+    summary = bench.json(*command.split()[1:])
+    assert summary["metrics"]["return"]["mean"] == 500
 
 
 def test_no_page_with_examples_is_forgotten():

@@ -11,7 +11,7 @@ REFUSED = [
     ({"dataset": "newer"}, "no dataset 'newer'. Did you mean 'new'"),
     ({"selectors": {"topics": "doors"}}, "no selector 'topics'. Did you mean 'topic'"),
     ({"selectors": {"topic": "ghosts"}}, "no episodes for split 'val', topic 'ghosts'"),
-    ({"selectors": {"level": "hard", "topic": "doors"}}, "chose level 'easy', not 'hard'"),
+    ({"selectors": {"level": "hard", "topic": "doors"}}, "chose level 'easy', not 'hard'. Give"),
     ({"selectors": {"episode_index": 1}}, "cannot name episode_index"),
     ({"episode_count": 0}, "selection is empty"),
     ({"episode_indices": []}, "selection is empty"),
@@ -41,6 +41,16 @@ def test_a_bad_selection_is_refused_before_a_run_exists(request_fields, message,
     with pytest.raises(acf.InputError, match=message):
         bench.evaluate("quiz", **request_fields)
     assert not bench.out.exists()
+
+
+def test_a_panel_that_falls_back_is_not_blamed_on_the_selectors_order(bench):
+    set_up_quiz(bench)
+    source = bench.workspace / "nodesets/quiz.py"
+    falling_back = 'self.chosen[name] = "val" if name == "split" else value'
+    source.write_text(source.read_text().replace("self.chosen[name] = value", falling_back))
+    with pytest.raises(acf.InputError, match="data of 'test' is missing") as refusal:
+        bench.run("quiz", split="test")
+    assert "order" not in str(refusal.value)
 
 
 def test_selectors_reach_the_panel_in_order_for_every_episode(bench):

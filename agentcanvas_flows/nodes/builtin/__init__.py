@@ -3,6 +3,7 @@
 from ..base import BaseCanvasNode
 from .geometry_viewers import PointCloudViewer, TrajectoryViewer
 from .llm_call import LlmCall
+from .python_nodes import PythonAgent, PythonNode
 from .structure import GraphIn, GraphOut, IterIn, IterOut, Note, NullSource
 from .text import HistoryLog, TextParse
 from .viewers import ActionLog, ImageViewer, MetricsViewer, TextScroll, TextViewer
@@ -17,6 +18,8 @@ BUILTIN_NODES: tuple[type[BaseCanvasNode], ...] = (
     TextParse,
     HistoryLog,
     LlmCall,
+    PythonNode,
+    PythonAgent,
     TextViewer,
     TextScroll,
     ActionLog,

@@ -97,7 +97,9 @@ class LlmCall(NodeSettings, BaseCanvasNode):
             raise InputError(f"config 'mode' is {mode!r}; use single_turn or conversation.")
         ports = [port.name for port in self._resolve_ports(self.config)[0]]
         template = str(self.setting("template"))
-        prompt = str(inputs.get("prompt") or fill_template(template, inputs, ports, ctx))
+        prompt = str(
+            inputs.get("prompt") or fill_template(template, inputs, ports, ctx, self.node_id)
+        )
         self._self_log("prompt", prompt)
 
         profile = self.profile_of(self.config)

@@ -16,7 +16,7 @@ _POSE_WORDS = ("pos", "position", "heading")
 
 
 def fill_template(
-    template: str, inputs: dict[str, Any], ports: Collection[str], ctx: Context
+    template: str, inputs: dict[str, Any], ports: Collection[str], ctx: Context, node_id: str
 ) -> str:
     def replace(match: re.Match[str]) -> str:
         word = match.group(1)
@@ -34,7 +34,8 @@ def fill_template(
             value = None
         if value is not None:
             return "\n".join(map(str, value)) if isinstance(value, list) else str(value)
-        if known:
+        # A wire may end at a port that the node does not declare.
+        if known or word in ctx._executor.wired_inputs(node_id):
             return f"(no {word})"
         hint = suggest(word, [*ports, "step", *_POSE_WORDS])
         raise InputError(f"the template's {{{word}}} is no input, pose word or state.{hint}")

@@ -59,3 +59,8 @@ def test_an_unknown_word_fails_the_node_by_name(bench, states):
     error = fire(bench, "llmCall", {"scene": "x"}, states=states, template="{sceen}").error
     assert "{sceen}" in error
     assert "Did you mean 'scene'?" in error
+
+
+def test_a_wired_port_that_has_no_value_yet_is_a_known_word(bench):
+    rows = [{"scene": "hall"}, {"scene": "den", "summary": "so far"}]
+    assert prompts(bench, "{scene}: {summary}", *rows) == ["hall: (no summary)", "den: so far"]

@@ -1,0 +1,92 @@
+"""The objects by which a script names ports and loops, so that a wrong name fails on its line."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import InputError, suggest
+
+# A name, a name with a wire type, or the entry as the graph file has it.
+PortSpec = str | tuple[str, str] | Mapping[str, Any]
+WireTypes = Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class Port:
+    """One end of a wire. `a >> b` wires an output to an input."""
+
+    graph: Any = field(repr=False, compare=False)
+    node_id: str
+    name: str
+    wire_type: str | None
+    is_output: bool
+
+    def __rshift__(self, target: Port | str) -> None:
+        self.graph.connect(self, target)
+
+    def __str__(self) -> str:
+        return f"{self.node_id}.{self.name}"
+
+
+def checked_name(name: str, known: WireTypes, owner: str, kind: str) -> str:
+    if name not in known:
+        raise InputError(f"{owner} has no {kind} '{name}'.{suggest(name, known)}")
+    return name
+
+
+def port_entries(specs: Sequence[PortSpec], **usual: Any) -> list[dict[str, Any]]:
+    if isinstance(specs, str | Mapping):
+        raise InputError(f'A loop takes a list of ports, such as ["x", ("y", "TEXT")]: {specs!r}.')
+    pairs = ((spec, "ANY") if isinstance(spec, str) else spec for spec in specs)
+    return [
+        dict(each)
+        if isinstance(each, Mapping)
+        else {"name": each[0], "wire_type": each[1], **usual}
+        for each in pairs
+    ]
+
+
+class Loop:
+    """What `Graph.loop` gives. `start` and `end` are the handles of its iterIn and its iterOut."""
+
+    def __init__(self, start: Any, end: Any, init: WireTypes, carry: WireTypes) -> None:
+        self.start, self.end, self._init, self._carry = start, end, init, carry
+        self._name = f"The loop '{start.id}'"
+
+    def seed(self, name: str) -> Port:
+        """The input for a value that the loop starts with."""
+        return self._slot(name, is_output=False)
+
+    def feed(self, name: str) -> Port:
+        """The output that gives a value to each iteration."""
+        return self._slot(name, is_output=True)
+
+    def step(self) -> Port:
+        """The output that counts the iterations of the outermost loop, from 0."""
+        return Port(self.start, self.start.id, "step", None, True)
+
+    def carry(self, name: str) -> Port:
+        """The input for a value that the next iteration gets."""
+        wire_type = self._carry[checked_name(name, self._carry, self._name, "carried value")]
+        return Port(self.end, self.end.id, name, wire_type, False)
+
+    def stop(self) -> Port:
+        """The input on which any true value ends the loop."""
+        return Port(self.end, self.end.id, "stop", None, False)
+
+    def final(self, name: str = "stop") -> Port:
+        """The output that gives a carried value once, after the loop; by default, just True."""
+        wire_type = None if name == "stop" else self.carry(name).wire_type
+        return Port(self.end, self.end.id, f"final_{name}", wire_type, True)
+
+    def close(self) -> None:
+        """List the iterOut after the nodes that were added since. The wires are not changed."""
+        self.end.nodes = sorted(self.end.nodes, key=lambda node: node.id == self.end.id)
+
+    def _slot(self, name: str, is_output: bool) -> Port:
+        known = {**self._carry, **self._init}
+        checked_name(name, known, self._name, "value")
+        handle = f"init_{name}" if name in self._init else f"iterout_{name}"
+        return Port(self.start, self.start.id, handle, known[name], is_output)

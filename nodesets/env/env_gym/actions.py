@@ -1,0 +1,121 @@
+"""From what an agent sends to what the env's action space takes."""
+
+from __future__ import annotations
+
+import enum
+import logging
+import operator
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agentcanvas_flows.nodes import InputError
+
+logger = logging.getLogger(__name__)
+
+
+class Arm(NamedTuple):
+    """What an action of 1 means to an arm. None is not known."""
+
+    metres: float | None = None
+    radians: float | None = None
+    # The gripper's action that opens it: 1 or -1.
+    opens_at: float | None = None
+
+
+class Actions:
+    def __init__(self, env: Any) -> None:
+        from gymnasium import spaces
+
+        self._space, self._inner = env.action_space, env.unwrapped
+        self._is_box = isinstance(self._space, spaces.Box)
+        self._numbers = None
+        if isinstance(self._space, spaces.Discrete):
+            self._numbers = range(int(self._space.start), int(self._space.start + self._space.n))
+        self._told_of_rotation = False
+
+    def read(self, action: Any, arm: Arm) -> Any:
+        if self._numbers is not None:
+            return self._discrete(action, self._numbers)
+        if not self._is_box:
+            return action
+        return self._control(action, arm) if isinstance(action, Mapping) else self._box(action)
+
+    def _discrete(self, action: Any, numbers: range) -> int:
+        try:
+            number = operator.index(action)
+        except TypeError:
+            is_flag = isinstance(action, np.bool_)
+            number = int(action) if is_flag else self._named(str(action), numbers)
+        if number not in numbers:
+            names = f", or one of {', '.join(self._names())}" if self._names() else ""
+            raise InputError(
+                f"The action is {action!r:.80}; send a whole number from {numbers[0]} to "
+                f"{numbers[-1]}{names}."
+            )
+        return number
+
+    def _named(self, text: str, numbers: range) -> int:
+        word = text.strip().lower()
+        return int(word) if word.isdecimal() else self._names().get(word, numbers.stop)
+
+    def _names(self) -> dict[str, int]:
+        """MiniGrid and others name their actions with an enum."""
+        actions = getattr(self._inner, "actions", None)
+        is_enum = isinstance(actions, type) and issubclass(actions, enum.IntEnum)
+        return {each.name.lower(): int(each) for each in actions} if is_enum else {}  # type: ignore[union-attr]
+
+    def _box(self, action: Any) -> np.ndarray:
+        """It is neither clipped nor rounded, so the env gets what a plain loop would give it."""
+        shape = self._space.shape
+        try:
+            array = np.asarray(action)
+            if array.dtype.kind in "iub":
+                array = array.astype(self._space.dtype)
+            if array.shape == () or array.shape == (1, *shape):
+                array = array.reshape(shape)
+            if array.shape == shape and np.isfinite(array).all():
+                return array
+        except (TypeError, ValueError):
+            pass  # Every way to be malformed gets the same message.
+        raise InputError(f"The action is {action!r:.120}; send finite numbers of shape {shape}.")
+
+    def _control(self, control: Mapping[str, Any], stated: Arm) -> np.ndarray:
+        """Four numbers are a move and the gripper. Seven have a rotation between the two."""
+        position, rotation, gripper = _parts(control)
+        if self._space.shape not in ((4,), (7,)):
+            raise InputError(
+                f"CONTROL fits an arm of 4 or 7 numbers, and this env takes {self._space}. Send "
+                "its own action to env_gym__step."
+            )
+        known = self._known_arm()
+        metres, radians, opens_at = (own or usual for own, usual in zip(stated, known, strict=True))
+        turns = self._space.shape == (7,)
+        if not metres or not opens_at or (turns and not radians):
+            wanted = f"metres_per_unit{', radians_per_unit' * turns} and gripper_opens_at"
+            raise InputError(f"CONTROL needs this arm's units. Set {wanted} on the step node.")
+        if rotation.any() and not turns and not self._told_of_rotation:
+            self._told_of_rotation = True
+            logger.error("This arm cannot turn, so the `rot` of its CONTROL is left out.")
+        turned = rotation / radians if turns and radians else []
+        return np.array([*position / metres, *turned, gripper * opens_at], self._space.dtype)
+
+    def _known_arm(self) -> Arm:
+        is_metaworld = type(self._inner).__module__.startswith("metaworld.")
+        return Arm(self._inner.action_scale, None, -1) if is_metaworld else Arm()
+
+
+def _parts(control: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray, float]:
+    if control.get("joint_position") is not None:
+        raise InputError("env_gym moves the hand, and cannot take a CONTROL's joint_position.")
+    try:
+        position, rotation = (np.asarray(control[key], float) for key in ("pos", "rot"))
+        gripper = float(control["gripper"])
+        is_whole = position.shape == rotation.shape == (3,) and -1 <= gripper <= 1
+        if is_whole and np.isfinite([position, rotation]).all():
+            return position, rotation, gripper
+    except (KeyError, TypeError, ValueError):
+        pass  # Every way to be malformed gets the same message.
+    form = '{"pos": [x, y, z], "rot": [x, y, z], "gripper": -1 to 1}'
+    raise InputError(f"The action is {control!r:.160}; send {form}, with finite numbers.")

@@ -1,0 +1,65 @@
+"""Gymnasium envs with the habits that real ones have."""
+
+import itertools
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Plain(gymnasium.Env):
+    """It lasts two steps, and rewards the sum of an action."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+
+    def __init__(self, size=4, tells="", length=2):
+        self.action_space, self._tells, self._length = spaces.Box(-1, 1, (size,)), tells, length
+
+    def draw(self, seed):
+        super().reset(seed=seed)
+        return self.np_random.random()
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.array([self.draw(seed)], np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        info = {"action": action, **({self._tells: self.steps == 1} if self._tells else {})}
+        return (
+            np.zeros(1, np.float32),
+            float(np.sum(action)),
+            self.steps == self._length,
+            False,
+            info,
+        )
+
+
+class SeededByMake(Plain):
+    def __init__(self, seed=0):
+        super().__init__()
+        self._generator = np.random.default_rng(seed)
+
+    def draw(self, seed):
+        return self._generator.random()
+
+
+class Global(Plain):
+    def draw(self, seed):
+        return np.random.random()
+
+
+class Counting(Plain):
+    count = itertools.count()
+
+    def draw(self, seed):
+        return next(self.count)
+
+
+class Constant(Plain):
+    def draw(self, seed):
+        return 0
+
+
+for kind in (Plain, SeededByMake, Global, Counting, Constant):
+    gymnasium.register(f"{kind.__name__}-v0", kind)
