@@ -20,6 +20,14 @@ definitions:
 
 deployments:
   - name: eval
+    entrypoint: agentcanvas_flows.flows.deployed.babyai_bot
+    parameters: {graph_name: babyai_bot}
+    work_pool: *pool
+  - name: eval
+    entrypoint: agentcanvas_flows.flows.deployed.babyai_llm
+    parameters: {graph_name: babyai_llm}
+    work_pool: *pool
+  - name: eval
     entrypoint: agentcanvas_flows.flows.deployed.explore_eqa_demo
     parameters: {graph_name: explore_eqa_demo}
     work_pool: *pool
@@ -38,6 +46,10 @@ deployments:
   - name: eval
     entrypoint: agentcanvas_flows.flows.deployed.habitat_vlm_navigator
     parameters: {graph_name: habitat_vlm_navigator}
+    work_pool: *pool
+  - name: eval
+    entrypoint: agentcanvas_flows.flows.deployed.metaworld_expert
+    parameters: {graph_name: metaworld_expert}
     work_pool: *pool
   - name: eval
     entrypoint: agentcanvas_flows.flows.deployed.mp3d_random

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 
 import streamlit as st
+from streamlit.delta_generator_singletons import context_dg_stack, get_default_dg_stack_value
 
 from .text import refusals_shown
 from .toasts import raise_toasts
@@ -27,6 +28,9 @@ _STYLE = """<style>
 
 
 def main() -> None:
+    # A run that was queued behind a fragment's starts in the container where that fragment stood.
+    # Streamlit would draw the whole page in there, and the browser would then fail.
+    context_dg_stack.set(get_default_dg_stack_value())
     st.set_page_config(page_title="AgentCanvas Flows", layout="wide")
     st.html(_STYLE)
     pages = [

@@ -56,6 +56,8 @@ class Player:
         self._once: AtMostOnce[None] = AtMostOnce()
         # The run that was last started here, and what it plays.
         self._started: tuple[str, str] | None = None
+        # The paused run that it took the place of, and the graph for which that was asked.
+        self._replaced: tuple[str | None, str] | None = None
 
     def obey(self, command: Command, graph: Playable | None) -> None:
         """`graph` is needed only to play or step."""
@@ -71,13 +73,14 @@ class Player:
         return state["graph_name"] == graph.run_name and not self._plays(state, graph)
 
     def _halt(self, command: Command) -> None:
-        if command.run in (None, status()["execution_id"]):
+        if self._meant_run(command) in (None, status()["execution_id"]):
             client.post(f"/navigate/run/{command.command}")
 
     def _go_on(self, command: Command, graph: Playable) -> None:
         state = status()
         under_way = state["status"] in UNDER_WAY
-        if command.run is not None and not (under_way and command.run == state["execution_id"]):
+        meant = self._meant_run(command)
+        if meant is not None and not (under_way and meant == state["execution_id"]):
             return
         if under_way and self._plays(state, graph):
             client.post(f"/navigate/run/{'step' if command.command == 'step' else 'resume'}")
@@ -87,6 +90,12 @@ class Player:
         if under_way:
             client.post("/navigate/run/reset")
         self._start(command, graph)
+        self._replaced = (state["execution_id"], command.graph) if under_way else None
+
+    def _meant_run(self, command: Command) -> str | None:
+        """Clicks that follow the one which replaced a run were made before the page showed that."""
+        follows = self._replaced == (command.run, command.graph)
+        return self._started[0] if self._started and follows else command.run
 
     def _plays(self, state: PlayState, graph: Playable) -> bool:
         if self._started and self._started[0] == state["execution_id"]:

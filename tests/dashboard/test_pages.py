@@ -148,10 +148,24 @@ def test_each_step_click_is_one_step_and_another_graph_replaces_a_paused_one(
     button(page, "Step").click()
     expect(page.get_by_text("first is paused at step 1", exact=True)).to_be_visible()
     page.goto(f"{dashboard.url}/live?graph=second")
+    expect(page.get_by_text("first is paused")).to_be_visible()
+    button(page, "Step").click(click_count=3)
+    expect(page.get_by_text("second is paused at step 3")).to_be_visible()
     button(page, "Play").click()
     expect(page.get_by_text("second is running")).to_be_visible()
     button(page, "Reset").click()
     expect(page.get_by_text("Press Play")).to_be_visible()
+
+
+@pytest.mark.soak
+def test_a_change_during_a_refresh_draws_the_page_in_its_place(dashboard, page, machine):
+    page.goto(f"{dashboard.url}/live?graph=my_env_graph")
+    button(page, "Choose an episode").click()
+    for attempt in range(30):
+        page.wait_for_timeout(700 + 20 * attempt)
+        page.get_by_role("slider").press("PageUp" if attempt % 2 else "PageDown")
+        expect(page.get_by_role("slider")).to_have_count(1)
+    expect(page.get_by_test_id("stColumn")).to_have_count(2)
 
 
 def test_a_row_of_the_table_opens_its_episode(dashboard, page, machine):

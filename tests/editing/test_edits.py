@@ -187,6 +187,8 @@ def test_a_ready_loop_lacks_only_its_agent(bench):
     for env in envs_with_loops(catalog):
         desk = Desk(bench, Draft(ready_loop("new", env, catalog, bench.workspace)))
         faults = [fault for fault in desk.view().faults if fault.severity != "warning"]
+        if env == "env_gym":
+            assert "set `id`" in faults.pop(0).message
         assert "wire its required input" in faults[0].message, env
         # An env that scores an answer has nothing to score yet.
         assert {n.partition("_")[0] for f in faults for n in f.nodes} <= {

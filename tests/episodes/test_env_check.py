@@ -100,8 +100,8 @@ def split_without_data(nodeset):
     return pytest.fail(f"{nodeset.name} has no split that works without data")
 
 
-# env_mp3d always needs data; its own tests check it on a toy building.
-@pytest.mark.parametrize("name", sorted({"env_hmeqa", *BUNDLED_ENVS} - {"env_mp3d"}))
+# env_mp3d always needs data, and env_gym an id. Their own tests check them.
+@pytest.mark.parametrize("name", sorted({"env_hmeqa", *BUNDLED_ENVS} - {"env_mp3d", "env_gym"}))
 def test_every_bundled_env_passes(name, bench):
     split = split_without_data(BUNDLED_ENVS[name].instance)
     report = acf.check_env(name, workspace=bench.workspace, split=split)
