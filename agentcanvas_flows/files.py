@@ -105,12 +105,18 @@ def _syntax_cause(error: json.JSONDecodeError) -> str:
     return error.msg if found else "the text ends too early"
 
 
-def write_atomically(path: Path, *content: bytes) -> None:
-    """Replace `path` in one step, so that a reader never sees half of it."""
+def write_atomically(path: Path, *content: bytes, durable: bool = False) -> None:
+    """Replace `path` in one step, so that a reader never sees half of it.
+
+    A `durable` file is on the disk before it replaces the old one, so a power cut spares one.
+    """
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with partial.open("wb") as file:
             file.writelines(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(partial, path)  # noqa: PTH105
     except OSError:
         with contextlib.suppress(OSError):
@@ -124,5 +130,5 @@ def json_bytes(data: Any) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def write_json(path: Path, data: Any) -> None:
-    write_atomically(path, json_bytes(data))
+def write_json(path: Path, data: Any, durable: bool = False) -> None:
+    write_atomically(path, json_bytes(data), durable=durable)

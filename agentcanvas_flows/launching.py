@@ -1,6 +1,6 @@
 """Planning an evaluation or a sweep, and seeing it through in this process.
 
-Prefect is imported only once the request has been accepted.
+Prefect is imported only once the request has been accepted, while its server is starting.
 """
 
 from __future__ import annotations
@@ -10,11 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from .analysis.sweeps import Sweep, check_in_force, conclude_sweep, settings_to_try
+from .analysis.sweeps import Sweep, plan_sweep
+from .errors import InputError
 from .evaluation.driver import Evaluation
 from .evaluation.job import plan_job
 from .evaluation.request import EvalRequest
 from .evaluation.resume import plan_resume
+from .flows.server import EmbeddedServer
 from .graph.model import Graph
 from .runs.results import Summary
 from .workspace import Source
@@ -24,53 +26,57 @@ Watch = Callable[[Evaluation], AbstractContextManager[Any]]
 
 
 def launch_evaluation(
-    graph: Source | None, options: Mapping[str, Any], watch: Watch = nullcontext
+    graph: Source | None,
+    options: Mapping[str, Any],
+    embedded: EmbeddedServer,
+    watch: Watch = nullcontext,
 ) -> Summary:
-    request, built = _request(graph, options)
-    agent = built if callable(built) else None
-    planning = plan_resume(request, agent) if request.resume else plan_job(request, built)
-    evaluation = Evaluation(asyncio.run(planning))
-    evaluation.folder.cancel_request.unlink(missing_ok=True)
+    evaluation = prepare_evaluation(graph, options)
+    if evaluation.job.request.shard:
+        embedded.use_private_database()
     try:
         with evaluation.held(), watch(evaluation):
             if evaluation.todo():
+                evaluation.spawn_lanes()
                 from .flows.local import run_flow
 
-                run_flow(evaluation)
+                run_flow(evaluation, embedded)
     except (KeyboardInterrupt, asyncio.CancelledError, OSError):
         if evaluation.state.status == "running":
             raise
+    except InputError:
+        evaluation.discard()
+        raise
     if evaluation.refusal is not None:
         raise evaluation.refusal
     return evaluation.summary()
 
 
+def prepare_evaluation(graph: Source | None, options: Mapping[str, Any]) -> Evaluation:
+    """Check the request, and make or find its run's folder."""
+    request, built = _request(graph, options)
+    agent = built if callable(built) else None
+    planning = plan_resume(request, agent) if request.resume else plan_job(request, built)
+    evaluation = Evaluation(asyncio.run(planning))
+    evaluation.folder.cancel_request.unlink(missing_ok=True)
+    return evaluation
+
+
 def launch_sweep(
     graph: Source | None,
-    values: Mapping[str, Sequence[Any]],
+    values: Mapping[str, Sequence[Any]] | None,
     options: Mapping[str, Any],
+    embedded: EmbeddedServer,
     watch: Watch = nullcontext,
 ) -> Sweep:
+    """Without `values`, it has one variant, which is played with each of the request's seeds."""
     request, built = _request(graph, options)
-    settings = settings_to_try(values, request)
-    variants = (request.model_copy(update={"overrides": request.overrides | s}) for s in settings)
-    # A fault in the last variant is found before the first is played.
-    jobs = [asyncio.run(plan_job(variant, built)) for variant in variants]
-    for job in jobs:
-        check_in_force(job.request.overrides, values, job.subject.opened.graph)
-    evaluations = [Evaluation(job) for job in jobs]
-    folders = [evaluation.folder for evaluation in evaluations]
-    try:
-        for evaluation in evaluations:
-            evaluation.queue("Waiting for its turn in a sweep.")
-        with suppress(KeyboardInterrupt, asyncio.CancelledError):
-            from .flows.sweep import run_sweep
+    sweep = asyncio.run(plan_sweep(request, built, values))
+    with sweep.queued(), suppress(KeyboardInterrupt, asyncio.CancelledError):
+        from .flows.sweep import run_sweep
 
-            run_sweep(settings, evaluations, watch)
-    finally:
-        for folder in (folder for folder in folders if not folder.is_held()):
-            folder.cancel()
-    return conclude_sweep(settings, folders)
+        run_sweep(sweep, embedded, watch)
+    return sweep.conclude()
 
 
 def _request(graph: Source | None, options: Mapping[str, Any]) -> tuple[EvalRequest, Source | None]:

@@ -29,7 +29,10 @@ def summary_html(summary: Summary) -> str:
 def comparison_html(comparison: Comparison) -> str:
     sides = (("A", comparison.a), ("B", comparison.b))
     return _page(
-        _lines(f"{name}: {side.run_id} {side.label}, {side.coverage}" for name, side in sides),
+        _lines(
+            f"{name}: {', '.join(side.run_ids)} {side.label}, {side.coverage}"
+            for name, side in sides
+        ),
         _table(wording.change_rows(comparison)),
         _table(wording.metric_rows(comparison)),
         _lines(wording.conclusions(comparison)),
@@ -38,7 +41,7 @@ def comparison_html(comparison: Comparison) -> str:
 
 
 def sweep_html(sweep: Sweep) -> str:
-    summaries = [variant.summary for variant in sweep.variants]
+    summaries = sweep.summaries
     return _page(
         _table(sweep_rows(sweep)),
         _lines((f"run {s.run_id}, {fault}" for s in summaries for fault in _faults(s)), "Error"),

@@ -50,6 +50,10 @@ class EvalOptions(RunOptions, total=False):
     ray_gpus: float | None
     resume: str | None
     force: bool
+    shard: str | None
+    gpu_count: int | None
+    name: str | None
+    tags: Sequence[str]
 
 
 def spelt_out(options: Any) -> Callable[[Function], Function]:

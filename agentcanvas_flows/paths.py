@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+import re
+import socket
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
@@ -43,17 +45,27 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agentcanvas-flows"
 
 
+def host_name() -> str:
+    """Fit for a file's name. Machines may share a home folder."""
+    return re.sub(r"[^\w.-]", "-", socket.gethostname())
+
+
+def prefect_home() -> Path:
+    return Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser().absolute()
+
+
 def server_note() -> Path:
     """Where `agentcanvas up` notes its addresses: beside the database that its server uses."""
-    home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
-    return home / "agentcanvas-up.json"
+    return prefect_home() / "agentcanvas-up.json"
 
 
 def noted_server() -> dict[str, str] | None:
     """What `agentcanvas up` noted, such as {"api_url": ...}. It may have been killed since."""
     try:
-        return dict(json.loads(server_note().read_text())["addresses"])
-    except (OSError, ValueError, KeyError, TypeError):
+        note = json.loads(server_note().read_text())
+        # On another machine, the same loopback address is somebody else's server.
+        return dict(note["addresses"]) if note.get("host", host_name()) == host_name() else None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
 
 

@@ -6,12 +6,18 @@ import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, overload
 
 from . import notebook
 from .agents import EnvChoice
-from .analysis.comparison import Comparison, compare_runs
+from .analysis.comparison import Comparison
+from .analysis.episode_csv import episodes_as_frame
+from .analysis.group_comparison import compare_groups
+from .analysis.merging import merge_runs
+from .analysis.rescoring import MetricFunction, rescore_run
+from .analysis.seeds import SeedGroup
 from .analysis.stored import StoredRun
+from .analysis.stored_episode import StoredEpisode as StoredEpisode
 from .analysis.sweeps import Sweep
 from .assisting import WorkspaceAssistant
 from .editing import drawing
@@ -25,6 +31,7 @@ from .errors import InputError
 from .evaluation.request import EvalRequest
 from .evaluation.single import RunResult, run_once
 from .files import write_atomically
+from .flows.server import EmbeddedServer
 from .graph.assistant import AssistantSlot
 from .graph.model import Graph
 from .graph.report import Report
@@ -33,14 +40,16 @@ from .launching import launch_evaluation, launch_sweep
 from .nodes import node as node
 from .nodes import observes as observes
 from .options import EvalOptions, RunOptions, spelt_out
-from .paths import out_folder
+from .paths import out_folder, workspace_folder
 from .runs.folder import RunFolder
 from .runs.index import stored_summary
-from .runs.log import NodeLogEntry, read_lines
+from .runs.log import NodeLogEntry, read_firings
 from .runs.results import Summary
 from .workspace import Source, open_workspace
 
 Result = TypeVar("Result")
+# Ids, names or folders.
+Runs = str | Path | Sequence[str | Path]
 AssistantSlot.make = WorkspaceAssistant
 for _kind, _html in (
     (Summary, notebook.summary_html),
@@ -48,6 +57,8 @@ for _kind, _html in (
     (Sweep, notebook.sweep_html),
 ):
     _kind._repr_html_ = _html  # type: ignore[union-attr]
+# A Summary lacks the episodes that were not played, which its run's folder lists.
+Summary.to_dataframe = lambda self: open_run(self.run_dir).to_dataframe()  # type: ignore[attr-defined]
 
 
 def load_graph(name_or_path: str | Path, *, workspace: str | Path | None = None) -> Graph:
@@ -129,34 +140,83 @@ def run(
     return _off_the_loop(lambda: asyncio.run(run_once(request, graph)))
 
 
+@overload
+def evaluate(graph: Source | None = None, **options: Unpack[EvalOptions]) -> Summary: ...
+
+
+@overload
+def evaluate(graph: Source, *, seeds: Sequence[int], **options: Unpack[EvalOptions]) -> Sweep: ...
+
+
 @spelt_out(EvalOptions)
-def evaluate(graph: Source | None = None, **options: Unpack[EvalOptions]) -> Summary:
+def evaluate(
+    graph: Source | None = None,
+    *,
+    seeds: Sequence[int] | None = None,
+    **options: Unpack[EvalOptions],
+) -> Summary | Sweep:
     """Evaluate a graph, or a function agent in an `env`, as a Prefect flow.
 
     It raises InputError if nothing could be played. Failed episodes do not raise: see `status`.
+    With `seeds` there is a run for each, and the result is a Sweep that has one variant.
     """
-    return _off_the_loop(lambda: launch_evaluation(graph, options))
+    with EmbeddedServer.started_for(options) as server:
+        if seeds is None:
+            return _off_the_loop(lambda: launch_evaluation(graph, options, server))
+        return _off_the_loop(lambda: launch_sweep(graph, None, {**options, "seeds": seeds}, server))
 
 
 @spelt_out(EvalOptions)
 def sweep(
-    graph: Source, values: Mapping[str, Sequence[Any]], **options: Unpack[EvalOptions]
+    graph: Source,
+    values: Mapping[str, Sequence[Any]],
+    *,
+    seeds: Sequence[int] | None = None,
+    **options: Unpack[EvalOptions],
 ) -> Sweep:
     """Evaluate every combination of `values`, keyed "NODE.KEY", on the same episodes and seeds."""
-    return _off_the_loop(lambda: launch_sweep(graph, values, options))
+    with EmbeddedServer.started_for(options) as server:
+        request = {**options, "seeds": seeds}
+        return _off_the_loop(lambda: launch_sweep(graph, values, request, server))
 
 
 def compare(
-    a: str | Path,
-    b: str | Path,
+    a: Runs,
+    b: Runs,
     *,
     out: str | Path | None = None,
     metric: str | None = None,
     gap: float | None = None,
 ) -> Comparison:
-    """B against A, each a run's id or folder. It raises InputError if they are not comparable."""
-    first, second = (StoredRun(RunFolder.locate(out_folder(out), str(run))) for run in (a, b))
-    return compare_runs(first, second, metric, gap)
+    """B against A, each a run or several seeds. It raises InputError if they are not comparable."""
+    first, second = (
+        SeedGroup.checked(list(map(StoredRun, _located(side, out)))) for side in (a, b)
+    )
+    return compare_groups(first, second, metric, gap)
+
+
+def merge(runs: Runs, *, name: str | None = None, out: str | Path | None = None) -> Summary:
+    """Make one new run of an evaluation's shards. It is `incomplete` if one is missing."""
+    return merge_runs(_located(runs, out, shards=True), out_folder(out), name)
+
+
+def rescore(
+    run: str | Path,
+    metric: str | Callable[..., Any],
+    *,
+    rates: Sequence[str] = (),
+    workspace: str | Path | None = None,
+    out: str | Path | None = None,
+) -> Summary:
+    """Add the metrics that a function, or "FILE.py:NAME", gives for each StoredEpisode."""
+    folder = RunFolder.locate(out_folder(out), str(run))
+    function = MetricFunction(metric, workspace_folder(workspace))
+    return _off_the_loop(lambda: rescore_run(folder, function, rates))
+
+
+def _located(runs: Runs, out: str | Path | None, shards: bool = False) -> list[RunFolder]:
+    texts = [runs] if isinstance(runs, str | Path) else runs
+    return RunFolder.locate_all(out_folder(out), texts, shards)
 
 
 class Run:
@@ -177,12 +237,16 @@ class Run:
         keys = [e.key for e in self._folder.spec.episodes if e.episode_index == episode_index]
         if not keys:
             raise InputError(f"Run {self._folder.run_id} has no episode {episode_index}.")
-        lines = read_lines(self._folder.episode_dir(keys[0]) / "log.jsonl")
-        return map(NodeLogEntry.model_validate, lines)
+        lines = read_firings(self._folder.episode_dir(keys[0]) / "log.jsonl")
+        return map(NodeLogEntry.model_validate, filter(None, lines))
+
+    def to_dataframe(self) -> Any:
+        """A pandas row for each selected episode. One that failed has 0 in each rate."""
+        return episodes_as_frame([StoredRun(self._folder)])
 
 
 def open_run(id_or_path: str | Path, *, out: str | Path | None = None) -> Run:
-    """Open an evaluation, finished or not, by its id or its folder."""
+    """Open an evaluation, finished or not, by its id, its name or its folder."""
     return Run(RunFolder.locate(out_folder(out), str(id_or_path)))
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from agentcanvas_flows.flows.server import embedded_server
+from agentcanvas_flows.flows.server import EmbeddedServer
 
 from .measuring import example_workspace, verdict
 
@@ -116,8 +116,9 @@ def main() -> None:
         with (example_workspace(folder / "workspace") / "nodesets/env/my_env.py").open("a") as env:
             env.write(BUSY_POLICY)
         os.environ["PREFECT_HOME"] = str(folder / "prefect")
-        with embedded_server(folder / "prefect.log") as url:
-            os.environ["PREFECT_API_URL"] = url
+        with EmbeddedServer() as embedded:
+            (server := embedded.start()).wait_until_up()
+            os.environ.update(PREFECT_API_URL=server.api_url, PREFECT_API_AUTH_STRING=server.secret)
             two_workers(folder)
             long_run(folder, overhead(folder))
 

@@ -46,7 +46,9 @@ def show() -> None:
     by_id = {run.run_id: run for run in listed.runs}
     with top:
         run = by_id[
-            choose_run("Run", "run", {i: f"{i}  {r.graph_name or ''}" for i, r in by_id.items()})
+            choose_run(
+                "Run", "run", {i: f"{i}  {r.name or r.graph_name or ''}" for i, r in by_id.items()}
+            )
         ]
         actions = st.container(
             horizontal=True, vertical_alignment="center", width="content", height=40, border=False
@@ -97,16 +99,20 @@ def _refused_runs() -> None:
 
 
 def _all_runs(runs: list[RunListing]) -> None:
-    columns = {
+    columns: dict[str, list[str | None]] = {
         "Run": [run.run_id for run in runs],
+        "Name": [run.name for run in runs],
+        "Tags": [", ".join(run.tags) for run in runs],
         "Graph": [run.graph_name for run in runs],
         "Status": [run.status for run in runs],
         "Score": [run.score for run in runs],
+        "95% interval": [run.interval for run in runs],
         "Over": [run.coverage for run in runs],
         "Overrides": [
             None if r.status == "unreadable" else _overrides(r.run_dir, r.created_at) for r in runs
         ],
     }
+    columns = {name: cells for name, cells in columns.items() if any(cells)}
     addresses = [{"run": run.run_id} for run in runs]
     table_of_links("runs", columns, "Runs", addresses, 38 + 35 * min(len(runs), _ROWS_IN_VIEW))
     if len(runs) > _ROWS_IN_VIEW:

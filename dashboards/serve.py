@@ -8,7 +8,7 @@ from starlette.middleware import Middleware
 from starlette.routing import Mount
 from streamlit import config
 
-from agentcanvas_flows.api.guard import Guard
+from agentcanvas_flows.hosting.guard import Guard
 
 from .app import main
 from .graph import routes

@@ -12,10 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import agentcanvas_flows as acf
-from agentcanvas_flows.evaluation.driver import Evaluation
-from agentcanvas_flows.evaluation.job import plan_job
-from agentcanvas_flows.evaluation.request import EvalRequest
-from agentcanvas_flows.evaluation.resume import plan_resume
+from agentcanvas_flows.launching import prepare_evaluation
 from agentcanvas_flows.public import _off_the_loop
 
 TESTS = Path(__file__).parent
@@ -106,11 +103,7 @@ class Bench:
 
     def _evaluate(self, graph, options):
         folders = {"workspace": self.workspace, "out": self.out}
-        built = graph if callable(graph) or isinstance(graph, acf.Graph) else None
-        name = None if built else graph and str(graph)
-        request = EvalRequest.build(graph_name=name, **folders, **options)
-        planning = (plan_resume if request.resume else plan_job)(request, built)
-        evaluation = Evaluation(asyncio.run(planning))
+        evaluation = prepare_evaluation(graph, {**folders, **options})
         with evaluation.held():
             asyncio.run(evaluation.play_all(lambda _, play: play()))
         if evaluation.refusal is not None:

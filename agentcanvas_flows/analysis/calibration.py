@@ -14,7 +14,7 @@ from ..nodes.catalog import Catalog
 from ..nodes.scoring_hooks import ScoreHistory, StoppingRule
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
-from ..runs.log import read_lines
+from ..runs.log import read_firings
 from ..runs.results import EpisodeResult
 from ..runs.statistics import interval, mean
 
@@ -125,7 +125,7 @@ def _read_run(run: RunFolder, rule: StoppingRule) -> list[_Played]:
 
 
 def _read_episode(run: RunFolder, result: EpisodeResult, rule: StoppingRule) -> ScoreHistory:
-    log = read_lines(run.episode_dir(result.key) / "log.jsonl")
+    log = filter(None, read_firings(run.episode_dir(result.key) / "log.jsonl"))
     firings = [firing for firing in log if firing.get("node_type") == rule.scores_from]
     history = rule.read(firings[-1] if firings else {}, result.metrics)
     budget = min(history.full_steps, result.step_budget or float("inf"))

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from ..evaluation.provenance import meaning
+from ..evaluation.request import DEFAULTS
 from ..evaluation.resume import CHANGEABLE
 from ..graph.plan import CODE_TYPES
 from ..graph.storage import read_graph
@@ -80,7 +81,9 @@ def _graph_facts(graph: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]
 
 
 def _settings(run: StoredRun) -> Facts:
-    settings = {k: v for k, v in run.spec.request.items() if k not in _UNSHOWN_SETTINGS}
+    settings = {
+        k: v for k, v in (DEFAULTS | run.spec.request).items() if k not in _UNSHOWN_SETTINGS
+    }
     for name in ("episode_indices", "episode_selectors"):
         if len(settings.get(name) or ()) > _MAX_LISTED:
             settings[name] = f"{len(settings[name]):,} entries, hash {content_hash(settings[name])}"
@@ -89,14 +92,15 @@ def _settings(run: StoredRun) -> Facts:
 
 
 def _sources(run: StoredRun) -> Facts:
-    every = run.folder.state().fingerprints | run.spec.fingerprints
+    every = run.state.fingerprints | run.spec.fingerprints
     hashes = {k: v for k, v in every.items() if k not in ("graph", "LLM profiles")}
     machine = run.spec.environment
     versions = {name: machine.get(name) for name in ("python", "git_commit", "git_dirty")}
+    hashes |= {f"metrics of {each.function}": each.source_hash for each in run.summary.rescored}
     return hashes | versions | machine.get("packages", {})
 
 
 def _models(run: StoredRun) -> Facts:
     profiles = {f"profile {name or '(active)'}": p for name, p in run.spec.profiles.items()}
     served = sorted({name for episode in run.summary.episodes for name in episode.served_models})
-    return (run.folder.state().loaded or {}) | profiles | {"answered by": served or None}
+    return (run.state.loaded or {}) | profiles | {"answered by": served or None}

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from ..errors import InputError, suggest
 from ..graph.report import Privilege
 from ..runs.results import Episode, EpisodeResult
-from ..runs.statistics import headline_of
+from ..runs.statistics import MIN_SCENES, can_cluster, headline_of
 from . import paired
 from .changes import Change, changes_between
 from .metric_differences import MetricDifference, PairedValues
@@ -36,6 +36,9 @@ class Side(BaseModel):
     privileged: list[Privilege] = []
     # The env's outputs that its agent uses and the other's does not, in words.
     also_reads: list[str] = []
+    # One for each run, of which a group of seeds has several. The counts above are over them all.
+    run_ids: list[str] = []
+    seeds: list[int] = []
 
 
 class Flip(BaseModel):
@@ -89,7 +92,7 @@ def compare_runs(
     names, one_sided = _metric_names(pairs)
     if metric is not None and metric not in names:
         raise InputError(f"These runs do not both give '{metric}'.{suggest(metric, names)}")
-    rates = {*a.spec.rates, *b.spec.rates}
+    rates = {*a.rates, *b.rates}
     values = {name: PairedValues(name, pairs, rates) for name in names}
     metrics = {name: each.difference() for name, each in values.items()}
     if a.folder.path.resolve() == b.folder.path.resolve():
@@ -97,8 +100,11 @@ def compare_runs(
             same.ci95, same.p, same.bounds = (0.0, 0.0), 1.0, None
     headline = metric or headline_of(sorted(names, key=lambda name: name not in rates))
     scenes = [pair.known.scene_id for pair in pairs]
-    sides = {"A": _side(a, b, [p.a.key for p in pairs]), "B": _side(b, a, [p.b.key for p in pairs])}
-    warnings = [*_scene_warnings(scenes), *_side_warnings(sides), *one_sided, *_inherited(a, b)]
+    sides = {
+        "A": side_of(a, b, [p.a.key for p in pairs]),
+        "B": side_of(b, a, [p.b.key for p in pairs]),
+    }
+    warnings = [*own_warnings(scenes, sides, a.notes, b.notes), *one_sided, *rescored_apart(a, b)]
     needed = _needed(values[headline], headline, gap) if headline else None
     if gap and not needed:
         warnings.append(f"--gap {gap:g}: these runs give no spread to estimate the episodes from.")
@@ -106,9 +112,9 @@ def compare_runs(
         a=sides["A"],
         b=sides["B"],
         paired=len(pairs),
-        coverage=_coverage(a, len(pairs), sides),
+        coverage=coverage_of(a, len(pairs), sides),
         scenes=len(set(scenes) - {""}),
-        clustered=paired.can_cluster(scenes),
+        clustered=can_cluster(scenes),
         headline=headline,
         metrics=metrics,
         flipped=list(_flips(pairs, headline or "")),
@@ -135,7 +141,7 @@ def _metric_names(pairs: list[Pair]) -> tuple[list[str], list[str]]:
     return [name for name in first | second if name not in alone], warnings
 
 
-def _side(run: StoredRun, other: StoredRun, paired_keys: list[str]) -> Side:
+def side_of(run: StoredRun, other: StoredRun, paired_keys: list[str]) -> Side:
     statuses = [status_of(run.episodes[key]) for key in paired_keys]
     return Side(
         run_id=run.folder.run_id,
@@ -148,6 +154,8 @@ def _side(run: StoredRun, other: StoredRun, paired_keys: list[str]) -> Side:
         unpaired=len(run.episodes) - len(paired_keys),
         privileged=run.summary.privileged,
         also_reads=_also_reads(run, other),
+        run_ids=[run.folder.run_id],
+        seeds=[run.seed],
     )
 
 
@@ -165,7 +173,7 @@ def _also_reads(run: StoredRun, other: StoredRun) -> list[str]:
     ]
 
 
-def _coverage(a: StoredRun, count: int, sides: dict[str, Side]) -> str:
+def coverage_of(a: StoredRun, count: int, sides: dict[str, Side]) -> str:
     clean = {"errors": 0, "pending": 0, "with_node_errors": 0, "privileged": []}
     shared = a.summary.model_copy(update={"total": count, **clean})
     missing = (
@@ -205,7 +213,22 @@ def _needed(values: PairedValues, name: str, gap: float | None) -> Needed | None
     if not (gap and count):
         return None
     in_scenes = math.ceil(count * len(set(scenes)) / len(scenes))
-    return Needed(gap=gap, episodes=count, scenes=in_scenes if paired.can_cluster(scenes) else None)
+    return Needed(gap=gap, episodes=count, scenes=in_scenes if can_cluster(scenes) else None)
+
+
+def own_warnings(
+    scenes: list[str], sides: dict[str, Side], notes_a: list[str], notes_b: list[str]
+) -> list[str]:
+    return [*_scene_warnings(scenes), *_side_warnings(sides), *_inherited(notes_a, notes_b)]
+
+
+def rescored_apart(a: StoredRun, b: StoredRun) -> Iterator[str]:
+    first, second = (
+        {name: each.source_hash for each in run.summary.rescored for name in each.metrics}
+        for run in (a, b)
+    )
+    if names := [name for name in first if second.get(name, first[name]) != first[name]]:
+        yield f"{', '.join(names)} came from other code in A than in B. Rescore both with one file."
 
 
 def _scene_warnings(scenes: list[str]) -> Iterator[str]:
@@ -213,8 +236,8 @@ def _scene_warnings(scenes: list[str]) -> Iterator[str]:
     naive = "The intervals take the episodes as independent, and may be too narrow."
     if not all(scenes):
         yield f"{scenes.count(''):,} episodes name no scene, so none are clustered. {naive}"
-    elif count < paired.MIN_SCENES:
-        yield f"Too few scenes to cluster by: {count}, where it takes {paired.MIN_SCENES}. {naive}"
+    elif count < MIN_SCENES:
+        yield f"Too few scenes to cluster by: {count}, where it takes {MIN_SCENES}. {naive}"
     elif count < _ENOUGH_SCENES:
         yield f"With as few as {count} scenes, intervals that are clustered by scene are rough."
 
@@ -232,8 +255,7 @@ def _side_warnings(sides: dict[str, Side]) -> Iterator[str]:
             )
 
 
-def _inherited(a: StoredRun, b: StoredRun) -> Iterator[str]:
-    first, second = a.notes, b.notes
+def _inherited(first: list[str], second: list[str]) -> Iterator[str]:
     for text in dict.fromkeys([*first, *second]):
         owners = [name for name, own in (("A", first), ("B", second)) if text in own]
         yield f"{' and '.join(owners)}: {text}"

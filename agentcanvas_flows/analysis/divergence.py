@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from itertools import groupby, zip_longest
 from typing import Any
 
-import orjson
 from pydantic import BaseModel
 
 from ..graph.storage import read_graph
 from ..runs.executions import Execution
 from ..runs.folder import RunFolder
-from ..runs.log import NodeLogEntry
+from ..runs.log import NodeLogEntry, read_firings
 
 Line = dict[str, Any]
 # The step, the node, and the count of that node's firings in the step.
@@ -50,17 +49,13 @@ class _Play:
         self._own_place = re.compile(rf"(?:{parent})/{re.escape(run.spec.run_id)}(?=/)")
 
     def _lines(self) -> Iterator[Line]:
-        if not self.execution.log.exists():
-            return
-        with self.execution.log.open("rb") as file:
-            for number, text in enumerate(file, 1):
-                try:
-                    line = orjson.loads(text)
-                    NodeLogEntry.model_validate(line)
-                except ValueError:
-                    self.damaged.add(number)
-                else:
-                    yield line
+        for number, line in enumerate(read_firings(self.execution.log), 1):
+            try:
+                NodeLogEntry.model_validate(line)
+            except ValueError:
+                self.damaged.add(number)
+            else:
+                yield line or {}
 
     def steps(self, skipped: set[str]) -> Iterator[dict[Firing, Line]]:
         """Each step's firings. A fire list's children are named after their spawner."""

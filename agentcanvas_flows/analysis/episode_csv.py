@@ -1,4 +1,4 @@
-"""Runs as CSV, one row for each selected episode, safe to open in a spreadsheet."""
+"""Runs with one row for each selected episode: as CSV that is safe to open, or as a DataFrame."""
 
 from __future__ import annotations
 
@@ -32,6 +32,19 @@ def episodes_as_csv(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
     return "\ufeff" + text.getvalue()
 
 
+def episodes_as_frame(runs: Sequence[StoredRun]) -> Any:
+    """The CSV's rows in pandas, with each run's seed and the settings that it changed."""
+    import pandas
+
+    metrics = list(dict.fromkeys(name for run in runs for name in run.summary.metrics))
+    return pandas.DataFrame(
+        {**(run.spec.request.get("overrides") or {}), "run_seed": run.seed}
+        | _row(run, episode, metrics)
+        for run in runs
+        for episode in run.episodes.values()
+    )
+
+
 def _row(run: StoredRun, episode: Episode, metrics: Sequence[str]) -> dict[str, Any]:
     known = dict(episode) | {"run_id": run.folder.run_id, "run_label": run.label}
     known |= {"run_coverage": run.summary.coverage, "status": status_of(episode)}
@@ -54,7 +67,7 @@ def _row(run: StoredRun, episode: Episode, metrics: Sequence[str]) -> dict[str, 
 
 def _is_rate_of(run: StoredRun, name: str) -> bool:
     if not run.summary.completed:
-        return is_rate(name, (), run.spec.rates)
+        return is_rate(name, (), run.rates)
     return name in run.summary.metrics and run.summary.metrics[name].bounds is not None
 
 

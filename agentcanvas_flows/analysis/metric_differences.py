@@ -30,6 +30,8 @@ class MetricDifference(BaseModel):
     difference: float | None = None
     ci95: tuple[float, float] | None = None
     p: float | None = None
+    # In a sweep: `p` after Holm's correction for the number of variants.
+    p_corrected: float | None = None
     n: int
     missing_a: int
     missing_b: int
@@ -42,7 +44,7 @@ class MetricDifference(BaseModel):
     def is_clear(self) -> bool:
         if self.ci95 is None or self.p is None:
             return False
-        return self.p < 0.05 and not self.ci95[0] <= 0 <= self.ci95[1]
+        return (self.p_corrected or self.p) < 0.05 and not self.ci95[0] <= 0 <= self.ci95[1]
 
 
 class PairedValues:

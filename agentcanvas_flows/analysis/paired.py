@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
-from ..runs.statistics import Z95, mean, t_quantile
+from ..runs.statistics import (
+    MIN_SCENES,
+    Z95,
+    can_cluster,
+    clustered_error,
+    mean,
+    standard_error,
+    t_quantile,
+)
 
-# With fewer, the spread between scenes is too uncertain to give an interval of any use.
-MIN_SCENES = 5
 # McNemar's test needs six flips one way. This many expected gives six four times out of five.
 _LEAST_FLIPS = 8
 
@@ -20,10 +25,6 @@ class Estimate(NamedTuple):
     low: float
     high: float
     p: float
-
-
-def can_cluster(scenes: Sequence[str]) -> bool:
-    return all(scenes) and len(set(scenes)) >= MIN_SCENES
 
 
 def widest(estimates: Sequence[Estimate]) -> Estimate:
@@ -45,7 +46,7 @@ def estimate(differences: Sequence[float], scenes: Sequence[str], binary: bool) 
 
 
 def by_scene(values: Sequence[float], scenes: Sequence[str]) -> Estimate:
-    return _student(mean(values), *_clustered_error(values, scenes))
+    return _student(mean(values), *clustered_error(values, scenes))
 
 
 def mcnemar_p(differences: Sequence[float]) -> float:
@@ -63,9 +64,9 @@ def episodes_needed(
     count = len(differences)
     if not differences or math.isclose(min(differences), max(differences)):
         return None
-    error, per_scene, least = _standard_error(differences), 1.0, 0.0
+    error, per_scene, least = standard_error(differences), 1.0, 0.0
     if can_cluster(scenes):
-        error = max(error, _clustered_error(differences, scenes)[0])
+        error = max(error, clustered_error(differences, scenes)[0])
         per_scene = count / len(set(scenes))
         least = MIN_SCENES * per_scene
     if binary:
@@ -91,28 +92,7 @@ def _of_independent(differences: Sequence[float]) -> Estimate:
     if math.isclose(min(differences), max(differences)):
         # With no spread to measure, only the signs are evidence.
         return Estimate(min(differences), max(differences), mcnemar_p(differences))
-    return _student(mean(differences), _standard_error(differences), len(differences) - 1)
-
-
-def _standard_error(values: Sequence[float]) -> float:
-    """Nothing is squared, which huge values would overflow and tiny ones turn into certainty."""
-    centre, count = mean(values), len(values)
-    deviation = math.hypot(*(value - centre for value in values))
-    return deviation / math.sqrt((count - 1) * count)
-
-
-def _clustered_error(values: Sequence[float], scenes: Sequence[str]) -> tuple[float, float]:
-    """Of the mean, with its degrees of freedom: Bell and McCaffrey's, for unequal scenes."""
-    centre, count = mean(values), len(values)
-    residuals: dict[str, list[float]] = defaultdict(list)
-    for value, scene in zip(values, scenes, strict=True):
-        residuals[scene].append(value - centre)
-    sums = (math.fsum(r) / math.sqrt(1 - len(r) / count) for r in residuals.values())
-    error = math.hypot(*sums) / count
-    sizes = [len(r) for r in residuals.values()]
-    pulls = [size**2 / (count - size) for size in sizes]
-    overlap = sum(pulls) ** 2 - sum(pull**2 for pull in pulls)
-    return error, count**2 / (sum(size**2 for size in sizes) + overlap)
+    return _student(mean(differences), standard_error(differences), len(differences) - 1)
 
 
 def _student(centre: float, error: float, degrees_of_freedom: float) -> Estimate:

@@ -1,14 +1,17 @@
-"""Runs as a table for a paper, one row for each, in Markdown or LaTeX."""
+"""Runs as a table for a paper, in Markdown or LaTeX. Seeds of one variant share a row."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-from ..runs.numerals import number, numerals
-from ..runs.statistics import is_rate
-from . import paired
-from .stored import StoredRun, value_of
+from ..errors import InputError
+from ..runs.numerals import counted, numerals
+from ..runs.statistics import can_cluster
+from .pairing import pair_episodes
+from .seeds import SeedGroup
+from .stored import StoredRun
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -18,24 +21,46 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
 }
+# As papers spell them.
+_NAMES = {
+    **{name: name.upper() for name in ("sr", "osr", "spl", "sdtw", "cls", "rgs", "rgspl", "dtw")},
+    **{"ndtw": "nDTW", "ne": "NE (m)", "tl": "TL (m)", "gp": "GP (m)"},
+    **{"success": "Success", "return": "Return", "steps": "Steps"},
+}
+# Of the metrics that are no rates, those with a known better end.
+_HIGHER, _LOWER = ("return", "gp"), ("ne", "dtw", "oracle_error", "distance_to_goal")
+
+
+class Cell(NamedTuple):
+    text: str
+    # What follows the mean, and is never bold.
+    spread: str = ""
+    mean: float | None = None
+    is_best: bool = False
 
 
 def as_markdown(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
-    heading, *rows = ([_markdown(cell) for cell in row] for row in _cells(runs, metrics))
+    groups = SeedGroup.among(runs)
+    heading, *rows = _written(_cells(groups, metrics), _markdown, "**{}**")
     rule = ["---", "---", *["---:"] * len(metrics)]
     lines = [f"| {' | '.join(row)} |" for row in (heading, rule, *rows)]
-    return "\n".join([*lines, "", *(f"- {_markdown(note)}" for note in _notes(runs)), ""])
+    return "\n".join([*lines, "", *(f"- {_markdown(note)}" for note in _notes(groups)), ""])
 
 
 def as_latex(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
+    groups = SeedGroup.among(runs)
     # The braces keep a row that begins with [ or * from being read as an option of the one above.
     heading, *rows = (
-        "{" + "} & {".join(map(_latex, row)) + r"} \\" for row in _cells(runs, metrics)
+        "{" + "} & {".join(row) + r"} \\"
+        for row in _written(_cells(groups, metrics), _latex, r"\textbf{{{}}}")
     )
     lines = [
         r"% Needs \usepackage{booktabs}.",
-        *(f"% {_one_line(note)}" for note in _notes(runs)),
+        *(f"% {_one_line(note)}" for note in _notes(groups)),
         rf"\begin{{tabular}}{{ll{'r' * len(metrics)}}}",
         *(r"\toprule", heading, r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}",
@@ -43,45 +68,102 @@ def as_latex(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
     return "\n".join([*lines, ""])
 
 
-def _cells(runs: Sequence[StoredRun], metrics: Sequence[str]) -> list[list[str]]:
-    labels, rows = [run.label for run in runs], [["Agent", "Over", *metrics]]
-    for run in runs:
-        label = run.label + (f", {run.folder.run_id}" if labels.count(run.label) > 1 else "")
-        rows.append([label, run.summary.coverage, *(_score(run, name) for name in metrics)])
-    return rows
+def _written(rows: list[list[Cell]], escape: Callable[[str], str], bold: str) -> list[list[str]]:
+    def written(cell: Cell) -> str:
+        mean = (bold if cell.is_best else "{}").format(escape(cell.text))
+        return f"{mean} {escape(cell.spread)}".strip()
+
+    return [list(map(written, row)) for row in rows]
 
 
-def _score(run: StoredRun, name: str) -> str:
-    metric = run.summary.metrics.get(name)
-    if metric is None or metric.mean is None:
-        return "n/a"
-    fewer = f", n = {metric.n:,}" if metric.n < run.summary.total else ""
-    if metric.ci95 is None:
-        return number(metric.mean) + fewer
-    low, high = metric.ci95
-    scored = [(value_of(episode, name), episode.scene_id) for episode in run.episodes.values()]
-    counted = [(value or 0.0, s) for value, s in scored if value is not None or metric.bounds]
-    values, scenes = zip(*counted, strict=True)
-    if paired.can_cluster(scenes):
-        clustered = paired.by_scene(values, scenes)
-        low, high = min(low, clustered.low), max(high, clustered.high)
-    if is_rate(name, values, run.spec.rates):
-        low, high = max(0.0, low), min(1.0, high)
-    return "{} ({}, {})".format(*numerals([metric.mean, low, high])) + fewer
+def _cells(groups: list[SeedGroup], metrics: Sequence[str]) -> list[list[Cell]]:
+    names = [group.first.summary.name for group in groups]
+    labels = [
+        name if name and names.count(name) == 1 else group.label
+        for name, group in zip(names, groups, strict=True)
+    ]
+    columns = [
+        [Cell("Agent")]
+        + [
+            Cell(label + f", {group.first.folder.run_id}" * (labels.count(label) > 1))
+            for label, group in zip(labels, groups, strict=True)
+        ],
+        [Cell("Over"), *(Cell(group.coverage) for group in groups)],
+    ]
+    rivals = _rivals(groups)
+    columns += [_column(name, groups, rivals) for name in metrics]
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
-def _notes(runs: Sequence[StoredRun]) -> Iterator[str]:
-    yield "Means with 95% intervals. Rates count an episode that failed or did not run as 0."
-    for row, run in enumerate(runs, 1):
-        scenes = [episode.scene_id for episode in run.episodes.values()]
-        facts = [
-            f"clustered by {len(set(scenes))} scenes"
-            if paired.can_cluster(scenes)
-            else "too few known scenes to cluster by",
-            *(f"{name}: {value}" for name, value in run.spec.conventions.items()),
-        ]
-        warnings = "".join(f" {warning}" for warning in run.notes)
-        yield f"Row {row} is run {run.folder.run_id}; {'; '.join(facts)}.{warnings}"
+def _rivals(groups: list[SeedGroup]) -> list[SeedGroup]:
+    """The rows of which one can be called the best: fair agents, on the same episodes."""
+    fair = [group for group in groups if not any(run.summary.privileged for run in group.runs)]
+    try:
+        shared = [len(pair_episodes(fair[0].first, group.first)) for group in fair]
+    except InputError:
+        return []
+    sizes = {*shared, *(len(group.first.episodes) for group in fair)}
+    return fair if len(fair) > 1 and len(sizes) == 1 else []
+
+
+def _column(name: str, groups: list[SeedGroup], rivals: list[SeedGroup]) -> list[Cell]:
+    is_rate = all(group.is_rate(name) for group in groups if name in group.metric_names)
+    sign = 1 if is_rate or name.lower() in _HIGHER else -1 if name.lower() in _LOWER else 0
+    cells = {group: _score(group, name, is_rate) for group in groups}
+    contest = [cells[group] for group in rivals if sign and cells[group].mean is not None]
+    if len(contest) > 1:
+        best = max(contest, key=lambda cell: sign * (cell.mean or 0))
+        # Rows that read the same are both the best.
+        for group in (group for group in rivals if cells[group].text == best.text):
+            cells[group] = cells[group]._replace(is_best=True)
+    heading = _NAMES.get(name.lower(), name) + " (%)" * is_rate + ("", " ↑", " ↓")[sign]
+    return [Cell(heading), *cells.values()]
+
+
+def _score(group: SeedGroup, name: str, is_rate: bool) -> Cell:
+    def shown(*values: float) -> list[str]:
+        if is_rate:
+            return [f"{100 * value:.1f}" for value in values]
+        return [f"{v:.2f}" for v in values] if 1 <= abs(values[0]) < 1e12 else numerals(values)
+
+    if name not in group.metric_names:
+        return Cell("n/a")
+    if len(group.runs) > 1:
+        score = group.score(name)
+        if score.mean is None or score.sd is None:
+            return Cell("n/a")
+        mean, sd = shown(score.mean, score.sd)
+        return Cell(mean, f"± {sd}", score.mean)
+    metric = group.first.summary.metrics[name]
+    if metric.mean is None:
+        return Cell("n/a")
+    mean, *ends = shown(metric.mean, *(metric.ci95_scenes or metric.ci95 or ()))
+    fewer = f"n = {metric.n:,}" if metric.n < group.first.summary.total else ""
+    spread = "; ".join(filter(None, [", ".join(ends), fewer]))
+    return Cell(mean, spread and f"({spread})", metric.mean)
+
+
+def _notes(groups: list[SeedGroup]) -> Iterator[str]:
+    if any(len(group.runs) == 1 for group in groups):
+        yield "A single run has its mean and, in brackets, its 95% interval."
+    if any(len(group.runs) > 1 for group in groups):
+        yield "Several seeds have the mean and the standard deviation of their means."
+    yield "Rates count an episode that failed or did not run as 0."
+    if _rivals(groups):
+        yield "Bold is the best mean of the rows that are not privileged. It is no test."
+    for row, group in enumerate(groups, 1):
+        scenes = list(group.scenes.values())
+        ids = ", ".join(run.folder.run_id for run in group.runs)
+        if len(group.runs) > 1:
+            basis = f"seeds {', '.join(map(str, group.seeds))}"
+        elif can_cluster(scenes):
+            basis = f"clustered by {counted(len(set(scenes)), 'scene')}"
+        else:
+            basis = "too few known scenes to cluster by"
+        facts = [basis, *(f"{name}: {v}" for name, v in group.first.spec.conventions.items())]
+        warnings = "".join(f" {warning}" for warning in group.notes)
+        noun = "run" if len(group.runs) == 1 else "runs"
+        yield f"Row {row} is {noun} {ids}; {'; '.join(facts)}.{warnings}"
 
 
 def _one_line(text: str) -> str:

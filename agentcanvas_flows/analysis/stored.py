@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
-from ..runs.results import Episode, EpisodeResult, RunSpec
+from ..runs.results import Episode, EpisodeResult, RunSpec, RunState
 
 
 class StoredRun:
@@ -13,6 +15,19 @@ class StoredRun:
         results = {result.key: result for result in self.summary.episodes}
         selected = sorted(self.spec.episodes, key=lambda episode: episode.episode_index)
         self.episodes: dict[str, Episode] = {e.key: results.get(e.key, e) for e in selected}
+
+    @cached_property
+    def state(self) -> RunState:
+        return self.folder.state()
+
+    @property
+    def seed(self) -> int:
+        return self.summary.seed
+
+    @property
+    def rates(self) -> list[str]:
+        """Those beyond the well-known ones."""
+        return [*self.spec.rates, *(rate for each in self.summary.rescored for rate in each.rates)]
 
     @property
     def step_budget(self) -> int | None:
@@ -26,7 +41,13 @@ class StoredRun:
     @property
     def label(self) -> str:
         """The graph, and what the request changed in it."""
-        edits = changes_of(self.spec)
+        return self._label(changes_of(self.spec))
+
+    @property
+    def label_without_seed(self) -> str:
+        return self._label(changes_of(self.spec, with_seed=False))
+
+    def _label(self, edits: str) -> str:
         return self.spec.graph_name + (f" ({edits})" if edits else "")
 
 
@@ -36,14 +57,14 @@ def _budget_of(spec: RunSpec) -> int | None:
     return asked and (spec.loop_budget or asked)
 
 
-def changes_of(spec: RunSpec) -> str:
+def changes_of(spec: RunSpec, with_seed: bool = True) -> str:
     """What the request changed in the graph; empty if nothing."""
     request = spec.request
     edits = [f"{key}={value}" for key, value in (request.get("overrides") or {}).items()]
     edits += [f"{new} for {old}" for old, new in (request.get("swaps") or {}).items()]
     if budget := _budget_of(spec):
         edits.append(f"step budget {budget}")
-    if request.get("seed"):
+    if with_seed and request.get("seed"):
         edits.append(f"seed {request['seed']}")
     return ", ".join(edits)
 

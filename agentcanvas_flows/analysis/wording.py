@@ -10,6 +10,7 @@ from ..runs.log import NodeLogEntry
 from ..runs.numerals import counted, numerals, p_value
 from ..runs.results import MetricSummary, Summary
 from .comparison import Comparison, Flip
+from .group_comparison import seeds_in_words
 from .metric_differences import MetricDifference
 
 Row = dict[str, str]
@@ -22,6 +23,8 @@ def conclusions(comparison: Comparison) -> list[str]:
         return ["These runs have no metric in common."]
     metric = comparison.metrics[name]
     basis = f"clustered by {comparison.scenes} scenes" if comparison.clustered else "not clustered"
+    if len(comparison.a.seeds) > 1 or len(comparison.b.seeds) > 1:
+        basis += f", and over {seeds_in_words([comparison.a, comparison.b])}"
     lines = [_verdict(name, metric), f"Paired over {comparison.coverage}; {basis}."]
     for label, side in (("A", comparison.a), ("B", comparison.b)):
         if side.also_reads:
@@ -48,9 +51,16 @@ def difference_cells(metric: MetricDifference) -> Row:
 
 
 def summary_rows(summary: Summary) -> list[Row]:
-    headings = ("Metric", "Mean", "95% interval", "n", "")
-    rows = ((name, *metric_cells(m), _note(summary, name)) for name, m in summary.metrics.items())
-    return [dict(zip(headings, map(str, row), strict=True)) for row in rows]
+    rows = []
+    for name, metric in summary.metrics.items():
+        mean, ends, count = metric_cells(metric)
+        row = {"Metric": name, "Mean": mean, "95% interval": ends}
+        if any(each.ci95_scenes for each in summary.metrics.values()):
+            row[f"Over {summary.scenes} scenes"] = " to ".join(
+                numerals(metric.ci95_scenes or [None])
+            )
+        rows.append(row | {"n": str(count), "": _note(summary, name)})
+    return rows
 
 
 def metric_cells(metric: MetricSummary) -> tuple[str, str, int]:

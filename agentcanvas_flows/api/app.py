@@ -13,11 +13,11 @@ from fastapi.responses import JSONResponse
 from ..editing.saving import ConflictError, OutOfBoundsError
 from ..errors import AgentCanvasError, describe
 from ..files import MAX_JSON_BYTES
+from ..hosting.guard import Guard
 from ..runs.error_bus import envelope
 from ..studio import BusyError, NotFoundError, ProcessLostError, Studio
 from ..version import __version__
 from . import components, evaluations, events, logs, navigate, panels, sources
-from .guard import Guard
 from .settings import Settings
 
 # Any other refusal is a 400.

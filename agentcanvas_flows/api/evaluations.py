@@ -5,15 +5,24 @@ from __future__ import annotations
 import asyncio
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException
+import orjson
+from fastapi import APIRouter, HTTPException, Query, Response
 
+from ..analysis.sweeps import MAX_RUNS
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
 from ..runs.folder import RunFolder
-from ..runs.index import RunListing, list_runs, stored_summary
-from ..runs.results import ACTIVE, MetricSummary, Summary
+from ..runs.index import (
+    RunListing,
+    RunOutline,
+    list_runs,
+    run_folders,
+    stored_outline,
+    stored_summary,
+)
+from ..runs.results import ACTIVE, MetricSummary
 from ..workspace import open_workspace
 from .dependencies import OutFolder, TheSettings
 
@@ -81,15 +90,29 @@ def status(out: OutFolder) -> dict[str, Any]:
 
 
 @router.get("/runs")
-def runs(out: OutFolder) -> dict[str, Any]:
-    rows = []
-    for run in list_runs(out).runs:
-        row = run.to_dict()
-        if run.status != "unreadable":
-            row = _described(_folder(out, run.run_id)) | row
-            row["episode_count_saved"] = len(row.pop("episodes"))
-        rows.append(row)
-    return {"runs": rows}
+def runs(
+    out: OutFolder,
+    limit: Annotated[int | None, Query(ge=1)] = None,
+    offset: Annotated[int, Query(ge=0)] = 0,
+) -> Response:
+    folders = run_folders(out)
+    page = folders[offset : limit and offset + limit]
+    body = {"runs": [_row(out, folder) for folder in page], "total": len(folders)}
+    # FastAPI's own encoding of these rows would take longer than reading them.
+    return Response(orjson.dumps(body), media_type="application/json")
+
+
+def _row(out: Path, folder: RunFolder) -> dict[str, Any]:
+    try:
+        outline = stored_outline(folder)
+        if outline.summary.status == "queued":
+            outline = stored_outline(_folder(out, folder.run_id))
+    except Exception as error:  # noqa: BLE001 - one folder must not hide the others
+        return RunListing.unreadable(folder, error).to_dict()
+    summary, row = outline.summary, _with_old_keys(outline)
+    del row["episodes"]
+    saved = summary.completed + summary.errors
+    return row | {"coverage": summary.coverage, "episode_count_saved": saved}
 
 
 @router.get("/runs/{run_id}")
@@ -117,11 +140,15 @@ def _submit(**fields: Any) -> dict[str, Any]:
     from ..flows.deployments import submit
 
     request = EvalRequest.build(**fields)
+    if len(request.seeds or ()) > MAX_RUNS:
+        raise InputError(f"seeds: the limit is {MAX_RUNS}.")
+    seeded = [request.model_copy(update={"seed": s, "seeds": None}) for s in request.seeds or ()]
     with _planning:
-        folder = asyncio.run(submit(request))
-    link = folder.state().flow_run_url
+        folders = [asyncio.run(submit(each)) for each in seeded or [request]]
+    link = folders[0].state().flow_run_url
     return {
-        "run_id": folder.run_id,
+        "run_id": folders[0].run_id,
+        "run_ids": [folder.run_id for folder in folders],
         "status": "queued",
         "via_subprocess": True,
         "flow_run_url": link,
@@ -146,13 +173,18 @@ def _active(out: Path) -> list[RunListing]:
 
 
 def _described(folder: RunFolder) -> dict[str, Any]:
+    whole = stored_outline(folder).model_copy(update={"summary": stored_summary(folder)})
+    return _with_old_keys(whole)
+
+
+def _with_old_keys(outline: RunOutline) -> dict[str, Any]:
     """Our Summary, with the keys that AgentCanvas's scripts read."""
-    summary: Summary = stored_summary(folder)
-    spec = folder.spec
+    summary = outline.summary
     asked = ("selectors", "episode_selectors", "dataset", "episode_count", "step_budget")
-    config = {"graph_name": spec.graph_name, "env_nodeset": spec.env_nodeset, "split": spec.split}
+    config = {"graph_name": summary.graph_name, "env_nodeset": outline.env_nodeset}
+    config |= {"split": summary.split}
     return summary.to_dict() | {
-        "config": config | {name: spec.request.get(name) for name in asked},
+        "config": config | {name: outline.request.get(name) for name in asked},
         "total_episodes": summary.total,
         "aggregate_metrics": _means(summary.metrics),
         "aggregate_by_task": {name: _means(task.metrics) for name, task in summary.by_task.items()},

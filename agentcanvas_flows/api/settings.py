@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ipaddress
 import os
 
 from pydantic import BaseModel, Field
 
 from ..errors import InputError
+from ..network import TOKEN_VARIABLE, is_loopback
 
-TOKEN_VARIABLE = "AGENTCANVAS_TOKEN"
 _VARIABLE = "AGENTCANVAS_SERVING"
 _MIN_TOKEN_LENGTH = 16
 
@@ -41,10 +40,3 @@ class Settings(BaseModel):
     def url(self, port: int) -> str:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.address, self.address)
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from ..network import bypass_proxy_for_loopback
 from ..version import __version__
 from . import (
     authoring,
@@ -16,6 +17,7 @@ from . import (
     evaluating,
     exporting,
     graphs,
+    managing,
     operating,
     runs,
     scoring,
@@ -35,6 +37,11 @@ app.command()(runs.runs)
 app.command()(runs.show)
 app.command()(comparing.compare)
 app.command()(exporting.export)
+app.command()(exporting.render)
+app.command()(managing.merge)
+app.command()(managing.rescore)
+app.command()(managing.label)
+app.command()(managing.prune)
 app.command()(scoring.score)
 app.command()(calibrating.calibrate)
 app.command()(runs.reindex)
@@ -69,4 +76,5 @@ def _common(
 
 
 def main() -> None:
+    bypass_proxy_for_loopback()
     app(prog_name="agentcanvas")

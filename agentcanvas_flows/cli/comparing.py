@@ -13,8 +13,8 @@ from .output import print_json, warn, working
 
 
 def compare(
-    a: Annotated[str, Argument(metavar="RUN_A", help="The baseline's id, or its folder.")],
-    b: Annotated[str, Argument(metavar="RUN_B", help="The run to judge.")],
+    a: Annotated[str, Argument(metavar="RUN_A", help="The baseline: an id, a name or a folder.")],
+    b: Annotated[str, Argument(metavar="RUN_B", help="The run to judge. For seeds: ID,ID,ID.")],
     metric: Annotated[
         str | None, Option(metavar="NAME", help="The one that decides what flipped (success).")
     ] = None,
@@ -28,18 +28,19 @@ def compare(
     as_json: o.Json = False,
 ) -> None:
     """Tell whether run B is better than run A."""
-    from ..analysis.comparison import compare_runs
+    from .. import public
     from ..analysis.divergence import first_divergence
-    from ..analysis.stored import StoredRun
     from ..runs.folder import RunFolder
     from .comparisons import print_comparison
 
     with working(as_json):
-        first, second = (RunFolder.locate(out_folder(out), run) for run in (a, b))
-        comparison = compare_runs(StoredRun(first), StoredRun(second), metric, gap)
+        comparison = public.compare(a, b, out=out, metric=metric, gap=gap)
+        groups = [RunFolder.locate_all(out_folder(out), [side]) for side in (a, b)]
+        # Logs are compared for one seed: the lowest of each side.
+        first, second = (min(g, key=lambda run: run.spec.request.get("seed", 0)) for g in groups)
         # An episode that did not run has no log.
         flips = sorted(comparison.flipped, key=lambda f: "not run" in (f.status_a, f.status_b))
-        keys = [flip.key for flip in flips]
+        keys = [flip.key for flip in flips] if all(len(group) == 1 for group in groups) else []
         if episode is not None:
             in_b = {each.key for each in second.spec.episodes if each.episode_index == episode}
             # With selectors for each episode, several share an index.

@@ -18,7 +18,7 @@ _MAX_FLIPS = 12
 
 def print_comparison(comparison: Comparison, divergence: Divergence | None) -> None:
     for name, side in (("A", comparison.a), ("B", comparison.b)):
-        print(printable(f"{name}: {side.run_id}  {side.label}, {side.coverage}"))
+        print(printable(f"{name}: {','.join(side.run_ids)}  {side.label}, {side.coverage}"))
     _print_some(wording.change_rows(comparison), _MAX_CHANGES)
     if not comparison.changes:
         print("Their graphs, settings, sources and models are the same.")
@@ -34,15 +34,24 @@ def print_comparison(comparison: Comparison, divergence: Divergence | None) -> N
 def print_sweep(sweep: Sweep, as_json: bool) -> None:
     warn(sweep.warnings)
     for variant in sweep.variants:
-        if variant.summary.error or variant.summary.errors:
-            warn([wording.brief(variant.settings)], f"Run {variant.summary.run_id}")
-        print_causes(variant.summary)
+        for summary in variant.summaries:
+            if summary.error or summary.errors:
+                seed = f", seed {summary.seed}" if variant.further_seeds else ""
+                warn([wording.brief(variant.settings) + seed], f"Run {summary.run_id}")
+            print_causes(summary)
     if as_json:
         print_json(sweep.to_dict())
         return
     print_rows(sweep_rows(sweep))
-    first, second = (variant.summary.run_id for variant in sweep.variants[:2])
-    print(f"For every metric and the episodes that flipped: agentcanvas compare {first} {second}")
+    groups = [",".join(each.run_id for each in variant.summaries) for variant in sweep.variants]
+    if len(sweep.variants[0].seeds) > 1:
+        print("± is the standard deviation over seeds. The intervals cover seeds and episodes.")
+    if len(groups) > 2:
+        print(f"The corrected p allows for making {len(groups) - 1} comparisons, by Holm's method.")
+    if len(groups) > 1:
+        command = f"agentcanvas compare {groups[0]} {groups[1]}"
+        print(f"For every metric and the episodes that flipped: {command}")
+    print(f"For a paper: agentcanvas export {' '.join(groups)} --to table.tex")
 
 
 def _print_some(rows: list[wording.Row], limit: int) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
+import gc
 from contextlib import suppress
 from typing import Annotated
 
@@ -10,7 +12,7 @@ import typer
 from typer import Option
 
 from . import options as o
-from .output import FAILED, print_json, print_table, stop_on_sigterm, working
+from .output import FAILED, print_json, print_table, real_stdout, stop_on_signals, working
 
 
 def evaluate(
@@ -24,7 +26,21 @@ def evaluate(
     dataset: o.Dataset = None,
     selects: o.Selects = None,
     workers: Annotated[int | None, Option(metavar="K", help="Episodes at once (1).")] = None,
+    gpus: Annotated[
+        int | None,
+        Option(metavar="N", help="Spread the workers over N GPUs. Default: as few as they fit on."),
+    ] = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Play only part I of N, from 0. See `merge`.")
+    ] = None,
     seed: o.Seed = None,
+    seeds: Annotated[
+        str | None, Option(metavar="0,1,2", help="A run for each seed, reported together.")
+    ] = None,
+    name: Annotated[str | None, Option(help="A name that commands take in place of ids.")] = None,
+    tags: Annotated[
+        list[str] | None, Option("--tag", metavar="TAG", help="For `runs --tag`. Repeatable.")
+    ] = None,
     step_budget: o.StepBudget = None,
     step_timeout: Annotated[
         float | None,
@@ -69,13 +85,12 @@ def evaluate(
     as_json: o.Json = False,
 ) -> None:
     """Score a graph or a function agent over episodes, as a Prefect flow."""
-    from ..launching import launch_evaluation, launch_sweep
-    from ..runs.results import Summary
-    from .comparisons import print_sweep
-    from .progress import show_progress
-    from .summaries import print_summary
+    from ..flows.server import EmbeddedServer
 
-    stop_on_sigterm()
+    # Importing Prefect makes millions of objects and no garbage. Searching them takes a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    stop_on_signals()
     with working(as_json):
         options = {
             "env": env,
@@ -83,10 +98,15 @@ def evaluate(
             "split": split,
             "episode_count": count,
             "start_episode_index": start,
-            "episode_indices": o.parse_indices(indices),
+            "episode_indices": o.parse_numbers(indices, "--indices"),
             "dataset": dataset,
             "worker_count": workers,
+            "gpu_count": gpus,
+            "shard": shard,
             "seed": seed,
+            "seeds": o.parse_numbers(seeds, "--seeds"),
+            "name": name,
+            "tags": tags,
             "step_budget": step_budget,
             "per_step_budget_sec": step_timeout,
             "retries": retries,
@@ -110,16 +130,23 @@ def evaluate(
             "data": data,
             **o.edits(sets, swaps, selects),
         }
-        result = (
-            launch_sweep(graph, o.parse_sweeps(sweeps), options, show_progress)
-            if sweeps
-            else launch_evaluation(graph, options, show_progress)
-        )
-    if isinstance(result, Summary):
-        print_summary(result, as_json)
-    else:
-        print_sweep(result, as_json)
-    if result.status != "completed":
+        # The server takes longest, so it starts before anything else is imported.
+        with EmbeddedServer.started_for(options) as server:
+            from ..launching import launch_evaluation, launch_sweep
+            from .comparisons import print_sweep
+            from .progress import ResultPrinter, show_progress
+
+            printer = ResultPrinter(as_json)
+            if sweeps or seeds is not None:
+                values = o.parse_sweeps(sweeps) if sweeps else None
+                sweep = launch_sweep(graph, values, options, server, show_progress)
+                with real_stdout():
+                    print_sweep(sweep, as_json)
+                status = sweep.status
+            else:
+                printer.show(summary := launch_evaluation(graph, options, server, printer.watch))
+                status = summary.status
+    if status != "completed":
         raise typer.Exit(FAILED)
 
 
@@ -134,7 +161,7 @@ def host(
     from ..paths import using_data
     from ..workspace import open_workspace
 
-    stop_on_sigterm()
+    stop_on_signals()
     with working(False), suppress(KeyboardInterrupt), using_data(EvalRequest.build(data=data).data):
         asyncio.run(serve(open_workspace(workspace), nodeset, print))
 

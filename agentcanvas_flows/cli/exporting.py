@@ -1,4 +1,4 @@
-"""The export command."""
+"""The commands that write runs as files for others: export and render."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from ..errors import InputError
 from ..paths import out_folder
@@ -30,7 +30,7 @@ _BY_SUFFIX = {".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex"
 
 
 def export(
-    run_ids: Annotated[list[str], Argument(metavar="RUN_ID...", help="Ids, or folders.")],
+    run_ids: o.RunIds,
     file_format: Annotated[
         ExportFormat | None,
         Option("--format", case_sensitive=False, help="Default: by the ending of --to, else csv."),
@@ -51,7 +51,7 @@ def export(
     with working(as_json):
         if str(to) == "-" and (as_json or chosen == "leaderboard"):
             raise InputError("With --json or a leaderboard's format, --to must name a file.")
-        folders = [RunFolder.locate(out_folder(out), run_id) for run_id in run_ids]
+        folders = RunFolder.locate_all(out_folder(out), run_ids)
         names = [name.strip() for name in (metrics or "").split(",") if name.strip()]
         if chosen == "leaderboard":
             result = _leaderboard(folders, names, to, workspace)
@@ -64,6 +64,33 @@ def export(
         print_json(result)
     else:
         print(printable(f"Wrote {result['file']}: {result['coverage']}."))
+
+
+def render(
+    run_id: o.RunId,
+    episode: Annotated[int, Option(metavar="INDEX", help="The episode to show.")],
+    to: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A video (.mp4, .gif), or its path (.pdf, .svg, .png)."),
+    ] = None,
+    port: Annotated[
+        str | None, Option(metavar="NODE.PORT", help="Whose frames. Default: the first with most.")
+    ] = None,
+    fps: Annotated[float, Option(metavar="N", help="Frames a second.")] = 4.0,
+    out: o.OutDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Make a video of an episode, or a figure of its path from above."""
+    from ..analysis.rendering import render_episode
+    from ..runs.folder import RunFolder
+
+    with working(as_json):
+        rendered = render_episode(RunFolder.locate(out_folder(out), run_id), episode, to, port, fps)
+    warn(rendered.warnings)
+    if as_json:
+        print_json(rendered.model_dump())
+    else:
+        print(printable(f"Wrote {rendered.file}: {rendered.shows}."))
 
 
 def _leaderboard(
@@ -81,6 +108,7 @@ def _runs(
     folders: list[RunFolder], file_format: str, metrics: list[str], to: Path | None
 ) -> dict[str, Any]:
     from ..analysis.exporting import FORMATS, export_warnings, exported
+    from ..analysis.seeds import SeedGroup
     from ..analysis.stored import StoredRun
 
     runs = [StoredRun(folder) for folder in folders]
@@ -88,7 +116,7 @@ def _runs(
     result = {
         "run_ids": [folder.run_id for folder in folders],
         "format": file_format,
-        "coverage": " and ".join(run.summary.coverage for run in runs),
+        "coverage": " and ".join(group.coverage for group in SeedGroup.among(runs)),
         "warnings": export_warnings(runs),
     }
     if str(to) == "-":

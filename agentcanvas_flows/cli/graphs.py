@@ -72,9 +72,10 @@ def run(
 ) -> None:
     """Play once, in this process and without Prefect. print and breakpoint() work here."""
     from .. import public
+    from ..hosting.descendants import ended_afterwards
     from ..runs.numerals import counted
 
-    with working(as_json, public.RunResult(status="rejected").to_dict()):
+    with working(as_json, public.RunResult(status="rejected").to_dict()), ended_afterwards():
         result = public.run(
             graph,
             episode_index=index,

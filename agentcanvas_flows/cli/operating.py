@@ -11,7 +11,7 @@ from typer import Option
 
 from ..paths import cache_dir, out_folder
 from . import options as o
-from .output import print_json, printable, stop_on_sigterm, warn, working
+from .output import print_json, printable, stop_on_signals, warn, working
 
 if TYPE_CHECKING:
     from ..evaluation.request import EvalRequest
@@ -40,7 +40,7 @@ def up(
     from ..evaluation.request import EvalRequest
     from ..flows.stack import run_stack
 
-    stop_on_sigterm()
+    stop_on_signals()
     with working(False, divert_stdout=False), suppress(KeyboardInterrupt):
         places = EvalRequest.build(workspace=workspace, out=out, data=data)
         services = partial(_front_ends, places, bind, dashboard_port, api_port, allow_hooks)
@@ -60,7 +60,7 @@ def dashboard(
     from ..evaluation.request import EvalRequest
     from ..hosting.services import Supervisor
 
-    stop_on_sigterm()
+    stop_on_signals()
     with working(False, divert_stdout=False), suppress(KeyboardInterrupt):
         places = EvalRequest.build(workspace=workspace, out=out, data=data)
         services = _front_ends(places, bind, dashboard_port, api_port, allow_hooks)

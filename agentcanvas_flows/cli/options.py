@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
-from ..errors import InputError
+from ..errors import InputError, suggest
 
 
 def _folder(name: str, text: str) -> Any:
@@ -22,7 +22,14 @@ def _pairs(flag: str, shape: str, text: str) -> Any:
 
 GRAPH_HELP = "A graph's name or file, or a function agent as FILE.py:NAME."
 GraphName = Annotated[str, Argument(metavar="GRAPH", help=GRAPH_HELP)]
-RunId = Annotated[str, Argument(metavar="RUN_ID", help="A run's id, or its folder.")]
+RunId = Annotated[str, Argument(metavar="RUN_ID", help="A run's id, name or folder.")]
+RunIds = Annotated[
+    list[str], Argument(metavar="RUN...", help="Ids or folders; a name stands for all its runs.")
+]
+NameFilter = Annotated[str | None, Option("--name", help="Only runs of this name.")]
+TagFilter = Annotated[list[str] | None, _pairs("--tag", "TAG", "Only runs that have this tag.")]
+GraphFilter = Annotated[str | None, Option("--graph", help="Only runs of this graph.")]
+StatusFilter = Annotated[list[str] | None, _pairs("--status", "STATUS", "Only runs with it.")]
 WorkspaceDir = Annotated[
     Path | None, _folder("workspace", "Your graphs and nodesets (./workspace).")
 ]
@@ -121,10 +128,19 @@ def _parse_list(target: str, text: str) -> list[Any]:
     return [parse_value(part) for part in parts]
 
 
-def parse_indices(text: str | None) -> list[int] | None:
+def statuses(given: list[str] | None) -> Sequence[str]:
+    from ..runs.results import RunStatus
+
+    known = (*get_args(RunStatus), "unreadable")
+    for status in (status for status in given or () if status not in known):
+        raise InputError(f"--status {status}: there is no such status.{suggest(status, known)}")
+    return given or ()
+
+
+def parse_numbers(text: str | None, flag: str) -> list[int] | None:
     if text is None:
         return None
     try:
         return [int(part) for part in text.split(",") if part.strip()]
     except ValueError:
-        raise InputError(f"--indices {text}: expected whole numbers, such as 3,7.") from None
+        raise InputError(f"{flag} {text}: expected whole numbers, such as 3,7.") from None

@@ -6,10 +6,11 @@ import json
 import os
 import re
 import signal
+import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 FAILED, REFUSED = 1, 2
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# The real standard output, while `working` diverts it.
+_saved_stdout: list[tuple[int, TextIO]] = []
 
 
 def printable(text: object) -> str:
@@ -61,10 +64,24 @@ def warn(messages: Iterable[str], label: str = "Warning") -> None:
         print(f"{label}: {printable(message)}", file=sys.stderr)
 
 
-def stop_on_sigterm() -> None:
-    """Have SIGTERM act as Ctrl-C, also where a shell started us with that ignored."""
+def stop_on_signals() -> None:
+    """Have SIGTERM and a closed terminal act as Ctrl-C, also where a shell ignores that for us."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    # nohup asks us to go on.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, _hang_up)
+
+
+def _hang_up(*_: object) -> None:
+    # The terminal and the shell each send one, and the second must not cut the cleaning up short.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        for descriptor in (1, 2, *(saved for saved, _ in _saved_stdout)):
+            # Writing to a terminal that has gone would raise.
+            if stat.S_ISCHR(os.fstat(descriptor).st_mode):
+                os.dup2(nowhere.fileno(), descriptor)
+    signal.raise_signal(signal.SIGINT)
 
 
 @contextmanager
@@ -87,7 +104,7 @@ def working(
 def _stdout_to_stderr() -> Iterator[None]:
     """At the descriptor too, since simulators print from C."""
     sys.stdout.flush()
-    saved = os.dup(1)
+    _saved_stdout.append((saved := os.dup(1), sys.stdout))
     os.dup2(2, 1)
     try:
         with redirect_stdout(sys.stderr):
@@ -95,7 +112,21 @@ def _stdout_to_stderr() -> Iterator[None]:
     finally:
         _flush_c_streams()
         os.dup2(saved, 1)
-        os.close(saved)
+        os.close(_saved_stdout.pop()[0])
+
+
+@contextmanager
+def real_stdout() -> Iterator[None]:
+    """Inside `working`, for what is to be shown before the work is over."""
+    descriptor, stream = _saved_stdout[-1]
+    _flush_c_streams()
+    os.dup2(descriptor, 1)
+    try:
+        with redirect_stdout(stream):
+            yield
+        stream.flush()
+    finally:
+        os.dup2(2, 1)
 
 
 def _flush_c_streams() -> None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ..evaluation.driver import Evaluation
-from .output import console, printable
+from ..runs.results import Summary
+from .output import console, printable, real_stdout
+from .summaries import print_summary
 
 _REFRESH_S = 0.25
 # Where the output is a file, a line now and then stands in for the bar.
@@ -56,6 +58,28 @@ def show_progress(evaluation: Evaluation) -> Iterator[None]:
         finally:
             finished.set()
             painter.join()
+
+
+class ResultPrinter:
+    """Shows a run's progress, and then its result, without waiting for Prefect to have it."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json, self._is_shown, self._progress = as_json, False, ExitStack()
+
+    @contextmanager
+    def watch(self, evaluation: Evaluation) -> Iterator[None]:
+        evaluation.on_finish = self.show
+        with self._progress:
+            self._progress.enter_context(show_progress(evaluation))
+            yield
+
+    def show(self, summary: Summary) -> None:
+        if not self._is_shown:
+            self._is_shown = True
+            self._progress.close()
+            # A reader such as `head` may leave early, which must not fail the flow.
+            with suppress(BrokenPipeError), real_stdout():
+                print_summary(summary, self._as_json)
 
 
 def _status(evaluation: Evaluation) -> tuple[int, str]:

@@ -34,6 +34,8 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     print(printable(f"Run {summary.run_id} is {summary.status}: {summary.coverage}."))
     if summary.scored_by:
         print(printable(f"Scored by node {', '.join(summary.scored_by)}."))
+    for each in summary.rescored:
+        print(printable(f"Rescored by {each.function}: {', '.join(each.metrics)}."))
     for name, value in summary.conventions.items():
         print(printable(f"Convention for {name}: {value}"))
     if summary.usage:

@@ -62,7 +62,7 @@ def write_graph_file(path: Path, content: bytes, as_read: bytes | None) -> None:
     with writing(path):
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, content)
+            write_atomically(path, content, durable=True)
         elif as_read is None:
             raise ConflictError(f"{path} already exists. Choose another name.")
         elif path.read_bytes() != as_read:
@@ -88,7 +88,7 @@ def replace_file(path: Path, content: bytes) -> None:
     before = path.stat()
     if not os.access(path, os.W_OK):
         raise OutOfBoundsError(f"{path} is read-only.")
-    write_atomically(path, content)
+    write_atomically(path, content, durable=True)
     path.chmod(before.st_mode)
     if path.stat().st_mtime_ns <= before.st_mtime_ns:
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns + 10**9))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import shutil
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
@@ -64,10 +65,23 @@ class Evaluation:
         self.folder = job.folder or RunFolder.create(out, job.spec, graph.to_dict())
         if job.folder is None:
             save_sources(self.folder.path, job.subject.plan, job.subject.workspace.roots)
+        if job.whole_selection is not None:
+            self.folder.write_whole_selection(job.whole_selection)
+        if job.request.name is not None or job.request.tags:
+            self.folder.write_labels(
+                self.folder.labels().changed(job.request.name, job.request.tags)
+            )
         self._out = self.folder.path.parents[1]
         self.state = self.folder.state()
         self.results: dict[str, EpisodeResult] = {}
         self.crew: AnyCrew | None = None
+        self._local_crew: Crew | None = None
+        # For each GPU that admission gave it, the variables that show a process that GPU.
+        self.gpu_variables: list[dict[str, str]] = []
+        # Whether its flow has begun, and whether its record has been closed.
+        self.has_begun = self.is_finished = False
+        # Hears the result as soon as it is known, which is before Prefect has been told of it.
+        self.on_finish: Callable[[Summary], None] = lambda _: None
         # Only for people: what a progress display says while no episode is being played.
         self.phase = "starting"
         # Whether any lane has loaded its nodesets.
@@ -109,9 +123,39 @@ class Evaluation:
                 self.note_end(error)
                 raise
             finally:
-                if self.crew is not None:
-                    self.crew.kill()
                 self._close_record()
+
+    def finish(self) -> Summary:
+        """Close the record now, since nothing more will be played."""
+        self._close_record()
+        summary = self.summary()
+        if self.refusal is None:
+            self.on_finish(summary)
+        return summary
+
+    def discard(self) -> None:
+        """Delete the folder of a new run that no flow ever took up."""
+        if self.job.folder is None and not self.has_begun:
+            shutil.rmtree(self.folder.path, ignore_errors=True)
+
+    def spawn_lanes(self) -> None:
+        """Have the lanes' processes start while Prefect does."""
+        if not self.job.request.ray_address:
+            self._crew_here().spawn()
+
+    def _crew_here(self) -> Crew:
+        if self._local_crew is None:
+            setup, size = self.job.subject.pool_setup(), self._lane_count()
+            setup.lane.spending_file = str(self._spending_file)
+            self._local_crew = Crew(setup, self.folder.path / "processes", size, self.accept_models)
+        return self._local_crew
+
+    def _lane_count(self) -> int:
+        return min(self.job.request.worker_count, len(self.todo()))
+
+    @property
+    def _spending_file(self) -> Path:
+        return self.folder.path / "processes" / "spending.jsonl"
 
     def note_end(self, error: BaseException) -> None:
         """Record why the run ends early. The first cause stands."""
@@ -140,20 +184,16 @@ class Evaluation:
         done = {key for key, result in self.results.items() if result.status == "completed"}
         return [episode for episode in self.job.spec.episodes if episode.key not in done]
 
-    async def play_all(self, as_task: AsTask, make_crew: Callable[..., AnyCrew] = Crew) -> None:
+    async def play_all(self, as_task: AsTask, crew: AnyCrew | None = None) -> None:
         """Play what is missing or failed. A cause that ends the run early goes into its state."""
-        todo = self.todo()
-        backlog, size = Backlog(todo), min(self.job.request.worker_count, len(todo))
-        processes = self.folder.path / "processes"
+        backlog, size = Backlog(self.todo()), self._lane_count()
         self._allowance = Allowance(
-            self.job.request.caps,
-            self.summary().usage,
-            processes / "spending.jsonl",
-            self.folder.run_id,
+            self.job.request.caps, self.summary().usage, self._spending_file, self.folder.run_id
         )
-        setup = self.job.subject.pool_setup()
-        setup.lane.spending_file = str(self._allowance.file)
-        self.crew = crew = make_crew(setup, processes, size, self.accept_models)
+        if crew is None:
+            crew = self._crew_here()
+            self._crew_here().place(self.gpu_variables)
+        self.crew = crew
         self.phase = "loading nodesets"
         heartbeat = asyncio.create_task(self._beat(crew))
         try:
@@ -290,6 +330,11 @@ class Evaluation:
         self.notice(*(f"{cause} {after}" for cause in crew.incidents()[:_MAX_INCIDENTS]))
 
     def _close_record(self) -> None:
+        if self.is_finished:
+            return
+        self.is_finished = True
+        for crew in filter(None, (self.crew, self._local_crew)):
+            crew.kill()
         if not self.todo():
             self.state.status, self.state.error = "completed", None
         elif self.state.status == "running":

@@ -13,24 +13,26 @@ from ..episodes.selection import Selection, select
 from ..errors import GraphError, InputError, suggest
 from ..graph.plan import Plan
 from ..graph.report import Privilege
+from ..graph.storage import read_graph
 from ..hosting import standing_hosts
 from ..hosting.placement import SharedHost
 from ..lanes.messages import Begin, Count, LaneSetup
 from ..lanes.scout import Scout
 from ..lanes.setup import PoolSetup
-from ..llm.cache import MODE_VARIABLE, cache_mode
+from ..llm.cache import MODE_VARIABLE, PART_VARIABLE, cache_mode
 from ..llm.profiles import config_of, current_profiles
 from ..nodes.base import BaseNodeSet
 from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.catalog import NodesetEntry
-from ..paths import using_data
+from ..paths import host_name, using_data
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import RunFolder
 from ..runs.hashes import content_hash
 from ..runs.results import Episode, RunSpec
 from ..workspace import OpenGraph, Source, Workspace, open_workspace
 from . import provenance
-from .request import EvalRequest
+from .request import DEFAULTS, EvalRequest
+from .sharding import shard_of
 
 
 @dataclass
@@ -90,6 +92,8 @@ class Subject:
         check_hosted(request, opened, plan)
         env, variables = await find_env(opened, plan), {"AGENTCANVAS_DATA": request.data or ""}
         variables[MODE_VARIABLE] = request.model_cache or cache_mode()
+        if request.shard:
+            variables[PART_VARIABLE] = f"-{host_name()}"
         if request.attach and variables[MODE_VARIABLE] == "replay":
             raise InputError("An attached host keeps its own cache mode, so it cannot replay.")
         return cls(request, workspace, opened, plan, env, variables)
@@ -199,6 +203,8 @@ class Job:
     notices: Sequence[str] = ()
     # Of a resume: those that the run's spec does not hold.
     privileged: Sequence[Privilege] = ()
+    # Of a new shard: the episodes of all the shards.
+    whole_selection: list[Episode] | None = None
 
     @property
     def request(self) -> EvalRequest:
@@ -236,7 +242,9 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
         split_size=selection.split_size,
         rates=subject.env.rates,
         conventions=subject.env.conventions,
-        episodes=selection.episodes,
+        episodes=shard_of(selection.episodes, request.shard)
+        if request.shard
+        else selection.episodes,
         fingerprints=subject.fingerprints,
         audited=True,
         privileged=audit.of_graph(),
@@ -247,7 +255,7 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
         notices=[*notices, *current_profiles().warnings, *_lost_overrides(subject), *bus.warnings],
         environment=provenance.environment(subject.workspace.roots[-1]),
     )
-    return Job(subject, spec)
+    return Job(subject, spec, whole_selection=selection.episodes if request.shard else None)
 
 
 def _lost_overrides(subject: Subject) -> list[str]:
@@ -257,6 +265,17 @@ def _lost_overrides(subject: Subject) -> list[str]:
     """
     folders = [] if subject.opened.bundled else [root / "nodes" for root in subject.workspace.roots]
     return [str(f) for f in subject.opened.catalog.failures if f.file.parent in folders]
+
+
+async def listing_of(folder: RunFolder) -> Sequence[dict[str, Any]]:
+    """How a stored run's env lists its episodes today; empty if it lists none."""
+    unedited = {
+        name: DEFAULTS[name] for name in ("overrides", "swaps", "env", "env_args", "attach")
+    }
+    request = EvalRequest.model_validate(folder.spec.request | unedited)
+    with using_data(request.data):
+        subject = await Subject.open(request, read_graph(folder.path / "graph.json"))
+        return (await subject.select()).listing or []
 
 
 async def list_episodes(request: EvalRequest) -> list[dict[str, Any]]:

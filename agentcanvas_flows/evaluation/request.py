@@ -13,7 +13,9 @@ from ..errors import InputError, suggest
 from ..graph.storage import field_faults
 from ..llm.spending import Caps
 from ..paths import out_folder, workspace_folder
+from ..runs.labels import Labels
 from ..runs.log import LogLevel
+from .sharding import parse_shard
 
 MAX_WORKERS = 256
 
@@ -67,6 +69,11 @@ class EvalRequest(BaseModel):
     max_tokens: int | None = Field(None, ge=1, description="End the run at this many tokens.")
     env: str | None = Field(None, description="For a function agent: a nodeset, or gym:ID.")
     env_args: dict[str, Any] = Field({}, description="Arguments for gymnasium.make.")
+    seeds: list[int] | None = Field(None, description="A run for each, reported together.")
+    shard: str | None = Field(None, description="I/N: play part I of N, counted from 0.")
+    gpu_count: int | None = Field(None, ge=1, description="Spread the workers over this many GPUs.")
+    name: str | None = Field(None, description="A name for the run. Several runs may share one.")
+    tags: list[str] = Field([], description="Tags for finding the run later.")
 
     @property
     def env_choice(self) -> EnvChoice | None:
@@ -96,6 +103,26 @@ class EvalRequest(BaseModel):
             if given.get(name):
                 given[name] = str(Path(given[name]).expanduser().resolve())
         try:
-            return cls.model_validate(given)
+            request = cls.model_validate(given)
         except ValidationError as error:
             raise InputError("\n".join(field_faults(error, given))) from None
+        if request.shard is not None:
+            request.shard = "{}/{}".format(*parse_shard(request.shard))
+        Labels().changed(request.name, request.tags)
+        _check_seeds(request)
+        return request
+
+
+def _check_seeds(request: EvalRequest) -> None:
+    if (seeds := request.seeds) is None:
+        return
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise InputError("--seeds: give one or more different seeds, such as 0,1,2.")
+    if request.seed:
+        raise InputError("Give --seed or --seeds, not both.")
+    if request.resume:
+        raise InputError("Each seed has a run of its own. Leave --seeds out, and --resume each.")
+
+
+# A stored request lacks the fields that came after its release.
+DEFAULTS = EvalRequest.model_construct().model_dump(mode="json")

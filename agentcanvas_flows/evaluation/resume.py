@@ -29,7 +29,7 @@ CHANGEABLE = {
     *("resume", "force", "out", "workspace", "active_workspace_dir", "data", "worker_count"),
     *("retries", "per_step_budget_sec", "log_level", "model_cache", "hosted", "attach"),
     *("priority", "marginal_vram_mb", "exclusive_gpu", "ray_address", "ray_gpus"),
-    *("max_cost", "max_tokens"),
+    *("max_cost", "max_tokens", "gpu_count", "name", "tags"),
 }
 _CONTENT_CHECK_S = 60.0
 
@@ -100,8 +100,8 @@ def _merged(request: EvalRequest, earlier: RunSpec) -> EvalRequest:
     if fixed or not same_graph:
         names = ", ".join(sorted(fixed) or ["graph_name"])
         raise InputError(f"A resume keeps the run's own {names}; leave that out.")
-    # A host that the first start attached to need not be up any more.
-    return EvalRequest.model_validate(stored | {"attach": []} | given)
+    # A host that the first start attached to need not be up, and the labels may have been changed.
+    return EvalRequest.model_validate(stored | {"attach": [], "name": None, "tags": []} | given)
 
 
 def _changed_files(job: Job, earlier: RunSpec, state: RunState) -> tuple[list[str], list[str]]:

@@ -7,23 +7,23 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from functools import partial
 
 from prefect import get_client
 from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas import FlowRun
 from prefect.context import FlowRunContext
 
-from ..errors import InputError
 from ..evaluation.driver import Evaluation
-from ..resources.demand import Demand, charged, declared
-from ..resources.ledger import Ticket, claim_for
-from ..resources.machine import Machine, measure, why_no_gpu
+from ..resources.demand import Demand, declared, spread
+from ..resources.ledger import Tickets, claim_for
+from ..resources.machine import Gpu, Machine, measure, why_no_gpu
 from ..resources.meter import Meter
 from ..resources.peaks import store_peak
 from ..resources.rules import PRIORITIES, Verdict
-from . import server
 from .admission_queue import queued_claims, show
-from .admission_slots import PATIENCE_S, UNREACHABLE, Slots, ram_limit, vram_limit
+from .admission_slots import PATIENCE_S, UNREACHABLE, Slots, ram_limit, usable_vram, vram_limit
+from .connecting import denial, is_denial, is_embedded
 
 _POLL_S = 0.25
 # Between attempts that reached the server, which all hosts share.
@@ -41,8 +41,9 @@ async def admitted(evaluation: Evaluation) -> AsyncIterator[None]:
     if context is None or context.flow_run is None:
         raise RuntimeError("admitted() belongs inside a flow")
     run, machine = context.flow_run, measure()
-    asked = _demand(evaluation, min(evaluation.job.request.worker_count, len(todo)))
-    demand = charged(asked, machine)
+    lanes = min(evaluation.job.request.worker_count, len(todo))
+    asked = _demand(evaluation, lanes)
+    demands = spread(partial(_demand, evaluation), lanes, machine, evaluation.job.request.gpu_count)
     if asked.vram_mb and not machine.gpus:
         evaluation.notice(
             f"The nodesets expect {asked.vram_mb:,} MB of GPU memory, but {why_no_gpu()}."
@@ -52,20 +53,30 @@ async def admitted(evaluation: Evaluation) -> AsyncIterator[None]:
     name = f"{evaluation.job.spec.graph_name} {evaluation.folder.run_id}"
     created_at = run.created.timestamp() if run.created else time.time()
     async with get_client() as client:
-        ticket = Ticket(claim_for(demand, machine, name, rank, created_at))
-        async with contextlib.aclosing(_Turn(evaluation, ticket, machine, client, run)) as turn:
-            if gpu := (await turn.wait()).gpu:
-                devices = demand.visible_devices(machine, gpu.uuid)
-                evaluation.job.subject.environment["CUDA_VISIBLE_DEVICES"] = devices
-            meter = Meter(ticket, lambda: evaluation.crew.pids if evaluation.crew else [])
+        tickets = Tickets([claim_for(each, machine, name, rank, created_at) for each in demands])
+        async with contextlib.aclosing(_Turn(evaluation, tickets, machine, client, run)) as turn:
+            await turn.wait()
+            placed = zip(demands, tickets.gpus, strict=True)
+            evaluation.gpu_variables = [d.variables(machine, gpu) for d, gpu in placed if gpu]
+            meters = [
+                Meter(ticket, partial(_pids_on, evaluation, number))
+                for number, ticket in enumerate(tickets.each)
+            ]
             try:
-                with meter:
+                with contextlib.ExitStack() as measuring:
+                    for meter in meters:
+                        measuring.enter_context(meter)
                     yield
             finally:
-                # A run that completed nothing may have ended before its models were loaded.
-                if len(evaluation.todo()) < len(todo) and meter.peak_ram_mb:
-                    with contextlib.suppress(OSError):
-                        store_peak(demand.key, meter.peak_vram_mb, meter.peak_ram_mb)
+                for demand, meter in zip(demands, meters, strict=True):
+                    # A run that completed nothing may have ended before its models were loaded.
+                    if len(evaluation.todo()) < len(todo) and meter.peak_ram_mb:
+                        with contextlib.suppress(OSError):
+                            store_peak(demand.key, meter.peak_vram_mb, meter.peak_ram_mb)
+
+
+def _pids_on(evaluation: Evaluation, gpu_number: int) -> list[int]:
+    return evaluation.crew.pids(gpu_number) if evaluation.crew else []
 
 
 def _demand(evaluation: Evaluation, lanes: int) -> Demand:
@@ -84,24 +95,25 @@ class _Turn:
     def __init__(
         self,
         evaluation: Evaluation,
-        ticket: Ticket,
+        tickets: Tickets,
         machine: Machine,
         client: PrefectClient,
         run: FlowRun,
     ) -> None:
-        self._evaluation, self._ticket, self._machine = evaluation, ticket, machine
+        self._evaluation, self._tickets, self._machine = evaluation, tickets, machine
+        self._claims = [ticket.claim for ticket in tickets.each]
         self._client, self._run = client, run
         self._slots = Slots(client)
         # An embedded server never expires a lease, so a killed run would keep its slots for good.
-        self._uses_limits = bool(ticket.claim.ram_mb or ticket.claim.gpus)
-        self._uses_limits &= not server.is_embedded()
+        self._uses_limits = any(claim.ram_mb or claim.gpus for claim in self._claims)
+        self._uses_limits &= not is_embedded()
         self._shown: tuple[str | None, bool] | None = None
         self._upkeep: list[asyncio.Task[None]] = []
 
-    async def wait(self) -> Verdict:
+    async def wait(self) -> None:
         phase = self._evaluation.phase
         while True:
-            verdict, pause_s = self._ticket.attempt(), _POLL_S
+            verdict, pause_s = self._tickets.attempt(), _POLL_S
             if self._uses_limits and not verdict.reason:
                 verdict, pause_s = await self._ask_server(), _SERVER_POLL_S
             if not verdict.reason:
@@ -109,13 +121,12 @@ class _Turn:
             self._record(verdict.reason, verdict.reason)
             await self._show(verdict)
             await asyncio.sleep(pause_s)
-        self._ticket.update(waiting=False, leases=self._slots.leases)
+        self._tickets.update(waiting=False, leases=self._slots.leases)
         self._upkeep.append(asyncio.create_task(self._slots.keep()))
         if self._evaluation.state.waiting:
             self._record(None, phase)
             if not await self._show(verdict):
                 self._upkeep.append(asyncio.create_task(self._show_later(verdict)))
-        return verdict
 
     async def aclose(self) -> None:
         self._evaluation.state.waiting = None
@@ -125,42 +136,48 @@ class _Turn:
             await asyncio.gather(*self._upkeep, return_exceptions=True)
             await self._slots.release()
         finally:
-            self._ticket.claim.leases = self._slots.leases
-            if self._slots.leases:
-                with contextlib.suppress(InputError):
-                    self._ticket.update()
-            self._ticket.close()
+            self._tickets.close(self._slots.leases)
 
     async def _ask_server(self) -> Verdict:
         """The server also knows the jobs of this host's other users."""
-        orphans, self._ticket.orphaned_leases = self._ticket.orphaned_leases, []
-        await self._slots.release(orphans)
+        await self._slots.release(self._tickets.take_orphaned_leases())
         try:
             async with asyncio.timeout(PATIENCE_S):
                 verdict = await self._take_slots()
-        except UNREACHABLE:
+        except UNREACHABLE as error:
+            if is_denial(error):
+                raise denial() from None
             verdict = Verdict("Waiting for the Prefect server to answer.")
         if verdict.reason:
-            self._ticket.update(holding=False, waits_only_for_gpu=verdict.only_for_gpu)
+            self._tickets.update(holding=False, waits_only_for_gpu=verdict.only_for_gpu)
             await self._slots.release()
         return verdict
 
     async def _take_slots(self) -> Verdict:
-        claim, queued = self._ticket.claim, await queued_claims(self._client)
+        queued = await queued_claims(self._client)
         refused: dict[str, str] = {}
-        verdict = self._ticket.attempt(queued)
-        while (gpu := verdict.gpu) and not await self._slots.take(
-            vram_limit(gpu), gpu.total_mb, claim.vram_mb, whole=claim.exclusive
-        ):
+        verdict = self._tickets.attempt(queued)
+        while not verdict.reason and (gpu := await self._first_refused_gpu()):
             refused[gpu.uuid] = vram_limit(gpu)
-            verdict = self._ticket.attempt(queued, refused)
+            await self._slots.release()
+            verdict = self._tickets.attempt(queued, refused)
         if verdict.reason:
             limits = f"Waiting for slots of {', '.join(sorted(refused.values()))}."
             return replace(verdict, reason=limits) if refused else verdict
-        total_mb = self._machine.ram_total_mb
-        if claim.ram_mb and not await self._slots.take(ram_limit(), total_mb, claim.ram_mb):
+        ram_mb, total_mb = sum(claim.ram_mb for claim in self._claims), self._machine.ram_total_mb
+        if ram_mb and not await self._slots.take(ram_limit(), total_mb, ram_mb):
             return Verdict(f"Waiting for slots of {ram_limit()}.")
         return verdict
+
+    async def _first_refused_gpu(self) -> Gpu | None:
+        for claim, gpu in zip(self._claims, self._tickets.gpus, strict=True):
+            if gpu is not None:
+                size = await usable_vram(self._client, gpu)
+                if not await self._slots.take(
+                    vram_limit(gpu), size, claim.vram_mb, claim.exclusive
+                ):
+                    return gpu
+        return None
 
     def _record(self, reason: str | None, phase: str) -> None:
         evaluation = self._evaluation
@@ -175,7 +192,7 @@ class _Turn:
         if wanted != self._shown:
             with contextlib.suppress(*UNREACHABLE):
                 async with asyncio.timeout(PATIENCE_S):
-                    await show(self._client, self._run.id, self._ticket.claim, verdict.reason)
+                    await show(self._client, self._run.id, self._claims[0], verdict.reason)
                 self._shown = wanted
         return wanted == self._shown
 

@@ -12,8 +12,8 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Running, State
 
+from ..paths import host_name
 from ..resources.ledger import parse_claim
-from ..resources.machine import host_name
 from ..resources.rules import Claim
 
 _QUEUED = "Queued"

@@ -14,7 +14,8 @@ from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 
 from ..errors import InputError
-from ..resources.machine import Gpu, host_name, measure
+from ..paths import host_name
+from ..resources.machine import Gpu, measure
 
 # Prefect's client retries for a minute, so each use of it has a time limit.
 PATIENCE_S = 10.0
@@ -26,7 +27,19 @@ _RELEASE_PATIENCE_S = 3.0
 
 
 def vram_limit(gpu: Gpu) -> str:
-    return f"vram-mb-{host_name()}-gpu{gpu.index}"
+    """By UUID: under Slurm, each job on a host has its own GPU as number 0."""
+    return f"vram-mb-{host_name()}-{gpu.uuid}"
+
+
+async def usable_vram(client: PrefectClient, gpu: Gpu) -> int:
+    """The size of a new limit. Release 0.1 named limits by index, and one may be lowered."""
+    try:
+        old_name = f"vram-mb-{host_name()}-gpu{gpu.index}"
+        return min(
+            gpu.total_mb, (await client.read_global_concurrency_limit_by_name(old_name)).limit
+        )
+    except ObjectNotFound:
+        return gpu.total_mb
 
 
 def ram_limit() -> str:
@@ -36,9 +49,9 @@ def ram_limit() -> str:
 async def create_limits() -> dict[str, int]:
     """This host's limits, in MB by name. One that exists keeps its size."""
     machine = measure()
-    sizes = {vram_limit(gpu): gpu.total_mb for gpu in machine.gpus}
-    sizes[ram_limit()] = machine.ram_total_mb
     async with get_client() as client:
+        sizes = {vram_limit(gpu): await usable_vram(client, gpu) for gpu in machine.gpus}
+        sizes[ram_limit()] = machine.ram_total_mb
         return {name: await _size_of(client, name, size) for name, size in sizes.items()}
 
 

@@ -11,6 +11,7 @@ from prefect import flow, get_client, get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed, State
 
+from ..analysis.sweeps import PlannedSweep, plan_sweep
 from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation
 from ..evaluation.job import Job, plan_job
@@ -21,6 +22,7 @@ from ..runs.folder import RunFolder, now
 from ..runs.refusals import Refusal, record_refusal
 from .blocks import export_credentials
 from .evaluate import conduct, flow_name, ui_url
+from .sweep import play_in_turn
 
 _CREDENTIALS = "Names of AgentCanvas LLM Credentials blocks. Never a key itself."
 
@@ -33,6 +35,8 @@ async def _evaluate(**parameters: Any) -> State[Any]:
         request = EvalRequest.build(**given)
         # The server's Retry runs the flow again under the same id.
         link = Path(str(request.out)) / "flow_runs" / flow_run.id
+        if request.seeds:
+            return await _play_seeds(request, link)
         if link.exists():
             request = EvalRequest.build(**given | {"resume": link.read_text()})
         elif _was_cancelled_unstarted(request):
@@ -48,6 +52,22 @@ async def _evaluate(**parameters: Any) -> State[Any]:
             return await conduct(evaluation)
     except AgentCanvasError as error:
         return Failed(message=str(error))
+
+
+async def _play_seeds(request: EvalRequest, link: Path) -> State[Any]:
+    """A subflow for each seed. The link lists their folders, for a retry."""
+    if link.exists():
+        paths = link.read_text().splitlines()
+        resumes = (EvalRequest.build(resume=path, out=request.out) for path in paths)
+        sweep = PlannedSweep([{}], [Evaluation(await _plan(resume)) for resume in resumes])
+    else:
+        sweep = await plan_sweep(request, None, None)
+        link.parent.mkdir(exist_ok=True)
+        link.write_text("\n".join(str(each.folder.path) for each in sweep.evaluations))
+    first = sweep.evaluations[0]
+    await _name_flow_run(first.job.spec.graph_name, f"seeds {first.folder.run_id}")
+    with sweep.queued():
+        return await play_in_turn(sweep)
 
 
 async def _refuse(given: dict[str, Any], error: AgentCanvasError) -> State[Any]:

@@ -14,7 +14,6 @@ from prefect import get_client
 from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
-from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.states import Crashed
 from prefect.utilities.callables import parameter_schema
 from prefect.workers.process import ProcessWorker
@@ -33,8 +32,8 @@ from ..workspace import open_workspace
 from . import deployed
 from .admission_slots import create_limits
 from .blocks import LLMCredentials
+from .connecting import explained, standing_server
 from .evaluate import flow_name, ui_url
-from .server import standing_server
 
 POOL = "gpu"
 # A run that waits for memory is a process too.
@@ -42,12 +41,15 @@ _MAX_RUNS_AT_ONCE = 16
 
 
 @contextmanager
-def on_standing_server() -> Iterator[str]:
-    api_url = standing_server()
-    if api_url is None:
+def on_standing_server() -> Iterator[None]:
+    server = standing_server()
+    if server is None:
         raise InputError("No Prefect server is up. Run `agentcanvas up`, or set PREFECT_API_URL.")
-    with temporary_settings({PREFECT_API_URL: api_url}):
-        yield api_url
+    with server.in_use():
+        try:
+            yield
+        except httpx.HTTPError as error:
+            raise explained(error) from None
 
 
 async def deploy_all(places: EvalRequest) -> tuple[list[str], list[str]]:
@@ -132,19 +134,24 @@ async def submit(request: EvalRequest) -> RunFolder:
             except ObjectNotFound:
                 await _create_pool(client)
                 deployment_id = await _deploy(client, job.spec.graph_name, job.request, "")
-            folder = Evaluation(job).folder
+            evaluation = Evaluation(job)
+            folder = evaluation.folder
             # The folder holds the request. The deployment's own graph and folders must not apply.
             parameters = request.model_dump(exclude_unset=True) if request.resume else {}
             parameters |= job.request.model_dump(
                 include={"workspace", "data", "priority", "attach"}
             )
             parameters |= {"graph_name": "", "resume": str(folder.path), "out": request.out}
-            created = await client.create_flow_run_from_deployment(
-                deployment_id,
-                parameters=parameters,
-                name=f"{name} {folder.run_id}",
-                work_queue_name=job.request.priority,
-            )
+            try:
+                created = await client.create_flow_run_from_deployment(
+                    deployment_id,
+                    parameters=parameters,
+                    name=f"{name} {folder.run_id}",
+                    work_queue_name=job.request.priority,
+                )
+            except httpx.HTTPError:
+                evaluation.discard()
+                raise
         state = folder.state()
         state.status, state.error, state.waiting = "queued", None, "No worker has taken it yet."
         state.flow_run_id, state.flow_run_url = str(created.id), ui_url(str(created.id))
@@ -155,8 +162,10 @@ async def submit(request: EvalRequest) -> RunFolder:
 
 async def close_if_abandoned(folder: RunFolder) -> None:
     """End a queued run whose flow run was cancelled, deleted or crashed before it began."""
-    flow_run_id = str(folder.state().flow_run_id)
-    with suppress(InputError, httpx.HTTPError), on_standing_server():
+    if not (submissions := folder.state().submissions):
+        return  # It waits in a sweep, and has no flow run yet.
+    flow_run_id = submissions[-1]
+    with suppress(InputError), on_standing_server():
         async with get_client() as client:
             try:
                 found = (await client.read_flow_run(UUID(flow_run_id))).state

@@ -25,7 +25,7 @@ from ..runs.refusals import forget_refusals
 from ..runs.results import Episode, EpisodeResult, Summary
 from .admission import admitted
 from .artifacts import Showcase
-from .server import is_embedded
+from .connecting import is_embedded
 
 _DELIVERY_STALL_S = 15.0
 _CANCEL_POLL_S = 2.0
@@ -82,7 +82,7 @@ async def conduct(evaluation: Evaluation) -> State[Any]:
 
 async def _conduct(evaluation: Evaluation, terminated: asyncio.Event) -> State[Any]:
     flow_run_id = UUID(flow_run.id)
-    evaluation.state.flow_run_id = flow_run.id
+    evaluation.has_begun, evaluation.state.flow_run_id = True, flow_run.id
     evaluation.state.flow_run_url = None if is_embedded() else ui_url(flow_run.id)
     evaluation.save_state()
     forget_refusals(evaluation.folder.path.parents[1], evaluation.job.spec.graph_name)
@@ -103,11 +103,9 @@ async def _conduct(evaluation: Evaluation, terminated: asyncio.Event) -> State[A
             task_.cancel()
         await asyncio.wait([playing], timeout=_CANCEL_PATIENCE_S)
     task_count = playing.result() if playing.done() and not playing.cancelled() else 0
-    evaluation.phase = "reporting to Prefect"
-    summary = evaluation.summary()
-    await showcase.conclude(summary)
-    with contextlib.suppress(Exception):
-        await _await_delivery(flow_run_id, task_count)
+    summary = evaluation.finish() if playing.done() else evaluation.summary()
+    reports = showcase.conclude(summary), _await_delivery(flow_run_id, task_count)
+    await asyncio.gather(*reports, return_exceptions=True)
     return _final_state(summary)
 
 
@@ -177,7 +175,7 @@ async def _await_delivery(flow_run_id: UUID, count: int) -> None:
     async with get_client() as client:
         arrived, deadline = 0, time.monotonic() + _DELIVERY_STALL_S
         while arrived < count and time.monotonic() < deadline:
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(0.1)
             body = {"task_runs": finished.model_dump(mode="json", exclude_unset=True)}
             async with asyncio.timeout(_DELIVERY_STALL_S):
                 stored = (await client.request("POST", "/task_runs/count", json=body)).json()

@@ -8,68 +8,85 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import httpx
 from prefect import flow
 from prefect.exceptions import TerminationSignal
 from prefect.logging.configuration import setup_logging
-from prefect.settings import PREFECT_API_URL, temporary_settings
 
-from ..errors import InputError
+from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation
+from .connecting import Address, explained, standing_server
 from .evaluate import conduct, flow_name
-from .server import embedded_server, standing_server
+from .server import EmbeddedServer
 
 # A flow's parameters are capped at 512 KB.
 _BULKY = {"episode_indices", "episode_selectors"}
 _STARTING = "starting Prefect"
 
 
-def run_flow(evaluation: Evaluation) -> None:
+def run_flow(evaluation: Evaluation, embedded: EmbeddedServer) -> None:
     """Play a run that the caller holds."""
-    with connected(evaluation):
+    with connected(evaluation, embedded):
         asyncio.run(play_as_flow(evaluation))
 
 
 async def play_as_flow(evaluation: Evaluation) -> None:
     """Inside another flow, this is a subflow."""
-    name, began = flow_name(evaluation.job.spec.graph_name), asyncio.Event()
+    name = flow_name(evaluation.job.spec.graph_name)
 
     @flow(name=name, flow_run_name=f"{name} {evaluation.folder.run_id}", persist_result=False)
     async def evaluate(request: dict[str, Any]) -> Any:
-        began.set()
         return await conduct(evaluation)
 
     evaluation.phase = _STARTING
     request = evaluation.job.request.model_dump(exclude_defaults=True, exclude=_BULKY)
     running: Any = evaluate(request, return_state=True)
-    state = await running
-    if state.is_crashed() or (evaluation.todo() and not began.is_set()):
+    try:
+        state = await running
+    except httpx.HTTPError:
+        # The folder is the record, so a run that is over stands whatever Prefect has of it.
+        if not evaluation.is_finished:
+            raise
+        return
+    if not evaluation.is_finished and (state.is_crashed() or not evaluation.has_begun):
         raise InputError(f"The Prefect flow did not finish: {state.message}")
 
 
 @contextmanager
-def connected(evaluation: Evaluation) -> Iterator[None]:
-    """Flows in the block have a server. An embedded one logs to this run's folder."""
+def connected(evaluation: Evaluation, embedded: EmbeddedServer) -> Iterator[None]:
+    """Flows in the block have a server. An embedded one leaves its log in this run's folder."""
     evaluation.phase = _STARTING
-    with _server(evaluation), _quiet_console():
+    with _quiet_console(), _server(evaluation, embedded):
         try:
             yield
         except TerminationSignal:
             # Prefect takes SIGTERM over while a flow runs.
             raise KeyboardInterrupt from None
+        except (AgentCanvasError, OSError):
+            raise
+        except Exception as error:
+            if evaluation.has_begun and not isinstance(error, httpx.HTTPError):
+                raise
+            embedded.check_database()
+            raise explained(error) from None
 
 
 @contextmanager
-def _server(evaluation: Evaluation) -> Iterator[None]:
+def _server(evaluation: Evaluation, embedded: EmbeddedServer) -> Iterator[None]:
     if standing := standing_server():
-        with temporary_settings({PREFECT_API_URL: standing}):
+        embedded.stop()
+        with standing.in_use():
             yield
         return
-    log = evaluation.folder.path / "processes" / "prefect.log"
-    with embedded_server(log) as api_url, temporary_settings({PREFECT_API_URL: api_url}):
+    server = embedded.start()
+    evaluation.notice(embedded.notice)
+    server.wait_until_up()
+    with Address(server.api_url, server.secret, embedded=True).in_use():
         try:
             yield
         finally:
             _flush_background_workers()
+            embedded.keep_records(evaluation.folder.path / "processes")
 
 
 def _flush_background_workers() -> None:

@@ -1,96 +1,161 @@
-"""A Prefect server as our own child, since Prefect's temporary one outlives a killed parent."""
+"""A Prefect server as our own child, since Prefect's temporary one outlives a killed parent.
+
+This module does not import Prefect, so the server can start before this process has.
+"""
 
 from __future__ import annotations
 
+import http.client
 import os
+import secrets
 import socket
 import sys
+import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-
-import httpx
-from filelock import FileLock
+from typing import Any
+from urllib.parse import urlsplit
 
 from ..errors import InputError
 from ..hosting.process import Child
-from ..paths import cache_dir, noted_server
+from ..paths import noted_server, prefect_home
+from . import database
 
+# The exit status of a server whose last line of output says why it cannot start.
+REFUSED = 2
 _START_TIMEOUT_S = 240.0
-_embedded_urls: set[str] = set()
 
 
 def answers(api_url: str) -> bool:
+    """Whether a server on this machine is up."""
+    place = urlsplit(api_url)
+    connection = http.client.HTTPConnection(place.netloc, timeout=5)
     try:
-        return httpx.get(f"{api_url}/health", timeout=5, trust_env=False).is_success
-    except httpx.HTTPError:
+        connection.request("GET", f"{place.path}/health")
+        return connection.getresponse().status == http.HTTPStatus.OK
+    except (OSError, http.client.HTTPException):
         return False
-
-
-def standing_server() -> str | None:
-    """The API of the server that is configured, else of the one that `agentcanvas up` runs."""
-    from prefect import get_client
-    from prefect.settings import get_current_settings
-
-    configured = get_current_settings().api.url
-    if not configured:
-        noted = (noted_server() or {}).get("api_url")
-        return noted if noted and answers(noted) else None
-    with get_client(sync_client=True) as client:
-        if client.api_healthcheck() is not None:
-            fix = "Start it, or unset PREFECT_API_URL."
-            raise InputError(f"The Prefect server at {configured} does not answer. {fix}")
-    return configured
-
-
-def is_embedded() -> bool:
-    """Whether the current server serves this process alone. It runs no background services."""
-    from prefect.settings import get_current_settings
-
-    return get_current_settings().api.url in _embedded_urls
-
-
-@contextmanager
-def embedded_server(log: Path) -> Iterator[str]:
-    """Serve the API on a free loopback port, from the user's own Prefect database."""
-    with _server(log, 0, "embedded") as api_url:
-        _embedded_urls.add(api_url)
-        try:
-            yield api_url
-        finally:
-            _embedded_urls.discard(api_url)
-
-
-def dedicated_server(log: Path, port: int) -> AbstractContextManager[str]:
-    """Serve the API, the UI and the background services on loopback; port 0 takes a free one."""
-    return _server(log, port, "dedicated")
-
-
-@contextmanager
-def _server(log: Path, port: int, kind: str) -> Iterator[str]:
-    cache_dir().mkdir(parents=True, exist_ok=True)
-    # Two servers that migrate one new database at once corrupt it.
-    with FileLock(cache_dir() / "prefect-start.lock"), _listener(port) as listener:
-        origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        variables = {
-            "PREFECT_API_URL": (api_url := f"{origin}/api"),
-            # By default any web page may call it, and so start a command on this machine.
-            "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": origin,
-            "PREFECT_SERVER_UI_API_URL": "/api",
-        }
-        command = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), kind]
-        child = Child(command, log, variables, [listener.fileno()])
-        listener.close()
-        try:
-            _wait_until_up(child, api_url)
-        except BaseException:
-            child.end()
-            raise
-    try:
-        yield api_url
     finally:
-        child.end(grace_s=3 if kind == "dedicated" else 0)
+        connection.close()
+
+
+class Server:
+    """It starts at once, on loopback, and needs seconds before it answers."""
+
+    def __init__(self, kind: str, log: Path, port: int, secret: str, home: Path) -> None:
+        self.secret = secret
+        with _listener(port) as listener:
+            origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            self.api_url = f"{origin}/api"
+            variables = {
+                "PREFECT_HOME": str(home),
+                "PREFECT_API_URL": self.api_url,
+                # By default any web page may call it, and so start a command on this machine.
+                "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": origin,
+                "PREFECT_SERVER_UI_API_URL": "/api",
+                # It migrates by itself, under a lock.
+                "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+            }
+            if secret:
+                variables["PREFECT_SERVER_API_AUTH_STRING"] = secret
+            if kind == "embedded":
+                variables["PREFECT_SERVER_REGISTER_BLOCKS_ON_START"] = "false"
+            command = [sys.executable, "-P", "-m", f"{__package__}.server_process"]
+            command += [str(listener.fileno()), kind]
+            self.child = Child(command, log, variables, [listener.fileno()])
+
+    def wait_until_up(self) -> None:
+        child, deadline = self.child, time.monotonic() + _START_TIMEOUT_S
+        while not answers(self.api_url):
+            if child.exit_status == REFUSED:
+                raise InputError(child.output_tail().rpartition("\n")[2])
+            if not child.alive or time.monotonic() > deadline:
+                last_words = child.output_tail().rpartition("\n")[2][-600:]
+                raise InputError(f"The Prefect server {child.cause_of_death()}. {last_words}")
+            time.sleep(0.1)
+
+
+class EmbeddedServer:
+    """The server of one command, with a secret of its own. It runs no background services.
+
+    It uses the user's Prefect database, so that the UI shows its runs later. It has a `private`
+    one on request, and where the user's cannot be shared.
+    """
+
+    def __init__(self) -> None:
+        self._server: Server | None = None
+        self._private, self._cleanup = False, ExitStack()
+        # Why it has a private database without having been asked to.
+        self.notice: str | None = None
+
+    @classmethod
+    def started_for(cls, options: Mapping[str, Any]) -> EmbeddedServer:
+        """Started now if this request looks to need it. Only Prefect knows if a profile has one."""
+        embedded, noted = cls(), (noted_server() or {}).get("api_url")
+        if options.get("shard"):
+            embedded.use_private_database()
+        has_server = os.environ.get("PREFECT_API_URL") or (noted and answers(noted))
+        # A resume may have nothing left to play, or be a shard's.
+        if not has_server and not options.get("resume"):
+            embedded.start()
+        return embedded
+
+    def use_private_database(self) -> None:
+        if not self._private:
+            self.stop()
+            self._private = True
+
+    def __enter__(self) -> EmbeddedServer:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> Server:
+        if self._server is None:
+            self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+            if not self._private:
+                try:
+                    self._cleanup.enter_context(database.used_by_this_host(prefect_home()))
+                except InputError as error:
+                    self._private = True
+                    self.notice = f"Prefect's UI will not show this run. {error}"
+            self._home = self._folder if self._private else prefect_home()
+            log, secret = self._folder / "prefect.log", secrets.token_urlsafe()
+            self._server = Server("embedded", log, 0, secret, self._home)
+            self._cleanup.callback(self._server.child.end)
+        return self._server
+
+    def keep_records(self, folder: Path) -> None:
+        """Copy its log, and a private database, which would be deleted with it."""
+        if self._server is not None:
+            with suppress(OSError), (folder / "prefect.log").open("ab") as log:
+                log.write(self._server.child.log.read_bytes())
+            if self._private:
+                database.copy(self._home / database.FILE, folder / database.FILE)
+
+    def check_database(self) -> None:
+        """Raises InputError if it is damaged. This reads the whole file."""
+        if self._server is not None:
+            database.check(self._home / database.FILE, thoroughly=True)
+
+    def stop(self) -> None:
+        self._cleanup.close()
+        self._server = self.notice = None
+
+
+@contextmanager
+def dedicated_server(log: Path, port: int, secret: str = "") -> Iterator[str]:
+    """Serve the API, the UI and the background services; port 0 takes a free one."""
+    with database.used_by_this_host(prefect_home()):
+        server = Server("dedicated", log, port, secret, prefect_home())
+        try:
+            server.wait_until_up()
+            yield server.api_url
+        finally:
+            server.child.end(grace_s=3)
 
 
 def _listener(port: int) -> socket.socket:
@@ -99,26 +164,3 @@ def _listener(port: int) -> socket.socket:
     except (OSError, OverflowError) as error:
         fix = "Choose another with --prefect-port, or set PREFECT_API_URL to join a server there."
         raise InputError(f"Port {port} cannot be used: {error}. {fix}") from None
-
-
-def _wait_until_up(child: Child, api_url: str) -> None:
-    deadline = time.monotonic() + _START_TIMEOUT_S
-    while not answers(api_url):
-        if not child.alive or time.monotonic() > deadline:
-            cause = f"{child.cause_of_death()}; see {child.log}"
-            raise InputError(f"The Prefect server {cause}.\n{child.output_tail()[-600:]}")
-        time.sleep(0.1)
-
-
-def _serve(descriptor: int, kind: str) -> None:
-    import uvicorn
-    from prefect.server.api.server import create_app
-
-    os.set_inheritable(descriptor, False)
-    app = create_app(ephemeral=kind == "embedded")
-    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)
-    uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
-
-
-if __name__ == "__main__":
-    _serve(int(sys.argv[1]), sys.argv[2])

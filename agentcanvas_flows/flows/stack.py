@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import shlex
 import sys
 import time
@@ -11,16 +12,18 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.settings import get_current_settings
 
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
 from ..files import write_json
 from ..hosting.services import Service, Supervisor
-from ..paths import noted_server, server_note
+from ..network import TOKEN_VARIABLE
+from ..paths import host_name, noted_server, server_note
 from ..runs.folder import RunFolder
+from .connecting import Address, reached, standing_server
 from .deployments import POOL, deploy_all
-from .server import answers, dedicated_server, standing_server
+from .server import answers, dedicated_server
 
 _STOP_PATIENCE_S = 15.0
 
@@ -34,27 +37,32 @@ def run_stack(
     """Returns at once, having only deployed again, if the stack is already up."""
     logs = Path(str(places.out)) / "services"
     logs.mkdir(parents=True, exist_ok=True)
-    server_note().parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(server_note().with_suffix(".lock"), timeout=0))
         except Timeout:
             _join(places, say)
             return
+        except OSError as error:
+            cause = f"Prefect's folder {server_note().parent} cannot be written: {error.strerror}."
+            raise InputError(f"{cause} Set PREFECT_HOME to another folder.") from None
         services = front_ends()
-        api_url = _server_to_join(prefect_port)
-        if api_url is None:
+        server = _server_to_join(prefect_port, say)
+        if server is None:
             say("Starting Prefect")
-            api_url = stack.enter_context(dedicated_server(logs / "prefect.log", prefect_port))
-        _deploy(api_url, places, say)
+            token = os.environ.get(TOKEN_VARIABLE, "")
+            started = dedicated_server(logs / "prefect.log", prefect_port, token)
+            server = reached(stack.enter_context(started))
+        _deploy(server, places, say)
         worker = [sys.executable, "-P", "-m", "prefect", "--no-prompt", "worker", "start"]
         services = [Service("worker", [*worker, "--pool", POOL, "--type", "process"]), *services]
-        supervisor = Supervisor(services, logs, {"PREFECT_API_URL": api_url}, say)
+        supervisor = Supervisor(services, logs, server.variables, say)
         stack.callback(supervisor.stop)
         stack.callback(_cancel_runs, supervisor, Path(str(places.out)), say)
         supervisor.start()
-        addresses = {"api_url": api_url} | {s.name: s.address for s in services if s.address}
-        write_json(server_note(), {"format": 1, "addresses": addresses})
+        addresses = {"api_url": server.api_url}
+        addresses |= {s.name: s.address for s in services if s.address}
+        write_json(server_note(), {"format": 1, "host": host_name(), "addresses": addresses})
         stack.callback(server_note().unlink, missing_ok=True)
         _announce(addresses, say)
         say(f"Logs are in {logs}. Ctrl-C stops everything.")
@@ -63,26 +71,38 @@ def run_stack(
         say("Stopping")
 
 
-def _server_to_join(port: int) -> str | None:
-    own = f"http://127.0.0.1:{port}/api"
-    configured = (get_current_settings().api.url or "").rstrip("/")
+def _server_to_join(port: int, say: Callable[[str], None]) -> Address | None:
+    own, settings = f"http://127.0.0.1:{port}/api", get_current_settings().api
+    configured = (settings.url or "").rstrip("/")
     # A shell keeps the address that an earlier `up` told it to export.
-    if configured.replace("//localhost:", "//127.0.0.1:") != own and (url := standing_server()):
-        return url
-    return own if port and answers(own) else None
+    named = standing_server() if configured.replace("//localhost:", "//127.0.0.1:") != own else None
+    server = named or (reached(own) if port and answers(own) else None)
+    has_secret = server is None or server.secret or settings.auth_string or settings.key
+    if server is not None and os.environ.get(TOKEN_VARIABLE) and not has_secret:
+        unguarded = (
+            f"The Prefect server at {server.api_url} takes runs from anyone, so {TOKEN_VARIABLE} "
+            "would not keep this machine's other users out."
+        )
+        if named is None:
+            raise InputError(f"{unguarded} Stop it, or choose another --prefect-port.")
+        say(f"Warning: {unguarded}")
+    return server
 
 
 def _join(places: EvalRequest, say: Callable[[str], None]) -> None:
     addresses = noted_server()
     if addresses is None:
-        raise InputError("Another `agentcanvas up` is starting or stopping. Try again shortly.")
-    _deploy(addresses["api_url"], places, say)
+        raise InputError(
+            f"Another `agentcanvas up` uses {server_note().parent}. If it is starting or stopping, "
+            "try again shortly. If it is on another machine, set PREFECT_HOME to another folder."
+        )
+    _deploy(reached(addresses["api_url"]), places, say)
     _announce(addresses, say)
     say("It was already up.")
 
 
-def _deploy(api_url: str, places: EvalRequest, say: Callable[[str], None]) -> None:
-    with temporary_settings({PREFECT_API_URL: api_url}):
+def _deploy(server: Address, places: EvalRequest, say: Callable[[str], None]) -> None:
+    with server.in_use():
         names, warnings = asyncio.run(deploy_all(places))
     for warning in warnings:
         say(f"Warning: {warning}")
@@ -96,6 +116,8 @@ def _announce(addresses: dict[str, str], say: Callable[[str], None]) -> None:
         if name != "api_url":
             say(f"{name}: {address}")
     say(f"For the prefect command: export PREFECT_API_URL={api_url}")
+    if os.environ.get(TOKEN_VARIABLE):
+        say(f'It also needs the token: export PREFECT_API_AUTH_STRING="${TOKEN_VARIABLE}"')
 
 
 def _cancel_runs(supervisor: Supervisor, out: Path, say: Callable[[str], None]) -> None:

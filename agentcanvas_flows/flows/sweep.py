@@ -1,10 +1,10 @@
-"""The sweep flow: one subflow for each variant, in turn, and a table that compares them."""
+"""The sweep flow: a subflow for each variant and seed, in turn, and a table that compares them."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 from uuid import UUID
 
@@ -12,46 +12,50 @@ from prefect import artifacts, flow
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed, State
 
-from ..analysis.sweeps import conclude_sweep, sweep_rows
+from ..analysis.sweeps import PlannedSweep, sweep_rows
 from ..errors import InputError
 from ..evaluation.driver import Evaluation
 from ..runs.numerals import counted
 from .evaluate import cancelled_in_prefect, flow_name
 from .local import connected, play_as_flow
+from .server import EmbeddedServer
 
 _PATIENCE_S = 20.0
+Watch = Callable[[Evaluation], AbstractContextManager[Any]]
 
 
-def run_sweep(
-    settings: list[dict[str, Any]],
-    evaluations: list[Evaluation],
-    watch: Callable[[Evaluation], AbstractContextManager[Any]],
-) -> None:
-    """Cancelling the run that is being played ends the sweep; one that still waits is skipped."""
-    first = evaluations[0]
+def run_sweep(planned: PlannedSweep, embedded: EmbeddedServer, watch: Watch) -> None:
+    first = planned.evaluations[0]
     name = f"{flow_name(first.job.spec.graph_name)} sweep"
 
     @flow(name=name, flow_run_name=f"{name} {first.folder.run_id}", persist_result=False)
     async def sweep(runs: list[str]) -> Any:
-        cancelling = asyncio.create_task(_pass_on_cancel(UUID(flow_run.id), evaluations))
-        try:
-            for evaluation in evaluations:
-                # It may have been cancelled, or resumed by hand, while it waited.
-                if evaluation.folder.state().status != "queued":
-                    continue
-                with evaluation.held(), watch(evaluation):
-                    await play_as_flow(evaluation)
-                if evaluation.state.status == "cancelled":
-                    return Cancelled(message=f"Run {evaluation.folder.run_id} was cancelled.")
-        finally:
-            cancelling.cancel()
-        return await _conclude(settings, evaluations)
+        return await play_in_turn(planned, watch)
 
-    with connected(first):
-        running: Any = sweep([each.folder.run_id for each in evaluations], return_state=True)
+    with connected(first, embedded):
+        running: Any = sweep(
+            [each.folder.run_id for each in planned.evaluations], return_state=True
+        )
         state = asyncio.run(running)
     if state.is_crashed() or (state.is_failed() and isinstance(state.data, Exception)):
         raise InputError(f"The sweep did not finish: {state.message}")
+
+
+async def play_in_turn(planned: PlannedSweep, watch: Watch = nullcontext) -> State[Any]:
+    """Cancelling the run that is being played ends the sweep; one that still waits is skipped."""
+    cancelling = asyncio.create_task(_pass_on_cancel(UUID(flow_run.id), planned.evaluations))
+    try:
+        for evaluation in planned.evaluations:
+            # It may have been cancelled, or resumed by hand, while it waited.
+            if evaluation.folder.state().status != "queued":
+                continue
+            with evaluation.held(), watch(evaluation):
+                await play_as_flow(evaluation)
+            if evaluation.state.status == "cancelled":
+                return Cancelled(message=f"Run {evaluation.folder.run_id} was cancelled.")
+    finally:
+        cancelling.cancel()
+    return await _conclude(planned)
 
 
 async def _pass_on_cancel(flow_run_id: UUID, evaluations: list[Evaluation]) -> None:
@@ -60,11 +64,11 @@ async def _pass_on_cancel(flow_run_id: UUID, evaluations: list[Evaluation]) -> N
         evaluation.folder.cancel()
 
 
-async def _conclude(settings: list[dict[str, Any]], evaluations: list[Evaluation]) -> State[Any]:
-    result = conclude_sweep(settings, [evaluation.folder for evaluation in evaluations])
+async def _conclude(planned: PlannedSweep) -> State[Any]:
+    result = planned.conclude()
     with suppress(Exception):  # The table is only a view.
         table = artifacts.acreate_table_artifact(sweep_rows(result), "comparison", "The variants")
         await asyncio.wait_for(table, _PATIENCE_S)
-    done = sum(variant.summary.status == "completed" for variant in result.variants)
+    done = sum(summary.status == "completed" for summary in result.summaries)
     ending = Completed if result.status == "completed" else Failed
-    return ending(message=f"{done} of {counted(len(evaluations), 'variant')} completed.")
+    return ending(message=f"{done} of {counted(len(planned.evaluations), 'run')} completed.")

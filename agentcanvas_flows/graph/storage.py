@@ -39,7 +39,7 @@ def parse_graph(data: Any, origin: str) -> Graph:
 
 def write_graph(graph: Graph, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_json(path, graph.to_dict())
+    write_json(path, graph.to_dict(), durable=True)
 
 
 def graph_schema() -> dict[str, Any]:

@@ -9,10 +9,13 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ..network import bypass_proxy_for_loopback
+from . import descendants
 from .console import take_over_streams
 
 _TAIL_CHARACTERS = 3000
@@ -22,7 +25,7 @@ _STACK = re.compile(r"^((?:Current t|T)hread 0x.*\n(?:  .*\n){0,8})(?:  .*\n)*",
 
 
 class Child:
-    """A process in a group of its own, so that whatever it starts is ended with it."""
+    """A process that is ended with all that it has started. `marker` is of one that it replaces."""
 
     def __init__(
         self,
@@ -30,8 +33,10 @@ class Child:
         log: Path,
         env: Mapping[str, str] | None = None,
         pass_fds: Sequence[int] = (),
+        marker: str | None = None,
     ) -> None:
-        self.log = log
+        self.log, self.marker = log, marker or descendants.new_marker()
+        bypass_proxy_for_loopback()
         with log.open("ab") as output:
             self._log_start = output.tell()
             self._process = subprocess.Popen(
@@ -39,15 +44,17 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
+                env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {}), self.marker: "1"},
                 pass_fds=pass_fds,
                 start_new_session=True,
             )
         self.pid = self._process.pid
         # The pipe closes however we die. A watcher inside the child would not do: a C call that
         # holds the interpreter's lock would starve it.
+        script = f'read _; kill -s KILL -- -{self.pid}; exec "$@"'
+        sweeper = [sys.executable, "-P", descendants.__file__, self.marker]
         self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", f"read _; kill -s KILL -- -{self.pid}"],
+            ["/bin/sh", "-c", script, "watchdog", *sweeper],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -57,6 +64,10 @@ class Child:
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
+
+    @property
+    def exit_status(self) -> int | None:
+        return self._process.poll()
 
     def wait(self, timeout_s: float) -> bool:
         """Whether the process ended within the time."""
@@ -81,8 +92,8 @@ class Child:
         self.send(signal.SIGUSR1)
         time.sleep(0.1)
 
-    def end(self, grace_s: float = 0.0) -> None:
-        """End the whole group: with SIGTERM and this much patience first, if any is given."""
+    def end(self, grace_s: float = 0.0, spare_detached: bool = False) -> None:
+        """End it all: with SIGTERM and this much patience first, if any is given."""
         if self._watchdog.returncode is not None:
             return
         try:
@@ -93,6 +104,8 @@ class Child:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
             self._process.wait()
+            if not spare_detached:
+                descendants.end_marked(self.marker)
             self._watchdog.kill()
             self._watchdog.communicate()
 

@@ -56,12 +56,12 @@ class Supervisor:
         for child in self.children.values():
             child.end(grace_s=3)
 
-    def _start(self, service: Service) -> None:
+    def _start(self, service: Service, marker: str | None = None) -> None:
         log = self._logs / f"{service.name.lower()}.log"
         # Commands that the worker starts must find this environment's Python first.
         path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"}
         self.children[service.name] = Child(
-            service.command, log, {**path, **self._variables, **service.variables}
+            service.command, log, {**path, **self._variables, **service.variables}, marker=marker
         )
         self._started_at[service.name] = time.monotonic()
 
@@ -73,5 +73,6 @@ class Supervisor:
         if time.monotonic() - self._started_at[service.name] < _HEALTHY_AFTER_S:
             raise InputError(f"{cause}\n{child.output_tail()[-600:]}")
         self._say(f"{cause} Starting it again.")
-        child.end()
-        self._start(service)
+        # The runs of a worker that died go on, and end with the new one.
+        child.end(spare_detached=True)
+        self._start(service, child.marker)

@@ -42,25 +42,34 @@ class Lane:
         # How long the logs of the lane's own hosts were when it started.
         self._host_log_starts: dict[Path, int] = {}
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._unopened: socket.socket | None = None
 
     @property
     def alive(self) -> bool:
-        return self.child is not None and self.child.alive
+        """Whether it has been started, and has not ended."""
+        return self.child is not None and self._unopened is None and self.child.alive
 
     @property
     def activity(self) -> Activity:
         return read_activity(self._activity_file)
 
-    async def start(self, timeout_s: float) -> None:
+    def spawn(self) -> None:
+        """Start the process ahead of `start`. It imports only the framework."""
         self.kill()
-        self.lost_hosts = []
-        self._host_log_starts = {log: log.stat().st_size for log in self._host_logs()}
         ours, theirs = socket.socketpair()
         with theirs:
             # -P: a file in the user's folder must not shadow a library.
             command = [sys.executable, "-P", "-m", f"{__package__}.main", str(theirs.fileno())]
             env = {**fixed_hash_seed(), **self.setup.environment}
             self.child = Child(command, self._log, env, [theirs.fileno()])
+        self._unopened = ours
+
+    async def start(self, timeout_s: float) -> None:
+        if self._unopened is None or self.child is None or not self.child.alive:
+            self.spawn()
+        self.lost_hosts = []
+        self._host_log_starts = {log: log.stat().st_size for log in self._host_logs()}
+        ours, self._unopened = self._unopened, None
         self._streams = await asyncio.open_connection(sock=ours, limit=2**28)
         await self.ask(Open(setup=self.setup, activity_file=str(self._activity_file)), timeout_s)
 
@@ -108,7 +117,9 @@ class Lane:
         if self._streams is not None:
             with contextlib.suppress(RuntimeError):
                 self._streams[1].close()
-        self.child = self._streams = None
+        if self._unopened is not None:
+            self._unopened.close()
+        self.child = self._streams = self._unopened = None
 
     def _lost(self, child: Child, timeout_s: float, overdue: bool) -> LaneLostError:
         timed_out = overdue and child.alive

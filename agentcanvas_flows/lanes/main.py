@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
 import socket
 import sys
 import traceback
@@ -24,8 +25,9 @@ from ..hosting.placement import Placement
 from ..hosting.process import begin_as_child
 from ..llm.spending import Spending, use_spending
 from ..runs.error_bus import ErrorBus
+from ..runs.folder import CONTENT_FILE
 from ..runs.recording import recording
-from ..runs.results import EpisodeOutcome
+from ..runs.results import FORMAT, EpisodeOutcome
 from ..workspace import OpenGraph, Workspace
 from .messages import REQUESTS, Begin, Close, Count, Loaded, Open, Play, Prepare, Reply
 
@@ -39,6 +41,8 @@ class LaneWorker(Observer):
 
     def __init__(self, request: Open) -> None:
         self._setup = setup = request.setup
+        # Its GPU may have been chosen after the process began.
+        os.environ.update(setup.environment)
         self._activity = ActivityWriter(Path(request.activity_file))
         use_spending(
             Spending(setup.caps, Path(setup.spending_file) if setup.spending_file else None)
@@ -83,6 +87,9 @@ class LaneWorker(Observer):
             played = await Rollout(
                 self._plan, toolbox, self._begun, record, settings, [self]
             ).play()
+        # Not before, since it holds the ground truth and the nodes can read this folder.
+        content = {"format": FORMAT, "content": to_plain(self._begun.content)}
+        Path(request.folder, CONTENT_FILE).write_text(json.dumps(content))
         end_episode(toolbox, self._begun)
         self._activity.set()
         return _outcome(played, setup.strict)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +18,7 @@ from .setup import PoolSetup
 from .shared_hosts import SharedHosts
 
 _START_ATTEMPTS = 3
+_MOST_SPAWNED_EARLY = 8
 
 
 class AnyCrew(Protocol):
@@ -25,8 +28,7 @@ class AnyCrew(Protocol):
     def lanes(self) -> Sequence[Lane]:
         """Those on this machine."""
 
-    @property
-    def pids(self) -> list[int]: ...
+    def pids(self, gpu_number: int) -> list[int]: ...
 
     def incidents(self) -> list[str]: ...
 
@@ -51,19 +53,44 @@ class Crew:
     ) -> None:
         self.size = size
         self.lanes = [Lane(number, setup.lane, folder) for number in range(size)]
-        self._hosts = SharedHosts(setup, folder, size)
-        self._setup, self._on_loaded = setup, on_loaded
+        self._setup, self._folder, self._on_loaded = setup, folder, on_loaded
+        self.place([])
         self._has_played = False
         self._turn = asyncio.Lock()
 
-    @property
-    def pids(self) -> list[int]:
-        return [lane.child.pid for lane in self.lanes if lane.child] + self._hosts.pids
+    def spawn(self) -> None:
+        """Start some processes while the run waits. They load nothing that needs admission."""
+        for lane in self.lanes[: min(_MOST_SPAWNED_EARLY, os.cpu_count() or 1)]:
+            lane.spawn()
+
+    def place(self, gpu_variables: Sequence[dict[str, str]]) -> None:
+        """Deal the lanes out to these GPUs in turn. Those on one GPU share their hosts."""
+        count, hosts = len(gpu_variables) or 1, []
+        for number, variables in enumerate(gpu_variables or [{}]):
+            environment = self._setup.lane.environment | variables
+            placed = self._setup.lane.model_copy(update={"environment": environment})
+            for lane in (lanes := self.lanes[number::count]):
+                lane.setup = placed
+            stem = self._folder / ("host" if count == 1 else f"gpu{number}-host")
+            hosts.append(SharedHosts(replace(self._setup, lane=placed), stem, len(lanes)))
+        self._hosts = hosts
+
+    def pids(self, gpu_number: int) -> list[int]:
+        """Of the lanes and hosts on one of the run's GPUs; of them all if it has none."""
+        if gpu_number >= len(self._hosts):
+            return []
+        children = (lane.child for lane in self.lanes[gpu_number :: len(self._hosts)])
+        return [child.pid for child in children if child] + self._hosts[gpu_number].pids
+
+    def _hosts_of(self, lane: Lane) -> SharedHosts:
+        return self._hosts[lane.number % len(self._hosts)]
 
     def incidents(self) -> list[str]:
         """What has happened to the shared hosts."""
-        self._hosts.reap()
-        return [death.cause for death in self._hosts.deaths]
+        for hosts in self._hosts:
+            hosts.reap()
+        deaths = (death for hosts in self._hosts for death in hosts.deaths)
+        return [death.cause for death in sorted(deaths, key=lambda death: death.at)]
 
     async def ready(self, number: int) -> None:
         """Have this lane running, with its nodesets loaded."""
@@ -84,13 +111,13 @@ class Crew:
                     raise InputError("\n".join([*causes, str(error)])) from None
 
     async def _start(self, lane: Lane) -> None:
-        timeout_s = self._setup.startup_timeout_s
+        timeout_s, hosts = self._setup.startup_timeout_s, self._hosts_of(lane)
         try:
-            await self._hosts.addresses()
+            await hosts.addresses()
             await lane.start(timeout_s)
             # One at a time: many GL contexts that open at once crash the driver.
             async with self._turn:
-                shared = await self._hosts.addresses()
+                shared = await hosts.addresses()
                 loaded = await lane.ask(Prepare(shared=shared), timeout_s)
             self._setup.check_unchanged()
             self._on_loaded(loaded)
@@ -102,20 +129,23 @@ class Crew:
     ) -> tuple[EpisodeResult, bool]:
         """The result, and whether it failed through no fault of its own."""
         self._has_played = True
-        player = Player(self.lanes[number], self._setup, self._hosts)
-        self._hosts.playing.add(episode.key)
+        hosts = self._hosts_of(self.lanes[number])
+        player = Player(self.lanes[number], self._setup, hosts)
+        hosts.playing.add(episode.key)
         try:
             return await player.play(episode, folder, execution_id), player.was_bystander
         finally:
-            self._hosts.playing.discard(episode.key)
+            hosts.playing.discard(episode.key)
 
     async def dismiss(self, number: int) -> None:
         await self.lanes[number].close()
 
     def close(self) -> None:
-        self._hosts.close()
+        for hosts in self._hosts:
+            hosts.close()
 
     def kill(self) -> None:
         for lane in self.lanes:
             lane.kill()
-        self._hosts.kill()
+        for hosts in self._hosts:
+            hosts.kill()

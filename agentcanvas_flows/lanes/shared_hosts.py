@@ -25,8 +25,9 @@ class Death:
 
 
 class SharedHosts:
-    def __init__(self, setup: PoolSetup, folder: Path, lane_count: int) -> None:
-        self._setup, self._folder = setup, folder
+    def __init__(self, setup: PoolSetup, stem: Path, lane_count: int) -> None:
+        # `stem` begins the names of their files.
+        self._setup, self._stem = setup, stem
         self._entries = setup.shareable if lane_count > 1 else []
         self._hosts: dict[str, Host] = {}
         # The keys of the episodes that lanes are playing.
@@ -43,7 +44,7 @@ class SharedHosts:
         self.reap()
         lane = self._setup.lane
         for entry in (entry for entry in self._entries if entry.name not in self._hosts):
-            stem = self._folder / f"host-{entry.name}"
+            stem = self._stem.with_name(f"{self._stem.name}-{entry.name}")
             self._hosts[entry.name] = Host(entry, lane.workspaces, stem, lane.environment)
         own = {name: SharedHost(**asdict(host.address)) for name, host in self._hosts.items()}
         return own | await self._setup.attached()

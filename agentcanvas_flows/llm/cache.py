@@ -9,6 +9,7 @@ import os
 import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 from typing import Any, Callable
 
 from ..errors import InputError, ModelCallError, suggest
@@ -19,7 +20,9 @@ logger = logging.getLogger(__name__)
 MODE_VARIABLE, SIZE_VARIABLE = "AGENTCANVAS_MODEL_CACHE", "AGENTCANVAS_MODEL_CACHE_MB"
 MODES = ("local", "all", "replay", "off")
 # The file's name holds the version of its format.
-_FILE = "model-calls-1.db"
+_FILE = "model-calls-1{}.db"
+# Set for a shard. Jobs on many machines may share a home, so each writes a file of its own.
+PART_VARIABLE = "AGENTCANVAS_MODEL_CACHE_PART"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS calls (key TEXT PRIMARY KEY, value TEXT NOT NULL, used_at REAL NOT NULL);
 CREATE INDEX IF NOT EXISTS calls_by_use ON calls (used_at);
@@ -60,6 +63,10 @@ class ModelCache:
 
         found = _with_database(look_up)
         if found is None and self._mode == "replay":
+            # The call may have been recorded by a shard.
+            for path in sorted(cache_dir().glob(_FILE.format("*"))):
+                found = _with_database(look_up, path) if found is None else found
+        if found is None and self._mode == "replay":
             raise ModelCallError("this call is not in the cache, and the cache mode is 'replay'")
         return found
 
@@ -83,9 +90,9 @@ def _array_content(array: Any) -> list[Any]:
     return [str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
 
 
-def _with_database(work: Callable[[sqlite3.Connection], Any]) -> Any:
+def _with_database(work: Callable[[sqlite3.Connection], Any], path: Path | None = None) -> Any:
     """A cache that cannot be used costs time, never a result."""
-    path = cache_dir() / _FILE
+    path = path or cache_dir() / _FILE.format(os.environ.get(PART_VARIABLE, ""))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as database:

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..errors import ModelCallError, suggest
+from ..network import bypass_proxy_for_loopback
 from .key_names import keeping_random_state
 from .profiles import LLMConfig
 from .reasoning import with_reasoning
@@ -49,6 +50,7 @@ def new_client(config: LLMConfig) -> Any:
     from any_llm import AnyLLM
 
     dialect, address = dialect_of(config), config.base_url or OWN_SERVERS.get(config.provider)
+    bypass_proxy_for_loopback(address or "")
     known = AnyLLM.get_supported_providers()
     # Given no key, the library would send a user's own server the one that is meant for another.
     stand_in = "none" if config.provider in OWN_SERVERS or dialect not in known else None

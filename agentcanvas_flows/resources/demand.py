@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,9 +54,14 @@ class Demand:
         allowed = machine.gpus[number : number + 1] if number else machine.gpus
         return [gpu for gpu in allowed if self.wants_gpu and gpu.total_mb >= self.vram_mb]
 
-    def visible_devices(self, machine: Machine, uuid: str) -> str:
-        """By UUID, since CUDA and NVML may number the GPUs differently."""
-        return ",".join(gpu.uuid for gpu in machine.gpus) if self.device_number else uuid
+    def variables(self, machine: Machine, gpu: Gpu) -> dict[str, str]:
+        """Those that show a process its GPU. Many releases of vLLM crash on a UUID in there."""
+        shown = machine.gpus if self.device_number else [gpu]
+        return {
+            "CUDA_VISIBLE_DEVICES": ",".join(str(each.index) for each in shown),
+            # CUDA would put the fastest first, where NVML goes by the bus.
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        }
 
 
 def declared(copies: Sequence[tuple[NodesetEntry, int]], nodes: Sequence[PlanNode]) -> Demand:
@@ -87,14 +92,9 @@ def charged(demand: Demand, machine: Machine) -> Demand:
     """The demand on this machine, by its peaks. An InputError if that can never fit."""
     vram_mb, ram_mb = stored_peak(demand.key)
     if ram_mb:
-        charge = min(ram_mb * _MARGIN, machine.ram_total_mb * _FULL)
+        charge = min(ram_mb * _MARGIN, machine.ram_allowed_mb * _FULL)
         demand = replace(demand, ram_mb=round(charge))
-    if demand.ram_mb > machine.ram_total_mb:
-        raise InputError(
-            f"The graph needs {demand.ram_mb:,} MB of RAM, and this machine has "
-            f"{machine.ram_total_mb:,}. Use fewer workers, or correct the nodesets' "
-            "expected_ram_mb."
-        )
+    _check_ram(demand.ram_mb, machine)
     if not machine.gpus:
         if demand.insists:
             fix = "Leave out marginal_vram_mb and exclusive_gpu, or use another machine."
@@ -118,6 +118,52 @@ def charged(demand: Demand, machine: Machine) -> Demand:
             f"GPU here has {largest:,}. Use fewer workers, a smaller model or a larger GPU."
         )
     return demand
+
+
+def spread(
+    demand_of: Callable[[int], Demand], lanes: int, machine: Machine, gpu_count: int | None
+) -> list[Demand]:
+    """A charge for each GPU that a run takes. Of N, the n-th holds lanes n, n + N and so on.
+
+    `demand_of` gives the demand of so many lanes. Without a `gpu_count`, the run takes as few GPUs
+    as it fits on.
+    """
+    if gpu_count and gpu_count > len(machine.gpus):
+        have = f"only {len(machine.gpus)} can be used here" if machine.gpus else why_no_gpu()
+        raise InputError(f"--gpus {gpu_count}: {have}.")
+    chooses_its_own = demand_of(lanes).device_number > 0
+    if gpu_count and chooses_its_own:
+        raise InputError("--gpus cannot place a graph whose nodes name a cuda:N. Use auto.")
+    most = 1 if chooses_its_own else max(1, min(lanes, len(machine.gpus)))
+    refusals = []
+    for count in [min(gpu_count, lanes)] if gpu_count else range(1, most + 1):
+        demands = [demand_of(len(range(number, lanes, count))) for number in range(count)]
+        try:
+            return _charged_together(demands, machine, on_gpus=bool(gpu_count) or count > 1)
+        except InputError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def _charged_together(demands: list[Demand], machine: Machine, on_gpus: bool) -> list[Demand]:
+    charges = [charged(replace(d, prefers_gpu=d.prefers_gpu or on_gpus), machine) for d in demands]
+    _check_ram(sum(charge.ram_mb for charge in charges), machine)
+    needs = sorted((charge.vram_mb for charge in charges), reverse=True)
+    sizes = sorted((gpu.total_mb for gpu in machine.gpus), reverse=True)
+    if any(need > size for need, size in zip(needs, sizes, strict=False)):
+        raise InputError(
+            f"The workers need GPUs of {needs} MB, and those here have {sizes}. Use fewer workers."
+        )
+    return charges
+
+
+def _check_ram(ram_mb: int, machine: Machine) -> None:
+    if ram_mb > machine.ram_allowed_mb:
+        has = "this job or container may use" if machine.ram_limit else "this machine has"
+        raise InputError(
+            f"The graph needs {ram_mb:,} MB of RAM, and {has} {machine.ram_allowed_mb:,}. Use "
+            "fewer workers, or correct the nodesets' expected_ram_mb."
+        )
 
 
 def _model_settings(entry: NodesetEntry, node: PlanNode) -> dict[str, Any]:

@@ -12,13 +12,15 @@ from pathlib import Path
 from ..errors import InputError
 from ..files import write_json
 from .demand import Demand
-from .machine import Machine, host_folder, is_running, measure
+from .machine import Gpu, Machine, host_folder, is_running, measure
 from .rules import Claim, Verdict, judge
 
 
 def claim_for(demand: Demand, machine: Machine, name: str, rank: int, created_at: float) -> Claim:
     gpus = [gpu.uuid for gpu in demand.gpus_of(machine)]
-    return Claim(name, rank, created_at, demand.vram_mb, demand.ram_mb, demand.exclusive, gpus)
+    claim = Claim(name, rank, created_at, demand.vram_mb, demand.ram_mb, demand.exclusive, gpus)
+    claim.memory_group = machine.ram_limit.group if machine.ram_limit else ""
+    return claim
 
 
 def parse_claim(text: str | bytes) -> Claim | None:
@@ -99,6 +101,48 @@ class Ticket:
             fix = "Set AGENTCANVAS_CACHE to a folder that you can write to."
             place = f"Memory cannot be reserved in {self._folder}"
             raise InputError(f"{place}: {error.strerror}. {fix}") from None
+
+
+class Tickets:
+    """A job's tickets, one for each GPU that it takes. It holds all of them or none."""
+
+    def __init__(self, claims: Sequence[Claim]) -> None:
+        for claim in claims:
+            claim.job = claims[0].id
+        self.each = [Ticket(claim) for claim in claims]
+        # After an attempt that succeeded: the GPU of each ticket.
+        self.gpus: list[Gpu | None] = []
+
+    def attempt(self, queued: Sequence[Claim] = (), avoid: Collection[str] = ()) -> Verdict:
+        self.gpus, verdict = [], Verdict()
+        if len(self.each) > 1:
+            self.update(holding=False)
+        for ticket in self.each:
+            verdict = ticket.attempt(queued, {*avoid, *(gpu.uuid for gpu in self.gpus if gpu)})
+            if verdict.reason:
+                self.update(holding=False, waits_only_for_gpu=verdict.only_for_gpu)
+                break
+            self.gpus.append(verdict.gpu)
+        return verdict
+
+    def update(self, **fields: object) -> None:
+        for ticket in self.each:
+            ticket.update(**fields)
+
+    def take_orphaned_leases(self) -> list[str]:
+        leases = [lease for ticket in self.each for lease in ticket.orphaned_leases]
+        for ticket in self.each:
+            ticket.orphaned_leases = []
+        return list(dict.fromkeys(leases))
+
+    def close(self, leases: list[str]) -> None:
+        """`leases` were not given back, and are left for the next job to clear."""
+        for ticket in self.each:
+            ticket.claim.leases = leases
+            if leases:
+                with contextlib.suppress(InputError):
+                    ticket.update()
+            ticket.close()
 
 
 def _is_held(lock: Path) -> bool:

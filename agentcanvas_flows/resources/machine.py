@@ -5,20 +5,20 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import re
-import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..paths import cache_dir
+from ..paths import cache_dir, host_name
+from .memory_limit import MemoryLimit, memory_limit
 
 MB = 2**20
 
 
 @dataclass(frozen=True)
 class Gpu:
+    # As CUDA counts them in the order of the PCI bus: among those that this process may use.
     index: int
     uuid: str
     name: str
@@ -33,10 +33,12 @@ class Machine:
     gpus: list[Gpu]
     ram_total_mb: int
     ram_free_mb: int
+    # Of a Slurm job or a container, if it is less than the machine has.
+    ram_limit: MemoryLimit | None = None
 
-
-def host_name() -> str:
-    return re.sub(r"[^\w.-]", "-", socket.gethostname())
+    @property
+    def ram_allowed_mb(self) -> int:
+        return self.ram_limit.total_mb if self.ram_limit else self.ram_total_mb
 
 
 def host_folder() -> Path:
@@ -47,8 +49,9 @@ def host_folder() -> Path:
 def measure() -> Machine:
     import psutil
 
-    ram = psutil.virtual_memory()
-    return Machine(_visible(_gpus()), ram.total // MB, ram.available // MB)
+    ram, limit = psutil.virtual_memory(), memory_limit()
+    limit = limit if limit and limit.total_mb < ram.total // MB else None
+    return Machine(_visible(_gpus()), ram.total // MB, ram.available // MB, limit)
 
 
 def why_no_gpu() -> str:
@@ -98,7 +101,12 @@ def _nvml() -> Any:
 
 
 def _gpus() -> list[Gpu]:
-    nvml, gpus = _nvml(), []
+    return [gpu for gpu, _ in _gpus_with_handles()]
+
+
+def _gpus_with_handles() -> list[tuple[Gpu, Any]]:
+    nvml = _nvml()
+    gpus: list[tuple[Gpu, Any]] = []
     for index in range(nvml.nvmlDeviceGetCount() if nvml else 0):
         # One that is lost or forbidden is left out.
         with contextlib.suppress(nvml.NVMLError):
@@ -109,7 +117,7 @@ def _gpus() -> list[Gpu]:
                 memory = nvml.nvmlDeviceGetMemoryInfo(handle)
             total = memory.total - getattr(memory, "reserved", 0)
             uuid, name = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle)
-            gpus.append(Gpu(index, uuid, name, total // MB, memory.free // MB))
+            gpus.append((Gpu(len(gpus), uuid, name, total // MB, memory.free // MB), handle))
     return gpus
 
 
@@ -129,9 +137,8 @@ def _visible(gpus: list[Gpu]) -> list[Gpu]:
 
 def _vram_of(pids: set[int]) -> dict[str, int]:
     nvml, used = _nvml(), {}
-    for gpu in _gpus():
+    for gpu, handle in _gpus_with_handles():
         with contextlib.suppress(nvml.NVMLError):
-            handle = nvml.nvmlDeviceGetHandleByIndex(gpu.index)
             # A simulator that renders and computes is in both lists.
             listed = [
                 *nvml.nvmlDeviceGetGraphicsRunningProcesses(handle),

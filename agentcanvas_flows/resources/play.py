@@ -44,25 +44,24 @@ def reserve_for_play(
             time.sleep(_POLL_S)
         ticket.update(waiting=False)
         if verdict.gpu:
-            stack.enter_context(_showing(demand.visible_devices(machine, verdict.gpu.uuid)))
+            stack.enter_context(_showing(demand.variables(machine, verdict.gpu)))
         stack.enter_context(Meter(ticket, lambda: [os.getpid()]))
         yield
 
 
 @contextmanager
-def _showing(devices: str) -> Iterator[None]:
-    before = os.environ.get("CUDA_VISIBLE_DEVICES")
-    os.environ["CUDA_VISIBLE_DEVICES"] = devices
+def _showing(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
     try:
         yield
     finally:
         # CUDA reads the variable once. A process that has started it stays on that GPU, and its
         # next graph must reserve there.
         if not _has_started_cuda():
-            if before is None:
-                os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-            else:
-                os.environ["CUDA_VISIBLE_DEVICES"] = before
+            for name in variables:
+                os.environ.pop(name, None)
+            os.environ.update(before)
 
 
 def _has_started_cuda() -> bool:

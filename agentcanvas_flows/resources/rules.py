@@ -36,6 +36,10 @@ class Claim:
     taken_ram_mb: int = 0
     # Its slots on a Prefect server, for the next job to give back if this one is killed.
     leases: list[str] = field(default_factory=list)
+    # A job that takes several GPUs has a claim for each, all with this id of the first.
+    job: str = ""
+    # The control group whose memory limit it is under, if any.
+    memory_group: str = ""
 
     @property
     def turn(self) -> tuple[int, float, str]:
@@ -56,14 +60,16 @@ def judge(
     """`avoid` names GPUs that are known to be taken by jobs outside `others`."""
     # The nearest first, so that the reason stays the same while the queue moves up.
     ahead = [other for other in others if other.waiting and other.turn < claim.turn]
+    ahead = [other for other in ahead if not claim.job or other.job != claim.job]
     ahead.sort(key=lambda other: other.turn, reverse=True)
     holders = [other for other in others if other.holding]
     if claim.ram_mb:
         for other in ahead:
-            if other.ram_mb and not other.waits_only_for_gpu:
+            # One that waits within its own job's limit takes nothing from the other jobs.
+            competes = other.memory_group in ("", claim.memory_group)
+            if other.ram_mb and competes and not other.waits_only_for_gpu:
                 return Verdict(f"Waiting behind {other.name}.")
-        shares = [(holder.ram_mb, holder.taken_ram_mb) for holder in holders]
-        if claim.ram_mb > _room(machine.ram_total_mb, machine.ram_free_mb, shares):
+        if claim.ram_mb > _ram_room(claim, machine, holders):
             users = _users([holder for holder in holders if holder.ram_mb])
             return Verdict(f"Waiting for {claim.ram_mb:,} MB of RAM, in use by {users}.")
     if not claim.gpus:
@@ -81,6 +87,21 @@ def judge(
     wanted = "a GPU to itself" if claim.exclusive else wanted
     users = _users([holder for holder in holders if holder.gpu in claim.gpus])
     return Verdict(f"Waiting for {wanted}, in use by {users}.", only_for_gpu=True)
+
+
+def _ram_room(claim: Claim, machine: Machine, holders: list[Claim]) -> int:
+    def shares(claims: list[Claim]) -> list[tuple[int, int]]:
+        return [(each.ram_mb, each.taken_ram_mb) for each in claims]
+
+    room, limit = (
+        _room(machine.ram_total_mb, machine.ram_free_mb, shares(holders)),
+        machine.ram_limit,
+    )
+    inside = [holder for holder in holders if limit and holder.memory_group == limit.group]
+    # Alone under its limit, a job has nobody to wait for.
+    if limit is None or all(claim.job and holder.job == claim.job for holder in inside):
+        return room
+    return min(room, _room(limit.total_mb, limit.free_mb, shares(inside)))
 
 
 def _vram_room(claim: Claim, gpu: Gpu, holders: list[Claim]) -> int:

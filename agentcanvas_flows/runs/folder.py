@@ -5,24 +5,31 @@ from __future__ import annotations
 import fcntl
 import itertools
 import os
+import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import orjson
-from pydantic import BaseModel
-
-from ..errors import InputError, describe, suggest
+from ..errors import InputError, suggest
 from ..files import write_atomically, write_json
+from .labels import Labels
 from .log import read_usage
-from .results import ACTIVE, FORMAT, EpisodeResult, RunSpec, RunState
+from .records import DamagedRecordError, read_record, write_record
+from .results import ACTIVE, Episode, EpisodeResult, RunSpec, RunState, Selected, Summary
 
-Record = TypeVar("Record", bound=BaseModel)
-_RECORD_FILES = ("spec.json", "state.json", "graph.json", "summary.json")
+CONTENT_FILE = "content.json"
+_RECORD_FILES = (
+    "spec.json",
+    "state.json",
+    "graph.json",
+    "summary.json",
+    "labels.json",
+    "shard.json",
+)
 
 
 def now() -> str:
@@ -60,10 +67,14 @@ class RunFolder:
     def create(cls, out: Path, spec: RunSpec, graph: dict[str, Any]) -> RunFolder:
         folder = cls(make_dated_folder(out / "eval_runs"))
         spec.run_id, spec.created_at = folder.run_id, now()
-        for name in ("episodes", "processes"):
-            (folder.path / name).mkdir()
-        write_json(folder.path / "graph.json", graph)
-        folder.write_spec(spec)
+        try:
+            for name in ("episodes", "processes"):
+                (folder.path / name).mkdir()
+            write_json(folder.path / "graph.json", graph, durable=True)
+            folder.write_spec(spec)
+        except BaseException:
+            shutil.rmtree(folder.path, ignore_errors=True)
+            raise
         return folder
 
     @classmethod
@@ -75,37 +86,92 @@ class RunFolder:
     @classmethod
     def find(cls, out: Path, run_id: str) -> RunFolder:
         """The run of this id; never a folder outside `out`."""
-        if Path(run_id).name == run_id and (out / "eval_runs" / run_id / "spec.json").is_file():
+        if Path(run_id).name == run_id and _is_run(out / "eval_runs" / run_id):
             return cls(out / "eval_runs" / run_id)
         hint = suggest(run_id, [folder.run_id for folder in cls.all_in(out)])
-        raise InputError(f"There is no run '{run_id}' in {out}.{hint}")
+        shown = run_id[:60] + "..." * (len(run_id) > 60)
+        raise InputError(f"There is no run '{shown}' in {out}.{hint}")
 
     @classmethod
-    def locate(cls, out: Path, id_or_path: str) -> RunFolder:
-        named = Path(id_or_path).expanduser()
-        return (
-            cls(named.resolve()) if (named / "spec.json").is_file() else cls.find(out, id_or_path)
+    def locate(cls, out: Path, text: str) -> RunFolder:
+        """By its folder, its id, or a name that no other run has."""
+        first, *others = cls._meant_by(out, text, shards=False)
+        if others:
+            ids = ", ".join(folder.run_id for folder in (first, *others[:7]))
+            raise InputError(f"{len(others) + 1} runs are named '{text}'. Give an id: {ids}")
+        return first
+
+    @classmethod
+    def locate_all(
+        cls, out: Path, texts: Sequence[str | Path], shards: bool = False
+    ) -> list[RunFolder]:
+        """A text may list runs with commas, and a name stands for all the runs that have it."""
+        parts = (
+            part.strip()
+            for text in map(str, texts)
+            for part in ([text] if _is_run(Path(os.path.expanduser(text))) else text.split(","))  # noqa: PTH111
         )
+        return [folder for part in parts for folder in cls._meant_by(out, part, shards)]
+
+    @classmethod
+    def _meant_by(cls, out: Path, text: str, shards: bool) -> list[RunFolder]:
+        """A merged run has the name of its shards, so `shards` says which of the two are meant."""
+        if text and _is_run(path := Path(os.path.expanduser(text))):  # noqa: PTH111
+            return [cls(path.resolve())]
+        try:
+            return [cls.find(out, text)]
+        except InputError:
+            labelled = newest_first(file.parent for file in out.glob("eval_runs/*/labels.json"))
+            named = [run for run in map(cls, reversed(labelled)) if run.labels().name == text]
+            if not named:
+                raise
+        return [run for run in named if run.is_shard == shards] or named
 
     @cached_property
     def spec(self) -> RunSpec:
-        return _read(self.path / "spec.json", RunSpec)
+        return read_record(self.path / "spec.json", RunSpec)
 
     def write_spec(self, spec: RunSpec) -> None:
-        _write(self.path / "spec.json", spec)
+        write_record(self.path / "spec.json", spec)
         self.spec = spec
 
     def state(self) -> RunState:
         """A run that says it is running, but whose lock nobody holds, was interrupted."""
         alive, path = self.is_held(), self.path / "state.json"
-        state = _read(path, RunState) if path.exists() else RunState()
+        try:
+            state = read_record(path, RunState) if path.exists() else RunState()
+        except DamagedRecordError:
+            state = self._recovered_state()
+        if state.status == "queued" and not state.submissions and not self.has_owner():
+            state.status, state.error = "interrupted", "Its sweep ended before its turn came."
         if state.status == "running" and not alive and not self.is_held():
             state.status = "interrupted"
             state.error = state.error or "Its process ended without finishing the run."
         return state
 
+    def has_owner(self) -> bool:
+        """Whether a process plays it, or has it waiting in a sweep."""
+        return _is_locked(self.path / "sweep-lock") or self.is_held()
+
+    def _recovered_state(self) -> RunState:
+        """As far as the other files tell it, after a power cut has emptied state.json."""
+        state = RunState()
+        with suppress(OSError, DamagedRecordError):
+            last = read_record(self.path / "summary.json", Summary)
+            state.elapsed_sec, state.finished_at = last.elapsed_sec, last.finished_at
+            state.privileged = last.privileged
+            state.notices = [text for text in last.warnings if "results are mixed" in text]
+        statuses = [result.status for result in self.results()]
+        if len(statuses) == len(self.spec.episodes):
+            state.status = "incomplete" if "error" in statuses else "completed"
+        state.notices.append(
+            "Its state.json was damaged, so its status was recovered from the episode files. The "
+            "record of its models is lost, and a resume cannot check that they are the same."
+        )
+        return state
+
     def write_state(self, state: RunState) -> None:
-        _write(self.path / "state.json", state)
+        write_record(self.path / "state.json", state)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -125,11 +191,40 @@ class RunFolder:
         return int(text) if text.isdigit() else None
 
     def is_held(self) -> bool:
-        try:
-            with (self.path / "lock").open() as file:
-                return not _try_lock(file, fcntl.LOCK_SH)
-        except FileNotFoundError:
-            return False
+        return _is_locked(self.path / "lock")
+
+    def is_queued(self) -> bool:
+        with suppress(InputError):
+            return self.state().status == "queued"
+        return False
+
+    @contextmanager
+    def in_sweep(self) -> Iterator[None]:
+        """While the block lasts, this process means to play the run when its turn comes."""
+        with (self.path / "sweep-lock").open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def labels(self) -> Labels:
+        with suppress(FileNotFoundError, DamagedRecordError):
+            return read_record(self.path / "labels.json", Labels)
+        return Labels()
+
+    def write_labels(self, labels: Labels) -> None:
+        write_record(self.path / "labels.json", labels)
+
+    @property
+    def is_shard(self) -> bool:
+        return (self.path / "shard.json").exists()
+
+    def whole_selection(self) -> list[Episode] | None:
+        """If it is a shard, the episodes of all the shards."""
+        if not self.spec.request.get("shard"):
+            return None
+        return read_record(self.path / "shard.json", Selected).episodes
+
+    def write_whole_selection(self, episodes: list[Episode]) -> None:
+        write_record(self.path / "shard.json", Selected(episodes=episodes))
 
     @property
     def cancel_request(self) -> Path:
@@ -175,7 +270,7 @@ class RunFolder:
         return folder
 
     def write_result(self, result: EpisodeResult) -> None:
-        _write(self.episode_dir(result.key) / "episode.json", result)
+        write_record(self.episode_dir(result.key) / "episode.json", result)
 
     def result(self, key: str) -> EpisodeResult | None:
         return _read_result(self.episode_dir(key))
@@ -203,6 +298,19 @@ class RunFolder:
                 yield read_usage(folder), max(times) - min(times)
 
 
+def _is_run(path: Path) -> bool:
+    # Path.is_file raises for a name that is too long.
+    return os.path.isfile(path / "spec.json")  # noqa: PTH113
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            return not _try_lock(file, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
 def _try_lock(file: Any, mode: int, pause_s: float = 0.0) -> bool:
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
@@ -212,30 +320,9 @@ def _try_lock(file: Any, mode: int, pause_s: float = 0.0) -> bool:
     return True
 
 
-def _write(path: Path, record: BaseModel) -> None:
-    write_atomically(path, record.model_dump_json(indent=1).encode())
-
-
-class DamagedRecordError(InputError):
-    """A stored file is not what was written."""
-
-
-def _read(path: Path, model: type[Record]) -> Record:
-    try:
-        data = orjson.loads(path.read_bytes())
-        if not isinstance(data, dict) or "format" not in data:
-            raise ValueError("it has no format version")
-        if data["format"] > FORMAT:
-            raise InputError(f"{path} has format {data['format']}; upgrade agentcanvas-flows.")
-        return model.model_validate(data)
-    except (ValueError, TypeError) as error:
-        cause = describe(error).splitlines()[0]
-        raise DamagedRecordError(f"{path} cannot be read: {cause}") from None
-
-
 def _read_result(folder: Path) -> EpisodeResult | None:
     try:
-        return _read(folder / "episode.json", EpisodeResult)
+        return read_record(folder / "episode.json", EpisodeResult)
     except (FileNotFoundError, NotADirectoryError, DamagedRecordError):
         # A power cut can leave the file empty. The episode then counts as not run.
         return None

@@ -17,6 +17,7 @@ from ..graph.display import to_plain
 from ..graph.plan import PlanNode
 from ..graph.wire_types import item_type
 from .assets import AssetWriter, is_frame
+from .log_changes import MIN_GROWTH, ChangeReader, ChangeWriter
 
 # off: nothing. timing: who fired and how long. values: ports too. full: frames as well.
 LogLevel = Literal["off", "timing", "values", "full"]
@@ -58,6 +59,7 @@ class ExecutionLogger(Observer):
         # For each node: the fields that never change, and its ports that carry frames.
         self._known: dict[PlanNode, tuple[dict[str, Any], dict[str, str]]] = {}
         self._count = 0
+        self._changes = ChangeWriter()
         self._failure: OSError | None = None
 
     def node_finish(self, firing: Firing) -> None:
@@ -81,6 +83,8 @@ class ExecutionLogger(Observer):
         except TypeError:  # A cycle, a huge integer, or text that is not Unicode.
             line = orjson.dumps({k: _narrowed(to_plain(v)) for k, v in entry.items()} | _at(entry))
             line += b"\n"
+        if len(line) > MIN_GROWTH:
+            line = self._changes.shortened(entry, line, os.lseek(self._file, 0, os.SEEK_END))
         try:
             written = os.write(self._file, line)
             while written < len(line):
@@ -193,6 +197,21 @@ def read_lines(path: Path) -> Iterator[dict[str, Any]]:
                 yield orjson.loads(line)
             except orjson.JSONDecodeError:
                 continue
+
+
+def read_firings(log: Path) -> Iterator[dict[str, Any] | None]:
+    """Each line of a log as a whole record, or None for one that is damaged."""
+    if not log.exists():
+        return
+    reader, offset = ChangeReader(log), 0
+    with log.open("rb") as file:
+        for line in file:
+            try:
+                record = reader.whole(line, offset)
+            except ValueError:
+                record = None
+            offset += len(line)
+            yield record
 
 
 def read_usage(folder: Path) -> dict[str, float]:

@@ -9,10 +9,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-import orjson
-
 from ..files import collector_paused
 from .log import NodeLogEntry
+from .log_changes import ChangeReader
 
 
 class Mark(NamedTuple):
@@ -28,6 +27,7 @@ class LogIndex:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._read_to = 0
+        self._reader = ChangeReader(path)
         self._growing = threading.Lock()
         # The id and type of nodes that give no pose, by the part of their lines that never changes.
         self._plain_nodes: dict[bytes, tuple[str, str]] = {}
@@ -63,11 +63,12 @@ class LogIndex:
         ]
 
     def read(self, marks: Sequence[Mark]) -> list[NodeLogEntry]:
-        entries = []
+        entries, reader = [], ChangeReader(self._path)
         for mark in marks:
             with self._path.open("rb") as file, suppress(ValueError):
                 file.seek(mark.offset)
-                entries.append(NodeLogEntry.model_validate(orjson.loads(file.readline())))
+                record = reader.whole(file.readline(), mark.offset)
+                entries.append(NodeLogEntry.model_validate(record))
         return entries
 
     @collector_paused()
@@ -95,7 +96,7 @@ class LogIndex:
         self._read_to = offset
 
     def _parse(self, line: bytes, offset: int, about: bytes) -> None:
-        entry = orjson.loads(line)
+        entry = self._reader.whole(line, offset)
         step, names, failed = (
             entry["step"],
             (entry["node_id"], entry["node_type"]),

@@ -97,10 +97,12 @@ class MetricSummary(_Record):
     n: int
     mean_completed: float | None = None
     bounds: tuple[float, float] | None = None
+    # `ci95` takes the episodes as independent. This one allows for those that share a scene.
+    ci95_scenes: tuple[float, float] | None = None
 
     @model_serializer(mode="wrap")
     def _without_what_does_not_apply(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        optional = ("mean_completed", "bounds")
+        optional = ("mean_completed", "bounds", "ci95_scenes")
         return {k: v for k, v in dump(self).items() if v is not None or k not in optional}
 
 
@@ -109,6 +111,22 @@ class TaskSummary(_Record):
     errors: int
     chance: float | None
     metrics: dict[str, MetricSummary]
+
+
+class Rescored(_Record):
+    """A function by which `rescore` added metrics."""
+
+    function: str
+    metrics: list[str]
+    rates: list[str]
+    source_hash: str
+
+
+class Selected(_Record):
+    """A shard's record of the episodes of all the shards."""
+
+    format: int = FORMAT
+    episodes: list[Episode]
 
 
 class RunSpec(_Record):
@@ -141,6 +159,7 @@ class RunSpec(_Record):
     profiles: dict[str, Any] = {}
     notices: list[str] = []
     environment: dict[str, Any] = {}
+    merged_from: list[str] = []
 
 
 class RunState(_Record):
@@ -177,6 +196,12 @@ class Summary(_Record):
     run_id: str
     run_dir: str
     graph_name: str
+    name: str | None = None
+    tags: list[str] = []
+    seed: int = 0
+    # As "I/N".
+    shard: str | None = None
+    merged_from: list[str] = []
     status: RunStatus
     error: str | None
     # Why a queued run waits.
@@ -197,6 +222,9 @@ class Summary(_Record):
     metrics: dict[str, MetricSummary]
     # The ids of the nodes that gave the metrics.
     scored_by: list[str] = []
+    rescored: list[Rescored] = []
+    # How many scenes its episodes name.
+    scenes: int = 0
     by_task: dict[str, TaskSummary]
     chance: float | None
     conventions: dict[str, Any]
@@ -214,10 +242,17 @@ class Summary(_Record):
     @property
     def coverage(self) -> str:
         """What the score is over, such as "50 of 2,349 episodes of val_unseen, 3 failed"."""
+        return ", ".join(filter(None, (self.selection, self.caveats)))
+
+    @property
+    def selection(self) -> str:
         whole = self.split_size is None or self.total == self.split_size
         count = f"{self.total:,}" if whole else f"{self.total:,} of {self.split_size:,}"
         filters = "".join(f" with {name} {value}" for name, value in self.selectors.items())
-        return ", ".join(filter(None, (f"{count} episodes of {self.split}{filters}", self.caveats)))
+        noun = "episode" if count == "1" else "episodes"
+        return f"{count} {noun} of {self.split}{filters}" + f", shard {self.shard}" * bool(
+            self.shard
+        )
 
     @property
     def caveats(self) -> str:

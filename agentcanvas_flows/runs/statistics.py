@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ..engine.metrics import KNOWN_RATES
 from .results import MetricSummary
 
 Z95 = 1.959963984540054
+# With fewer, the spread between scenes is too uncertain to give an interval of any use.
+MIN_SCENES = 5
 
 
 def is_rate(name: str, values: Sequence[float], declared: Collection[str] = ()) -> bool:
@@ -66,6 +69,43 @@ def interval(values: Sequence[float], rate: bool) -> tuple[float, float] | None:
     half = t_quantile(0.975, count - 1) * deviation / math.sqrt(count)
     low, high = centre - half, centre + half
     return (max(0.0, low), min(1.0, high)) if rate else (low, high)
+
+
+def can_cluster(scenes: Sequence[str]) -> bool:
+    return all(scenes) and len(set(scenes)) >= MIN_SCENES
+
+
+def interval_over_scenes(
+    values: Sequence[float], scenes: Sequence[str], rate: bool
+) -> tuple[float, float] | None:
+    """Scenes can agree by chance, so it is never narrower than that of independent episodes."""
+    if not can_cluster(scenes) or (plain := interval(values, rate)) is None:
+        return None
+    error, degrees_of_freedom = clustered_error(values, scenes)
+    centre, half = mean(values), t_quantile(0.975, degrees_of_freedom) * error
+    low, high = min(plain[0], centre - half), max(plain[1], centre + half)
+    return (max(0.0, low), min(1.0, high)) if rate else (low, high)
+
+
+def standard_error(values: Sequence[float]) -> float:
+    """Nothing is squared, which huge values would overflow and tiny ones turn into certainty."""
+    centre, count = mean(values), len(values)
+    deviation = math.hypot(*(value - centre for value in values))
+    return deviation / math.sqrt((count - 1) * count)
+
+
+def clustered_error(values: Sequence[float], scenes: Sequence[str]) -> tuple[float, float]:
+    """Of the mean, with its degrees of freedom: Bell and McCaffrey's, for unequal scenes."""
+    centre, count = mean(values), len(values)
+    residuals: dict[str, list[float]] = defaultdict(list)
+    for value, scene in zip(values, scenes, strict=True):
+        residuals[scene].append(value - centre)
+    sums = (math.fsum(r) / math.sqrt(1 - len(r) / count) for r in residuals.values())
+    error = math.hypot(*sums) / count
+    sizes = [len(r) for r in residuals.values()]
+    pulls = [size**2 / (count - size) for size in sizes]
+    overlap = sum(pulls) ** 2 - sum(pull**2 for pull in pulls)
+    return error, count**2 / (sum(size**2 for size in sizes) + overlap)
 
 
 def t_quantile(probability: float, degrees_of_freedom: float) -> float:

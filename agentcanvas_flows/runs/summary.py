@@ -10,8 +10,18 @@ from typing import Any
 from ..graph.report import Privilege
 from .folder import RunFolder
 from .numerals import counted, without_numbers
-from .results import ACTIVE, Episode, EpisodeResult, RunSpec, RunState, Summary, TaskSummary
-from .statistics import mean, summarise_metrics
+from .rescores import with_rescores
+from .results import (
+    ACTIVE,
+    Episode,
+    EpisodeResult,
+    MetricSummary,
+    RunSpec,
+    RunState,
+    Summary,
+    TaskSummary,
+)
+from .statistics import interval_over_scenes, is_rate, mean, summarise_metrics
 
 _MAX_WARNINGS = 10
 
@@ -22,7 +32,12 @@ def summarise(
     """`state` and `results` are read from the folder unless the caller holds them."""
     spec, state = folder.spec, state or folder.state()
     results = folder.results() if results is None else results
+    results, rescored, stale = with_rescores(folder.path, results)
+    rates = [*spec.rates, *(rate for each in rescored for rate in each.rates)]
     completed = [result for result in results if result.status == "completed"]
+    # An env without a listing names an episode's scene only once it is played.
+    scenes = {episode.key: episode.scene_id for episode in (*spec.episodes, *results)}
+    labels = folder.labels()
     total = len(spec.episodes)
     attempts = [(result.usage, result.elapsed_sec) for result in results]
     attempts += folder.other_attempts({result.key for result in results})
@@ -39,6 +54,11 @@ def summarise(
         run_id=folder.run_id,
         run_dir=str(folder.path),
         graph_name=spec.graph_name,
+        name=labels.name,
+        tags=labels.tags,
+        seed=spec.request.get("seed", 0),
+        shard=spec.request.get("shard"),
+        merged_from=spec.merged_from,
         status="incomplete" if short else "queued" if waiting else state.status,
         waiting=waiting,
         error=state.error,
@@ -53,8 +73,10 @@ def summarise(
         privileged=_privileges([spec, state, *results]),
         audited=spec.audited,
         scored_by=list(dict.fromkeys(node for result in completed for node in result.scored_by)),
-        metrics=summarise_metrics([result.metrics for result in completed], total, spec.rates),
-        by_task=_by_task(spec, results),
+        rescored=rescored,
+        scenes=len(set(scenes.values()) - {""}),
+        metrics=_metrics(completed, scenes, rates),
+        by_task=_by_task(spec, results, rates),
         chance=_chance(spec.episodes),
         conventions=spec.conventions,
         usage=dict(usage),
@@ -64,9 +86,23 @@ def summarise(
         finished_at=state.finished_at,
         flow_run_id=state.flow_run_id,
         flow_run_url=state.flow_run_url,
-        warnings=[*spec.notices, *state.notices, *warnings],
+        warnings=[*spec.notices, *state.notices, *stale, *warnings],
         episodes=results,
     )
+
+
+def _metrics(
+    completed: list[EpisodeResult], scenes: dict[str, str], rates: list[str]
+) -> dict[str, MetricSummary]:
+    metrics = summarise_metrics([result.metrics for result in completed], len(scenes), rates)
+    for name, metric in metrics.items():
+        if metric.mean is not None:
+            values = dict.fromkeys(scenes, 0.0) if metric.bounds else {}
+            values |= {r.key: r.metrics[name] for r in completed if name in r.metrics}
+            numbers, own_scenes = list(values.values()), [scenes[key] for key in values]
+            rate = is_rate(name, numbers, rates)
+            metric.ci95_scenes = interval_over_scenes(numbers, own_scenes, rate)
+    return metrics
 
 
 def _privileges(records: list[RunSpec | RunState | EpisodeResult]) -> list[Privilege]:
@@ -86,7 +122,9 @@ def _chance(episodes: Sequence[Episode]) -> float | None:
     return mean(chances) if chances and len(chances) == len(episodes) else None
 
 
-def _by_task(spec: RunSpec, results: list[EpisodeResult]) -> dict[str, TaskSummary]:
+def _by_task(
+    spec: RunSpec, results: list[EpisodeResult], rates: list[str]
+) -> dict[str, TaskSummary]:
     tasks: dict[str, list[Episode]] = defaultdict(list)
     for episode in spec.episodes:
         tasks[episode.task_id or json.dumps(episode.selectors, sort_keys=True)].append(episode)
@@ -100,7 +138,7 @@ def _by_task(spec: RunSpec, results: list[EpisodeResult]) -> dict[str, TaskSumma
             total=len(episodes),
             errors=len(played) - len(completed),
             chance=_chance(episodes),
-            metrics=summarise_metrics(completed, len(episodes), spec.rates),
+            metrics=summarise_metrics(completed, len(episodes), rates),
         )
     return summaries
 

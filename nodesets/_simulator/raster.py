@@ -14,6 +14,7 @@ from __future__ import annotations
 import numpy as np
 from numba import njit
 
+from .._compiling import compiled
 from .packing import CLUSTER_SIZE, PackedScene
 
 NEAR_M = 0.01
@@ -24,7 +25,7 @@ Box = tuple[float, float, float, float]
 # Rows right, down and ahead in the world, then the eye.
 View = tuple[Vector, Vector, Vector, Vector]
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
+kernel = compiled(nogil=True, error_model="numpy")
 # A call that passes an array keeps its loop from being vectorised.
 inlined = njit(inline="always")
 

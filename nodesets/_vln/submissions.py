@@ -26,10 +26,12 @@ def save_trajectory(
     episode: Episode,
     steps: Sequence[Any],
     object_id: str | int | None = None,
+    positions: Sequence[Sequence[float]] = (),
+    reference_path: Sequence[Sequence[float]] = (),
 ) -> None:
     """`steps` are [viewpoint, heading, elevation] or {position, heading, stop}, from the start.
 
-    Without a folder, as outside an evaluation, nothing is kept.
+    The last two, in Habitat's frame, are for drawing it. Without a folder, nothing is kept.
     """
     if folder is None:
         return
@@ -42,6 +44,8 @@ def save_trajectory(
         "instruction_id": episode.instruction_id or episode.episode_id,
         "object_id": chosen_id(object_id),
         "steps": [_step(step) for step in steps],
+        "positions": [list(map(float, each)) for each in positions],
+        "reference_path": [list(map(float, each)) for each in reference_path],
     }
     (Path(folder) / TRAJECTORY_FILE).write_text(json.dumps(record), encoding="utf-8")
 

@@ -57,15 +57,15 @@ def test_a_table_has_a_row_for_each_run_with_its_failures(export, tmp_path):
     runs = store(tmp_path, [PLAYED] * 10), store(tmp_path, [PLAYED] * 8 + [FAILED] * 2, scenes=10)
     export(*runs, "--to", tmp_path / "t.MD", "--metrics", "length, success")
     heading, _, whole, short = (tmp_path / "t.MD").read_text().splitlines()[:4]
-    assert heading == "| Agent | Over | length | success |"
-    assert "| 10 of 100 episodes of val | -2.500 (-2.500, -2.500) | 1.000 (0.722, 1.000) |" in whole
+    assert heading == "| Agent | Over | length | Success (%) ↑ |"
+    assert "| 10 of 100 episodes of val | -2.50 (-2.50, -2.50) | **100.0** (72.2, 100.0) |" in whole
     assert short.startswith(f"| agent, {runs[1]} |")
-    assert "val, 2 failed | n/a | 0.800 (" in short
+    assert "val, 2 failed | n/a | 80.0 (" in short
 
 
 def test_a_tables_intervals_are_clustered_by_scene(export, tmp_path):
     run = store(tmp_path, [index % 2 for index in range(100)])
-    assert "0.500 (0.123, 0.877)" in export(run, "--format", "markdown", "--to", "-").stdout
+    assert "50.0 (12.3, 87.7)" in export(run, "--format", "markdown", "--to", "-").stdout
 
 
 def test_names_stay_text_in_tables(export, tmp_path):
@@ -110,4 +110,4 @@ def test_a_run_that_completed_nothing_has_zeros_beside_another(export, tmp_path)
 def test_a_table_hides_neither_a_small_mean_nor_what_it_is_over(export, tmp_path):
     runs = store(tmp_path, [{"cost": 2e-5}, 1]), store(tmp_path, [1, 1], first=1)
     done = export(*runs, "--format", "latex", "--to", "-")
-    assert "{2e-05, n = 1}" in done.stdout and "have 1 in common" in done.stderr
+    assert "{2e-05 (n = 1)}" in done.stdout and "have 1 in common" in done.stderr

@@ -8,6 +8,6 @@ def test_variants_that_did_not_play_or_changed_nothing_are_named(tmp_path):
     folders = [RunFolder.find(tmp_path, run) for run in runs]
     sweep = conclude_sweep([{"n.k": n} for n in range(4)], folders)
     assert [row["Against the first"] for row in sweep_rows(sweep)] == ["", "", "+0.000", "+0.500"]
-    _, unplayed, unchanged, _ = sweep.warnings
+    _, unplayed, unchanged = sweep.warnings
     assert unplayed.startswith(f"With {runs[1]} as B: 2 paired episodes")
     assert unchanged.startswith(f"Run {runs[2]} has the first variant's metrics")

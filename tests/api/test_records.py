@@ -1,5 +1,9 @@
 """The routes that read run folders, which need no Prefect."""
 
+from agentcanvas_flows.runs.folder import RunFolder
+from agentcanvas_flows.runs.results import RunState
+from tests.analysis.runs import NOT_RUN, store
+
 
 def test_a_run_has_the_keys_that_existing_scripts_read(bench, api):
     overrides = {"policy.raise_on_collision": True}
@@ -50,3 +54,17 @@ def test_no_id_or_path_leads_outside(bench, api, tmp_path):
         assert start(graph_name=agent, env="my_env") == 404
     assert start(overrides={"policy.python": {"name": "act", "file": "outside.py"}}) == 403
     assert start(overrides={"policy.hooks": [{"event": "GraphStart", "command": "true"}]}) == 403
+
+
+def test_runs_that_wait_in_a_sweep_are_listed_and_end_with_it(api, bench):
+    folder = RunFolder.find(bench.out, store(bench.out, [NOT_RUN]))
+    newer = store(bench.out, [1, 0])
+    with folder.in_sweep():
+        folder.write_state(RunState(status="queued", waiting="Its turn."))
+        assert api.get("/api/eval/v2/status").json()["status"] == "queued"
+        assert api.get("/api/eval/v2/runs").json()["runs"][1]["status"] == "queued"
+    assert api.get("/api/eval/v2/status").json()["status"] == "none"
+    first, second = (api.get(f"/api/eval/v2/runs?limit=1&offset={n}").json() for n in (0, 1))
+    assert [(r["run_id"], r["episode_count_saved"]) for r in first["runs"]] == [(newer, 2)]
+    assert (second["total"], second["runs"][0]["status"]) == (2, "interrupted")
+    assert api.get(f"/api/eval/v2/runs/{'x' * 300}").status_code == 404

@@ -9,6 +9,7 @@ import typer
 
 import agentcanvas_flows as acf
 from agentcanvas_flows import nodes
+from agentcanvas_flows.analysis import stored_episode
 from agentcanvas_flows.api.app import create_app
 from agentcanvas_flows.api.events import router as events
 from agentcanvas_flows.api.settings import Settings
@@ -26,11 +27,11 @@ METHODS = {
         *("add", "connect", "to_dict", "to_code", "use_workspace", "loop"),
         *("graph_in", "graph_out", "container", "grant", "hook"),
     ),
-    "Run": ("log",),
-    "Summary": ("to_dict",),
+    "Run": ("log", "to_dataframe"),
+    "Summary": ("to_dict", "to_dataframe"),
     "RunResult": ("to_dict",),
     "Comparison": ("to_dict",),
-    "Sweep": ("to_dict",),
+    "Sweep": ("to_dict", "to_dataframe"),
     "nodes.ModelCache": ("__init__", "get", "put"),
     "nodes.NodeSettings": ("setting",),
 }
@@ -74,6 +75,7 @@ def python():
                 yield from parameters(f"{name}.{method}", getattr(value, method))
             yield from fields(name, value)
     yield from (f"python run({option}=...)" for option in RunOptions.__annotations__)
+    yield from (f"field StoredEpisode.{name}" for name in stored_episode.FIELDS)
     for kind, methods in HANDLES.items():
         for method in methods:
             yield f"python {kind.__name__}.{method}"

@@ -34,10 +34,11 @@ async def run(planned, finish, name, **options):
     async def light():
         report(name, "began", id=flow_run.id, folder=str(evaluation.folder.path))
         async with admission.admitted(evaluation):
-            report(name, "admitted", vram_mb=request.marginal_vram_mb, **subject.environment)
+            variables = next(iter(evaluation.gpu_variables), {})
+            report(name, "admitted", vram_mb=request.marginal_vram_mb, **variables)
             with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as lane:
                 occupy(request.marginal_vram_mb, pid=lane.pid)
-                evaluation.crew = SimpleNamespace(pids=[lane.pid])
+                evaluation.crew = SimpleNamespace(pids=lambda _: [lane.pid])
                 await finish.wait()
             report(name, "leaving", vram_mb=-request.marginal_vram_mb)
 

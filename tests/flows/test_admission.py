@@ -1,5 +1,6 @@
 """Admission on a real Prefect server, with a simulated GPU of 24,000 MB."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -7,11 +8,14 @@ import time
 from contextlib import ExitStack
 from itertools import accumulate
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from agentcanvas_flows.resources.machine import host_name
+import agentcanvas_flows as acf
+from agentcanvas_flows.flows import admission
+from agentcanvas_flows.paths import host_name
 from tests.harness import TESTS, Bench, make_workspace, wait_for
 from tests.resources.gpus import add_model, occupy, simulate
 
@@ -74,7 +78,7 @@ class Lab:
         ]
 
     def slots(self):
-        return self.get(f"v2/concurrency_limits/vram-mb-{host_name()}-gpu0")["active_slots"]
+        return self.get(f"v2/concurrency_limits/vram-mb-{host_name()}-GPU-0f0e")["active_slots"]
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +102,7 @@ def test_a_dozen_mixed_jobs_of_two_users_never_overfill_the_gpu_or_overtake(lab)
     changes = [e for e in lab.events() if "vram_mb" in e and e["name"] in names]
     assert max(accumulate(event["vram_mb"] for event in changes)) == 24000
     assert [event["name"] for event in changes if event["event"] == "admitted"][:4] == names[:4]
-    assert lab.wait("mixed2", "admitted")["CUDA_VISIBLE_DEVICES"] == "GPU-0f0e"
+    assert lab.wait("mixed2", "admitted")["CUDA_VISIBLE_DEVICES"] == "0"
     assert (lab.slots(), lab.waiting("mixed2")) == (0, None)
 
 
@@ -151,6 +155,34 @@ def test_lanes_get_the_gpu_and_the_next_run_is_charged_their_peak(lab):
     assert peak["vram_mb"] in (3000, 6000)
     assert peak["ram_mb"] > 0
     assert lab.bench.json(*run, **variables)["completed"] == 2
+
+
+def test_workers_that_fit_no_one_gpu_are_spread_and_each_gpu_is_measured(lab, tmp_path):
+    bench = Bench(make_workspace(tmp_path / "workspace"), tmp_path / "outputs")
+    add_model(bench, expected_vram_mb=11000, parallelism="replicated")
+    graph = acf.load_graph("my_env_graph", workspace=bench.workspace)
+    graph.add("ask", "model__ask", takes_mb=3000).out("devices") >> graph.graph_out("devices")
+    bench.write("graphs/hungry.json", graph)
+    variables = lab.variables("cleo") | simulate(tmp_path / "gpus", 24000, 24000)
+    episodes = bench.json("eval", "hungry", "--episodes", 6, "--workers", 3, **variables)[
+        "episodes"
+    ]
+    places = {episode["worker_id"]: episode["outputs"]["devices"] for episode in episodes}
+    assert places[0] == places[2] != places[1] and set(places.values()) == {"0", "1"}
+    peaks = (json.loads(path.read_text()) for path in (lab.folder / "cleo").rglob("peaks/*.json"))
+    assert sorted(each["runs"][0]["vram_mb"] for each in peaks) == [3000, 6000]
+
+
+def test_a_server_that_stops_letting_a_waiting_run_in_ends_the_wait():
+    async def refused():
+        request = httpx.Request("POST", "http://127.0.0.1/api")
+        httpx.Response(401, request=request).raise_for_status()
+
+    tickets = SimpleNamespace(each=[], take_orphaned_leases=list)
+    turn = admission._Turn(None, tickets, None, None, None)
+    turn._take_slots = refused
+    with pytest.raises(acf.InputError, match="wants authentication"):
+        asyncio.run(turn._ask_server())
 
 
 @pytest.mark.soak

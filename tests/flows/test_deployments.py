@@ -165,3 +165,10 @@ def test_plain_prefect_deploy_covers_every_bundled_graph(stack):
         deployment = stack.call(f"/deployments/name/{name}/eval")
         assert deployment["parameters"] == {"graph_name": name}
         assert deployment["job_variables"] == {"working_dir": str(stack.bench.workspace.parent)}
+
+
+def test_a_deployment_plays_a_run_for_each_seed(stack):
+    flow_run = stack.submit("my_env_graph/eval", episode_count=2, seeds=[5, 6], name="seeded")
+    assert stack.ended(flow_run)["message"] == "2 of 2 runs completed."
+    folders = RunFolder.locate_all(stack.bench.out, ["seeded"])
+    assert [acf.open_run(folder.path).summary.seed for folder in folders] == [5, 6]

@@ -5,13 +5,14 @@ import os
 import pickle
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from agentcanvas_flows.errors import AgentCanvasError, InputError, MissingExtraError
 from agentcanvas_flows.evaluation.job import plan_job
 from agentcanvas_flows.evaluation.request import EvalRequest
-from agentcanvas_flows.flows.on_ray import check_request, parcels
+from agentcanvas_flows.flows.on_ray import check_request, parcels, play_on_ray
 from agentcanvas_flows.flows.on_ray.briefing import Briefing
 from agentcanvas_flows.flows.on_ray.parcels import PackedFile, pack_folder, pack_workspace, unpack
 from tests.evaluation.quiz_bench import set_up_quiz
@@ -54,12 +55,31 @@ def test_a_graph_that_declares_vram_asks_for_a_gpu(bench):
     pytest.importorskip("prefect_ray")
     from agentcanvas_flows.flows.on_ray.cluster import gpus_for_a_lane
 
-    assert gpus_for_a_lane(job_of(bench, marginal_vram_mb=100).subject) == 1
-    assert gpus_for_a_lane(job_of(bench, marginal_vram_mb=100, ray_gpus=0).subject) == 0
+    assert gpus_for_a_lane(job_of(bench, marginal_vram_mb=100).subject, 1) == (1, None)
+    assert gpus_for_a_lane(job_of(bench, marginal_vram_mb=100, ray_gpus=0).subject, 1) == (0, None)
     subject = job_of(bench).subject
-    assert gpus_for_a_lane(subject) == 0
+    assert gpus_for_a_lane(subject, 1) == (0, None)
     subject.env.entry.instance.expected_vram_mb = 100
-    assert gpus_for_a_lane(subject) == 1
+    assert gpus_for_a_lane(subject, 1) == (1, None)
+
+
+def test_the_bundled_vlm_gets_a_gpu_or_is_said_to_run_on_the_cpu(bench, monkeypatch):
+    pytest.importorskip("prefect_ray")
+    from agentcanvas_flows.flows.on_ray import cluster
+
+    subject = job_of(bench, "explore_eqa_demo", episode_count=1).subject
+    monkeypatch.setattr("ray.nodes", lambda: [{"Alive": True, "Resources": {"CPU": 8, "GPU": 2}}])
+    assert cluster.gpus_for_a_lane(subject, 2) == (1, None)
+    gpus, notice = cluster.gpus_for_a_lane(subject, 3)
+    assert gpus == 0 and "run on the CPU" in notice
+
+
+def test_a_prefect_ray_that_does_not_import_is_named(bench, monkeypatch):
+    pytest.importorskip("prefect_ray")
+    monkeypatch.setitem(sys.modules, "agentcanvas_flows.flows.on_ray.crew", None)
+    evaluation = SimpleNamespace(job=job_of(bench, ray_address="auto"))
+    with pytest.raises(InputError, match="pip install --upgrade prefect-ray"):
+        asyncio.run(play_on_ray(evaluation))
 
 
 def test_a_node_compiles_the_graph_from_what_it_is_sent(bench, open_on_a_node, monkeypatch):

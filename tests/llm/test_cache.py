@@ -82,3 +82,14 @@ def test_processes_share_it():
 def test_a_damaged_file_costs_only_a_warning(episode, tmp_path, caplog):
     (tmp_path / "model-calls-1.db").write_bytes(b"not a database" * 100)
     assert episode(1) == ("01", 0) and "safe to delete" in caplog.text
+
+
+def test_a_shard_writes_a_file_of_its_own_which_a_replay_reads(tmp_path, monkeypatch):
+    monkeypatch.setenv("AGENTCANVAS_CACHE", str(tmp_path))
+    monkeypatch.setenv("AGENTCANVAS_MODEL_CACHE", "all")
+    monkeypatch.setenv("AGENTCANVAS_MODEL_CACHE_PART", "-node7")
+    ModelCache("m").put("call", 0)
+    assert [path.name for path in tmp_path.glob("*.db")] == ["model-calls-1-node7.db"]
+    monkeypatch.delenv("AGENTCANVAS_MODEL_CACHE_PART")
+    monkeypatch.setenv("AGENTCANVAS_MODEL_CACHE", "replay")
+    assert ModelCache("m").get("call") == 0

@@ -20,7 +20,7 @@ MODEL = """
 
             devices = os.environ.get("CUDA_VISIBLE_DEVICES", "unset")
             if size := self.config.get("takes_mb"):
-                Path(os.environ["SIMULATED_GPUS"], f"use-{devices[4]}-{os.getpid()}-{size}").touch()
+                Path(os.environ["SIMULATED_GPUS"], f"use-{devices[0]}-{os.getpid()}-{size}").touch()
                 await asyncio.sleep(1.5)
             return {"devices": devices}
 

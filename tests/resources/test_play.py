@@ -33,7 +33,7 @@ def test_play_is_refused_while_memory_is_reserved_and_runs_after_a_sigkill(bench
         with pytest.raises(InputError, match="8,000 MB of GPU memory, in use by the holder"):
             devices_seen(bench)
         holder.kill()
-    assert devices_seen(bench) == "GPU-0f0e"
+    assert devices_seen(bench) == "0"
     assert [path.name for path in (host_folder() / "reservations").iterdir()] == ["ledger.lock"]
 
 
@@ -41,8 +41,8 @@ def test_device_auto_gets_the_freest_gpu_and_a_numbered_device_keeps_its_number(
     gpus(24000, 24000)
     add_model(bench)
     occupy(1000, gpu=0)
-    assert devices_seen(bench, device="auto") == "GPU-1f0e"
-    assert devices_seen(bench, device="cuda:1") == "GPU-0f0e,GPU-1f0e"
+    assert devices_seen(bench, device="auto") == "1"
+    assert devices_seen(bench, device="cuda:1") == "0,1"
     assert "CUDA_VISIBLE_DEVICES" not in os.environ
 
 

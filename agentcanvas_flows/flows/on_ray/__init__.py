@@ -10,7 +10,7 @@ import os
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from ...errors import InputError, MissingExtraError
+from ...errors import InputError, MissingExtraError, describe
 
 if TYPE_CHECKING:
     from ...evaluation.driver import Evaluation
@@ -31,6 +31,8 @@ def check_request(request: EvalRequest) -> None:
         )
     if 0 < gpus < 0.001 or (gpus > 1 and gpus % 1):
         raise InputError(f"--ray-gpus {gpus:g}: expected 0, 0.001 to 1, or a whole number.")
+    if request.gpu_count:
+        raise InputError("--gpus is for this machine. With --ray, use --ray-gpus.")
     if request.attach:
         raise InputError("--attach uses a host on this machine, so it cannot go with --ray.")
 
@@ -45,6 +47,10 @@ async def play_on_ray(evaluation: Evaluation) -> int:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     # After a SIGTERM, which is our cancel, that handler aborts the process within seconds.
     os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
-    from .crew import play
+    try:
+        from .crew import play
+    except ImportError as error:
+        cause = f"prefect-ray cannot be imported ({describe(error)})"
+        raise InputError(f"{cause}. Run: pip install --upgrade prefect-ray") from None
 
     return await play(evaluation)

@@ -14,6 +14,8 @@ from prefect_ray import RayTaskRunner
 
 from ...errors import InputError, describe
 from ...evaluation.job import Subject
+from ...resources.demand import declared
+from ...runs.numerals import counted
 
 _CONNECT_S = 5.0
 
@@ -45,17 +47,31 @@ def _join(runner: RayTaskRunner[Any], address: str) -> None:
     runner.__enter__()
 
 
-def gpus_for_a_lane(subject: Subject) -> float:
+def gpus_for_a_lane(subject: Subject, lanes: int) -> tuple[float, str | None]:
+    """With a notice if a model that would use a GPU gets none."""
     request = subject.request
     if request.ray_gpus is not None:
-        return request.ray_gpus
-    declared = any(entry.instance.expected_vram_mb for entry in subject.nodesets)
-    return 1 if declared or request.marginal_vram_mb or request.exclusive_gpu else 0
+        return request.ray_gpus, None
+    demand = declared([(entry, 1) for entry in subject.nodesets], subject.plan.nodes)
+    if demand.vram_mb or request.marginal_vram_mb or request.exclusive_gpu:
+        return 1, None
+    if not demand.prefers_gpu:
+        return 0, None
+    if sum(_room_on(node, 1) for node in _live_nodes()) >= lanes:
+        return 1, None
+    return 0, (
+        f"The graph's models run on the CPU, because the Ray cluster has no GPU for each of "
+        f"{counted(lanes, 'lane')}. To share GPUs, give a fraction, such as --ray-gpus 0.5."
+    )
+
+
+def _live_nodes() -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def check_room(lanes: int, gpus: float) -> None:
     """Ray would leave a request that cannot be met pending for ever."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    nodes = _live_nodes()
     room = sum(_room_on(node, gpus) for node in nodes)
     if room < lanes:
         cpus, cards = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))

@@ -31,15 +31,17 @@ _KILL_S = 2.0
 
 async def play(evaluation: Evaluation) -> int:
     job = evaluation.job
-    briefing, gpus = Briefing.of(job), gpus_for_a_lane(job.subject)
+    briefing, lanes = Briefing.of(job), min(job.request.worker_count, len(evaluation.todo()))
     evaluation.phase = "joining Ray"
     async with joined(str(job.request.ray_address)) as runner:
-        check_room(min(job.request.worker_count, len(evaluation.todo())), gpus)
+        gpus, notice = gpus_for_a_lane(job.subject, lanes)
+        evaluation.notice(notice)
+        check_room(lanes, gpus)
         tasks = RayTasks(runner, job.spec.graph_name)
         crew, cancelled = RayCrew(evaluation, briefing, gpus, tasks), True
         try:
             # The crew makes the tasks, since a task on Ray cannot hold the driver's retries.
-            await evaluation.play_all(lambda _, play: play(), lambda *_: crew)
+            await evaluation.play_all(lambda _, play: play(), crew)
             cancelled = False
         finally:
             await tasks.deliver(cancelled)
@@ -66,8 +68,7 @@ class RayCrew:
         self._seats: dict[int, _Seat] = {}
         self._attempts = itertools.count()
 
-    @property
-    def pids(self) -> list[int]:
+    def pids(self, gpu_number: int) -> list[int]:
         return []
 
     def incidents(self) -> list[str]:

@@ -10,15 +10,21 @@ from pathlib import Path
 from typing import Any, Literal
 
 import orjson
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
+from ...errors import describe
 from ...files import collector_paused, write_atomically
 from ...graph.report import Privilege
 from ...version import __version__
 from ..folder import RunFolder, newest_first
+from ..numerals import numerals
+from ..rescores import FOLDER
 from ..results import ACTIVE, FORMAT, EpisodeResult, MetricSummary, RunStatus, Summary
 from ..statistics import headline_of
 from ..summary import summarise
+
+# The cache has three lines: the stamp, the RunOutline, and the episodes.
+_CACHE, _CACHE_LAYOUT = ".summary-cache", 2
 
 
 class RunListing(BaseModel):
@@ -29,6 +35,8 @@ class RunListing(BaseModel):
     status: RunStatus | Literal["unreadable"]
     error: str | None = None
     graph_name: str | None = None
+    name: str | None = None
+    tags: list[str] = []
     split: str | None = None
     split_size: int | None = None
     total: int | None = None
@@ -49,6 +57,23 @@ class RunListing(BaseModel):
         fields = {name: getattr(summary, name) for name in cls.model_fields}
         return cls.model_validate(fields | {"metrics": dict(sorted(summary.metrics.items()))})
 
+    @classmethod
+    def unreadable(cls, folder: RunFolder, error: Exception) -> RunListing:
+        cause = describe(error)
+        if isinstance(error, OSError):
+            cause = f"{error.filename} cannot be read: {error.strerror}."
+        return cls(run_id=folder.run_id, run_dir=str(folder.path), status="unreadable", error=cause)
+
+    @property
+    def interval(self) -> str:
+        """Of the score: over scenes where there are enough of them."""
+        name = headline_of(name for name, m in self.metrics.items() if m.mean is not None)
+        metric = self.metrics.get(name or "")
+        ends = metric and (metric.ci95_scenes or metric.ci95)
+        if not (metric and ends):
+            return ""
+        return " to ".join(numerals(ends)) + ", by scene" * bool(metric.ci95_scenes)
+
     @property
     def score(self) -> str:
         """The best-known metric that has a mean."""
@@ -67,30 +92,60 @@ class RunList:
     warnings: list[str]
 
 
+class RunOutline(BaseModel):
+    """A run without its episodes, and what was asked for. Its size does not grow with the run."""
+
+    summary: Summary
+    env_nodeset: str
+    request: dict[str, Any]
+
+    @classmethod
+    def of(cls, folder: RunFolder, summary: Summary) -> RunOutline:
+        bare, spec = summary.model_copy(update={"episodes": []}), folder.spec
+        request = {name: value for name, value in spec.request.items() if name != "episode_indices"}
+        return cls(summary=bare, env_nodeset=spec.env_nodeset, request=request)
+
+
+def stored_outline(folder: RunFolder) -> RunOutline:
+    return _stored(folder, with_episodes=False)
+
+
 @collector_paused()
 def stored_summary(folder: RunFolder) -> Summary:
     """The run as its files stand now. summary.json is not read: it outlives a lost episode."""
+    return _stored(folder, with_episodes=True).summary
+
+
+def _stored(folder: RunFolder, with_episodes: bool) -> RunOutline:
     # Taken first, so that a change during the reading shows the next time.
-    stamp, cache = _files_stamp(folder).encode(), folder.path / ".summary-cache"
-    with suppress(OSError, ValueError):
-        cached_stamp, _, content = cache.read_bytes().partition(b"\n")
-        if cached_stamp == stamp:
-            place = {"run_id": folder.run_id, "run_dir": str(folder.path)}
-            return Summary.model_validate(orjson.loads(content) | place)
+    stamp = _files_stamp(folder)
+    with suppress(OSError, ValueError, KeyError), (folder.path / _CACHE).open("rb") as cache:
+        if cache.readline().strip() == stamp.encode():
+            data = orjson.loads(cache.readline())
+            data["summary"] |= {"run_id": folder.run_id, "run_dir": str(folder.path)}
+            data["summary"]["episodes"] = orjson.loads(cache.read()) if with_episodes else []
+            return RunOutline.model_validate(data)
     # The caller's object may remember the spec from before a resume.
-    summary = _read_summary(RunFolder(folder.path))
+    folder = RunFolder(folder.path)
+    summary = _read_summary(folder)
     # These depend on the lock, not on the files alone.
     if summary.status not in (*ACTIVE, "interrupted"):
         with suppress(OSError, ValueError):
-            write_atomically(cache, stamp + b"\n" + summary.to_json())
-    return summary
+            _write_cache(folder, summary, stamp)
+    outline = RunOutline.of(folder, summary)
+    return outline.model_copy(update={"summary": summary}) if with_episodes else outline
 
 
 def remember(summary: Summary) -> None:
     """Fill the cache of a run that the caller holds, so that its files cannot change."""
     folder = RunFolder(Path(summary.run_dir))
-    stamp = _files_stamp(folder).encode()
-    write_atomically(folder.path / ".summary-cache", stamp, b"\n", summary.to_json())
+    _write_cache(folder, summary, _files_stamp(folder))
+
+
+def _write_cache(folder: RunFolder, summary: Summary, stamp: str) -> None:
+    outline = RunOutline.of(folder, summary).model_dump_json()
+    episodes = TypeAdapter(list[EpisodeResult]).dump_json(summary.episodes)
+    write_atomically(folder.path / _CACHE, f"{stamp}\n{outline}\n".encode(), episodes)
 
 
 def _read_summary(folder: RunFolder) -> Summary:
@@ -129,14 +184,15 @@ def run_folders(out: Path) -> list[RunFolder]:
 
 def stamp_of(folder: RunFolder) -> str:
     """Changes whenever the run's Summary could. It looks at files without reading them."""
-    return ("held-" if folder.is_held() else "") + _files_stamp(folder)
+    return ("held-" if folder.has_owner() else "") + _files_stamp(folder)
 
 
 def _files_stamp(folder: RunFolder) -> str:
     root = str(folder.path)
     # Another version may summarise the same files differently.
-    marks: list[object] = [__version__]
-    marks += [_mark(f"{root}/spec.json"), _mark(f"{root}/state.json")]
+    marks: list[object] = [__version__, _CACHE_LAYOUT]
+    marks += [_mark(f"{root}/{name}.json") for name in ("spec", "state", "labels")]
+    marks += [_mark(f"{root}/{FOLDER}/{name}") for name in sorted(_names(folder.path / FOLDER))]
     for part in ("episodes", "attempts"):
         for name in sorted(_names(folder.path / part)):
             marks += [name, _mark(f"{root}/{part}/{name}/episode.json")]

@@ -38,7 +38,9 @@ class Store:
             for row in sorted(rows, key=lambda row: row["name"] or ""):
                 if row["run_id"] not in found:
                     folder = self._location.out / "eval_runs" / row["run_id"]
-                    listing = RunListing.model_validate({**row, "run_dir": str(folder)})
+                    listing = RunListing.model_validate(
+                        {**row, "run_dir": str(folder), "name": row["run_name"]}
+                    )
                     found[row["run_id"]] = (row["stamp"], listing)
                 if row["name"] is not None:
                     found[row["run_id"]][1].metrics[row["name"]] = _metric(row)
@@ -46,7 +48,8 @@ class Store:
 
     def put(self, summary: Summary, stamp: str) -> None:
         """Replace the run's rows, all or none."""
-        about = _fields(summary, runs, skip=("id", "out_dir", "stamp"))
+        about = _fields(summary, runs, skip=("id", "out_dir", "stamp", "run_name"))
+        about["run_name"] = summary.name
         about["privileged"] = [way.model_dump() for way in summary.privileged]
         means = (_metric_row(name, metric) for name, metric in summary.metrics.items())
         played = (_fields(episode, episodes, skip=("run",)) for episode in summary.episodes)
@@ -103,14 +106,19 @@ def _metric_row(name: str, metric: MetricSummary) -> dict[str, Any]:
     row["mean"], row["mean_completed"] = metric.mean, metric.mean_completed
     row["ci95_low"], row["ci95_high"] = metric.ci95 or (None, None)
     row["bound_low"], row["bound_high"] = metric.bounds or (None, None)
+    row["ci95_scenes_low"], row["ci95_scenes_high"] = metric.ci95_scenes or (None, None)
     return row
 
 
 def _metric(row: Mapping[Any, Any]) -> MetricSummary:
+    def ends(stem: str) -> tuple[float, float] | None:
+        return None if row[f"{stem}_low"] is None else (row[f"{stem}_low"], row[f"{stem}_high"])
+
     return MetricSummary(
         mean=row["mean"],
-        ci95=None if row["ci95_low"] is None else (row["ci95_low"], row["ci95_high"]),
+        ci95=ends("ci95"),
         n=row["n"],
         mean_completed=row["mean_completed"],
-        bounds=None if row["bound_low"] is None else (row["bound_low"], row["bound_high"]),
+        bounds=ends("bound"),
+        ci95_scenes=ends("ci95_scenes"),
     )

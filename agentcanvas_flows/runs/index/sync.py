@@ -25,6 +25,9 @@ def record_run(out: Path, summary: Summary) -> str | None:
         # Fills the folder's cache, so that even the first opening is quick.
         with suppress(Exception):
             remember(summary)
+    # Shards on many machines must not write one SQLite file. The next listing indexes them.
+    if summary.shard and Location.of(out).is_own_file:
+        return None
     try:
         # With no stamp, since the folder may have moved on: the next listing checks it.
         _open(Location.of(out)).put(summary, stamp="")
@@ -92,16 +95,7 @@ class _Sync:
                 return known[1]
             summary = stored_summary(folder)
         except Exception as error:  # noqa: BLE001 - one folder must not hide the others
-            if not folder.path.exists():
-                return None
-            return RunListing(
-                run_id=folder.run_id,
-                run_dir=str(folder.path),
-                status="unreadable",
-                error=f"{error.filename} cannot be read: {error.strerror}."
-                if isinstance(error, OSError)
-                else describe(error),
-            )
+            return RunListing.unreadable(folder, error) if folder.path.exists() else None
         listing = RunListing.of(summary)
         if known == ("", listing) and listing.finished_at:
             # As the run itself recorded it at its end, so its episodes need not be written again.

@@ -16,7 +16,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB
 
 # Oldest first. Listed here so that checking the version needs no alembic.
-REVISIONS = ("0001", "0002")
+REVISIONS = ("0001", "0002", "0003")
 # Not alembic's default, which another application in the database may be using.
 VERSION_TABLE = "agentcanvas_index_version"
 
@@ -46,6 +46,9 @@ runs = Table(
     Column(
         "privileged", JSON().with_variant(JSONB, "postgresql"), nullable=False, server_default="[]"
     ),
+    # Not `name`, which queries that join run_metrics use without a table.
+    Column("run_name", Text),
+    Column("tags", JSON().with_variant(JSONB, "postgresql"), nullable=False, server_default="[]"),
     UniqueConstraint("out_dir", "run_id", name="uq_runs_folder"),
 )
 
@@ -61,6 +64,8 @@ run_metrics = Table(
     Column("mean_completed", Double),
     Column("bound_low", Double),
     Column("bound_high", Double),
+    Column("ci95_scenes_low", Double),
+    Column("ci95_scenes_high", Double),
 )
 
 episodes = Table(

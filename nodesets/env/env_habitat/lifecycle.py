@@ -76,7 +76,8 @@ class Evaluate(NodeSettings, EnvNode[Environment]):
         record = Episode(
             episode.episode_id, episode.scene_id, "", instruction_id=episode.instruction_id
         )
-        save_trajectory(ctx.episode_dir, self.environment.dataset, record, steps)
+        dataset, positions = self.environment.dataset, [each.tolist() for each in walk.positions]
+        save_trajectory(ctx.episode_dir, dataset, record, steps, positions=positions)
         ports = {"success": "sr", "spl": "spl"} if "sr" in metrics else {}
         return {"metrics": metrics, **{port: str(metrics[name]) for port, name in ports.items()}}
 

@@ -166,6 +166,14 @@ class Evaluate(EnvNode[Environment]):
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         walk = self.environment.walk
         metrics = self.environment.score()
-        save_trajectory(ctx.episode_dir, walk.dataset, walk.episode, walk.steps, walk.object_id)
+        save_trajectory(
+            ctx.episode_dir,
+            walk.dataset,
+            walk.episode,
+            walk.steps,
+            walk.object_id,
+            positions=walk.positions_of(step.viewpoint for step in walk.steps),
+            reference_path=walk.positions_of(walk.episode.path if walk.episode.scorable else ()),
+        )
         scores = {name: str(value) for name, value in metrics.items() if name in ("success", "spl")}
         return {"metrics": json.dumps(metrics), **scores}

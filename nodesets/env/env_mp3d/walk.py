@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..._simulator import Pose, z_up_to_habitat
@@ -39,6 +40,10 @@ class Walk:
         position = z_up_to_habitat(self.graph.positions[self.viewpoint])
         camera = Pose.from_angles(position, -self.heading_rad)
         return {"position": list(camera.position), "orientation": list(camera.orientation)}
+
+    def positions_of(self, viewpoints: Iterable[str]) -> list[list[float]]:
+        """In Habitat's frame."""
+        return [list(z_up_to_habitat(self.graph.positions[each])) for each in viewpoints]
 
     def navigable(self) -> dict[str, dict[str, float]]:
         return {near: self._way_to(near) for near in self.graph.neighbours[self.viewpoint]}

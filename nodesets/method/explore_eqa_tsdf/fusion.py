@@ -8,7 +8,8 @@ go through loops without branches, which compile to vector instructions.
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
+
+from ..._compiling import compiled
 
 TRUNCATION_VOXELS = 5
 # Reach is judged for blocks of voxels, this wide and this high.
@@ -24,7 +25,7 @@ Box = tuple[int, int, int, int]
 # World-to-camera, the lens, and the planes that enclose the view.
 Frustum = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-kernel = njit(cache=True, error_model="numpy")
+kernel = compiled(error_model="numpy")
 
 
 @kernel

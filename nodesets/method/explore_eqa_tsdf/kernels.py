@@ -6,10 +6,11 @@ import heapq
 import math
 
 import numpy as np
-from numba import njit
+
+from ..._compiling import compiled
 
 
-@njit(cache=True)
+@compiled()
 def _clip(low: float, high: float, offset: float, slope: float) -> tuple[float, float]:
     """Narrow [low, high] to the heights z where offset + slope * z >= 0."""
     if slope > 1e-9:
@@ -19,7 +20,7 @@ def _clip(low: float, high: float, offset: float, slope: float) -> tuple[float, 
     return (low, high) if offset > -1e-3 else (1.0, 0.0)
 
 
-@njit(cache=True)
+@compiled()
 def _layers_in_frustum(
     planes: np.ndarray, x: float, y: float, zs: np.ndarray, voxel_m: float
 ) -> tuple[int, int]:
@@ -33,7 +34,7 @@ def _layers_in_frustum(
     return max(0, int((low - zs[0]) / voxel_m)), min(len(zs), int((high - zs[0]) / voxel_m) + 2)
 
 
-@njit(cache=True)
+@compiled()
 def _project(
     to_camera: np.ndarray, lens: np.ndarray, x: float, y: float, z: float
 ) -> tuple[float, float, float]:
@@ -49,7 +50,7 @@ def _project(
     return u, v, ahead
 
 
-@njit(cache=True)
+@compiled()
 def columns_in_view(
     cells: np.ndarray,
     axes: tuple[np.ndarray, np.ndarray, np.ndarray],
@@ -73,7 +74,7 @@ def columns_in_view(
     return in_view
 
 
-@njit(cache=True)
+@compiled()
 def in_sight(
     cells: np.ndarray, agent: tuple[int, int], unoccupied: np.ndarray, near: int, far: int
 ) -> np.ndarray:
@@ -92,7 +93,7 @@ def in_sight(
     return kept
 
 
-@njit(cache=True)
+@compiled()
 def shortest_path(free: np.ndarray, start: tuple[int, int], goal: tuple[int, int]) -> np.ndarray:
     """Dijkstra over 8 neighbours: the cells from start to goal, or none. Ties pop row-major."""
     rows, columns = free.shape

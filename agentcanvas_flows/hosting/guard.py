@@ -1,9 +1,8 @@
-"""Who may talk to the API and the dashboard, both of which can run code."""
+"""Who may talk to the API, the dashboard and Prefect, each of which can run code."""
 
 from __future__ import annotations
 
 import hmac
-from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
@@ -11,7 +10,7 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..files import MAX_JSON_BYTES
-from .settings import TOKEN_VARIABLE, is_loopback
+from ..network import host_of, is_loopback
 
 _COOKIE = "agentcanvas_token"
 _TOO_LARGE = f"The body is over the limit of {MAX_JSON_BYTES // 2**20} MB."
@@ -35,8 +34,8 @@ class Guard:
     def _turned_away(self, request: HTTPConnection) -> Response | None:
         host, origin = request.headers.get("host", ""), request.headers.get("origin")
         # A web page can point its own name at 127.0.0.1, but cannot change the Host that is sent.
-        if not self._token and not is_loopback(_hostname(host)):
-            return _refusal(403, f"Only localhost is served, unless {TOKEN_VARIABLE} is set.")
+        if not self._token and not is_loopback(host_of(f"//{host}")):
+            return _refusal(403, "Only localhost is served here. Use an SSH tunnel.")
         if origin is not None and origin.partition("://")[2] != host:
             return _refusal(403, "Requests from other web pages are refused.")
         length = request.headers.get("content-length", "")
@@ -59,13 +58,6 @@ class Guard:
 
     def _matches(self, given: str) -> bool:
         return hmac.compare_digest(given.encode(errors="replace"), self._token.encode())
-
-
-def _hostname(host: str) -> str:
-    try:
-        return urlsplit(f"//{host}").hostname or ""
-    except ValueError:
-        return ""
 
 
 def _refusal(status: int, detail: str) -> Response:

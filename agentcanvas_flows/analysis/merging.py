@@ -1,0 +1,176 @@
+"""Making one ordinary run of several that each played a part of the same experiment."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from ..errors import InputError
+from ..files import read_json, write_atomically
+from ..runs.folder import RunFolder, now
+from ..runs.index import record_run
+from ..runs.labels import Labels
+from ..runs.numerals import counted
+from ..runs.results import Episode, RunSpec, RunState, Summary
+from ..runs.summary import summarise
+from .sameness import differences
+from .stored import StoredRun
+
+
+def merge_runs(folders: Sequence[RunFolder], out: Path, name: str | None = None) -> Summary:
+    """The parts are left as they are."""
+    if not folders:
+        raise InputError("Name the runs to merge.")
+    for path, count in Counter(folder.path.resolve() for folder in folders).most_common(1):
+        if count > 1:
+            raise InputError(f"Run {path.name} is named twice, so its episodes would overlap.")
+    with ExitStack() as holding:
+        for folder in folders:
+            if folder.is_held() or folder.is_queued():
+                raise InputError(f"Run {folder.run_id} has not ended. Merge when it has.")
+            if os.access(folder.path, os.W_OK):
+                holding.enter_context(folder.held())
+        parts = [StoredRun(folder) for folder in folders]
+        _check_same_experiment(parts)
+        _check_no_overlap(parts)
+        spec, labels = _spec_of(parts), _shared_labels(parts).changed(name, ())
+        merged = RunFolder.create(out, spec, read_json(folders[0].path / "graph.json"))
+        try:
+            return _fill(merged, parts, labels)
+        except BaseException:
+            shutil.rmtree(merged.path, ignore_errors=True)
+            raise
+
+
+def _check_same_experiment(parts: list[StoredRun]) -> None:
+    # One that never loaded its models has none to compare the others' with.
+    first = next((part for part in parts if part.state.loaded is not None), parts[0])
+    for part in parts:
+        if found := differences(first, part):
+            raise InputError(
+                f"Runs {first.folder.run_id} and {part.folder.run_id} cannot be merged, because "
+                f"they differ in: {'; '.join(found)}. Play one of them again like the other."
+            )
+
+
+def _check_no_overlap(parts: list[StoredRun]) -> None:
+    owners: dict[str, StoredRun] = {}
+    for part in parts:
+        for episode in part.spec.episodes:
+            if (owner := owners.setdefault(episode.key, part)) is not part:
+                raise InputError(
+                    f"Runs {owner.folder.run_id} and {part.folder.run_id} overlap: both have "
+                    f"episode {episode.episode_index}. Leave one of them out."
+                )
+
+
+def _selection_of(parts: list[StoredRun]) -> tuple[list[Episode], dict[str, object]]:
+    """All the episodes, and the request fields that select them again on a resume."""
+    wholes = [part.folder.whole_selection() for part in parts]
+    if not any(wholes):
+        own = (episode for part in parts for episode in part.spec.episodes)
+        episodes = sorted(own, key=lambda episode: episode.episode_index)
+        indices = [episode.episode_index for episode in episodes]
+        return episodes, {
+            "episode_indices": indices,
+            "episode_count": None,
+            "start_episode_index": 0,
+        }
+    for part, whole in zip(parts, wholes, strict=True):
+        if whole != wholes[0]:
+            raise InputError(
+                f"Runs {parts[0].folder.run_id} and {part.folder.run_id} are not shards of the "
+                "same episodes. Give every shard the same data, split and --episodes."
+            )
+    return wholes[0] or [], {}
+
+
+def _spec_of(parts: list[StoredRun]) -> RunSpec:
+    episodes, selecting = _selection_of(parts)
+    first = parts[0].spec
+    if any(part.spec.split_size != first.split_size for part in parts):
+        raise InputError(f"These runs had different data: their {first.split} differs in size.")
+    notices = [text for part in parts for text in part.spec.notices]
+    fields = {
+        "request": first.request | selecting | {"shard": None},
+        "episodes": episodes,
+        "notices": list(dict.fromkeys([*notices, *_other_machines(parts)])),
+        "audited": all(part.spec.audited for part in parts),
+        "merged_from": [part.folder.run_id for part in parts],
+    }
+    return first.model_copy(update=fields)
+
+
+def _other_machines(parts: list[StoredRun]) -> Iterator[str]:
+    """Differences that a resume would also go on with."""
+    machines = [part.spec.environment for part in parts]
+    versions = [{"Python": each.get("python"), **each.get("packages", {})} for each in machines]
+    if names := {name for each in versions for name, _ in each.items() ^ versions[0].items()}:
+        yield f"Its parts were played with different versions of {', '.join(sorted(names))}."
+
+
+def _shared_labels(parts: list[StoredRun]) -> Labels:
+    names = {part.summary.name for part in parts}
+    tags = set.intersection(*(set(part.summary.tags) for part in parts))
+    return Labels(name=names.pop() if len(names) == 1 else None, tags=sorted(tags))
+
+
+def _fill(merged: RunFolder, parts: list[StoredRun], labels: Labels) -> Summary:
+    with merged.held():
+        for part in parts:
+            for name in ("episodes", "attempts", *["sources"] * (part is parts[0])):
+                if (source := part.folder.path / name).is_dir():
+                    shutil.copytree(
+                        source, merged.path / name, copy_function=_link, dirs_exist_ok=True
+                    )
+        if labels:
+            merged.write_labels(labels)
+        merged.write_state(_state_of(merged, parts))
+        summary = summarise(merged)
+        write_atomically(merged.path / "summary.json", summary.to_json())
+        summary.warnings += filter(None, [record_run(merged.path.parents[1], summary)])
+    return summary
+
+
+def _link(source: str, target: str) -> None:
+    """A finished episode's files never change, so a hard link saves the frames' space."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def _state_of(merged: RunFolder, parts: list[StoredRun]) -> RunState:
+    states, total = [part.state for part in parts], len(merged.spec.episodes)
+    state = RunState(
+        status="completed",
+        finished_at=now(),
+        elapsed_sec=round(sum(each.elapsed_sec for each in states), 2),
+        loaded=next((each.loaded for each in states if each.loaded is not None), None),
+        fired_types=sorted({name for each in states for name in each.fired_types}),
+        fingerprints={name: value for each in states for name, value in each.fingerprints.items()},
+        written_files=sorted({name for each in states for name in each.written_files}),
+        privileged=[way for part in parts for way in part.summary.privileged],
+        notices=list(dict.fromkeys(text for each in states for text in each.notices)),
+    )
+    if any(part.summary.rescored for part in parts):
+        state.notices.append("The metrics that `rescore` added to its parts were not merged.")
+    if sum(part.summary.completed for part in parts) < total:
+        absent = total - sum(part.summary.total for part in parts)
+        missing = f"No part holds {counted(absent, 'episode')}{_absent_shards(parts)}. "
+        resume = f"To play the rest: agentcanvas eval --resume {merged.run_id}"
+        state.status, state.error = "incomplete", missing * bool(absent) + resume
+    return state
+
+
+def _absent_shards(parts: list[StoredRun]) -> str:
+    given = {str(part.summary.shard) for part in parts}
+    counts = {shard.partition("/")[2] for shard in given}
+    if len(counts) > 1 or not (count := counts.pop()):
+        return ""
+    absent = [shard for n in range(int(count)) if (shard := f"{n}/{count}") not in given]
+    return f", of shard {', '.join(absent[:10])}{' and more' * (len(absent) > 10)}"

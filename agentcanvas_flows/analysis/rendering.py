@@ -1,0 +1,167 @@
+"""A video of a stored episode, or a figure of its path."""
+
+from __future__ import annotations
+
+import io
+import math
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from PIL import Image, ImageOps
+from pydantic import BaseModel
+
+from ..errors import InputError, describe, suggest
+from ..runs.executions import Execution
+from ..runs.folder import RunFolder
+from ..runs.log import read_firings
+from ..runs.results import EpisodeResult
+from ..runs.statistics import headline_of
+from .path_figure import FORMATS, Paths, path_figure, path_frames
+from .stored_episode import StoredEpisode
+
+Item = TypeVar("Item")
+# A longer episode shows every n-th frame. A GIF is made in memory.
+MAX_FRAMES = {".mp4": 10_000, ".gif": 500}
+_MAX_PATH_FRAMES = 300
+_LEAST_SIDE, _MOST_SIDE = 320, 1920
+
+
+class Rendered(BaseModel):
+    file: str
+    # In words.
+    shows: str
+    warnings: list[str] = []
+
+
+def render_episode(
+    run: RunFolder, index: int, to: Path | None, port: str | None = None, fps: float = 4.0
+) -> Rendered:
+    """The ending of `to` says what to make. `port` is the NODE.PORT whose frames a video shows."""
+    suffix = to.suffix.lower() if to else ".mp4"
+    if suffix not in (*MAX_FRAMES, *FORMATS):
+        raise InputError(
+            f"--to {to}: end it in .mp4 or .gif for a video, or in .pdf, .svg or .png."
+        )
+    if not 0.1 <= fps <= 50:
+        raise InputError(f"--fps {fps:g}: expected 0.1 to 50.")
+    result = _result_of(run, index)
+    warnings = [f"The episode failed: {result.error}"] if result.status == "error" else []
+    pictures = {} if suffix in FORMATS else _logged_pictures(Execution(run.episode_dir(result.key)))
+    if port is not None and port not in pictures:
+        raise InputError(f"--port {port}: the log has no frames of it.{suggest(port, pictures)}")
+    if pictures:
+        # The first of those that have the most frames: in a usual graph, what the agent saw.
+        port = port or max(pictures, key=lambda name: len(pictures[name]))
+        files = _thinned(pictures[port], MAX_FRAMES[suffix], warnings)
+        content, shows = _video(_frames(files), suffix, fps), f"the frames of {port}"
+    else:
+        paths = _paths(run, result, wants_video=suffix not in FORMATS)
+        has_reference = len(paths.reference) > 0
+        shows = "its path from above" + ", beside the reference path" * has_reference
+        warnings += [] if has_reference else ["The env recorded no reference path."]
+        if suffix in FORMATS:
+            content = path_figure(paths, suffix)
+        else:
+            counts = _thinned(list(range(1, len(paths.walked) + 1)), _MAX_PATH_FRAMES, warnings)
+            content = _video(path_frames(paths, counts), suffix, fps)
+    file = run.export(to, f"{result.key}{suffix}", content)
+    return Rendered(file=str(file), shows=shows, warnings=warnings)
+
+
+def _result_of(run: RunFolder, index: int) -> EpisodeResult:
+    keys = [episode.key for episode in run.spec.episodes if episode.episode_index == index]
+    if not keys or (result := run.result(keys[0])) is None:
+        raise InputError(f"Run {run.run_id} has not played an episode {index}.")
+    return result
+
+
+def _paths(run: RunFolder, result: EpisodeResult, wants_video: bool) -> Paths:
+    name = headline_of(result.metrics) if result.status == "completed" else None
+    outcome = f"{name} {result.metrics[name]:.3g}" if name else "failed"
+    paths = Paths.of(StoredEpisode(run, result), run.spec.env_nodeset, outcome)
+    if not len(paths.walked):
+        frames = (
+            "no frames and " * wants_video,
+            " Frames are saved at --log-level full, from IMAGE ports. For a function agent, put "
+            '@acf.observes("rgb") above it.' * wants_video,
+        )
+        raise InputError(
+            f"Episode {result.episode_index} has {frames[0]}no path to draw.{frames[1]} A path "
+            "needs an env with a POSE output, at --log-level values or full."
+        )
+    return paths
+
+
+def _logged_pictures(execution: Execution) -> dict[str, list[list[Path]]]:
+    """By NODE.PORT, each firing's pictures. A panorama has several."""
+    found = defaultdict(list)
+    for firing in filter(None, read_firings(execution.log)):
+        for port, value in firing.get("outputs", {}).items():
+            items = value.get("items", [value]) if _is(value, "image_list") else [value]
+            files = [execution.asset(item["path"]) for item in items if _is(item, "asset")]
+            if any(files):
+                found[f"{firing['node_id']}.{port}"].append(list(filter(None, files)))
+    # Colour before depth.
+    return dict(sorted(found.items(), key=lambda entry: entry[1][0][0].suffix != ".jpg"))
+
+
+def _is(value: Any, kind: str) -> bool:
+    return isinstance(value, dict) and value.get("__type") == kind
+
+
+def _thinned(frames: list[Item], most: int, warnings: list[str]) -> list[Item]:
+    if (stride := math.ceil(len(frames) / most)) > 1:
+        warnings.append(f"It has {len(frames):,} frames, so the video shows one in {stride}.")
+    return frames[::-stride][::-1]
+
+
+def _frames(files: list[list[Path]]) -> Iterator[np.ndarray]:
+    size = None
+    for paths in files:
+        picture = _tiled(paths)
+        if size is None:
+            longest = max(picture.size)
+            scale = min(math.ceil(_LEAST_SIDE / longest), _MOST_SIDE / longest)
+            # H.264 needs even sides.
+            width, height = (2 * math.ceil(side * scale / 2) for side in picture.size)
+            size = width, height
+        yield np.asarray(ImageOps.pad(picture, size))
+
+
+def _tiled(paths: list[Path]) -> Image.Image:
+    pictures = [Image.open(io.BytesIO(path.read_bytes())).convert("RGB") for path in paths]
+    (width, height), columns = pictures[0].size, math.ceil(math.sqrt(len(pictures)))
+    sheet = Image.new("RGB", (width * columns, height * math.ceil(len(pictures) / columns)))
+    for number, picture in enumerate(pictures):
+        sheet.paste(picture, (number % columns * width, number // columns * height))
+    return sheet
+
+
+def _video(frames: Iterator[np.ndarray], suffix: str, fps: float) -> bytes:
+    first = next(frames)
+    if suffix == ".gif":
+        file, others = io.BytesIO(), [Image.fromarray(frame) for frame in frames]
+        options = {"save_all": True, "append_images": others, "duration": 1000 / fps, "loop": 0}
+        Image.fromarray(first).save(file, "GIF", **options)
+        return file.getvalue()
+    import imageio_ffmpeg
+
+    with tempfile.TemporaryDirectory() as folder:
+        path, size = Path(folder) / "video.mp4", first.shape[1::-1]
+        try:
+            writing = imageio_ffmpeg.write_frames(
+                path, size, fps=fps, quality=8, macro_block_size=2
+            )
+            with closing(writing):
+                writing.send(None)
+                writing.send(np.ascontiguousarray(first))
+                for frame in frames:
+                    writing.send(np.ascontiguousarray(frame))
+        except RuntimeError as error:
+            raise InputError(f"ffmpeg cannot be run ({describe(error)}). Use a .gif.") from None
+        return path.read_bytes()

@@ -1,0 +1,240 @@
+"""Runs that differ only in their seed, and intervals that cover seeds as well as scenes."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from ..errors import InputError
+from ..runs.numerals import counted
+from ..runs.statistics import (
+    can_cluster,
+    clustered_error,
+    interval,
+    is_rate,
+    mean,
+    standard_error,
+    t_quantile,
+)
+from . import paired
+from .sameness import differences
+from .stored import StoredRun, status_of, value_of
+
+# One list for each seed, with a value for each episode.
+Table = Sequence[Sequence[float]]
+
+
+class SeedScore(BaseModel):
+    """A metric over seeds. As in one run, failed episodes leave only a rate with a `mean`."""
+
+    mean: float | None
+    # The standard deviation of the seeds' means.
+    sd: float | None
+    ci95: tuple[float, float] | None
+    by_seed: list[float | None]
+
+
+class SeedGroup:
+    """One run, or several that differ only in their seed."""
+
+    def __init__(self, runs: Sequence[StoredRun]) -> None:
+        self.runs = list(runs)
+        self.first = self.runs[0]
+
+    @classmethod
+    def checked(cls, runs: Sequence[StoredRun]) -> SeedGroup:
+        if not runs:
+            raise InputError("A group needs at least one run.")
+        group = cls(runs[:1])
+        for run in runs[1:]:
+            if reason := group.why_not(run):
+                raise InputError(
+                    f"Run {run.folder.run_id} cannot be grouped with {group.first.folder.run_id}: "
+                    f"{reason}. The runs of a group must differ only in their seed."
+                )
+            group.runs.append(run)
+        return cls(sorted(group.runs, key=lambda run: run.seed))
+
+    @classmethod
+    def among(cls, runs: Sequence[StoredRun]) -> list[SeedGroup]:
+        groups: list[SeedGroup] = []
+        for run in runs:
+            if group := next((each for each in groups if not each.why_not(run)), None):
+                group.runs.append(run)
+            else:
+                groups.append(cls([run]))
+        return groups
+
+    def why_not(self, run: StoredRun) -> str | None:
+        for member in self.runs:
+            if found := differences(member, run, ignoring=["seed"]):
+                return f"they differ in {'; '.join(found)}"
+        if run.seed in self.seeds:
+            return f"the seed {run.seed} would count twice"
+        identities = (
+            {e.key: (e.content_hash, e.selectors) for e in each.spec.episodes}
+            for each in (self.first, run)
+        )
+        if next(identities) != next(identities):
+            return "they selected different episodes"
+        if any(each.summary.rescored != run.summary.rescored for each in self.runs):
+            return "they were not rescored alike"
+        return None
+
+    @property
+    def seeds(self) -> list[int]:
+        return [run.seed for run in self.runs]
+
+    @property
+    def label(self) -> str:
+        return self.first.label if len(self.runs) == 1 else self.first.label_without_seed
+
+    @property
+    def metric_names(self) -> list[str]:
+        return list(dict.fromkeys(name for run in self.runs for name in run.summary.metrics))
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(text for run in self.runs for text in run.notes))
+
+    @property
+    def coverage(self) -> str:
+        summaries = [run.summary for run in self.runs]
+        if len(summaries) == 1:
+            return summaries[0].coverage
+        counts = ("errors", "pending", "with_node_errors")
+        together = {name: sum(getattr(each, name) for each in summaries) for name in counts}
+        ways = [way for each in summaries for way in each.privileged]
+        caveats = summaries[0].model_copy(update={**together, "privileged": ways}).caveats
+        selection = f"{summaries[0].selection} with {counted(len(summaries), 'seed')}"
+        return ", ".join(filter(None, (selection, caveats)))
+
+    @cached_property
+    def scenes(self) -> dict[str, str]:
+        """By episode key. An env without a listing names a scene only once it is played."""
+        return {
+            key: max(run.episodes[key].scene_id for run in self.runs) for key in self.first.episodes
+        }
+
+    def values(self, name: str, keys: Sequence[str]) -> list[list[float | None]]:
+        return [[value_of(run.episodes[key], name) for key in keys] for run in self.runs]
+
+    def all_completed(self, keys: Sequence[str]) -> bool:
+        return all(status_of(run.episodes[key]) == "completed" for run in self.runs for key in keys)
+
+    def is_rate(self, name: str) -> bool:
+        given = given_values(self.values(name, list(self.scenes)))
+        return is_rate(name, given, {rate for run in self.runs for rate in run.rates})
+
+    def score(self, name: str) -> SeedScore:
+        keys, rate = list(self.scenes), self.is_rate(name)
+        values = self.values(name, keys)
+        if rate:
+            by_seed: list[float | None] = [mean(each) for each in filled(values, 0)]
+        else:
+            own = (run.summary.metrics.get(name) for run in self.runs)
+            by_seed = [metric.mean if metric else None for metric in own]
+        means = given_values([by_seed])
+        if len(means) < len(by_seed):
+            return SeedScore(mean=None, sd=None, ci95=None, by_seed=by_seed)
+        is_whole = rate or len(given_values(values)) == len(keys) * len(self.runs)
+        return SeedScore(
+            mean=mean(means),
+            sd=statistics.stdev(means) if len(means) > 1 else None,
+            ci95=_interval(filled(values, 0), list(self.scenes.values()), rate)
+            if is_whole
+            else None,
+            by_seed=by_seed,
+        )
+
+
+def given_values(values: Sequence[Sequence[float | None]]) -> list[float]:
+    return [value for each in values for value in each if value is not None]
+
+
+def filled(values: Sequence[Sequence[float | None]], missing: float) -> list[list[float]]:
+    return [[missing if value is None else value for value in each] for each in values]
+
+
+def episode_means(table: Table) -> list[float]:
+    return [mean(over_seeds) for over_seeds in zip(*table, strict=True)]
+
+
+class Spread(NamedTuple):
+    """One source of uncertainty in a mean."""
+
+    error: float
+    degrees_of_freedom: float
+
+
+def _interval(table: Table, scenes: Sequence[str], rate: bool) -> tuple[float, float] | None:
+    means = episode_means(table)
+    if (plain := interval(means, rate)) is None or len(means) < 2:
+        return plain
+    wide = _combined(means, scenes, _seed_spread(table, scenes))
+    low, high = min(plain[0], wide.low), max(plain[1], wide.high)
+    return (max(0.0, low), min(1.0, high)) if rate else (low, high)
+
+
+def estimate(
+    a: Table, b: Table, scenes: Sequence[str], same_seeds: bool, binary: bool
+) -> paired.Estimate | None:
+    """The 95% interval of B - A over other scenes and other seeds, and p for its being 0."""
+    gaps = [y - x for x, y in zip(episode_means(a), episode_means(b), strict=True)]
+    if len(gaps) < 2:
+        return None
+    if same_seeds:
+        pairs = zip(a, b, strict=True)
+        seeds = _seed_spread([[y - x for x, y in zip(*p, strict=True)] for p in pairs], scenes)
+    else:
+        seeds = _seed_spread(a, scenes) + _seed_spread(b, scenes)
+    as_one_seed = paired.estimate(gaps, scenes, binary and all(gap in (-1, 0, 1) for gap in gaps))
+    return paired.widest([_combined(gaps, scenes, seeds), *filter(None, [as_one_seed])])
+
+
+def _seed_spread(table: Table, scenes: Sequence[str]) -> list[Spread]:
+    """What a seed shifts in all episodes alike. Luck in single ones is in the scenes' spread."""
+    count, centres = len(table), episode_means(table)
+    if count < 2:
+        return []
+    residuals = ([v - centre for v, centre in zip(each, centres, strict=True)] for each in table)
+    luck = math.hypot(*(_episode_spreads(r, scenes)[-1].error for r in residuals))
+    # Only half of that variance is taken off. With all of it, three seeds covered as little as 92%.
+    luck /= math.sqrt(2 * count * (count - 1))
+    observed = standard_error([mean(each) for each in table])
+    return [Spread(math.sqrt(max(0.0, observed - luck) * (observed + luck)), count - 1)]
+
+
+def _episode_spreads(values: Sequence[float], scenes: Sequence[str]) -> list[Spread]:
+    independent = Spread(standard_error(values), len(values) - 1)
+    return [
+        independent,
+        *([Spread(*clustered_error(values, scenes))] if can_cluster(scenes) else []),
+    ]
+
+
+def _combined(
+    values: Sequence[float], scenes: Sequence[str], seeds: list[Spread]
+) -> paired.Estimate:
+    """Banerjee's interval. Satterthwaite's is too narrow when three seeds happen to agree."""
+    from scipy.optimize import brentq
+
+    centre, episodes = mean(values), _episode_spreads(values, scenes)
+
+    def half_width(p: float) -> float:
+        def scaled(spread: Spread) -> float:
+            return -t_quantile(p / 2, spread.degrees_of_freedom) * spread.error
+
+        return math.hypot(max(map(scaled, episodes)), *map(scaled, seeds))
+
+    def surplus(log_p: float) -> float:
+        return half_width(math.exp(log_p)) - abs(centre)
+
+    least = math.log(1e-30)
+    log_p = 0.0 if surplus(0) >= 0 else least if surplus(least) <= 0 else brentq(surplus, least, 0)
+    return paired.Estimate(centre - half_width(0.05), centre + half_width(0.05), math.exp(log_p))

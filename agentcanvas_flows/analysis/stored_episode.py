@@ -1,0 +1,95 @@
+"""What a run has kept of one episode, for scoring it again and for drawing it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from ..errors import InputError
+from ..files import read_json
+from ..graph.storage import read_graph
+from ..nodes.verbs import is_step
+from ..runs.folder import CONTENT_FILE, RunFolder
+from ..runs.log import NodeLogEntry, read_firings
+from ..runs.results import EpisodeResult
+
+# An env may write it. Its `steps` are the trajectory, and it may have `positions` and a
+# `reference_path`, as lists of [x, y, z] in the frame of a POSE.
+TRAJECTORY_FILE = "trajectory.json"
+FIELDS = (
+    *("content", "trajectory", "outputs", "metrics", "firings", "folder"),
+    *("episode_index", "episode_id", "scene_id", "instruction"),
+)
+
+
+class StoredEpisode:
+    """What a metric function gets. Each of its parts is read only when it is used."""
+
+    def __init__(
+        self,
+        run: RunFolder,
+        result: EpisodeResult,
+        listed_content: Callable[[EpisodeResult], dict[str, Any]] | None = None,
+    ) -> None:
+        self._run, self._result, self._listed_content = run, result, listed_content
+        self.folder = run.episode_dir(result.key)
+        self.episode_index, self.episode_id = result.episode_index, result.episode_id
+        self.scene_id, self.instruction = result.scene_id, result.instruction
+        self.metrics = dict(result.metrics)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in FIELDS:
+            raise KeyError(f"{name}; an episode has {', '.join(FIELDS)}")
+        return getattr(self, name)
+
+    @cached_property
+    def content(self) -> dict[str, Any]:
+        """All that defines the episode, as its env gave it."""
+        if (file := self.folder / CONTENT_FILE).exists():
+            return dict(read_json(file)["content"])
+        return self._listed_content(self._result) if self._listed_content else {}
+
+    @cached_property
+    def firings(self) -> list[NodeLogEntry]:
+        if self._run.spec.request.get("log_level") == "off" and not self._log.exists():
+            raise InputError("it has no log. Evaluate with --log-level values or full.")
+        lines = list(read_firings(self._log))
+        if not lines or None in lines:
+            raise InputError(f"its log, {self._log}, is missing or damaged.")
+        if "outputs" not in (lines[0] or {}):
+            raise InputError("its log has no values. Evaluate with --log-level values or full.")
+        return list(map(NodeLogEntry.model_validate, lines))
+
+    @cached_property
+    def trajectory(self) -> list[Any]:
+        """The env's own record if it keeps one, else the inputs and outputs of each step."""
+        if "steps" in (recorded := recorded_trajectory(self)):
+            return list(recorded["steps"])
+        prefix = f"{self._run.spec.env_nodeset}__"
+        return [
+            firing.inputs | firing.outputs
+            for firing in self.firings
+            if firing.node_type.startswith(prefix)
+            and is_step(firing.node_type, firing.inputs, firing.outputs)
+        ]
+
+    @cached_property
+    def outputs(self) -> dict[str, Any]:
+        """The graph's outputs. Long ones are not in the episode's record, but in its log."""
+        nodes = read_graph(self._run.path / "graph.json").nodes
+        names = {n.id: n.config.get("portName") for n in nodes if n.type == "graphOut"}
+        absent = {node_id for node_id, name in names.items() if name not in self._result.outputs}
+        fired = (firing for firing in self.firings if firing.node_id in absent) if absent else ()
+        logged = {str(names[firing.node_id]): firing.inputs.get("value") for firing in fired}
+        return logged | self._result.outputs
+
+    @property
+    def _log(self) -> Any:
+        return self.folder / "log.jsonl"
+
+
+def recorded_trajectory(episode: StoredEpisode) -> dict[str, Any]:
+    file = episode.folder / TRAJECTORY_FILE
+    recorded = read_json(file) if file.exists() else None
+    return recorded if isinstance(recorded, dict) else {}

@@ -1,0 +1,92 @@
+"""Prefect's SQLite file: which machine may use it, migrating it once, and telling of damage."""
+
+from __future__ import annotations
+
+import fcntl
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from ..errors import InputError
+from ..paths import host_name
+
+FILE = "prefect.db"
+MIGRATION_WAIT_S = 120.0
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+@contextmanager
+def used_by_this_host(home: Path) -> Iterator[None]:
+    """SQLite's write-ahead log lives in shared memory, so two machines would corrupt the file."""
+    folder, fix = home / "agentcanvas-hosts", "Set PREFECT_HOME to a folder on a local disk."
+    with ExitStack() as holding:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(holding.enter_context((folder / host_name()).open("a+")), fcntl.LOCK_SH)
+            others = [f.name for f in folder.iterdir() if f.name != host_name() and _is_locked(f)]
+        except OSError as error:
+            cause = f"Prefect's folder {home} cannot be written: {error.strerror}."
+            raise InputError(f"{cause} {fix}") from None
+        if others:
+            raise InputError(f"The machine {others[0]} is using {home / FILE}. {fix}")
+        yield
+
+
+def _is_locked(path: Path) -> bool:
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def migrate_once(file: Path, prefect_version: str, migrate: Callable[[], None]) -> None:
+    """Only a start that has to migrate takes the lock, so the others never queue."""
+    from filelock import FileLock, Timeout
+
+    note, lock = (file.with_name(f"{file.name}.{ending}") for ending in ("migrated", "lock"))
+
+    def is_current() -> bool:
+        return note.exists() and note.read_text() == f"{prefect_version} {check(file)}"
+
+    if is_current():
+        return
+    try:
+        # Two servers that migrate one database at once corrupt it.
+        with FileLock(lock, timeout=MIGRATION_WAIT_S):
+            check(file)
+            if not is_current():
+                migrate()
+                note.write_text(f"{prefect_version} {check(file)}")
+    except Timeout:
+        raise InputError(
+            f"Another process has held {lock} for {MIGRATION_WAIT_S:g} s, to upgrade Prefect's "
+            "database. End that process, or set PREFECT_HOME to another folder."
+        ) from None
+
+
+def check(file: Path, thoroughly: bool = False) -> str | None:
+    """The schema's revision, if it has one. Raises InputError if the file is damaged."""
+    if not file.exists():
+        return None
+    try:
+        with closing(sqlite3.connect(file, timeout=30)) as connection:
+            if not thoroughly or connection.execute("PRAGMA quick_check").fetchone()[0] == "ok":
+                return str(connection.execute("SELECT * FROM alembic_version").fetchall())
+    except sqlite3.Error as error:
+        if error.sqlite_errorcode & 0xFF not in _DAMAGE:
+            return None
+    raise InputError(
+        f"Prefect's database {file} is damaged. Move it away with its -wal and -shm files, and a "
+        "new one is made. Your results are in the run folders, and are not affected."
+    )
+
+
+def copy(file: Path, to: Path) -> None:
+    """It is only a view of the run, so a failure is no error."""
+    if file.exists():
+        with suppress(sqlite3.Error, OSError), closing(sqlite3.connect(file)) as connection:
+            to.unlink(missing_ok=True)
+            connection.execute("VACUUM INTO ?", [str(to)])

@@ -1,0 +1,121 @@
+"""Further metrics, videos and figures from stored episodes."""
+
+import json
+import shutil
+
+import imageio_ffmpeg
+import pytest
+from PIL import Image
+
+import agentcanvas_flows as acf
+from agentcanvas_flows import InputError
+from agentcanvas_flows.analysis.path_figure import Paths
+from agentcanvas_flows.analysis.rendering import render_episode
+from agentcanvas_flows.runs.folder import RunFolder
+from tests.analysis.runs import FAILED, store
+from tests.nodesets.vln import toy
+from tests.reference_data import REPO
+
+METRICS = """
+    def walked(episode):
+        return {"moves": sum(step["action"] for step in episode.trajectory)}
+
+    def direct(content, trajectory, outputs):
+        shortest = content["doors"].index(content["goal"])
+        return outputs["metrics"]["success"] and len(trajectory) == shortest + 1
+"""
+
+
+@pytest.fixture
+def bench(bench):
+    shutil.copy(REPO / "workspace/nodesets/corridor.py", bench.workspace / "nodesets")
+    shutil.copy(REPO / "workspace/graphs/corridor_walk.json", bench.workspace / "graphs")
+    bench.write("metrics.py", METRICS)
+    return bench
+
+
+def test_new_metrics_stand_beside_the_originals_in_every_view(bench):
+    runs = [
+        bench.evaluate("corridor_walk", episode_count=6, overrides={"agent.slip": slip}, name="n")
+        for slip in (0, 0.6)
+    ]
+    before = (
+        record := bench.out / "eval_runs" / runs[0].run_id / "episodes/ep0000/episode.json"
+    ).read_bytes()
+    assert len(bench.json("runs")["runs"]) == 2
+    bench.json("rescore", "n", "--metric", "metrics.py:direct", "--rate", "direct")
+    rescored = bench.json("rescore", runs[0].run_id, "--metric", "metrics.py:walked")
+    assert [e["metrics"] for e in rescored["episodes"]] == [
+        {"success": 1, "direct": 1, "moves": e.step_count - 1} for e in runs[0].episodes
+    ]
+    assert record.read_bytes() == before
+    stored = json.loads((record.parents[2] / "rescores/direct.json").read_text())
+    assert "def direct(" in stored["sources"]["metrics.py"]
+    comparison = acf.compare(*(run.run_dir for run in runs))
+    assert comparison.metrics["direct"].difference < 0 and comparison.metrics["direct"].mcnemar
+    assert "direct (%)" in bench.command("export", "n", "--format", "markdown", "--to", "-").stdout
+    assert all("direct" in run["metrics"] for run in bench.json("runs")["runs"])
+
+    # As release 0.1 stored it, and with an episode that is played again.
+    (record.parent / "content.json").unlink()
+    again = acf.rescore(runs[0].run_dir, lambda content: {"doors": len(content["doors"])})
+    assert again.metrics["doors"].mean == 3
+    shutil.rmtree(record.parent)
+    resumed = bench.evaluate(resume=runs[0].run_id)
+    assert list(resumed.metrics) == ["success"] and "rescore` again" in resumed.warnings[0]
+
+
+def test_a_crash_cannot_raise_a_new_metric(tmp_path):
+    run = store(tmp_path, [1, 1, FAILED])
+    metrics = acf.rescore(run, lambda e: {"a": 1, "b": 5}, rates=["a"], out=tmp_path).metrics
+    assert (metrics["a"].mean, metrics["b"].mean) == (pytest.approx(2 / 3), None)
+
+
+@pytest.mark.parametrize(
+    ("metric", "cause"),
+    [
+        (lambda e: {"success": 1}, "already has 'success'"),
+        (lambda e: 1 / e.episode_index, "episode 0 .* nothing was stored: ZeroDivisionError"),
+        (lambda e: float("nan"), "Return finite numbers"),
+        (lambda e: "1", "Return finite numbers"),
+        (lambda e: {}, "gave no metric"),
+        (lambda trajectory: len(trajectory), "its log.* is missing"),
+        (lambda a, b: 1, "must take the episode"),
+        ("metrics.py", "expected FILE.py:NAME"),
+    ],
+)
+def test_a_function_that_cannot_score_every_episode_stores_nothing(tmp_path, metric, cause):
+    run = store(tmp_path, [1, 0])
+    with pytest.raises(InputError, match=cause):
+        acf.rescore(run, metric, out=tmp_path)
+    assert not list(tmp_path.rglob("rescores"))
+
+
+def test_an_episodes_frames_become_a_video(bench, tmp_path):
+    summary = bench.evaluate("corridor_walk", episode_count=3, overrides={"agent.slip": 0})
+    longest = max(summary.episodes, key=lambda episode: episode.step_count)
+    run, index = RunFolder.locate(bench.out, summary.run_id), longest.episode_index
+    file = bench.json("render", run.run_id, "--episode", index)["file"]
+    assert imageio_ffmpeg.count_frames_and_secs(file)[0] == longest.step_count > 1
+    assert render_episode(run, index, tmp_path / "a.GIF").shows == "the frames of observe.rgb"
+    assert Image.open(tmp_path / "a.GIF").n_frames == longest.step_count
+    for arguments, cause in (
+        ((index, tmp_path / "a.png"), "no path to draw"),
+        ((index, tmp_path / "a.avi"), r"end it in \.mp4"),
+        ((index, None, "observe.rbg"), "Did you mean 'observe.rgb'"),
+        ((9, None), "has not played an episode 9"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            render_episode(run, *arguments)
+
+
+def test_a_path_is_drawn_beside_the_reference_even_without_a_log(bench, tmp_path):
+    data = toy.write_toy_data(tmp_path / "data")
+    summary = bench.evaluate("mp3d_shortest_path", data=data, episode_count=1, log_level="off")
+    run = RunFolder.locate(bench.out, summary.run_id)
+    paths = Paths.of(acf.StoredEpisode(run, summary.episodes[0]), "env_mp3d", "")
+    assert paths.walked.tolist() == paths.reference.tolist() and len(paths.walked) > 2
+    for name, start in (("a.pdf", b"%PDF"), ("a.svg", b"<?xml"), ("a.gif", b"GIF")):
+        assert "beside the reference" in render_episode(run, 0, tmp_path / name).shows
+        assert (tmp_path / name).read_bytes().startswith(start)
+    assert Image.open(tmp_path / "a.gif").n_frames == len(paths.walked)

@@ -1,0 +1,162 @@
+"""Groups of seeds: their scores, their comparison, and their rows in a table."""
+
+import shutil
+import subprocess
+
+import pytest
+
+import agentcanvas_flows as acf
+from agentcanvas_flows import InputError
+from agentcanvas_flows.analysis.exporting import exported
+from agentcanvas_flows.analysis.stored import StoredRun
+from agentcanvas_flows.analysis.sweeps import conclude_sweep, sweep_rows
+from agentcanvas_flows.graph.report import Privilege
+from agentcanvas_flows.runs.folder import RunFolder
+from benchmarks.comparison import LAYOUTS, coverage_over_seeds
+from tests.analysis.runs import FAILED, store
+
+
+def successes(count):
+    """Of 100 episodes, evenly over the 10 scenes."""
+    return [1] * count + [0] * (100 - count)
+
+
+def seeded(out, outcomes, prompt="a", first_seed=0, **spec):
+    return [
+        store(
+            out,
+            each,
+            request={"seed": seed, "overrides": {"ask.prompt": prompt}},
+            fingerprints={"graph": prompt},
+            **spec,
+        )
+        for seed, each in enumerate(outcomes, first_seed)
+    ]
+
+
+def table(out, runs, file_format="markdown"):
+    return exported([StoredRun(RunFolder.find(out, run)) for run in runs], file_format, None)
+
+
+@pytest.mark.parametrize(("seed_spread", "same_seeds"), [(0.1, True), (0.3, False)])
+def test_the_interval_covers_the_truth_where_ignoring_seeds_does_not(seed_spread, same_seeds):
+    ours, blind = coverage_over_seeds(LAYOUTS["equal scenes"], 0, seed_spread, 300, same_seeds)
+    assert ours >= 0.92 > blind
+
+
+def test_a_gain_that_one_seed_alone_has_is_not_clear_and_a_steady_one_is(tmp_path):
+    a = seeded(tmp_path, [successes(20)] * 3)
+    lucky = seeded(tmp_path, map(successes, (80, 20, 20)), "lucky")
+    steady = seeded(tmp_path, map(successes, (40, 40, 40)), "steady", first_seed=5)
+    assert acf.compare(a[0], lucky[0], out=tmp_path).metrics["success"].is_clear
+    unclear, clear = (acf.compare(",".join(a), b, out=tmp_path) for b in (lucky, steady))
+    for comparison, is_clear in ((unclear, False), (clear, True)):
+        success = comparison.metrics["success"]
+        assert (success.difference, success.is_clear) == (pytest.approx(0.2), is_clear)
+        assert (success.p < 0.05) == (success.ci95[0] > 0)
+    assert (clear.b.seeds, clear.b.run_ids, len(clear.flipped)) == ([5, 6, 7], steady, 20)
+    assert "A has one seed" in acf.compare(a[0], steady, out=tmp_path).warnings[-1]
+
+
+def test_crashes_in_one_seed_never_pass_for_a_difference(tmp_path):
+    whole = [{"success": 1, "length": 3}] * 100
+    a, b = seeded(tmp_path, [whole, [FAILED] * 100]), seeded(tmp_path, [whole, whole], "b")
+    metrics = acf.compare(a, b, out=tmp_path).metrics
+    assert (metrics["success"].bounds, metrics["success"].p) == ((0, 0.5), 1)
+    assert metrics["length"].difference is None
+    assert "with 2 seeds, 100 failed | 50.0 ± 70.7 | n/a |" in table(tmp_path, a)
+
+
+def test_a_group_must_differ_only_in_its_seeds(tmp_path):
+    (a,), (b,) = seeded(tmp_path, [[1, 0]]), seeded(tmp_path, [[1, 0]], "b", 1)
+    (again,), (fewer,) = seeded(tmp_path, [[1, 1]]), seeded(tmp_path, [[1]], first_seed=2)
+    for other, cause in (
+        (b, "differ in graph"),
+        (again, "count twice"),
+        (fewer, "different episodes"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            acf.compare([a, other], b, out=tmp_path)
+    assert table(tmp_path, [a, b, again, fewer]).count("\n| agent") == 4
+
+
+@pytest.fixture
+def paper(tmp_path):
+    def played(*counts):
+        return [
+            [{"sr": s, "ne": 9 - count / 10, "tl": 8} for s in successes(count)] for count in counts
+        ]
+
+    way = Privilege(source="oracle.goal", target="step.action", path=["oracle.goal"])
+    return [
+        *seeded(tmp_path, played(20, 30, 40), "50% & $x_1$"),
+        *seeded(tmp_path, played(50, 60, 40), "b"),
+        *seeded(tmp_path, played(90), "oracle", privileged=[way]),
+    ]
+
+
+def test_a_table_has_a_row_for_each_variant_and_the_best_fair_one_in_bold(tmp_path, paper):
+    heading, _, first, second, oracle, *_ = table(tmp_path, paper).splitlines()
+    assert heading == "| Agent | Over | SR (%) ↑ | NE (m) ↓ | TL (m) |"
+    assert first.endswith("with 3 seeds | 30.0 ± 10.0 | 6.00 ± 1.00 | 8.00 ± 0.00 |")
+    assert second.endswith("| **50.0** ± 10.0 | **4.00** ± 1.00 | 8.00 ± 0.00 |")
+    assert "privileged | 90.0 (" in oracle
+    assert "**" not in table(tmp_path, [paper[0], store(tmp_path, [{"sr": 1}])])
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+def test_a_table_compiles_with_latex(tmp_path, paper):
+    (tmp_path / "table.tex").write_text(table(tmp_path, paper, "latex"))
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
+    )
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_sweep_corrects_for_its_number_of_comparisons(tmp_path):
+    runs = [store(tmp_path, successes(count), scenes=0) for count in (20, 26, 40, 21)]
+    folders = [RunFolder.find(tmp_path, run) for run in runs]
+    sweep = conclude_sweep([{"n.k": n} for n in range(4)], folders)
+    narrow, wide, none = (each.comparison.metrics["success"] for each in sweep.variants[1:])
+    assert (narrow.p, narrow.p_corrected, narrow.is_clear) == (1 / 32, 2 / 32, False)
+    assert (wide.p_corrected, none.p_corrected) == (pytest.approx(3 * wide.p), 1)
+    assert sweep_rows(sweep)[1]["p, corrected"] == "0.062"
+
+
+def test_a_runs_own_interval_is_also_clustered_by_scene(tmp_path, bench):
+    run = store(bench.out, [index % 2 for index in range(100)])
+    success = acf.open_run(run, out=bench.out).summary.metrics["success"]
+    assert success.ci95 == pytest.approx((0.404, 0.596), abs=1e-3)
+    assert success.ci95_scenes == pytest.approx((0.123, 0.877), abs=1e-3)
+    assert "0.123 to 0.877" in bench.command("show", run).stdout
+    assert all(
+        "0.123 to 0.877, by scene" in bench.command("runs").stdout for _ in ("folder", "index")
+    )
+
+
+@pytest.mark.slow
+def test_two_settings_over_three_seeds_are_one_command_and_two_rows(bench, on_server):
+    bench.write("guess.py", "import random\ndef act(obs, go=0.5): return int(random.random() < go)")
+    sweep = ("--sweep", "agent.go=0.5,0.9", "--seeds", "0,1,2", "--name", "paper")
+    done = bench.command("eval", "guess.py:act", "--env", "my_env", "--episodes", 4, *sweep)
+    assert done.returncode == 0 and done.stdout.count("with 3 seeds") == 2
+    lines = bench.command("export", "paper", "--format", "markdown", "--to", "-").stdout
+    assert lines.count("\n| guess.act") == 2
+    advised = next(line for line in done.stdout.splitlines() if "agentcanvas compare" in line)
+    assert bench.json(*advised.split()[-3:])["b"]["seeds"] == [0, 1, 2]
+    assert "differ in graph" in bench.command("compare", "paper", "paper").stderr
+
+
+@pytest.mark.slow
+def test_seeds_and_sweeps_give_data_frames(bench, on_server):
+    options = {"workspace": bench.workspace, "out": bench.out, "episode_count": 2, "seeds": [3, 4]}
+    sweep = acf.sweep("my_env_graph", {"policy.delay_s": [0, 0.001]}, **options)
+    frame = sweep.to_dataframe()
+    means = frame.groupby("policy.delay_s")["success"].mean()
+    assert list(means) == [variant.metrics["success"].mean for variant in sweep.variants]
+    assert (len(frame), set(frame["run_seed"])) == (8, {3, 4})
+    (alone,) = acf.evaluate("my_env_graph", **options).variants
+    assert [summary.seed for summary in alone.summaries] == [3, 4]
+    assert list(alone.summary.to_dataframe()["status"]) == ["completed"] * 2

@@ -1,0 +1,69 @@
+"""Naming, tagging, finding and deleting runs."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from agentcanvas_flows.cli import app
+from agentcanvas_flows.runs.folder import RunFolder
+from agentcanvas_flows.runs.results import RunState
+from tests.analysis.runs import FAILED, store
+
+
+@pytest.fixture
+def command(tmp_path):
+    def invoke(*arguments, typed="", exits=0):
+        done = CliRunner().invoke(app, [*arguments, "--out", str(tmp_path)], input=typed)
+        assert done.exit_code == exits, done.output
+        return json.loads(done.stdout) if "--json" in arguments else done.output
+
+    return invoke
+
+
+def listed(command, *filters):
+    return {run["run_id"] for run in command("runs", *filters, "--json")["runs"]}
+
+
+def test_runs_are_found_by_their_names_and_tags(command, tmp_path):
+    first, second, _ = (store(tmp_path, [1]) for _ in range(3))
+    assert len(listed(command)) == 3
+    command("label", f"{first},{second}", "--tag", "paper", "--tag", "v1")
+    command("label", first, "--name", "my baseline", "--untag", "v1")
+    assert listed(command, "--tag", "paper") == {first, second}
+    assert listed(command, "--tag", "paper", "--tag", "v1") == {second}
+    assert listed(command, "--name", "my baseline", "--status", "completed") == {first}
+    assert command("show", "my baseline", "--json")["tags"] == ["paper"]
+    command("label", second, "--name", "my baseline")
+    assert "2 runs are named" in command("show", "my baseline", exits=2)
+    assert "no comma" in command("label", first, "--name", "a,b", exits=2)
+    assert "Did you mean 'completed'" in command("runs", "--status", "complete", exits=2)
+    command("label", "my baseline", "--name", "")
+    assert listed(command, "--name", "my baseline") == set()
+
+
+def test_an_id_too_long_for_a_file_name_is_no_run(command):
+    said = command("show", "x" * 300, exits=2)
+    assert "There is no run" in said and len(said) < 300
+
+
+def test_prune_shows_asks_and_spares_what_is_active_or_labelled(command, tmp_path):
+    empty, tagged, running, queued = (store(tmp_path, [FAILED]) for _ in range(4))
+    good = store(tmp_path, [1, FAILED])
+    command("label", tagged, "--tag", "keep")
+    RunFolder.find(tmp_path, queued).write_state(RunState(status="queued", submissions=["id"]))
+    (folder := RunFolder.find(tmp_path, running)).write_state(RunState())
+    with folder.held():
+        for typed in ("", "n\n"):
+            said = command("prune", typed=typed)
+            assert f"{empty} " in said and "Delete 1 run" in said and "Nothing was deleted" in said
+        assert command("prune", "--json")["deleted"] is False
+        assert command("prune", "--older-than", "1", "--json")["runs"] == []
+        assert command("prune", "--status", "incomplete", "--json")["runs"] == [good, empty]
+        assert len(listed(command)) == 5
+        command("prune", typed="y\n")
+        command("prune", "--tag", "keep", "--yes")
+        command("prune", running, queued, "--yes")
+    assert listed(command) == {running, queued, good}
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["eval_runs", "index.db"]
+    assert "no run with the id" in command("prune", "..", "--yes", exits=2)
