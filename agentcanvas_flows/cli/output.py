@@ -34,7 +34,7 @@ def console(stderr: bool = False) -> Console:
     from rich.console import Console
 
     stream = sys.stderr if stderr else sys.stdout
-    width = None if stream.isatty() else 140
+    width = None if stream.isatty() else 200
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 

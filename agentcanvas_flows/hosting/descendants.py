@@ -36,7 +36,8 @@ def end_marked(marker: str) -> None:
 @contextmanager
 def ended_afterwards() -> Iterator[None]:
     """No process that is started in the block outlives it."""
-    os.environ[marker := new_marker()] = "1"
+    marker = new_marker()
+    os.environ[marker] = "1"
     try:
         yield
     finally:

@@ -70,7 +70,7 @@ def test_a_summary_shows_failures_and_escapes_text(bench):
 
 def test_signatures_name_every_option_and_dir_lists_the_api():
     fields = EvalRequest.model_fields.keys() - {"graph_name"}
-    assert EvalOptions.__annotations__.keys() == fields
+    assert EvalOptions.__annotations__.keys() == fields - {"seeds"}
     for function in (acf.evaluate, acf.sweep):
         assert fields <= inspect.signature(function).parameters.keys()
     assert inspect.signature(acf.run).parameters["seed"].default == 0

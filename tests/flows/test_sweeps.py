@@ -25,7 +25,7 @@ def test_stopping_early_loses_66_points(bench, on_server):
 
     tasks = [read(f"flow_runs/{s['flow_run_id']}")["parent_task_run_id"] for s in summaries]
     (parent,) = {read(f"task_runs/{task}")["flow_run_id"] for task in tasks}
-    assert read(f"flow_runs/{parent}")["state"]["message"] == "2 of 2 variants completed."
+    assert read(f"flow_runs/{parent}")["state"]["message"] == "2 of 2 runs completed."
 
     a, b = (summary["run_id"] for summary in summaries)
     compared = bench.json("compare", a, b)
