@@ -133,6 +133,7 @@ def _fill(merged: RunFolder, parts: list[StoredRun], labels: Labels) -> Summary:
         summary = summarise(merged)
         write_atomically(merged.path / "summary.json", summary.to_json())
         summary.warnings += filter(None, [record_run(merged.path.parents[1], summary)])
+        merged.mark_done()
     return summary
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from ..errors import InputError
-from ..hosting.services import Service
+from ..hosting.supervisor import Service
 from .settings import Settings
 
 

@@ -15,7 +15,7 @@ from .output import print_json, printable, stop_on_signals, warn, working
 
 if TYPE_CHECKING:
     from ..evaluation.request import EvalRequest
-    from ..hosting.services import Service
+    from ..hosting.supervisor import Service
 
 
 _DashboardPort = Annotated[int, Option("--dashboard-port", "--port", metavar="PORT")]
@@ -58,7 +58,7 @@ def dashboard(
 ) -> None:
     """Start the dashboard and its API, without Prefect, until Ctrl-C."""
     from ..evaluation.request import EvalRequest
-    from ..hosting.services import Supervisor
+    from ..hosting.supervisor import Supervisor
 
     stop_on_signals()
     with working(False, divert_stdout=False), suppress(KeyboardInterrupt):

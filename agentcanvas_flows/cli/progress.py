@@ -85,7 +85,7 @@ class ResultPrinter:
 def _status(evaluation: Evaluation) -> tuple[int, str]:
     results = list(evaluation.results.values())
     failed = sum(result.status == "error" for result in results)
-    lanes = evaluation.crew.lanes[:3] if evaluation.crew else []
+    lanes = evaluation.pool.lanes[:3] if evaluation.pool else []
     busy = [a for lane in lanes if lane.alive and (a := lane.activity).episode]
     parts = [f"{a.episode} step {a.step} {a.node_id}" for a in busy] or [evaluation.phase]
     return len(results), printable(" | ".join(([f"{failed} failed"] if failed else []) + parts))

@@ -9,13 +9,13 @@ from typing import Any
 
 from ..errors import StopExecution, describe
 from ..graph.plan import Loop, Plan, PlanNode
-from ..llm.ledger import use_ledger
+from ..llm.call_record import use_call_record
 from ..nodes.containers import StateContainer
+from .absent_outputs import AbsentOutputs
 from .checkpoints import Checkpoints
 from .claims import claims_of_outputs
 from .controls import Controls
 from .firing import Firer, FirstError
-from .gaps import Gaps
 from .hooks import run_hooks
 from .loops import Loops
 from .metrics import Metric, Scorer
@@ -43,10 +43,10 @@ class GraphExecutor:
         self._settings = settings or RunSettings()
         self._audience = Audience(observers)
         self._firer = Firer(plan, toolbox, self._settings, self._audience)
-        gaps = Gaps(self._firer.fired_at, self._audience)
-        self._scheduler = Scheduler(plan, gaps.note)
+        absent_outputs = AbsentOutputs(self._firer.fired_at, self._audience)
+        self._scheduler = Scheduler(plan, absent_outputs.note)
         budget = self._settings.step_budget or plan.graph.budget
-        self._loops = Loops(plan, self._scheduler, budget, self._firer.fired_at, gaps)
+        self._loops = Loops(plan, self._scheduler, budget, self._firer.fired_at, absent_outputs)
         self._latches = {latch for loop in plan.loops for latch in loop.latches}
         # The last value of each of the graph's own graphOuts.
         self._received: dict[PlanNode, Any] = {}
@@ -65,7 +65,7 @@ class GraphExecutor:
     async def run(self) -> Outcome:
         """Run to the end. After a checkpoint is restored, a second call goes on from there."""
         plan, began = self.plan, perf_counter()
-        use_ledger(self._firer.ledger)
+        use_call_record(self._firer.call_record)
         self._audience.tell("graph_start", plan)
         if not self._started:
             self._started = True

@@ -14,15 +14,15 @@ from ..errors import AgentCanvasError, StopExecution, describe
 from ..graph.plan import Plan, PlanNode
 from ..graph.ports import declared_ports
 from ..graph.wire_types import value_fault
-from ..llm.ledger import DOUBT, NOTICE, Booked, CallLedger
+from ..llm.call_record import DOUBT, NOTICE, Booked, CallRecord
 from ..nodes.containers import StateContainer
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList, FireSpec
 from ..nodes.importing import place_in_workspace
 from ..nodes.loaded import SERVER_URLS, get_env_panel, settled
+from .absent_outputs import misspelling
 from .env_watch import EnvWatch
 from .firelists import aggregate
-from .gaps import misspelling
 from .hooks import hooks_for, run_hooks
 from .metrics import TABLE, Claim, as_table
 from .observers import Audience
@@ -60,10 +60,12 @@ class Firer:
         self.verdicts: dict[str | int, Claim] = {}
         self.panel_reads: dict[PlanNode, set[str]] = {}
         self.fired_types: dict[PlanNode, set[str]] = {}
-        self.containers = {spec.id: StateContainer(spec) for spec in plan.containers}
+        self.containers = {
+            spec.id: StateContainer(spec, toolbox.catalog.state_types()) for spec in plan.containers
+        }
         self.bindings: dict[PlanNode, tuple[Any, dict[str, Any], NodeContext]] = {}
-        self.ledger = CallLedger(settings.scored, settings.episode_seed)
-        self.ledger.announce = partial(audience.tell, "inner_log")
+        self.call_record = CallRecord(settings.scored, settings.episode_seed)
+        self.call_record.announce = partial(audience.tell, "inner_log")
         self.watched = bool(audience.listeners("view"))
         self.taps: dict[PlanNode, list[Callable[[dict[str, Any]], None]]] = {}
         self._plan, self._toolbox, self._settings = plan, toolbox, settings
@@ -129,7 +131,7 @@ class Firer:
         if node in self.taps:
             for tap in self.taps[node]:
                 tap(result)
-        if raised is None and not hooks and not self.ledger.touched and "error" not in result:
+        if raised is None and not hooks and not self.call_record.touched and "error" not in result:
             if self._reports or instance._log_buffer:
                 self._report(node, inputs, result, instance, started, None, spawner)
             if "metrics" in result:
@@ -148,7 +150,7 @@ class Firer:
         spawner: PlanNode | None,
     ) -> dict[str, Any]:
         """The uncommon end of a firing: hooks, model calls, a failure or an early stop."""
-        entries, error = self.ledger.drain()
+        entries, error = self.call_record.drain()
         instance._log_buffer += entries
         self._note_panel_reads(node)
         stopping = isinstance(raised, StopExecution)
@@ -194,7 +196,7 @@ class Firer:
             self.verdicts[self._env_of(node) or node.index] = Claim(node, TABLE, table)
 
     def _note_panel_reads(self, node: PlanNode) -> None:
-        if keys := self.ledger.panel_reads:
+        if keys := self.call_record.panel_reads:
             # A fire list's child stands for the node of the graph that fired it.
             self.panel_reads.setdefault(self._plan.nodes[node.index], set()).update(keys)
             keys.clear()
@@ -226,7 +228,7 @@ class Firer:
     ) -> None:
         duration_s = perf_counter() - started
         if instance._log_buffer:
-            self.ledger.announce([e for e in instance._log_buffer if type(e) is not Booked])
+            self.call_record.announce([e for e in instance._log_buffer if type(e) is not Booked])
             for entry in instance._log_buffer if error is None else ():
                 if code := _warning_code(entry):
                     self._audience.doubt(node, f"{entry['value']!s:.400}", code)
@@ -265,7 +267,7 @@ class Firer:
         if node.id.count("::dyn") >= _MAX_FIRE_LIST_DEPTH:
             raise AgentCanvasError(f"fire lists are nested deeper than {_MAX_FIRE_LIST_DEPTH}.")
         # The spawner's own model calls must not be booked to its first child.
-        entries, failure = self.ledger.drain()
+        entries, failure = self.call_record.drain()
         instance._log_buffer += entries
         self._note_panel_reads(node)
         if failure:

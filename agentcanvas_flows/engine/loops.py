@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..graph.plan import Loop, Plan, PlanNode
-from .gaps import Gaps
+from .absent_outputs import AbsentOutputs
 from .scheduler import Scheduler
 
 _MAX_STARVED = 8
@@ -13,9 +13,14 @@ _MAX_STARVED = 8
 
 class Loops:
     def __init__(
-        self, plan: Plan, scheduler: Scheduler, default_budget: int, fired_at: list[int], gaps: Gaps
+        self,
+        plan: Plan,
+        scheduler: Scheduler,
+        default_budget: int,
+        fired_at: list[int],
+        absent_outputs: AbsentOutputs,
     ) -> None:
-        self._gaps = gaps
+        self._absent_outputs = absent_outputs
         self._fired_at = fired_at
         self._plan = plan
         self._scheduler = scheduler
@@ -112,7 +117,7 @@ class Loops:
                 f"None of the `ports` of '{pivot.id}' is wired, and `stop` alone does not close "
                 "an iteration. Wire an output of the loop's last node to one."
             )
-        return f"{self._gaps.explain(silent)}{stall}. {detail}"
+        return f"{self._absent_outputs.explain(silent)}{stall}. {detail}"
 
     def _starved(self, pivot: PlanNode) -> tuple[list[str], list[tuple[PlanNode, str]]]:
         """The pivot's empty ports, and those of the nodes that should have filled them.

@@ -14,15 +14,15 @@ from pathlib import Path
 from ..errors import AgentCanvasError, InputError, describe
 from ..files import write_atomically
 from ..lanes.messages import Loaded
-from ..lanes.pool import AnyCrew, Crew
+from ..lanes.pool import AnyLanePool, LanePool
 from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
 from ..runs.results import Episode, EpisodeResult, Summary
 from ..runs.summary import summarise
-from .allowance import Allowance
 from .job import Job
 from .models import model_changes
 from .provenance import DATA_FILE, HOOK_SCRIPT, NAMED_FILE, save_sources
+from .spending_limits import SpendingLimits
 
 # Wraps the playing of one episode, as the flow does with a task.
 AsTask = Callable[[Episode, Callable[[], Awaitable[EpisodeResult]]], Awaitable[object]]
@@ -57,7 +57,7 @@ class Backlog:
 class Evaluation:
     """One start of a run: its first, or a resume."""
 
-    _allowance: Allowance
+    _spending_limits: SpendingLimits
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -74,8 +74,8 @@ class Evaluation:
         self._out = self.folder.path.parents[1]
         self.state = self.folder.state()
         self.results: dict[str, EpisodeResult] = {}
-        self.crew: AnyCrew | None = None
-        self._local_crew: Crew | None = None
+        self.pool: AnyLanePool | None = None
+        self._local_pool: LanePool | None = None
         # For each GPU that admission gave it, the variables that show a process that GPU.
         self.gpu_variables: list[dict[str, str]] = []
         # Whether its flow has begun, and whether its record has been closed.
@@ -141,14 +141,16 @@ class Evaluation:
     def spawn_lanes(self) -> None:
         """Have the lanes' processes start while Prefect does."""
         if not self.job.request.ray_address:
-            self._crew_here().spawn()
+            self._pool_here().spawn()
 
-    def _crew_here(self) -> Crew:
-        if self._local_crew is None:
+    def _pool_here(self) -> LanePool:
+        if self._local_pool is None:
             setup, size = self.job.subject.pool_setup(), self._lane_count()
             setup.lane.spending_file = str(self._spending_file)
-            self._local_crew = Crew(setup, self.folder.path / "processes", size, self.accept_models)
-        return self._local_crew
+            self._local_pool = LanePool(
+                setup, self.folder.path / "processes", size, self.accept_models
+            )
+        return self._local_pool
 
     def _lane_count(self) -> int:
         return min(self.job.request.worker_count, len(self.todo()))
@@ -184,43 +186,45 @@ class Evaluation:
         done = {key for key, result in self.results.items() if result.status == "completed"}
         return [episode for episode in self.job.spec.episodes if episode.key not in done]
 
-    async def play_all(self, as_task: AsTask, crew: AnyCrew | None = None) -> None:
+    async def play_all(self, as_task: AsTask, pool: AnyLanePool | None = None) -> None:
         """Play what is missing or failed. A cause that ends the run early goes into its state."""
         backlog, size = Backlog(self.todo()), self._lane_count()
-        self._allowance = Allowance(
+        self._spending_limits = SpendingLimits(
             self.job.request.caps, self.summary().usage, self._spending_file, self.folder.run_id
         )
-        if crew is None:
-            crew = self._crew_here()
-            self._crew_here().place(self.gpu_variables)
-        self.crew = crew
+        if pool is None:
+            pool = self._pool_here()
+            self._pool_here().place(self.gpu_variables)
+        self.pool = pool
         self.phase = "loading nodesets"
-        heartbeat = asyncio.create_task(self._beat(crew))
+        heartbeat = asyncio.create_task(self._beat(pool))
         try:
             async with asyncio.TaskGroup() as group:
                 for number in range(size):
-                    group.create_task(self._work(crew, number, backlog, as_task))
-            self._notice_incidents(crew)
-            if self.todo() and (cause := self._allowance.why_ended()):
+                    group.create_task(self._work(pool, number, backlog, as_task))
+            self._notice_incidents(pool)
+            if self.todo() and (cause := self._spending_limits.why_ended()):
                 self.note_end(AgentCanvasError(cause))
-            crew.close()
+            pool.close()
         except* (AgentCanvasError, OSError) as errors:
             self.note_end(errors.exceptions[0])
         finally:
             heartbeat.cancel()
-            crew.kill()
+            pool.kill()
             self._notice_edits()
 
-    async def _work(self, crew: AnyCrew, number: int, backlog: Backlog, as_task: AsTask) -> None:
+    async def _work(
+        self, pool: AnyLanePool, number: int, backlog: Backlog, as_task: AsTask
+    ) -> None:
         scene = None
-        await self._ready(crew, number)
-        while not self._allowance.why_ended() and (episode := backlog.take(scene)):
+        await self._ready(pool, number)
+        while not self._spending_limits.why_ended() and (episode := backlog.take(scene)):
             scene = episode.scene_id
             fatal: list[Exception] = []
 
             async def play(episode: Episode = episode) -> EpisodeResult:
                 try:
-                    return await self._play(crew, number, episode)
+                    return await self._play(pool, number, episode)
                 except Exception as error:
                     # A task keeps its exception to itself.
                     fatal.append(error)  # noqa: B023
@@ -229,11 +233,11 @@ class Evaluation:
             await as_task(episode, play)
             if fatal:
                 raise fatal[0]
-        await crew.dismiss(number)
+        await pool.dismiss(number)
 
-    async def _ready(self, crew: AnyCrew, number: int) -> None:
+    async def _ready(self, pool: AnyLanePool, number: int) -> None:
         try:
-            await crew.ready(number)
+            await pool.ready(number)
         except InputError as error:
             self.refusal = None if self.has_loaded else error
             raise
@@ -253,25 +257,25 @@ class Evaluation:
         """Add warnings to the run, each once."""
         self.state.notices = list(dict.fromkeys([*self.state.notices, *filter(None, texts)]))
 
-    async def _play(self, crew: AnyCrew, number: int, episode: Episode) -> EpisodeResult:
+    async def _play(self, pool: AnyLanePool, number: int, episode: Episode) -> EpisodeResult:
         retries, replays = self.job.request.retries, _BYSTANDER_REPLAYS
         while True:
-            await self._ready(crew, number)
+            await self._ready(pool, number)
             self.results.pop(episode.key, None)
             folder = self.folder.begin_attempt(episode.key)
             execution_id = f"{self.folder.run_id}_{episode.key}"
             self._pulses.add(pulse := folder / "running")
-            result, was_bystander = await crew.play(number, episode, folder, execution_id)
+            result, was_bystander = await pool.play(number, episode, folder, execution_id)
             self._hash_fired(result.fired_types)
-            self._allowance.hear(result)
-            if not self._allowance.interrupted(result):
+            self._spending_limits.hear(result)
+            if not self._spending_limits.interrupted(result):
                 self._keep(result)
             if len(self.results) == 1:
                 # Early too, so that a run that is killed knows which files its nodes write.
                 self._notice_edits()
             self._pulses.discard(pulse)
             pulse.unlink(missing_ok=True)
-            if result.status == "error" and self._allowance.why_ended():
+            if result.status == "error" and self._spending_limits.why_ended():
                 return result
             if was_bystander and replays:
                 replays -= 1
@@ -316,25 +320,25 @@ class Evaluation:
             with contextlib.suppress(OSError):
                 pulse.touch()
 
-    async def _beat(self, crew: AnyCrew) -> None:
+    async def _beat(self, pool: AnyLanePool) -> None:
         """Keep the elapsed time on disk, in case this process is killed."""
         while True:
             await asyncio.sleep(_HEARTBEAT_S)
-            self._notice_incidents(crew)
+            self._notice_incidents(pool)
             self._touch_pulses()
             with contextlib.suppress(OSError):
                 self.save_state()
 
-    def _notice_incidents(self, crew: AnyCrew) -> None:
+    def _notice_incidents(self, pool: AnyLanePool) -> None:
         after = "Episodes that only waited for it were played again."
-        self.notice(*(f"{cause} {after}" for cause in crew.incidents()[:_MAX_INCIDENTS]))
+        self.notice(*(f"{cause} {after}" for cause in pool.incidents()[:_MAX_INCIDENTS]))
 
     def _close_record(self) -> None:
         if self.is_finished:
             return
         self.is_finished = True
-        for crew in filter(None, (self.crew, self._local_crew)):
-            crew.kill()
+        for pool in filter(None, (self.pool, self._local_pool)):
+            pool.kill()
         if not self.todo():
             self.state.status, self.state.error = "completed", None
         elif self.state.status == "running":
@@ -348,6 +352,7 @@ class Evaluation:
             summary = self.summary()
             write_atomically(self.folder.path / "summary.json", summary.to_json())
             self.notice(record_run(self._out, summary))
+            self.folder.mark_done()
         except OSError as error:
             # Both are views of the episode files; without them the run shows as interrupted.
             self.state.notices.append(f"The summary was not saved: {error.strerror}.")

@@ -17,7 +17,7 @@ from ..graph.storage import read_graph
 from ..hosting import standing_hosts
 from ..hosting.placement import SharedHost
 from ..lanes.messages import Begin, Count, LaneSetup
-from ..lanes.scout import Scout
+from ..lanes.query_lane import QueryLane
 from ..lanes.setup import PoolSetup
 from ..llm.cache import MODE_VARIABLE, PART_VARIABLE, cache_mode
 from ..llm.profiles import config_of, current_profiles
@@ -184,13 +184,13 @@ class Subject:
             rates=self.env.rates,
         )
 
-    def scout(self) -> Scout:
-        return Scout(self.lane_setup(), self.startup_timeout_s)
+    def query_lane(self) -> QueryLane:
+        return QueryLane(self.lane_setup(), self.startup_timeout_s)
 
     async def select(self) -> Selection:
-        async with self.scout() as scout:
+        async with self.query_lane() as query_lane:
             return await select(
-                self.request, self.opened, self.env, lambda s: scout.ask(Count(selectors=s))
+                self.request, self.opened, self.env, lambda s: query_lane.ask(Count(selectors=s))
             )
 
 
@@ -284,13 +284,13 @@ async def list_episodes(request: EvalRequest) -> list[dict[str, Any]]:
         subject = await Subject.open(request)
         selection = await subject.select()
         rows = []
-        async with subject.scout() as scout:
+        async with subject.query_lane() as query_lane:
             for episode in selection.episodes:
                 index = episode.episode_index
                 if selection.listing is not None:
                     row = selection.listing[index]
                 else:
-                    begun = await scout.ask(Begin(order=subject.order(episode)))
+                    begun = await query_lane.ask(Begin(order=subject.order(episode)))
                     shown = {"episode_id", "scene_id", "instruction", "step_budget"}
                     row = begun.content | begun.model_dump(include=shown)
                 rows.append({"episode_index": index, **row})

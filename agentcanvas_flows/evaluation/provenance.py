@@ -41,6 +41,16 @@ def fingerprints(opened: OpenGraph, plan: Plan, workspaces: list[Path]) -> dict[
         "hooks": content_hash([hook.model_dump() for hook in plan.hooks]),
         **of_node_types(opened.catalog, {node.type for node in plan.nodes}, workspaces),
         **_of_code(plan, workspaces),
+        **_of_state_types(opened.catalog, plan, workspaces),
+    }
+
+
+def _of_state_types(catalog: Catalog, plan: Plan, workspaces: list[Path]) -> dict[str, str]:
+    used = {state.type for container in plan.containers for state in container.states.values()}
+    return {
+        f"nodeset {entry.name}": source_hash(entry.file, workspaces)
+        for entry in catalog.nodesets.values()
+        if any(kind.state_type in used for kind in entry.instance.get_state_types())
     }
 
 

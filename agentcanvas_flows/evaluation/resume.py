@@ -146,11 +146,11 @@ async def _changes_in_panel(job: Job, folder: RunFolder) -> tuple[list[str], lis
     finished = [result for result in folder.results() if result.status == "completed"]
     changed, checked, deadline = [], 0, None
     with using_data(job.request.data):
-        async with job.subject.scout() as scout:
+        async with job.subject.query_lane() as query_lane:
             # From the end, where a change in the number of episodes shows.
             for result in reversed(finished):
                 order = job.subject.order(result).model_copy(update={"listed_id": ""})
-                begun = await scout.ask(Begin(order=order))
+                begun = await query_lane.ask(Begin(order=order))
                 if content_hash(begun.content) != result.content_hash:
                     changed.append(result.episode_index)
                 checked, deadline = checked + 1, deadline or time.monotonic() + _CONTENT_CHECK_S

@@ -16,10 +16,10 @@ from prefect.context import FlowRunContext
 
 from ..evaluation.driver import Evaluation
 from ..resources.demand import Demand, declared, spread
-from ..resources.ledger import Tickets, claim_for
 from ..resources.machine import Gpu, Machine, measure, why_no_gpu
 from ..resources.meter import Meter
 from ..resources.peaks import store_peak
+from ..resources.reservations import Reservations, claim_for
 from ..resources.rules import PRIORITIES, Verdict
 from .admission_queue import queued_claims, show
 from .admission_slots import PATIENCE_S, UNREACHABLE, Slots, ram_limit, usable_vram, vram_limit
@@ -53,14 +53,18 @@ async def admitted(evaluation: Evaluation) -> AsyncIterator[None]:
     name = f"{evaluation.job.spec.graph_name} {evaluation.folder.run_id}"
     created_at = run.created.timestamp() if run.created else time.time()
     async with get_client() as client:
-        tickets = Tickets([claim_for(each, machine, name, rank, created_at) for each in demands])
-        async with contextlib.aclosing(_Turn(evaluation, tickets, machine, client, run)) as turn:
+        reservations = Reservations(
+            [claim_for(each, machine, name, rank, created_at) for each in demands]
+        )
+        async with contextlib.aclosing(
+            _Admission(evaluation, reservations, machine, client, run)
+        ) as turn:
             await turn.wait()
-            placed = zip(demands, tickets.gpus, strict=True)
+            placed = zip(demands, reservations.gpus, strict=True)
             evaluation.gpu_variables = [d.variables(machine, gpu) for d, gpu in placed if gpu]
             meters = [
-                Meter(ticket, partial(_pids_on, evaluation, number))
-                for number, ticket in enumerate(tickets.each)
+                Meter(reservation, partial(_pids_on, evaluation, number))
+                for number, reservation in enumerate(reservations.each)
             ]
             try:
                 with contextlib.ExitStack() as measuring:
@@ -76,7 +80,7 @@ async def admitted(evaluation: Evaluation) -> AsyncIterator[None]:
 
 
 def _pids_on(evaluation: Evaluation, gpu_number: int) -> list[int]:
-    return evaluation.crew.pids(gpu_number) if evaluation.crew else []
+    return evaluation.pool.pids(gpu_number) if evaluation.pool else []
 
 
 def _demand(evaluation: Evaluation, lanes: int) -> Demand:
@@ -89,19 +93,19 @@ def _demand(evaluation: Evaluation, lanes: int) -> Demand:
     return demand.asking(request.marginal_vram_mb, request.exclusive_gpu)
 
 
-class _Turn:
-    """One run's way through the queue: the ledger first, then the server's limits."""
+class _Admission:
+    """One run's way through the queue: this user's reservations first, then the server's limits."""
 
     def __init__(
         self,
         evaluation: Evaluation,
-        tickets: Tickets,
+        reservations: Reservations,
         machine: Machine,
         client: PrefectClient,
         run: FlowRun,
     ) -> None:
-        self._evaluation, self._tickets, self._machine = evaluation, tickets, machine
-        self._claims = [ticket.claim for ticket in tickets.each]
+        self._evaluation, self._reservations, self._machine = evaluation, reservations, machine
+        self._claims = [reservation.claim for reservation in reservations.each]
         self._client, self._run = client, run
         self._slots = Slots(client)
         # An embedded server never expires a lease, so a killed run would keep its slots for good.
@@ -113,7 +117,7 @@ class _Turn:
     async def wait(self) -> None:
         phase = self._evaluation.phase
         while True:
-            verdict, pause_s = self._tickets.attempt(), _POLL_S
+            verdict, pause_s = self._reservations.attempt(), _POLL_S
             if self._uses_limits and not verdict.reason:
                 verdict, pause_s = await self._ask_server(), _SERVER_POLL_S
             if not verdict.reason:
@@ -121,7 +125,7 @@ class _Turn:
             self._record(verdict.reason, verdict.reason)
             await self._show(verdict)
             await asyncio.sleep(pause_s)
-        self._tickets.update(waiting=False, leases=self._slots.leases)
+        self._reservations.update(waiting=False, leases=self._slots.leases)
         self._upkeep.append(asyncio.create_task(self._slots.keep()))
         if self._evaluation.state.waiting:
             self._record(None, phase)
@@ -136,11 +140,11 @@ class _Turn:
             await asyncio.gather(*self._upkeep, return_exceptions=True)
             await self._slots.release()
         finally:
-            self._tickets.close(self._slots.leases)
+            self._reservations.close(self._slots.leases)
 
     async def _ask_server(self) -> Verdict:
         """The server also knows the jobs of this host's other users."""
-        await self._slots.release(self._tickets.take_orphaned_leases())
+        await self._slots.release(self._reservations.take_orphaned_leases())
         try:
             async with asyncio.timeout(PATIENCE_S):
                 verdict = await self._take_slots()
@@ -149,18 +153,18 @@ class _Turn:
                 raise denial() from None
             verdict = Verdict("Waiting for the Prefect server to answer.")
         if verdict.reason:
-            self._tickets.update(holding=False, waits_only_for_gpu=verdict.only_for_gpu)
+            self._reservations.update(holding=False, waits_only_for_gpu=verdict.only_for_gpu)
             await self._slots.release()
         return verdict
 
     async def _take_slots(self) -> Verdict:
         queued = await queued_claims(self._client)
         refused: dict[str, str] = {}
-        verdict = self._tickets.attempt(queued)
+        verdict = self._reservations.attempt(queued)
         while not verdict.reason and (gpu := await self._first_refused_gpu()):
             refused[gpu.uuid] = vram_limit(gpu)
             await self._slots.release()
-            verdict = self._tickets.attempt(queued, refused)
+            verdict = self._reservations.attempt(queued, refused)
         if verdict.reason:
             limits = f"Waiting for slots of {', '.join(sorted(refused.values()))}."
             return replace(verdict, reason=limits) if refused else verdict
@@ -170,7 +174,7 @@ class _Turn:
         return verdict
 
     async def _first_refused_gpu(self) -> Gpu | None:
-        for claim, gpu in zip(self._claims, self._tickets.gpus, strict=True):
+        for claim, gpu in zip(self._claims, self._reservations.gpus, strict=True):
             if gpu is not None:
                 size = await usable_vram(self._client, gpu)
                 if not await self._slots.take(

@@ -13,7 +13,7 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Running, State
 
 from ..paths import host_name
-from ..resources.ledger import parse_claim
+from ..resources.reservations import parse_claim
 from ..resources.rules import Claim
 
 _QUEUED = "Queued"

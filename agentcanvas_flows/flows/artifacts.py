@@ -19,7 +19,7 @@ _PATIENCE_S = 20.0
 _MAX_PICTURE_BYTES = 2 * 2**20
 
 
-class Showcase:
+class RunArtifacts:
     def __init__(self, evaluation: Evaluation) -> None:
         self._evaluation = evaluation
         self._progress: UUID | None = None

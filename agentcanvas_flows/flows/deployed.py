@@ -112,6 +112,7 @@ async def _plan(request: EvalRequest) -> Job:
         if state.status == "queued":
             state.status, state.error, state.finished_at = "incomplete", str(error), now()
             folder.write_state(state)
+            folder.mark_done()
         raise
 
 

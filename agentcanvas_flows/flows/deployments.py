@@ -181,3 +181,4 @@ async def close_if_abandoned(folder: RunFolder) -> None:
             state.error = f"Its flow run was {found.name} before it began. {found.message or ''}"
             state.finished_at = now()
             folder.write_state(state)
+            folder.mark_done()

@@ -25,7 +25,7 @@ from ..evaluation.driver import Evaluation
 from ..runs.refusals import forget_refusals
 from ..runs.results import Episode, EpisodeResult, Summary
 from .admission import admitted
-from .artifacts import Showcase
+from .artifacts import RunArtifacts
 from .connecting import is_embedded
 
 _DELIVERY_STALL_S = 15.0
@@ -88,14 +88,14 @@ async def _conduct(evaluation: Evaluation, terminated: asyncio.Event) -> State[A
     evaluation.state.flow_run_url = None if is_embedded() else ui_url(flow_run.id)
     evaluation.save_state()
     forget_refusals(evaluation.folder.path.parents[1], evaluation.job.spec.graph_name)
-    showcase = Showcase(evaluation)
+    run_artifacts = RunArtifacts(evaluation)
     playing = asyncio.create_task(_play(evaluation))
     cancels = (
         cancelled_in_prefect(flow_run_id),
         _cancelled_in_folder(evaluation),
         terminated.wait(),
     )
-    beside = [asyncio.create_task(work) for work in (*cancels, showcase.follow())]
+    beside = [asyncio.create_task(work) for work in (*cancels, run_artifacts.follow())]
     try:
         await asyncio.wait([playing, *beside], return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -106,7 +106,7 @@ async def _conduct(evaluation: Evaluation, terminated: asyncio.Event) -> State[A
         await asyncio.wait([playing], timeout=_CANCEL_PATIENCE_S)
     task_count = playing.result() if playing.done() and not playing.cancelled() else 0
     summary = evaluation.finish() if playing.done() else evaluation.summary()
-    reports = showcase.conclude(summary), _await_delivery(flow_run_id, task_count)
+    reports = run_artifacts.conclude(summary), _await_delivery(flow_run_id, task_count)
     await asyncio.gather(*reports, return_exceptions=True)
     return _final_state(summary)
 

@@ -17,7 +17,7 @@ from prefect.settings import get_current_settings
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
 from ..files import write_json
-from ..hosting.services import Service, Supervisor
+from ..hosting.supervisor import Service, Supervisor
 from ..network import TOKEN_VARIABLE
 from ..paths import host_name, noted_server, server_note
 from ..runs.folder import RunFolder

@@ -168,7 +168,7 @@ def check_containers(flat: FlatGraph, types: NodeTypes, report: Report) -> None:
         report.error(f"container '{name}': two containers have this id. Rename one.")
     for container in flat.containers:
         for name, state in container.states.items():
-            for fault in _state_faults(state, report):
+            for fault in _state_faults(state, types, report):
                 report.error(f"container '{container.id}', state '{name}': {fault}")
     if not flat.grants:
         return
@@ -183,11 +183,11 @@ def check_containers(flat: FlatGraph, types: NodeTypes, report: Report) -> None:
             report.error(f"grant '{grant.id}' of node '{grant.node_id}': {fault}", grant.node_id)
 
 
-def _state_faults(state: StateSpec, report: Report) -> list[str]:
+def _state_faults(state: StateSpec, types: NodeTypes, report: Report) -> list[str]:
     faults = [
         f"unknown {noun} '{given}'.{report.hint(given, known)}"
         for noun, given, known in (
-            ("reducer", state.type, REDUCERS),
+            ("reducer", state.type, (*REDUCERS, *types.state_types())),
             ("lifetime", state.lifetime, LIFETIMES),
         )
         if given not in known

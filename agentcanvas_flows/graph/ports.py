@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -30,6 +31,8 @@ class NodeTypes(Protocol):
     def import_failures(self, node_type: str) -> list[str]: ...
 
     def container_ids(self, node_types: set[str]) -> set[str]: ...
+
+    def state_types(self) -> Mapping[str, type]: ...
 
 
 @dataclass(frozen=True, slots=True)

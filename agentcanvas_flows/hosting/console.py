@@ -8,7 +8,7 @@ import traceback
 from typing import Any, TextIO
 
 from ..errors import AgentCanvasError
-from ..llm.ledger import current_ledger
+from ..llm.call_record import current_call_record
 
 
 class _Output:
@@ -19,7 +19,7 @@ class _Output:
 
     def write(self, text: str) -> int:
         written = self._stream.write(text)
-        current_ledger().note_printed(text)
+        current_call_record().note_printed(text)
         return written
 
     def __getattr__(self, name: str) -> Any:

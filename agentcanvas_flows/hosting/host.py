@@ -14,8 +14,8 @@ from pathlib import Path
 from ..errors import InputError
 from ..nodes.catalog import NodesetEntry
 from .activity import Activity, read_activity
+from .nodeset_server import HostSetup
 from .process import Child, fixed_hash_seed
-from .service import HostSetup
 
 _SHUTDOWN_S = 10.0
 

@@ -18,18 +18,18 @@ from typing import Any
 
 from ..errors import InputError, describe
 from ..llm.profiles import ProfileStore, use_profiles
+from .nodeset_server import HostSetup, NodesetServer
 from .process import begin_as_child
-from .service import HostSetup, Service
 
 MAX_BODY_BYTES = 256 * 2**20
 _TOKEN_IN_PATH = re.compile(r"/t/([^/]+)(/.*)")
 
 
 class _Server(ThreadingHTTPServer):
-    def __init__(self, listener: socket.socket, token: str, service: Service) -> None:
+    def __init__(self, listener: socket.socket, token: str, nodeset_server: NodesetServer) -> None:
         super().__init__(listener.getsockname(), _Handler, bind_and_activate=False)
         self.socket.close()
-        self.socket, self.token, self.service = listener, token, service
+        self.socket, self.token, self.nodeset_server = listener, token, nodeset_server
         self.loop = asyncio.get_running_loop()
 
 
@@ -42,7 +42,7 @@ class _Handler(BaseHTTPRequestHandler):
         if route == "/session":
             self._reply(200, {})
             connection = socket.socket(fileno=self.connection.detach())
-            self.server.loop.call_soon_threadsafe(self.server.service.accept, connection)
+            self.server.loop.call_soon_threadsafe(self.server.nodeset_server.accept, connection)
         elif route == "/manifest":
             self._answer(self._manifest())
         elif route is not None:
@@ -61,14 +61,14 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(self._call(route[len("/call/") :], self.rfile.read(int(length))))
 
     async def _manifest(self) -> dict[str, Any]:
-        return asdict(await self.server.service.manifest())
+        return asdict(await self.server.nodeset_server.manifest())
 
     async def _call(self, node_type: str, content: bytes) -> dict[str, Any]:
         try:
             body = dict(json.loads(content))
         except (ValueError, TypeError, RecursionError):
             raise InputError('The body must be JSON: {"inputs": {}, "config": {}}.') from None
-        return {"outputs": await self.server.service.call_with_json(node_type, body)}
+        return {"outputs": await self.server.nodeset_server.call_with_json(node_type, body)}
 
     def _route(self) -> str | None:
         """The path, or None once a caller without the token has been turned away."""
@@ -101,17 +101,17 @@ class _Handler(BaseHTTPRequestHandler):
 
 async def _serve(listener: socket.socket, token: str, setup: HostSetup) -> None:
     use_profiles(ProfileStore.read([Path(root) for root in setup.workspaces]))
-    service = Service(setup)
+    nodeset_server = NodesetServer(setup)
     stderr = logging.StreamHandler()
     stderr.setLevel(logging.WARNING)
     logging.basicConfig(level=logging.INFO, handlers=[stderr])
-    logging.getLogger().addHandler(service.turns)
-    server = _Server(listener, token, service)
+    logging.getLogger().addHandler(nodeset_server.call_globals)
+    server = _Server(listener, token, nodeset_server)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     stopped = asyncio.Event()
     server.loop.add_signal_handler(signal.SIGTERM, stopped.set)
     await stopped.wait()
-    await (await service.loaded()).close()
+    await (await nodeset_server.loaded()).close()
 
 
 def main() -> None:

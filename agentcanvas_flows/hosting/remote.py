@@ -12,9 +12,9 @@ from time import perf_counter
 from typing import Any
 
 from ..errors import AgentCanvasError, InputError
+from ..llm.call_record import current_call_record
 from ..llm.calls import complete
 from ..llm.chat import ChatReply, ChatRequest
-from ..llm.ledger import current_ledger
 from ..llm.profiles import LLMConfig, current_profiles
 from ..nodes import seeding
 from ..nodes.base import BaseCanvasNode
@@ -147,12 +147,12 @@ class RemoteNodeset(LoadedNodeset):
             node.node_id, node.node_type, ctx.step, seeding.capture(), SERVER_URLS, setup, **content
         )
         outcome: CallOutcome = await self._ask("fire", request)
-        ctx.bound_in_host, ledger = True, current_ledger()
+        ctx.bound_in_host, call_record = True, current_call_record()
         if outcome.absent_model:
-            ledger.note_absent_model(outcome.absent_model)
+            call_record.note_absent_model(outcome.absent_model)
         if outcome.model_failure:
-            ledger.fail(outcome.model_failure)
-        ledger.note_panel_reads(outcome.panel_reads)
+            call_record.fail(outcome.model_failure)
+        call_record.note_panel_reads(outcome.panel_reads)
         inside_s = outcome.compute_s + outcome.queued_s
         timing = {
             "compute_ms": round(outcome.compute_s * 1e3, 3),

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ..errors import AgentCanvasError
+from ..llm.call_record import CallRecord
 from ..llm.chat import ChatReply, ChatRequest
-from ..llm.ledger import CallLedger
 from ..llm.profiles import LLMConfig, ProfileStore, current_profiles
 from ..nodes.containers import KEPT_SNAPSHOTS, copy_values
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList
 from ..nodes.loaded import LoadedNodeset, get_env_panel, settled
 from .batching import Batcher
+from .call_globals import Call, CallGlobals
 from .channel import Channel, portable
 from .codec import Codec, HostedObject, UnsendableError
 from .messages import CallOutcome, FireRequest, Manifest, NodeSetup
 from .remote_state import RemoteContainer, operate
-from .turns import Call, Turns
 
 _PANEL_HOOKS = ("on_load", "on_field_change", "on_action", "get_options")
 
@@ -30,7 +30,7 @@ class Served(Protocol):
     """What a session needs of its host."""
 
     nodeset: LoadedNodeset
-    turns: Turns
+    call_globals: CallGlobals
     batcher: Batcher
 
     async def loaded(self) -> LoadedNodeset: ...
@@ -62,14 +62,14 @@ class Session:
 
     get_env_panel = staticmethod(get_env_panel)
 
-    def __init__(self, service: Served) -> None:
+    def __init__(self, nodeset_server: Served) -> None:
         self.playing = False
         self.waiting = False
         self.episode = ""
         self.profiles = current_profiles()
         self.server_urls: dict[str, str] = {}
         self.containers: dict[str, Any] = {}
-        self._service = service
+        self._nodeset_server = nodeset_server
         self._name = uuid.uuid4().hex
         self._bindings: dict[str, Binding] = {}
         self._objects: dict[int, Any] = {}
@@ -80,31 +80,31 @@ class Session:
         self._channel = Channel(connection, self, Codec(self._export, self._resolve))
 
     def disconnected(self) -> None:
-        self._service.forget(self)
+        self._nodeset_server.forget(self)
 
     def get_server_url(self, nodeset: str) -> str | None:
         return self.server_urls.get(nodeset)
 
     async def on_open(self, active: str, profiles: dict[str, Any]) -> Manifest:
         self.profiles = ProfileStore(active, profiles)
-        self.containers = (await self._service.loaded()).new_containers()
-        return await self._service.manifest()
+        self.containers = (await self._nodeset_server.loaded()).new_containers()
+        return await self._nodeset_server.manifest()
 
     async def on_prepare(self, nodes: list[Any]) -> CallOutcome:
-        outcome = await self._outcome(Call(self), self._service.prepare(nodes))
+        outcome = await self._outcome(Call(self), self._nodeset_server.prepare(nodes))
         # All of them: a nodeset that lanes share may log an error only for the first.
-        outcome.load_errors = self._service.nodeset.load_errors
+        outcome.load_errors = self._nodeset_server.nodeset.load_errors
         return outcome
 
     async def on_env(self, method: str, arguments: Any, generators: Any) -> CallOutcome:
-        asking = self._service.nodeset.ask_env(method, *arguments)
+        asking = self._nodeset_server.nodeset.ask_env(method, *arguments)
         return await self._outcome(Call(self, generators=generators), asking)
 
     async def on_panel(self, hook: str, arguments: Any, generators: Any) -> CallOutcome:
         async def ask() -> Any:
             if hook not in _PANEL_HOOKS:
                 raise AgentCanvasError(f"a panel has no hook {hook!r}")
-            return await settled(getattr(self._service.nodeset.panel, hook)(*arguments))
+            return await settled(getattr(self._nodeset_server.nodeset.panel, hook)(*arguments))
 
         return await self._outcome(Call(self, generators=generators), ask())
 
@@ -114,17 +114,17 @@ class Session:
             self._bindings[node_id] = self._bind(request.setup)
         binding = self._bindings[node_id]
         binding.ctx.step, self.server_urls = request.step, request.server_urls
-        ledger = CallLedger(episode_seed=binding.ctx.episode_seed)
-        ledger.forward = self._complete
-        call = Call(self, node_id, node_type, request.step, request.generators, ledger)
-        node = fresh_copy(self._service.nodeset.tools[node_type], node_id, binding.config)
+        call_record = CallRecord(episode_seed=binding.ctx.episode_seed)
+        call_record.forward = self._complete
+        call = Call(self, node_id, node_type, request.step, request.generators, call_record)
+        node = fresh_copy(self._nodeset_server.nodeset.tools[node_type], node_id, binding.config)
 
         async def work() -> Any:
             try:
                 if request.children is not None:
                     binding.spawner._log_buffer = node._log_buffer
                     return await settled(binding.spawner.aggregate(request.children))
-                result = await self._service.fire(node, request.inputs, binding.ctx, call)
+                result = await self._nodeset_server.fire(node, request.inputs, binding.ctx, call)
                 binding.spawner = node if isinstance(result, FireList) else None
                 return result
             finally:
@@ -132,10 +132,10 @@ class Session:
                     container.flush()
 
         outcome = await self._outcome(call, work())
-        outcome.absent_model, outcome.model_failure = ledger.absent_model, ledger.failure
+        outcome.absent_model, outcome.model_failure = call_record.absent_model, call_record.failure
         outcome.inner_log, outcome.panel_reads = (
-            node._log_buffer + ledger.take_printed(),
-            ledger.panel_reads,
+            node._log_buffer + call_record.take_printed(),
+            call_record.panel_reads,
         )
         return outcome
 
@@ -151,7 +151,7 @@ class Session:
             self._drop_objects()
         if name in ("run_start", "run_end"):
             self.playing = name == "run_start"
-            self._loop.call_soon_threadsafe(self._service.batcher.reconsider)
+            self._loop.call_soon_threadsafe(self._nodeset_server.batcher.reconsider)
         for container in self.containers.values():
             container._signal(name)
 
@@ -187,7 +187,7 @@ class Session:
     async def _outcome(self, call: Call, work: Any) -> CallOutcome:
         began, outcome = time.perf_counter(), CallOutcome()
         try:
-            outcome.value = await self._service.turns.run(call, work)
+            outcome.value = await self._nodeset_server.call_globals.run(call, work)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - raised again in the lane
             outcome.raised = portable(error)
         outcome.generators, outcome.records = call.changed_generators, call.records

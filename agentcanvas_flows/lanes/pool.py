@@ -21,8 +21,8 @@ _START_ATTEMPTS = 3
 _MOST_SPAWNED_EARLY = 8
 
 
-class AnyCrew(Protocol):
-    """What a run needs of its lanes, wherever they are. `Crew` says what each method does."""
+class AnyLanePool(Protocol):
+    """What a run needs of its lanes, wherever they are. `LanePool` describes the methods."""
 
     @property
     def lanes(self) -> Sequence[Lane]:
@@ -45,7 +45,7 @@ class AnyCrew(Protocol):
     def kill(self) -> None: ...
 
 
-class Crew:
+class LanePool:
     """`on_loaded` hears what a lane has loaded, and may refuse it."""
 
     def __init__(

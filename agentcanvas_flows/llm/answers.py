@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..errors import ModelCallError
+from .call_record import DOUBT, NOTICE, CallRecord
 from .chat import ChatReply, ChatRequest
-from .ledger import DOUBT, NOTICE, CallLedger
 from .reasoning import split_reasoning
 
 _DROPPED = "dropped_"
 
 
-def answers_of(reply: ChatReply, request: ChatRequest, ledger: CallLedger) -> ChatReply:
+def answers_of(reply: ChatReply, request: ChatRequest, call_record: CallRecord) -> ChatReply:
     """The reply without its reasoning, which goes to the log. Raises if an answer is lacking."""
     texts = sum(isinstance(text, str) for text in reply.texts)
     if not texts == len(reply.texts) == request.n:
@@ -20,7 +20,7 @@ def answers_of(reply: ChatReply, request: ChatRequest, ledger: CallLedger) -> Ch
     answers = []
     for position, (answer, reasoning) in enumerate(map(split_reasoning, reply.texts)):
         if reasoning:
-            ledger.log("reasoning", reasoning)
+            call_record.log("reasoning", reasoning)
         if position in reply.cut and not answer.strip():
             raise ModelCallError(
                 "it ran out of tokens before it gave an answer. Raise max_tokens, on the node or "
@@ -33,17 +33,17 @@ def answers_of(reply: ChatReply, request: ChatRequest, ledger: CallLedger) -> Ch
         for stop in filter(None, request.stop or ()):
             answer = answer.partition(stop)[0]
         answers.append(answer)
-    _announce(reply, ledger)
+    _announce(reply, call_record)
     return replace(reply, texts=answers)
 
 
-def _announce(reply: ChatReply, ledger: CallLedger) -> None:
+def _announce(reply: ChatReply, call_record: CallRecord) -> None:
     for doubt in reply.doubts:
-        ledger.log(DOUBT, doubt)
+        call_record.log(DOUBT, doubt)
     if reply.usage.get("cut_replies"):
-        ledger.log(NOTICE, "A reply was cut off by max_tokens.")
+        call_record.log(NOTICE, "A reply was cut off by max_tokens.")
     for name in (key[len(_DROPPED) :] for key in reply.usage if key.startswith(_DROPPED)):
-        ledger.log(
+        call_record.log(
             NOTICE if name in ("stop", "seed") else DOUBT,
             f"The model refuses '{name}', so it was not sent. To accept that, put "
             f'"omit": ["{name}"] in the profile.',

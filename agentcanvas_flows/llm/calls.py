@@ -9,8 +9,8 @@ from typing import Any, Callable, Sequence
 from ..errors import ModelCallError, describe
 from .answers import answers_of
 from .cache import ModelCache
+from .call_record import CallRecord, current_call_record
 from .chat import DENIED, CallError, ChatReply, ChatRequest
-from .ledger import CallLedger, current_ledger
 from .profiles import LLMConfig
 from .spending import current_spending
 
@@ -25,72 +25,80 @@ async def complete(config: LLMConfig | None, request: ChatRequest) -> ChatReply:
 
 async def _call(config: LLMConfig | None, build: Callable[[], ChatRequest]) -> ChatReply:
     """The request is built in here, so that a node cannot hide a fault in its arguments either."""
-    ledger = current_ledger()
+    call_record = current_call_record()
     try:
-        return await _send(config, build(), ledger)
+        return await _send(config, build(), call_record)
     except asyncio.CancelledError:
         # A node's own timeout arrives as a cancellation, and the node may then make up an answer.
-        ledger.fail(_failure(config, "it was cancelled before the model replied"))
+        call_record.fail(_failure(config, "it was cancelled before the model replied"))
         raise
     except Exception as error:  # noqa: BLE001 - every provider's failures end here
-        worded = ledger.forward is not None and isinstance(error, ModelCallError)
+        worded = call_record.forward is not None and isinstance(error, ModelCallError)
         message = str(error) if worded else _failure(config, describe(error))
-    ledger.fail(message)
+    call_record.fail(message)
     # Raised out here so that it holds no link to a client's exception, which may quote the key.
     raise ModelCallError(message)
 
 
-async def _send(config: LLMConfig | None, request: ChatRequest, ledger: CallLedger) -> ChatReply:
+async def _send(
+    config: LLMConfig | None, request: ChatRequest, call_record: CallRecord
+) -> ChatReply:
     if config is None:
-        raise ModelCallError(ledger.absent_model or "there is no usable LLM profile")
-    if ledger.forward is not None:
-        return await ledger.forward(config, request)
+        raise ModelCallError(call_record.absent_model or "there is no usable LLM profile")
+    if call_record.forward is not None:
+        return await call_record.forward(config, request)
     from .providers import revision_of
 
-    ledger.calls += 1
+    call_record.calls += 1
     revision = revision_of(config)
     # A server samples unless it is told not to; a local model only if it is told to.
     temperature = config.params.get("temperature", request.temperature)
     if temperature or (temperature is None and revision is None):
-        request = replace(request, seed=ledger.episode_seed * 2**31 + ledger.calls)
+        request = replace(request, seed=call_record.episode_seed * 2**31 + call_record.calls)
     model: list[Any] = [config.provider, config.api_type, config.base_url, config.model, revision]
     model += [config.params, config.omitted] if config.params or config.omitted else []
     cache = ModelCache(model, pinned=revision is not None)
     if (kept := cache.get(asdict(request))) is not None:
         reply = ChatReply(**kept)
-        ledger.log("usage", {"cache_hits": 1, **reply.usage, "model": reply.model or config.model})
-        return answers_of(reply, request, ledger)
+        call_record.log(
+            "usage", {"cache_hits": 1, **reply.usage, "model": reply.model or config.model}
+        )
+        return answers_of(reply, request, call_record)
     # Servers take seeds of 32 bits. With one seed for all calls, asking again would not sample.
-    served_seed = (ledger.episode_seed + ledger.calls - 1) % 2**31
-    reply = await _ask(config, request if revision else replace(request, seed=served_seed), ledger)
-    answers = answers_of(reply, request, ledger)
+    served_seed = (call_record.episode_seed + call_record.calls - 1) % 2**31
+    reply = await _ask(
+        config, request if revision else replace(request, seed=served_seed), call_record
+    )
+    answers = answers_of(reply, request, call_record)
     if not reply.doubts:
         counters = {name: n for name, n in reply.usage.items() if name not in _COSTS}
         cache.put(asdict(request), {"texts": reply.texts, "model": reply.model, "usage": counters})
     return answers
 
 
-async def _ask(config: LLMConfig, request: ChatRequest, ledger: CallLedger) -> ChatReply:
+async def _ask(config: LLMConfig, request: ChatRequest, call_record: CallRecord) -> ChatReply:
     """What the call cost is booked at once: a reply that cannot be used is still paid for."""
     from .providers import provider_for
 
     spending, name = current_spending(), (config.provider, config.base_url, config.model)
-    if name in ledger.denials:
-        raise ModelCallError(ledger.denials[name])
+    if name in call_record.denials:
+        raise ModelCallError(call_record.denials[name])
     try:
         spending.check()
         reply = await provider_for(config)(config, request)
     except CallError as error:
         if DENIED in error.usage:
-            ledger.denials[name] = str(error)
+            call_record.denials[name] = str(error)
         if error.usage:
             spending.add(error.usage)
-            ledger.log("usage", error.usage)
+            call_record.log("usage", error.usage)
         raise
     if reply.cut:
         reply.usage["cut_replies"] = len(reply.cut)
     spending.add(reply.usage)
-    ledger.log("usage", {"model_calls": 1, **reply.usage, "model": reply.model or config.model})
+    call_record.log(
+        "usage", {"model_calls": 1, **reply.usage, "model": reply.model or config.model}
+    )
     return reply
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from ..files import read_json
+from .call_record import current_call_record
 from .key_names import KeyNames, library_names, usual_names
-from .ledger import current_ledger
 
 SCHEMA_VERSION = 1
 NO_PROFILE_REPLY = "(no LLM profile active)"
@@ -194,5 +194,5 @@ def get_llm_config(profile_name: str = "") -> LLMConfig | None:
     """The profile's settings, or None if it is absent or has no key. "" is the active one."""
     config = config_of(_store.find(profile_name))
     if config is None:
-        current_ledger().note_absent_model(str(_store.why_unusable(profile_name)))
+        current_call_record().note_absent_model(str(_store.why_unusable(profile_name)))
     return config

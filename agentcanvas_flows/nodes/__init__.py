@@ -33,18 +33,22 @@ from .loaded import get_env_panels
 from .panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
 from .scoring_hooks import Benchmark, Replay, ScoredPredictions, ScoreHistory, StoppingRule
 from .settings import NodeSettings
+from .states import AccumulatorState, BaseState, CounterState, LastWriteState
 
 __all__ = [
     "OUTPUTS_KEY",
     "SAMPLES_KEY",
+    "AccumulatorState",
     "AgentCanvasError",
     "BaseCanvasNode",
     "BaseEnvPanel",
     "BaseNodeSet",
+    "BaseState",
     "Benchmark",
     "ConfigField",
     "ContainerDef",
     "Context",
+    "CounterState",
     "DisplayField",
     "DynamicFireListNode",
     "Env",
@@ -54,6 +58,7 @@ __all__ = [
     "FireList",
     "FireSpec",
     "InputError",
+    "LastWriteState",
     "MissingExtraError",
     "ModelCache",
     "NodeSettings",

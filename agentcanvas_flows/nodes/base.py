@@ -8,6 +8,7 @@ from .context import Context
 from .declarations import PORTS_MODES, ContainerDef, NodeUIConfig, PortDef, configured_ports
 from .panel import BaseEnvPanel
 from .scoring_hooks import Benchmark, StoppingRule
+from .states import BaseState
 
 # A node with `batched = True` gets {SAMPLES_KEY: [inputs, ...]} in a host, and answers
 # {OUTPUTS_KEY: [outputs, ...]}.
@@ -101,6 +102,10 @@ class BaseNodeSet:
 
     def get_containers(self) -> list[ContainerDef]:
         """Containers that all of this nodeset's nodes see in `ctx.containers`, with no grant."""
+        return []
+
+    def get_state_types(self) -> Sequence[type[BaseState]]:
+        """Subclasses of BaseState, which its own containers and any graph's may name."""
         return []
 
     def get_benchmarks(self) -> Sequence[Benchmark]:

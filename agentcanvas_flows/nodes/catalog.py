@@ -17,6 +17,7 @@ from .builtin import BUILTIN_NODES
 from .function_node import FunctionNode
 from .importing import BUNDLED_PACKAGE, import_source, module_files, mount_workspace, subclasses_in
 from .logged import listening_to_logs
+from .states import BaseState
 
 _BUILTIN_TYPES = {node.node_type for node in BUILTIN_NODES}
 _STATED_NAME = re.compile(r"""^[ \t]+name\b[^=\n]*= *["'](\w+)["']""", re.MULTILINE)
@@ -153,6 +154,11 @@ class Catalog:
         entries = self.used_by(node_types)
         return {spec.id for entry in entries for spec in entry.instance.get_containers()}
 
+    def state_types(self) -> dict[str, type[BaseState]]:
+        """The nodesets' own, by the name that a container gives."""
+        kinds = (kind for e in self.nodesets.values() for kind in e.instance.get_state_types())
+        return {kind.state_type: kind for kind in kinds}
+
     def _index(self) -> None:
         entries = list(self.nodesets.values())
         self.owners = {node_type: entry for entry in entries for node_type in entry.tools}
@@ -176,6 +182,7 @@ class Catalog:
             for instance in instances:
                 tools = {tool.node_type: tool for tool in instance.get_tools()}
                 instance.get_containers()
+                _check_state_types(instance)
                 bundled = module.startswith(BUNDLED_PACKAGE)
                 entry = NodesetEntry(instance, tools, module, file, root, bundled, logged.errors)
                 self.nodesets[instance.name] = entry
@@ -205,6 +212,17 @@ class Catalog:
                     self.loose_errors[node_class.node_type] = logged.errors
             except (Exception, SystemExit) as error:  # noqa: BLE001 - reported; the scan goes on
                 self.failures.append(ImportFailure(name, file, _cause(error, folder)))
+
+
+def _check_state_types(nodeset: BaseNodeSet) -> None:
+    """The name must lead to the nodeset, so that a run can hash the file that defines it."""
+    for kind in nodeset.get_state_types():
+        is_state = isinstance(kind, type) and issubclass(kind, BaseState)
+        if not is_state or not kind.state_type.startswith(f"{nodeset.name}__"):
+            raise InputError(
+                f"get_state_types() gave {kind!r:.80}. Give subclasses of BaseState, each with a "
+                f"state_type such as '{nodeset.name}__largest'."
+            )
 
 
 def _candidates(folder: Path) -> Iterator[tuple[str, Path]]:

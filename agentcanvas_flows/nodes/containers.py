@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Hashable
+from typing import Any, Hashable, Mapping
 
 from ..errors import InputError, suggest
+from .states import BUILT_IN_STATES, BaseState
 
 _SIGNALS_OF_LIFETIME = {
     "forever": (),
@@ -16,59 +17,59 @@ _SIGNALS_OF_LIFETIME = {
 }
 # A host keeps its side of as many checkpoints as the engine does.
 KEPT_SNAPSHOTS = 100
-_INITIAL_VALUES: dict[str, Any] = {"lastWrite": None, "accumulator": [], "counter": 0}
 
 
-class _State:
-    def __init__(self, definition: Any, place: str) -> None:
-        for given, known in (
-            (definition.type, _INITIAL_VALUES),
-            (definition.lifetime, _SIGNALS_OF_LIFETIME),
-        ):
+class _Entry:
+    """A named state, with an instance for each key in use."""
+
+    def __init__(self, definition: Any, kinds: Mapping[str, type[BaseState]], place: str) -> None:
+        for given, known in ((definition.type, kinds), (definition.lifetime, _SIGNALS_OF_LIFETIME)):
             if given not in known:
                 raise InputError(f"{place}: '{given}' is unknown.{suggest(given, known)}")
-        self.reducer = definition.type
-        config = definition.config or {}
-        stated = config.get("initial_value")
-        self.initial = _INITIAL_VALUES[self.reducer] if stated is None else stated
-        self.max_size = int(config.get("max_size") or 0)
+        self.kind, self._config = kinds[definition.type], definition.config or {}
         custom = definition.lifetime == "custom"
         self.reset_on = definition.reset_on if custom else _SIGNALS_OF_LIFETIME[definition.lifetime]
-        self.values: dict[Hashable, Any] = {}
+        self.by_key: dict[Hashable, BaseState] = {}
+
+    def at(self, key: Hashable) -> BaseState:
+        if key not in self.by_key:
+            self.by_key[key] = self.kind(self._config, self.reset_on)
+        return self.by_key[key]
+
+    def signal(self, name: str) -> None:
+        if self.kind.on_signal is not BaseState.on_signal:
+            # It hears signals from the start, and not only once it has been used.
+            self.at(None)
+            for state in self.by_key.values():
+                state.on_signal(name)
+        elif name in self.reset_on:
+            self.by_key = {}
 
 
 class StateContainer:
     """What a node finds in `ctx.containers`. Reads and writes never cause a firing."""
 
-    def __init__(self, definition: Any) -> None:
+    def __init__(self, definition: Any, own_kinds: Mapping[str, type[BaseState]]) -> None:
         self.id: str = definition.id
         self.label: str = definition.label or ""
+        kinds = {**own_kinds, **BUILT_IN_STATES}
         self._states = {
-            name: _State(state, f"container '{self.id}', state '{name}'")
+            name: _Entry(state, kinds, f"container '{self.id}', state '{name}'")
             for name, state in definition.states.items()
         }
 
     def read(self, name: str, key: Hashable = None) -> Any:
-        state = self._state(name)
-        if key not in state.values:
-            state.values[key] = copy.deepcopy(state.initial)
-        return state.values[key]
+        return self._entry(name).at(key).read()
 
     def write(self, name: str, data: Any, key: Hashable = None) -> None:
-        state = self._state(name)
-        if state.reducer == "accumulator":
-            # A new list, so that one read earlier and sent down a wire does not grow.
-            data = [*self.read(name, key), data][-state.max_size :]
-        elif state.reducer == "counter":
-            data = self.read(name, key) + data
-        state.values[key] = data
+        self._entry(name).at(key).write(data)
 
     def evict(self, key: Hashable) -> None:
         """Drop the copy of every state that is kept under `key`."""
-        for state in self._states.values():
-            state.values.pop(key, None)
+        for entry in self._states.values():
+            entry.by_key.pop(key, None)
 
-    def _state(self, name: str) -> _State:
+    def _entry(self, name: str) -> _Entry:
         if name not in self._states:
             hint = suggest(name, self._states)
             raise KeyError(f"container '{self.id}' declares no state '{name}'.{hint}")
@@ -76,19 +77,27 @@ class StateContainer:
 
     def _replace(self, name: str, value: Any, key: Hashable = None) -> None:
         """Set a value past the reducer, as changing what `read` returned does."""
-        self._state(name).values[key] = value
+        state = self._entry(name).at(key)
+        # What another `read` gives need not be the value.
+        if type(state).read is BaseState.read:
+            state.value = value
 
     def _signal(self, name: str) -> None:
-        for state in self._states.values():
-            if name in state.reset_on:
-                state.values = {}
+        for entry in self._states.values():
+            entry.signal(name)
 
     def _snapshot(self) -> dict[str, dict[Hashable, Any]]:
-        return {name: copy_values(state.values) for name, state in self._states.items()}
+        return {
+            name: {key: copy_values(vars(state)) for key, state in entry.by_key.items()}
+            for name, entry in self._states.items()
+        }
 
     def _restore(self, snapshot: dict[str, dict[Hashable, Any]]) -> None:
-        for name, values in snapshot.items():
-            self._states[name].values = copy_values(values)
+        for name, by_key in snapshot.items():
+            entry = self._states[name]
+            entry.by_key = {}
+            for key, attributes in by_key.items():
+                entry.at(key).__dict__ = copy_values(attributes)
 
 
 def copy_values(values: dict[Any, Any]) -> dict[Any, Any]:

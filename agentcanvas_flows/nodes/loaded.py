@@ -6,7 +6,7 @@ import inspect
 from typing import Any, Callable
 
 from ..errors import InputError, describe
-from ..llm.ledger import current_ledger
+from ..llm.call_record import current_call_record
 from .base import BaseCanvasNode, BaseNodeSet
 from .containers import StateContainer
 from .env_contract import EnvContract
@@ -59,7 +59,12 @@ class LoadedNodeset:
         LIVE[self.name] = self
 
     def new_containers(self) -> dict[str, Any]:
-        return {spec.id: StateContainer(spec) for spec in self.nodeset.get_containers()}
+        return {
+            spec.id: StateContainer(
+                spec, {kind.state_type: kind for kind in self.nodeset.get_state_types()}
+            )
+            for spec in self.nodeset.get_containers()
+        }
 
     async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
         try:
@@ -112,6 +117,6 @@ def get_env_panels() -> dict[str, BaseEnvPanel]:
     """The panel of each loaded env, by nodeset, whether the env runs here or in a host."""
     panels = {name: get_env_panel(name) for name, loaded in LIVE.items() if loaded.panel}
     # Only a host passes model calls on. It cannot see the lane's envs, so "none" would be untrue.
-    if not panels and current_ledger().forward is not None:
+    if not panels and current_call_record().forward is not None:
         raise InputError("a node in a host cannot read another nodeset's panel; do not host it.")
     return panels

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any, Iterator
 
-from ..llm.ledger import current_ledger
+from ..llm.call_record import current_call_record
 
 # None of these tells anything about the episode's content.
 _HARMLESS = (
@@ -47,7 +47,7 @@ class _WatchedEpisode(dict):
         return super().__repr__()
 
     def _note(self, *keys: Any) -> None:
-        current_ledger().note_panel_reads(str(key) for key in keys if key in self)
+        current_call_record().note_panel_reads(str(key) for key in keys if key in self)
 
 
 def _watched(state: Any) -> Any:
@@ -73,7 +73,7 @@ class WatchedPanel:
         if name not in ("on_load", "on_field_change"):
             if name not in _HARMLESS and not name.startswith("__"):
                 # Such as `nodeset`, which is the whole simulator.
-                current_ledger().note_panel_reads([name])
+                current_call_record().note_panel_reads([name])
             return member
 
         def give_state(*arguments: Any, **keywords: Any) -> Any:

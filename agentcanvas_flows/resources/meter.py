@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 
 from ..errors import InputError
-from .ledger import Ticket
 from .machine import usage
+from .reservations import Reservation
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 1.0
 # Reading the memory maps of large processes is slow, and holds them up.
@@ -17,11 +17,11 @@ _PAUSE_PER_SAMPLING_S = 20
 
 
 class Meter:
-    """Samples in a thread, keeps the peaks, and tells the ledger what is taken by now."""
+    """Samples in a thread, keeps the peaks, and notes in the reservation what is taken."""
 
-    def __init__(self, ticket: Ticket, pids: Callable[[], list[int]]) -> None:
+    def __init__(self, reservation: Reservation, pids: Callable[[], list[int]]) -> None:
         self.peak_vram_mb = self.peak_ram_mb = 0
-        self._ticket, self._pids = ticket, pids
+        self._reservation, self._pids = reservation, pids
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="memory meter", daemon=True)
 
@@ -43,7 +43,7 @@ class Meter:
             pause_s, spent_s = min(pause_s * 1.2, _LONGEST_PAUSE_S), time.thread_time() - began
 
     def _sample(self) -> None:
-        claim = self._ticket.claim
+        claim = self._reservation.claim
         ram_mb, by_gpu = usage(self._pids())
         if claim.gpu:
             vram_mb = by_gpu.get(claim.gpu, 0)
@@ -53,4 +53,4 @@ class Meter:
         self.peak_vram_mb = max(self.peak_vram_mb, vram_mb)
         self.peak_ram_mb = max(self.peak_ram_mb, ram_mb)
         if (vram_mb, ram_mb) != (claim.taken_vram_mb, claim.taken_ram_mb):
-            self._ticket.update(taken_vram_mb=vram_mb, taken_ram_mb=ram_mb)
+            self._reservation.update(taken_vram_mb=vram_mb, taken_ram_mb=ram_mb)

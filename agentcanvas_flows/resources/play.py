@@ -12,9 +12,9 @@ from ..errors import InputError
 from ..graph.plan import PlanNode
 from ..nodes.catalog import NodesetEntry
 from .demand import charged, declared
-from .ledger import Ticket, claim_for
 from .machine import measure
 from .meter import Meter
+from .reservations import Reservation, claim_for
 from .rules import PRIORITIES
 
 _POLL_S = 0.2
@@ -35,17 +35,17 @@ def reserve_for_play(
     label, rank = f"{name} (process {os.getpid()})", PRIORITIES.index("normal")
     with ExitStack() as stack:
         claim = claim_for(demand, machine, label, rank, time.time())
-        ticket = stack.enter_context(closing(Ticket(claim)))
+        reservation = stack.enter_context(closing(Reservation(claim)))
         deadline = time.monotonic() + _PATIENCE_S
-        while (verdict := ticket.attempt()).reason:
+        while (verdict := reservation.attempt()).reason:
             if time.monotonic() > deadline:
                 fix = "Try again later, or use `agentcanvas eval`, which waits for its turn."
                 raise InputError(f"There is no memory for {name} now. {verdict.reason} {fix}")
             time.sleep(_POLL_S)
-        ticket.update(waiting=False)
+        reservation.update(waiting=False)
         if verdict.gpu:
             stack.enter_context(_showing(demand.variables(machine, verdict.gpu)))
-        stack.enter_context(Meter(ticket, lambda: [os.getpid()]))
+        stack.enter_context(Meter(reservation, lambda: [os.getpid()]))
         yield
 
 

@@ -171,7 +171,13 @@ class RunFolder:
         return state
 
     def write_state(self, state: RunState) -> None:
+        if state.status in ACTIVE:
+            (self.path / "_DONE").unlink(missing_ok=True)
         write_record(self.path / "state.json", state)
+
+    def mark_done(self) -> None:
+        """Scripts wait for this file. It comes last, however the run has ended."""
+        (self.path / "_DONE").touch()
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -241,6 +247,7 @@ class RunFolder:
             return "cancelling"
         state.status, state.error, state.finished_at = "cancelled", "It was cancelled.", now()
         self.write_state(state)
+        self.mark_done()
         return state.status
 
     def export(self, to: Path | None, usual_name: str, content: bytes) -> Path:

@@ -59,7 +59,7 @@ def encode(snapshot: dict[str, Any], image_format: str = "PNG") -> dict[str, Any
 
 def _states(container: Any) -> dict[str, Any]:
     # Not `read`, which stores the initial value, and so could undo a write of the run's thread.
-    return {name: s.values.get(None, s.initial) for name, s in container._states.items()}
+    return {name: container.read(name) for name in container._states}
 
 
 @lru_cache(maxsize=8)

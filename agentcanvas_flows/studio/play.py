@@ -23,9 +23,9 @@ from ..runs.executions import find_execution
 from ..runs.folder import make_dated_folder
 from ..runs.recording import recording
 from ..workspace import OpenGraph
+from .loaded_nodesets import LoadedNodesets
 from .protocol import IDLE, NotFoundError, PlayedEpisode, PlayState, RunRequest
 from .relay import Relay
-from .shelf import Shelf
 
 _RESTORED = "A checkpoint was restored, and the simulator was not: do not use these metrics."
 _STOPPED = "The run was stopped before its end, so its metrics, if any, are not a score."
@@ -39,13 +39,13 @@ class Play:
         request: RunRequest,
         opened: OpenGraph,
         plan: Plan,
-        shelf: Shelf,
+        loaded_nodesets: LoadedNodesets,
         out: Path,
         relay: Relay,
         report: Callable[[ErrorEnvelope], None],
     ) -> None:
         self._request, self._opened, self._plan = request, opened, plan
-        self._shelf, self._relay = shelf, relay
+        self._loaded_nodesets, self._relay = loaded_nodesets, relay
         self.folder = _new_folder(out, request.execution_id)
         describe_execution(self.folder, opened, "full")
         self._open = ExitStack()
@@ -113,7 +113,7 @@ class Play:
         self._obey("stop")
         await asyncio.wait([self._task])
         if self._rollout is not None:
-            end_episode(self._shelf.toolbox, self._rollout[1])
+            end_episode(self._loaded_nodesets.toolbox, self._rollout[1])
         try:
             self._open.close()
         except OSError as error:
@@ -154,7 +154,7 @@ class Play:
         self._result = result
 
     async def _set_up(self) -> tuple[Rollout, BegunEpisode]:
-        toolbox, order = self._shelf.toolbox, await self._order()
+        toolbox, order = self._loaded_nodesets.toolbox, await self._order()
         order.key = self.folder.name
         begun = await begin_episode(toolbox, order, self._plan)
         if order.env is not None:
@@ -177,10 +177,10 @@ class Play:
         return self._rollout
 
     async def _order(self) -> EpisodeOrder:
-        env = await self._shelf.prepare(self._opened, self._plan)
+        env = await self._loaded_nodesets.prepare(self._opened, self._plan)
         if env is None:
             return EpisodeOrder(env=None, run_seed=self._request.seed)
-        selectors, index = await self._shelf.chosen_episode(env, self._opened)
+        selectors, index = await self._loaded_nodesets.chosen_episode(env, self._opened)
         env.offer(self._plan, selectors.get("dataset"))
         return await order_for(env, selectors, index, self._request.seed)
 

@@ -25,10 +25,10 @@ from ..paths import using_data
 from ..runs.error_bus import ErrorBus, ErrorEnvelope
 from ..workspace import OpenGraph, Workspace
 from . import descriptions
+from .loaded_nodesets import LoadedNodesets
 from .play import Play, check_execution_id
 from .protocol import Memory, NotFoundError, RunRequest
 from .relay import Relay
-from .shelf import Shelf
 
 _TICK_S, _SLOWEST_TICK_S = 0.05, 0.5
 # Encoding shares the interpreter with the run, so it rests this many times as long as it worked.
@@ -37,7 +37,7 @@ _REST = 20
 
 class Worker:
     _workspace: Workspace
-    _shelf: Shelf
+    _loaded_nodesets: LoadedNodesets
     _out: Path
 
     def __init__(self, connection: socket.socket, scratch: Path) -> None:
@@ -56,19 +56,23 @@ class Worker:
         # A run has a bus of its own, which knows the node that logged.
         bus.subscribers.append(lambda item: None if self._play else self._report(item))
         self._workspace, self._out = Workspace(Path(workspace)), Path(out)
-        self._shelf = Shelf(self._workspace, self._scratch, memory, partial(self._tell, "memory"))
+        self._loaded_nodesets = LoadedNodesets(
+            self._workspace, self._scratch, memory, partial(self._tell, "memory")
+        )
         threading.Thread(target=self._keep_telling, daemon=True).start()
 
     def on_listeners(self, any_: bool) -> None:
         self._relay.listened = any_
 
     def on_nodesets(self) -> Any:
-        return to_plain(descriptions.nodesets(self._shelf.catalog, self._shelf.mode))
+        return to_plain(
+            descriptions.nodesets(self._loaded_nodesets.catalog, self._loaded_nodesets.mode)
+        )
 
     async def on_load(self, name: str, mode: str | None) -> dict[str, Any]:
-        if mode and self._shelf.mode(name) not in (None, mode):
+        if mode and self._loaded_nodesets.mode(name) not in (None, mode):
             await self._close_play()
-        loaded = await self._shelf.load(name, mode)
+        loaded = await self._loaded_nodesets.load(name, mode)
         reply = {"ok": True, "name": name, "tools": list(loaded.tools)}
         if name not in SERVER_URLS:
             return reply | {"mode": "local"}
@@ -76,35 +80,35 @@ class Worker:
         return reply | {"mode": "server", "worker_count": 1, "ports": ports}
 
     async def on_unload(self, name: str) -> dict[str, Any]:
-        if self._shelf.mode(name):
+        if self._loaded_nodesets.mode(name):
             await self._close_play()
-        return {"ok": True, "name": name, "tools_removed": await self._shelf.unload(name)}
+        return {"ok": True, "name": name, "tools_removed": await self._loaded_nodesets.unload(name)}
 
     def on_validate(self, graph: Any) -> Any:
         return to_plain(descriptions.validation(self._workspace, graph))
 
     async def on_ensure(self, graph: Any) -> None:
         types = {node.type for _, node in parse_graph(graph, "in the request").walk()}
-        for entry in self._shelf.catalog.used_by(types):
-            await self._shelf.load(entry.name, None)
+        for entry in self._loaded_nodesets.catalog.used_by(types):
+            await self._loaded_nodesets.load(entry.name, None)
 
     async def on_revive(self) -> None:
         if self._play is None or self._play.over:
-            await self._shelf.revive_panels()
+            await self._loaded_nodesets.revive_panels()
 
     def on_panels(self) -> Any:
-        return to_plain(descriptions.panels(list(self._shelf.toolbox.nodesets.values())))
+        return to_plain(descriptions.panels(list(self._loaded_nodesets.toolbox.nodesets.values())))
 
     async def on_panel(self, name: str, verb: str, *arguments: Any) -> Any:
-        if self._shelf.mode(name) is None:
+        if self._loaded_nodesets.mode(name) is None:
             await self.on_revive()
-        reply = await self._shelf.use_panel(name, verb, *arguments)
+        reply = await self._loaded_nodesets.use_panel(name, verb, *arguments)
         if verb == "set_field":
-            self._shelf.note_chosen(name, arguments[0])
+            self._loaded_nodesets.note_chosen(name, arguments[0])
         return reply
 
     async def on_prepare(self, request: dict[str, Any]) -> str | None:
-        env = await self._shelf.prepare(*self._compile(RunRequest(**request)))
+        env = await self._loaded_nodesets.prepare(*self._compile(RunRequest(**request)))
         return env.entry.name if env else None
 
     async def on_start(self, fields: dict[str, Any]) -> str:
@@ -112,7 +116,9 @@ class Worker:
         opened, plan = self._compile(request)
         check_execution_id(self._out, request.execution_id)
         await self._close_play()
-        self._play = Play(request, opened, plan, self._shelf, self._out, self._relay, self._report)
+        self._play = Play(
+            request, opened, plan, self._loaded_nodesets, self._out, self._relay, self._report
+        )
         self.on_status()
         return self._play.folder.name
 
@@ -141,7 +147,7 @@ class Worker:
     async def on_close(self) -> None:
         await self._close_play()
         if hasattr(self, "_shelf"):
-            await self._shelf.close()
+            await self._loaded_nodesets.close()
 
     def disconnected(self) -> None:
         self.ended.set()

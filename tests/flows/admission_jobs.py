@@ -38,7 +38,7 @@ async def run(planned, finish, name, **options):
             report(name, "admitted", vram_mb=request.marginal_vram_mb, **variables)
             with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as lane:
                 occupy(request.marginal_vram_mb, pid=lane.pid)
-                evaluation.crew = SimpleNamespace(pids=lambda _: [lane.pid])
+                evaluation.pool = SimpleNamespace(pids=lambda _: [lane.pid])
                 await finish.wait()
             report(name, "leaving", vram_mb=-request.marginal_vram_mb)
 

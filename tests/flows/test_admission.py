@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 
 class Lab:
-    """Processes that run jobs on one host. Those of one user share a ledger."""
+    """Processes that run jobs on one host. Those of one user share their reservations."""
 
     def __init__(self, folder, url, stack):
         self.folder, self.url, self._stack = folder, url, stack
@@ -178,8 +178,8 @@ def test_a_server_that_stops_letting_a_waiting_run_in_ends_the_wait():
         request = httpx.Request("POST", "http://127.0.0.1/api")
         httpx.Response(401, request=request).raise_for_status()
 
-    tickets = SimpleNamespace(each=[], take_orphaned_leases=list)
-    turn = admission._Turn(None, tickets, None, None, None)
+    reservations = SimpleNamespace(each=[], take_orphaned_leases=list)
+    turn = admission._Admission(None, reservations, None, None, None)
     turn._take_slots = refused
     with pytest.raises(acf.InputError, match="wants authentication"):
         asyncio.run(turn._ask_server())

@@ -12,9 +12,9 @@ import pytest
 from agentcanvas_flows.errors import AgentCanvasError, InputError, MissingExtraError
 from agentcanvas_flows.evaluation.job import plan_job
 from agentcanvas_flows.evaluation.request import EvalRequest
-from agentcanvas_flows.flows.on_ray import check_request, parcels, play_on_ray
-from agentcanvas_flows.flows.on_ray.briefing import Briefing
-from agentcanvas_flows.flows.on_ray.parcels import PackedFile, pack_folder, pack_workspace, unpack
+from agentcanvas_flows.flows.on_ray import check_request, packing, play_on_ray
+from agentcanvas_flows.flows.on_ray.packing import PackedFile, pack_folder, pack_workspace, unpack
+from agentcanvas_flows.flows.on_ray.remote_setup import RemoteSetup
 from tests.evaluation.quiz_bench import set_up_quiz
 
 
@@ -28,7 +28,7 @@ def job_of(bench, graph="quiz", **options):
 def open_on_a_node(tmp_path, monkeypatch):
     for name in ("AGENTCANVAS_DATA", "AGENTCANVAS_LLM_PROFILE"):
         monkeypatch.setenv(name, "")
-    return lambda briefing: asyncio.run(briefing.open(tmp_path / "node"))
+    return lambda remote_setup: asyncio.run(remote_setup.open(tmp_path / "node"))
 
 
 def test_a_missing_extra_is_named(monkeypatch):
@@ -76,7 +76,7 @@ def test_the_bundled_vlm_gets_a_gpu_or_is_said_to_run_on_the_cpu(bench, monkeypa
 
 def test_a_prefect_ray_that_does_not_import_is_named(bench, monkeypatch):
     pytest.importorskip("prefect_ray")
-    monkeypatch.setitem(sys.modules, "agentcanvas_flows.flows.on_ray.crew", None)
+    monkeypatch.setitem(sys.modules, "agentcanvas_flows.flows.on_ray.pool", None)
     evaluation = SimpleNamespace(job=job_of(bench, ray_address="auto"))
     with pytest.raises(InputError, match="pip install --upgrade prefect-ray"):
         asyncio.run(play_on_ray(evaluation))
@@ -85,15 +85,15 @@ def test_a_prefect_ray_that_does_not_import_is_named(bench, monkeypatch):
 def test_a_node_compiles_the_graph_from_what_it_is_sent(bench, open_on_a_node, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-the-cluster")
     bench.write(".env", "OPENAI_API_KEY=sk-not-for-the-cluster")
-    briefing = Briefing.of(job_of(bench))
-    assert b"sk-not-for-the-cluster" not in pickle.dumps(briefing)
-    file = open_on_a_node(briefing).env.entry.file
+    remote_setup = RemoteSetup.of(job_of(bench))
+    assert b"sk-not-for-the-cluster" not in pickle.dumps(remote_setup)
+    file = open_on_a_node(remote_setup).env.entry.file
     assert file.name == "quiz.py" and not file.is_relative_to(bench.workspace)
 
 
 def test_a_node_with_other_code_or_data_is_refused(bench, open_on_a_node):
-    briefing = Briefing.of(job_of(bench))
-    other_sources = briefing.fingerprints | {"nodeset quiz": "0"}
+    remote_setup = RemoteSetup.of(job_of(bench))
+    other_sources = remote_setup.fingerprints | {"nodeset quiz": "0"}
     for change, message in [
         ({"release": "0.0.1"}, "this machine has 0.0.1"),
         ({"fingerprints": other_sources}, "sources differ from this machine's: nodeset quiz"),
@@ -101,7 +101,7 @@ def test_a_node_with_other_code_or_data_is_refused(bench, open_on_a_node):
         ({"content_hashes": {7: "0"}}, "episode 7 of split 'val' differs"),
     ]:
         with pytest.raises(InputError, match=message):
-            open_on_a_node(replace(briefing, **change))
+            open_on_a_node(replace(remote_setup, **change))
 
 
 def test_a_workspace_travels_without_results_caches_or_loops(tmp_path):
@@ -111,9 +111,9 @@ def test_a_workspace_travels_without_results_caches_or_loops(tmp_path):
         (root / name).write_text(name)
     (root / "hook.sh").chmod(0o755)
     (root / "a/loop").symlink_to(root)
-    parcel = pack_workspace(root, [root / "outputs"])
-    assert [file.name for file in parcel] == ["a/b.py", "hook.sh"]
-    unpack(parcel, tmp_path / "copy")
+    packed = pack_workspace(root, [root / "outputs"])
+    assert [file.name for file in packed] == ["a/b.py", "hook.sh"]
+    unpack(packed, tmp_path / "copy")
     assert (tmp_path / "copy/a/b.py").read_text() == "a/b.py"
     assert os.access(tmp_path / "copy/hook.sh", os.X_OK)
 
@@ -124,7 +124,7 @@ def test_sizes_are_limited(tmp_path, monkeypatch):
         file.truncate(65 * 2**20)
     with pytest.raises(InputError, match=r"over the 64 MB.*weights\.bin"):
         pack_workspace(tmp_path)
-    monkeypatch.setattr(parcels, "FOLDER_LIMIT_MB", 1)
+    monkeypatch.setattr(packing, "FOLDER_LIMIT_MB", 1)
     assert pack_folder(tmp_path) == ([PackedFile("small", b"kept")], ["weights.bin"])
 
 

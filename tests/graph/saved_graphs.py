@@ -49,5 +49,8 @@ class RecordedTypes:
     def import_failures(self, node_type):
         return []
 
+    def state_types(self):
+        return {}
+
     def container_ids(self, node_types):
         return set()

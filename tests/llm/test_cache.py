@@ -8,8 +8,8 @@ import pytest
 from agentcanvas_flows.errors import ModelCallError
 from agentcanvas_flows.llm import providers
 from agentcanvas_flows.llm.cache import ModelCache
+from agentcanvas_flows.llm.call_record import CallRecord, use_call_record
 from agentcanvas_flows.llm.calls import ChatReply, llm_complete
-from agentcanvas_flows.llm.ledger import CallLedger, use_ledger
 from agentcanvas_flows.llm.profiles import LLMConfig
 
 
@@ -29,10 +29,10 @@ def episode(monkeypatch):
         return ChatReply([str(next(numbers))])
 
     async def play(seed, temperature):
-        use_ledger(ledger := CallLedger(episode_seed=seed))
+        use_call_record(call_record := CallRecord(episode_seed=seed))
         config, turns = LLMConfig(provider="counting"), [{"role": "user", "content": "hi"}]
         replies = [await llm_complete(config, turns, temperature=temperature) for _ in range(2)]
-        return "".join(replies), sum(e["value"].get("cache_hits", 0) for e in ledger.entries)
+        return "".join(replies), sum(e["value"].get("cache_hits", 0) for e in call_record.entries)
 
     monkeypatch.setitem(providers.PROVIDERS, "counting", counting)
     return lambda seed, temperature=None: asyncio.run(play(seed, temperature))

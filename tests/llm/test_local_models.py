@@ -6,8 +6,8 @@ import pytest
 from agentcanvas_flows import errors
 from agentcanvas_flows.errors import ModelCallError
 from agentcanvas_flows.graph.display import image_to_base64
+from agentcanvas_flows.llm.call_record import CallRecord, use_call_record
 from agentcanvas_flows.llm.calls import ChatRequest, complete, user_turn
-from agentcanvas_flows.llm.ledger import CallLedger, use_ledger
 from agentcanvas_flows.llm.profiles import LLMConfig
 
 pytestmark = pytest.mark.slow
@@ -23,7 +23,7 @@ def test_a_real_model_answers_and_samples_by_the_seed():
     assert reply.texts[0].endswith("Paris") and len(reply.model.partition("@")[2]) == 40
     samples = []
     for seed in (1, 1, 2):
-        use_ledger(CallLedger(episode_seed=seed))
+        use_call_record(CallRecord(episode_seed=seed))
         samples.append(ask("Say anything.", max_tokens=5, temperature=3).texts)
     assert samples[0] == samples[1] != samples[2]
 

@@ -9,8 +9,8 @@ from any_llm import AnyLLM
 from agentcanvas_flows.errors import InputError, ModelCallError
 from agentcanvas_flows.graph.display import image_to_base64
 from agentcanvas_flows.llm import providers
+from agentcanvas_flows.llm.call_record import CallRecord, current_call_record, use_call_record
 from agentcanvas_flows.llm.calls import ChatRequest, complete, llm_complete, user_turn
-from agentcanvas_flows.llm.ledger import CallLedger, current_ledger, use_ledger
 from agentcanvas_flows.llm.profiles import LLMConfig, key_variables
 from tests.llm.model_server import KEY, completion
 
@@ -81,7 +81,7 @@ def test_a_misspelt_provider_is_refused_before_any_call():
 
 
 def logged(key):
-    return [entry["value"] for entry in current_ledger().entries if entry["key"] == key]
+    return [entry["value"] for entry in current_call_record().entries if entry["key"] == key]
 
 
 def in_turn(server, *replies):
@@ -145,7 +145,7 @@ def test_a_cached_reply_keeps_its_counters_and_its_reasoning(server, monkeypatch
     monkeypatch.setenv("AGENTCANVAS_CACHE", str(tmp_path))
     in_turn(server, completion("<think>hm</think>It is", "length"))
     for _ in range(2):
-        use_ledger(CallLedger())
+        use_call_record(CallRecord())
         assert ask(config(server, "vllm"), temperature=0).texts == ["It is"]
         assert (logged("usage")[0]["cut_replies"], logged("reasoning")) == (1, ["hm"])
     assert len(server.requests) == 1 and "prompt_tokens" not in logged("usage")[0]
@@ -171,7 +171,7 @@ def test_a_parameter_with_a_bad_value_is_not_dropped(server):
 
 
 def test_a_profile_adds_and_omits_parameters_and_the_seed_follows_the_episode(server):
-    use_ledger(CallLedger(episode_seed=41))
+    use_call_record(CallRecord(episode_seed=41))
     options = {"reasoning_effort": "low", "params": {"top_k": 5}, "omit": ["temperature"]}
     for _ in range(2):
         ask(config(server, "vllm", **options), temperature=0.5)

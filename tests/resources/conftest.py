@@ -9,7 +9,7 @@ from tests.resources.gpus import SIMULATED, simulate
 
 @pytest.fixture
 def gpus(tmp_path, monkeypatch):
-    """Call it with sizes in MB to give this process those GPUs, and an empty ledger."""
+    """Call it with sizes in MB to give this process those GPUs, and no reservations."""
     spec = importlib.util.spec_from_file_location("pynvml", SIMULATED / "pynvml.py")
     simulated = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(simulated)

@@ -8,9 +8,9 @@ import pytest
 from agentcanvas_flows import InputError
 from agentcanvas_flows.resources import memory_limit as cgroups
 from agentcanvas_flows.resources.demand import Demand, charged, spread
-from agentcanvas_flows.resources.ledger import Tickets, claim_for
 from agentcanvas_flows.resources.machine import measure
 from agentcanvas_flows.resources.memory_limit import MemoryLimit
+from agentcanvas_flows.resources.reservations import Reservations, claim_for
 from agentcanvas_flows.resources.rules import judge
 from tests.resources.test_rules import holder, job, machine
 
@@ -38,17 +38,21 @@ def test_lanes_take_as_few_gpus_as_they_fit_on_each_charged_for_its_own(gpus):
 def test_a_run_holds_all_its_gpus_or_none(gpus):
     gpus(24000, 24000)
 
-    def tickets(demands, at):
-        made = Tickets([claim_for(each, measure(), f"at {at}", 1, at) for each in demands])
+    def reservations(demands, at):
+        made = Reservations([claim_for(each, measure(), f"at {at}", 1, at) for each in demands])
         closing.callback(made.close, [])
         return made
 
     with ExitStack() as closing:
-        first, wide, late = tickets(charges(2), 1), tickets(charges(3), 2), tickets(charges(1), 3)
+        first, wide, late = (
+            reservations(charges(2), 1),
+            reservations(charges(3), 2),
+            reservations(charges(1), 3),
+        )
         assert first.attempt().reason is None
         first.update(waiting=False)
         assert "in use by at 1" in wide.attempt().reason
-        assert not any(ticket.claim.holding for ticket in wide.each)
+        assert not any(reservation.claim.holding for reservation in wide.each)
         assert late.attempt().reason == "Waiting behind at 2."
         first.close([])
         assert wide.attempt().reason is None and {gpu.index for gpu in wide.gpus} == {0, 1}

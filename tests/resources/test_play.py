@@ -10,11 +10,11 @@ from tests.engine.graphs import graph, out
 from tests.resources.gpus import add_model, occupy
 
 HOLDER = """
-from agentcanvas_flows.resources.ledger import Ticket
+from agentcanvas_flows.resources.reservations import Reservation
 from agentcanvas_flows.resources.rules import Claim
-ticket = Ticket(Claim("the holder", 1, 0, 20000, gpus=["GPU-0f0e"]))
-print(ticket.attempt().reason, flush=True)
-ticket.update(waiting=False)
+reservation = Reservation(Claim("the holder", 1, 0, 20000, gpus=["GPU-0f0e"]))
+print(reservation.attempt().reason, flush=True)
+reservation.update(waiting=False)
 input()
 """
 

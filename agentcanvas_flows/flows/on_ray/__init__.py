@@ -48,7 +48,7 @@ async def play_on_ray(evaluation: Evaluation) -> int:
     # After a SIGTERM, which is our cancel, that handler aborts the process within seconds.
     os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
     try:
-        from .crew import play
+        from .pool import play
     except ImportError as error:
         cause = f"prefect-ray cannot be imported ({describe(error)})"
         raise InputError(f"{cause}. Run: pip install --upgrade prefect-ray") from None

@@ -18,16 +18,16 @@ from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from .station import Attempt
+from .lane_actor import Attempt
 
 _DELIVERY_S = 15.0
 _DELIVERY_AFTER_CANCEL_S = 3.0
 _WATCHED_TASKS = 200
 
 
-def _episode(name: str, station: Any, attempt: Attempt) -> Any:
+def _episode(name: str, actor: Any, attempt: Attempt) -> Any:
     try:
-        result = ray.get(station.play.remote(attempt))
+        result = ray.get(actor.play.remote(attempt))
     except ray.exceptions.RayTaskError as error:
         return Failed(message=str(error.cause))
     except ray.exceptions.RayError:
@@ -59,14 +59,14 @@ class RayTasks:
         self._here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
         self._latest: deque[UUID] = deque(maxlen=_WATCHED_TASKS)
 
-    async def run(self, station: Any, attempt: Attempt) -> None:
+    async def run(self, actor: Any, attempt: Attempt) -> None:
         """Prefect is only a view, so a task that crashes raises nothing here."""
         name = f"{self._graph_name} {attempt.episode.key}"
         with (
             self._context.model_copy(update=self._slimming),
             remote_options(num_cpus=0, max_retries=0, scheduling_strategy=self._here),
         ):
-            parameters = {"name": name, "station": station, "attempt": attempt}
+            parameters = {"name": name, "actor": actor, "attempt": attempt}
             future = self._runner.submit(self._task, parameters)
         self._latest.append(future.task_run_id)
         try:

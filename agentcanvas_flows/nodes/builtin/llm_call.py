@@ -8,9 +8,9 @@ from typing import Any
 
 from ...errors import InputError, ModelCallError
 from ...graph.display import image_to_base64
+from ...llm.call_record import current_call_record
 from ...llm.calls import complete, stop_list, system_turn, user_turn
 from ...llm.chat import ChatRequest
-from ...llm.ledger import current_ledger
 from ...llm.profiles import NO_PROFILE_REPLY, config_of, current_profiles, missing_key
 from ..base import BaseCanvasNode
 from ..context import Context
@@ -106,7 +106,9 @@ class LlmCall(NodeSettings, BaseCanvasNode):
         config = config_of(profile)
         if config is None:
             reason = str(self.why_no_model(self.config))
-            if current_ledger().models_required or (profile is None and self.setting("profile")):
+            if current_call_record().models_required or (
+                profile is None and self.setting("profile")
+            ):
                 raise ModelCallError(reason)
             self._self_log("fallback", f"It gave a placeholder: {reason}")
             return {"response": NO_PROFILE_REPLY, "responses": [NO_PROFILE_REPLY]}

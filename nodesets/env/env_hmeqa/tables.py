@@ -5,8 +5,10 @@ from __future__ import annotations
 import codecs
 import csv
 import io
+import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Dict, Tuple
 
@@ -14,6 +16,7 @@ from agentcanvas_flows.nodes import InputError
 
 MAX_BYTES = 20_000_000
 _MAX_TITLE_ROWS = 20
+_AS_WINDOWS = "agentcanvas-windows-1252"
 
 Row = Tuple[str, Dict[str, str]]
 
@@ -90,12 +93,18 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB, the most that is read.")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a workbook or an archive. Save it as CSV.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if wide else ("utf-8-sig", "cp1252"):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
+    # No detection library can be used, since this also runs beside NumPy alone in a host.
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := data.decode(json.detect_encoding(data), _AS_WINDOWS)):
             return text.rstrip("\x1a")
     raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8 CSV.")
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Excel's plain CSV is in this code page, whose letters are invalid as UTF-8."""
+    if not isinstance(error, UnicodeDecodeError) or error.encoding != "utf-8":
+        raise error
+    return error.object[error.start : error.end].decode("cp1252"), error.end
+
+
+codecs.register_error(_AS_WINDOWS, _as_windows_1252)

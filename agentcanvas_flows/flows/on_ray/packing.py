@@ -19,10 +19,10 @@ class PackedFile(NamedTuple):
     executable: bool = False
 
 
-Parcel = list[PackedFile]
+PackedFolder = list[PackedFile]
 
 
-def pack_workspace(root: Path, leave_out: Collection[Path] = ()) -> Parcel:
+def pack_workspace(root: Path, leave_out: Collection[Path] = ()) -> PackedFolder:
     """Without hidden files, caches, virtual environments and the folders in `leave_out`."""
     sizes, total = {}, 0
     for file in _workspace_files(root, {path.resolve() for path in leave_out}):
@@ -51,17 +51,17 @@ def _workspace_files(folder: Path, barred: set[Path]) -> Iterator[Path]:
             yield from () if generated else _workspace_files(path, barred)
 
 
-def pack_folder(folder: Path) -> tuple[Parcel, list[str]]:
+def pack_folder(folder: Path) -> tuple[PackedFolder, list[str]]:
     """Its files, smallest first up to the limit, and the names of those left behind."""
     files = [path for path in folder.rglob("*") if path.is_file()]
-    parcel, left, room = [], [], FOLDER_LIMIT_MB * 2**20
+    packed, left, room = [], [], FOLDER_LIMIT_MB * 2**20
     for size, file in sorted((file.stat().st_size, file) for file in files):
         room -= size
         if room >= 0:
-            parcel.append(_pack(file, folder))
+            packed.append(_pack(file, folder))
         else:
             left.append(file.relative_to(folder).as_posix())
-    return parcel, left
+    return packed, left
 
 
 def _pack(file: Path, root: Path) -> PackedFile:
@@ -69,13 +69,13 @@ def _pack(file: Path, root: Path) -> PackedFile:
     return PackedFile(name, file.read_bytes(), os.access(file, os.X_OK))
 
 
-def unpack(parcel: Parcel, folder: Path) -> None:
+def unpack(packed: PackedFolder, folder: Path) -> None:
     """It writes plain files, and only below `folder`."""
-    for name in (PurePosixPath(file.name) for file in parcel):
+    for name in (PurePosixPath(file.name) for file in packed):
         if name.is_absolute() or ".." in name.parts or not name.parts:
             raise AgentCanvasError(f"A file from Ray is named '{name}', outside {folder}.")
     folder.mkdir(parents=True, exist_ok=True)
-    for file in parcel:
+    for file in packed:
         path = folder / file.name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(file.content)

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Coroutine, Generator
 
-from ..llm.ledger import CallLedger, use_ledger
+from ..llm.call_record import CallRecord, use_call_record
 from ..llm.profiles import use_profiles
 from ..nodes import seeding
 from ..nodes.loaded import SERVER_URLS
@@ -27,13 +27,13 @@ class Call:
     step: int = 0
     # The state of the lane's random generators, and their state after the call if it drew any.
     generators: Any = None
-    ledger: CallLedger = field(default_factory=CallLedger)
+    call_record: CallRecord = field(default_factory=CallRecord)
     changed_generators: Any = None
     records: list[tuple[str, int, str]] = field(default_factory=list)
     queued_s: float = 0.0
 
 
-class Turns(logging.Handler):
+class CallGlobals(logging.Handler):
     """It also gives each Python log record to the call that made it."""
 
     def __init__(self, activity: ActivityWriter) -> None:
@@ -77,7 +77,7 @@ class Turns(logging.Handler):
         wanted = call.changed_generators or call.generators
         if wanted is not None:
             seeding.restore(wanted)
-        use_ledger(call.ledger)
+        use_call_record(call.call_record)
         use_profiles(session.profiles)
         SERVER_URLS.update(session.server_urls)
         self._activity.set(session.episode, call.step, call.node_id, call.node_type, time.time())

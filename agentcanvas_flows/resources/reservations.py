@@ -32,8 +32,8 @@ def parse_claim(text: str | bytes) -> Claim | None:
         return None
 
 
-class Ticket:
-    """A job's entry in the ledger, from its first attempt to its end."""
+class Reservation:
+    """A job's claim as the other jobs find it on disk, from its first attempt to its end."""
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
@@ -103,22 +103,22 @@ class Ticket:
             raise InputError(f"{place}: {error.strerror}. {fix}") from None
 
 
-class Tickets:
-    """A job's tickets, one for each GPU that it takes. It holds all of them or none."""
+class Reservations:
+    """A job's reservations, one for each GPU that it takes. It holds all of them or none."""
 
     def __init__(self, claims: Sequence[Claim]) -> None:
         for claim in claims:
             claim.job = claims[0].id
-        self.each = [Ticket(claim) for claim in claims]
-        # After an attempt that succeeded: the GPU of each ticket.
+        self.each = [Reservation(claim) for claim in claims]
+        # After an attempt that succeeded: the GPU of each reservation.
         self.gpus: list[Gpu | None] = []
 
     def attempt(self, queued: Sequence[Claim] = (), avoid: Collection[str] = ()) -> Verdict:
         self.gpus, verdict = [], Verdict()
         if len(self.each) > 1:
             self.update(holding=False)
-        for ticket in self.each:
-            verdict = ticket.attempt(queued, {*avoid, *(gpu.uuid for gpu in self.gpus if gpu)})
+        for reservation in self.each:
+            verdict = reservation.attempt(queued, {*avoid, *(gpu.uuid for gpu in self.gpus if gpu)})
             if verdict.reason:
                 self.update(holding=False, waits_only_for_gpu=verdict.only_for_gpu)
                 break
@@ -126,23 +126,23 @@ class Tickets:
         return verdict
 
     def update(self, **fields: object) -> None:
-        for ticket in self.each:
-            ticket.update(**fields)
+        for reservation in self.each:
+            reservation.update(**fields)
 
     def take_orphaned_leases(self) -> list[str]:
-        leases = [lease for ticket in self.each for lease in ticket.orphaned_leases]
-        for ticket in self.each:
-            ticket.orphaned_leases = []
+        leases = [lease for reservation in self.each for lease in reservation.orphaned_leases]
+        for reservation in self.each:
+            reservation.orphaned_leases = []
         return list(dict.fromkeys(leases))
 
     def close(self, leases: list[str]) -> None:
         """`leases` were not given back, and are left for the next job to clear."""
-        for ticket in self.each:
-            ticket.claim.leases = leases
+        for reservation in self.each:
+            reservation.claim.leases = leases
             if leases:
                 with contextlib.suppress(InputError):
-                    ticket.update()
-            ticket.close()
+                    reservation.update()
+            reservation.close()
 
 
 def _is_held(lock: Path) -> bool:

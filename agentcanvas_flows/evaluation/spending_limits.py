@@ -12,7 +12,7 @@ from ..llm.spending import Caps, Spending
 from ..runs.results import EpisodeResult
 
 
-class Allowance:
+class SpendingLimits:
     """Lanes hold the caps call by call, through `file`. Those on Ray cannot read it."""
 
     def __init__(self, caps: Caps, spent: Mapping[str, float], file: Path, run_id: str) -> None:

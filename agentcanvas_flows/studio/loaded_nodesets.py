@@ -25,7 +25,7 @@ from .protocol import Memory, NotFoundError
 logger = logging.getLogger(__name__)
 
 
-class Shelf:
+class LoadedNodesets:
     """`memory` holds each nodeset's mode and selection; `remember` keeps it past this process."""
 
     def __init__(

@@ -14,7 +14,7 @@ class Booked(dict):
     """A log entry that was announced at the call, in case the firing never ends."""
 
 
-class CallLedger:
+class CallRecord:
     """The engine empties it after each firing."""
 
     def __init__(self, models_required: bool = False, episode_seed: int = 0) -> None:
@@ -74,16 +74,16 @@ class CallLedger:
         return entries + self.take_printed(), failure
 
 
-_current: ContextVar[CallLedger] = ContextVar("call_ledger")
+_current: ContextVar[CallRecord] = ContextVar("call_ledger")
 # For threads that a node starts itself, which inherit no context.
-_latest = CallLedger()
+_latest = CallRecord()
 
 
-def use_ledger(ledger: CallLedger) -> None:
+def use_call_record(call_record: CallRecord) -> None:
     global _latest
-    _latest = ledger
-    _current.set(ledger)
+    _latest = call_record
+    _current.set(call_record)
 
 
-def current_ledger() -> CallLedger:
+def current_call_record() -> CallRecord:
     return _current.get(_latest)

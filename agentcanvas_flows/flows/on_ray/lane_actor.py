@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...lanes.messages import Loaded
-from ...lanes.pool import Crew
+from ...lanes.pool import LanePool
 from ...runs.results import Episode, EpisodeResult
-from .briefing import Briefing
-from .parcels import FOLDER_LIMIT_MB, Parcel, pack_folder
+from .packing import FOLDER_LIMIT_MB, PackedFolder, pack_folder
+from .remote_setup import RemoteSetup
 
 # In the background, since Ray kills a worker's direct children with it.
 _SWEEP_AT_EXIT = 'exec 3<&0; (read _ <&3; sleep 1; rm -rf -- "$0") &'
@@ -27,10 +27,10 @@ class Attempt:
     execution_id: str
 
 
-class Station:
+class LaneActor:
     """The body of a Ray actor."""
 
-    _crew: Crew
+    _pool: LanePool
 
     def __init__(self, has_gpu: bool) -> None:
         if not has_gpu:
@@ -55,16 +55,16 @@ class Station:
 
         return f"{ray.util.get_node_ip_address()} ({ray.get_runtime_context().get_node_id()[:8]})"
 
-    async def open(self, briefing: Briefing) -> list[str]:
+    async def open(self, remote_setup: RemoteSetup) -> list[str]:
         """It gives the libraries whose versions are not the driver's."""
-        subject = await briefing.open(self._folder / "workspaces")
-        self._crew = Crew(subject.pool_setup(), self._logs, 1, self._loaded.append)
-        return briefing.other_packages(self._folder)
+        subject = await remote_setup.open(self._folder / "workspaces")
+        self._pool = LanePool(subject.pool_setup(), self._logs, 1, self._loaded.append)
+        return remote_setup.other_packages(self._folder)
 
     async def ready(self) -> list[Loaded]:
         """Have the lane running. It gives what was loaded, if the lane had to start."""
         self._loaded.clear()
-        await self._crew.ready(0)
+        await self._pool.ready(0)
         return self._loaded
 
     async def play(self, attempt: Attempt) -> EpisodeResult:
@@ -76,27 +76,27 @@ class Station:
     async def _play(self, attempt: Attempt) -> EpisodeResult:
         shutil.rmtree(self._episode_dir, ignore_errors=True)
         self._episode_dir.mkdir()
-        result, _ = await self._crew.play(
+        result, _ = await self._pool.play(
             0, attempt.episode, self._episode_dir, attempt.execution_id
         )
         return result
 
-    async def collect(self, attempt: Attempt) -> tuple[EpisodeResult, Parcel]:
+    async def collect(self, attempt: Attempt) -> tuple[EpisodeResult, PackedFolder]:
         """The attempt's result and files. It is played now if its task never asked for it."""
         result = await self.play(attempt)
-        parcel, left = pack_folder(self._episode_dir)
+        packed, left = pack_folder(self._episode_dir)
         if left:
             result.warnings.append(
                 f"Its files are over {FOLDER_LIMIT_MB} MB, so the largest {len(left)} were not "
                 f"fetched from Ray, such as {left[-1]}."
             )
-        return result, parcel
+        return result, packed
 
-    async def close(self) -> Parcel:
+    async def close(self) -> PackedFolder:
         """Let the nodesets shut down. It gives the logs of the lane and its hosts."""
-        await self._crew.dismiss(0)
+        await self._pool.dismiss(0)
         return pack_folder(self._logs)[0]
 
     async def kill(self) -> None:
         if hasattr(self, "_crew"):
-            self._crew.kill()
+            self._pool.kill()

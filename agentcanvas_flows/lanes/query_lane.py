@@ -10,12 +10,12 @@ from .lane import Lane, LaneLostError
 from .messages import Answer, LaneSetup, Request
 
 
-class Scout:
+class QueryLane:
     def __init__(self, setup: LaneSetup, timeout_s: float) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self._lane, self._timeout_s = Lane(0, setup, Path(self._folder.name)), timeout_s
 
-    async def __aenter__(self) -> Scout:
+    async def __aenter__(self) -> QueryLane:
         return self
 
     async def __aexit__(self, *_: object) -> None:

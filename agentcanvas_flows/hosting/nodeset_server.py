@@ -21,9 +21,9 @@ from ..nodes.panel import EnvPanelAction, EnvPanelField
 from ..nodes.serialization import deserialize_value, serialize_value
 from .activity import ActivityWriter
 from .batching import Batcher
+from .call_globals import Call, CallGlobals
 from .messages import PROTOCOL, Manifest, NodeManifest, PanelManifest, as_declared
 from .session import Session
-from .turns import Call, Turns
 
 
 @dataclass
@@ -47,7 +47,7 @@ class _Sample:
     arrived_at: float
 
 
-class Service:
+class NodesetServer:
     nodeset: LoadedNodeset
 
     def __init__(self, setup: HostSetup) -> None:
@@ -55,7 +55,7 @@ class Service:
         self._sessions: set[Session] = set()
         self._loading = asyncio.ensure_future(self._load())
         self._preparing = asyncio.Lock()
-        self.turns = Turns(ActivityWriter(Path(setup.activity_file)))
+        self.call_globals = CallGlobals(ActivityWriter(Path(setup.activity_file)))
         self.batcher = Batcher(lambda: all(s.waiting for s in self._sessions if s.playing))
 
     async def _load(self) -> None:
@@ -126,19 +126,21 @@ class Service:
         node._log_buffer = []
         # Nobody can be blamed for the crash of a shared batch, and no one's seed is right for it.
         alone = len(samples) == 1
-        shared = Call(Session(self), node.node_id, node.node_type, ledger=first.call.ledger)
+        shared = Call(
+            Session(self), node.node_id, node.node_type, call_record=first.call.call_record
+        )
         call = first.call if alone else shared
         work = node.forward({SAMPLES_KEY: [sample.inputs for sample in samples]}, first.ctx)
-        outputs = _outputs_of(await self.turns.run(call, work), len(samples))
+        outputs = _outputs_of(await self.call_globals.run(call, work), len(samples))
         for sample, answer in zip(samples, outputs):
             # What the batch spent is booked once.
             common = [e for e in node._log_buffer if sample is first or e["key"] != "usage"]
             sample.node._log_buffer += [*common, *answer.pop("_log", ())]
             sample.node._self_log("batch_size", len(samples))
             sample.call.records += [] if alone else call.records
-            sample.call.ledger.failure = call.ledger.failure
-            sample.call.ledger.absent_model = call.ledger.absent_model
-            sample.call.ledger.note_panel_reads(tuple(call.ledger.panel_reads))
+            sample.call.call_record.failure = call.call_record.failure
+            sample.call.call_record.absent_model = call.call_record.absent_model
+            sample.call.call_record.note_panel_reads(tuple(call.call_record.panel_reads))
             sample.call.queued_s = began - sample.arrived_at
         return outputs
 
@@ -155,9 +157,9 @@ class Service:
         inputs = {k: deserialize_value(v, takes.get(k, "ANY")) for k, v in given.items()}
         call = Call(Session(self), node_type, node_type)
         ctx = NodeContext(call.session, nodeset.containers, 0, None)
-        outputs = await self.turns.run(call, self.fire(node, inputs, ctx, call))
-        if call.ledger.failure:
-            raise AgentCanvasError(call.ledger.failure)
+        outputs = await self.call_globals.run(call, self.fire(node, inputs, ctx, call))
+        if call.call_record.failure:
+            raise AgentCanvasError(call.call_record.failure)
         return {k: serialize_value(v, gives.get(k, "ANY")) for k, v in dict(outputs or {}).items()}
 
 

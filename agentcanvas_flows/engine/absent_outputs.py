@@ -14,7 +14,7 @@ _NEAR = 0.8
 _MAX_KEYS = 8
 
 
-class Gaps:
+class AbsentOutputs:
     """Hears of a firing only when one of the node's edges found nothing to carry."""
 
     def __init__(self, fired_at: list[int], audience: Audience) -> None:

@@ -18,7 +18,7 @@ from ...llm.cache import MODE_VARIABLE, cache_mode
 from ...runs.hashes import content_hash
 from ...version import __version__
 from ...workspace import OpenGraph, Workspace
-from .parcels import Parcel, pack_workspace, unpack
+from .packing import PackedFolder, pack_workspace, unpack
 
 _PACKAGE = Path(__file__).parents[2]
 # The parts of the package that decide what an episode gives.
@@ -33,7 +33,7 @@ def installed_release() -> str:
 
 
 @dataclass
-class Briefing:
+class RemoteSetup:
     """It holds no variable of the driver's but the profile's name, so no key."""
 
     release: str
@@ -42,7 +42,7 @@ class Briefing:
     graph: dict[str, Any]
     bundled: bool
     # The name and files of each workspace; the first wins.
-    workspaces: list[tuple[str, Parcel]]
+    workspaces: list[tuple[str, PackedFolder]]
     fingerprints: dict[str, str]
     packages: dict[str, str]
     conventions: dict[str, Any]
@@ -53,7 +53,7 @@ class Briefing:
     content_hashes: dict[int, str]
 
     @classmethod
-    def of(cls, job: Job) -> Briefing:
+    def of(cls, job: Job) -> RemoteSetup:
         request, opened, roots = job.request, job.subject.opened, job.subject.workspace.roots
         unsent = [Path(folder) for folder in (request.out, request.data) if folder]
         return cls(
@@ -109,9 +109,9 @@ class Briefing:
 
     def _unpack(self, folder: Path) -> Workspace:
         roots = []
-        for number, (name, parcel) in enumerate(self.workspaces):
+        for number, (name, packed) in enumerate(self.workspaces):
             roots.append(folder / str(number) / name)
-            unpack(parcel, roots[-1])
+            unpack(packed, roots[-1])
         return Workspace(*reversed(roots))
 
     def _check_sources(self, subject: Subject) -> None:

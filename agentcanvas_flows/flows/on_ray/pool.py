@@ -18,10 +18,10 @@ from ...errors import AgentCanvasError, InputError, describe
 from ...evaluation.driver import Evaluation
 from ...lanes.lane import Lane
 from ...runs.results import Episode, EpisodeOutcome, EpisodeResult
-from .briefing import Briefing
 from .cluster import check_room, gpus_for_a_lane, joined
-from .parcels import unpack
-from .station import Attempt, Station
+from .lane_actor import Attempt, LaneActor
+from .packing import unpack
+from .remote_setup import RemoteSetup
 from .tasks import RayTasks
 
 _START_ATTEMPTS = 5
@@ -31,17 +31,17 @@ _KILL_S = 2.0
 
 async def play(evaluation: Evaluation) -> int:
     job = evaluation.job
-    briefing, lanes = Briefing.of(job), min(job.request.worker_count, len(evaluation.todo()))
+    remote_setup, lanes = RemoteSetup.of(job), min(job.request.worker_count, len(evaluation.todo()))
     evaluation.phase = "joining Ray"
     async with joined(str(job.request.ray_address)) as runner:
         gpus, notice = gpus_for_a_lane(job.subject, lanes)
         evaluation.notice(notice)
         check_room(lanes, gpus)
         tasks = RayTasks(runner, job.spec.graph_name)
-        crew, cancelled = RayCrew(evaluation, briefing, gpus, tasks), True
+        pool, cancelled = RayLanePool(evaluation, remote_setup, gpus, tasks), True
         try:
-            # The crew makes the tasks, since a task on Ray cannot hold the driver's retries.
-            await evaluation.play_all(lambda _, play: play(), crew)
+            # The pool makes the tasks, since a task on Ray cannot hold the driver's retries.
+            await evaluation.play_all(lambda _, play: play(), pool)
             cancelled = False
         finally:
             await tasks.deliver(cancelled)
@@ -49,23 +49,23 @@ async def play(evaluation: Evaluation) -> int:
 
 
 @dataclass
-class _Seat:
-    station: Any
+class _PlacedActor:
+    actor: Any
     # The node, once Ray has chosen one.
     place: str = "that was not yet known"
 
 
-class RayCrew:
+class RayLanePool:
     lanes: Sequence[Lane] = ()
 
     def __init__(
-        self, evaluation: Evaluation, briefing: Briefing, gpus: float, tasks: RayTasks
+        self, evaluation: Evaluation, remote_setup: RemoteSetup, gpus: float, tasks: RayTasks
     ) -> None:
         self._evaluation, self._gpus, self._tasks = evaluation, gpus, tasks
-        self._briefing = ray.put(briefing)
+        self._remote_setup = ray.put(remote_setup)
         options = {"num_cpus": 1, "num_gpus": gpus, "scheduling_strategy": "SPREAD"}
-        self._station_class: Any = ray.remote(Station).options(**options)
-        self._seats: dict[int, _Seat] = {}
+        self._actor_class: Any = ray.remote(LaneActor).options(**options)
+        self._placed_actors: dict[int, _PlacedActor] = {}
         self._attempts = itertools.count()
 
     def pids(self, gpu_number: int) -> list[int]:
@@ -78,8 +78,8 @@ class RayCrew:
     async def ready(self, number: int) -> None:
         for _ in range(_START_ATTEMPTS):
             try:
-                seat = self._seats.get(number) or await self._start(number)
-                loaded = await seat.station.ready.remote()
+                placed = self._placed_actors.get(number) or await self._start(number)
+                loaded = await placed.actor.ready.remote()
             except RayTaskError as error:
                 raise InputError(self._refusal(number, error)) from None
             except RayError as error:
@@ -91,64 +91,68 @@ class RayCrew:
         fix = "Check that every node has agentcanvas-flows, and the memory for a lane."
         raise InputError(f"{cause} That happened {_START_ATTEMPTS} times in a row. {fix}")
 
-    async def _start(self, number: int) -> _Seat:
-        seat = self._seats[number] = _Seat(self._station_class.remote(bool(self._gpus)))
-        placing = asyncio.wrap_future(seat.station.place.remote().future())
+    async def _start(self, number: int) -> _PlacedActor:
+        placed = self._placed_actors[number] = _PlacedActor(
+            self._actor_class.remote(bool(self._gpus))
+        )
+        placing = asyncio.wrap_future(placed.actor.place.remote().future())
         while not (await asyncio.wait([placing], timeout=_LOOK_EVERY_S))[0]:
             # Others may hold the resources, but the nodes that had them may also have gone.
             check_room(1, self._gpus)
             if not self._evaluation.has_loaded:
                 self._evaluation.phase = "waiting for room on Ray"
-        seat.place = await placing
-        if others := await seat.station.open.remote(self._briefing):
-            has = f"The Ray node {seat.place} has {', '.join(others)}"
+        placed.place = await placing
+        if others := await placed.actor.open.remote(self._remote_setup):
+            has = f"The Ray node {placed.place} has {', '.join(others)}"
             self._evaluation.notice(f"{has}, not the versions that this run records.")
-        return seat
+        return placed
 
     async def play(
         self, number: int, episode: Episode, folder: Path, execution_id: str
     ) -> tuple[EpisodeResult, bool]:
-        seat, began = self._seats[number], time.monotonic()
+        placed, began = self._placed_actors[number], time.monotonic()
         attempt = Attempt(next(self._attempts), episode, execution_id)
-        await self._tasks.run(seat.station, attempt)
+        await self._tasks.run(placed.actor, attempt)
         try:
-            result, parcel = await seat.station.collect.remote(attempt)
+            result, packed = await placed.actor.collect.remote(attempt)
         except RayTaskError as error:
             raise AgentCanvasError(self._refusal(number, error)) from None
         except RayError as error:
             lost = EpisodeOutcome(status="error", error=self._lose(number, error))
             return EpisodeResult.of(episode, lost, number, time.monotonic() - began), True
-        unpack(parcel, folder)
+        unpack(packed, folder)
         result.worker_id = number
         return result, False
 
     def _refusal(self, number: int, error: RayTaskError) -> str:
-        return f"The Ray node {self._seats[number].place} cannot play. {describe(error.cause)}"
+        return (
+            f"The Ray node {self._placed_actors[number].place} cannot play. {describe(error.cause)}"
+        )
 
     def _lose(self, number: int, error: RayError) -> str:
-        seat = self._seats.pop(number)
-        ray.kill(seat.station)
-        lost = f"A lane on the Ray node {seat.place} was lost."
+        placed = self._placed_actors.pop(number)
+        ray.kill(placed.actor)
+        lost = f"A lane on the Ray node {placed.place} was lost."
         self._evaluation.notice(f"{lost} Its work went to a new lane.")
         return f"{lost} Ray says: {str(error).strip()[-600:]}"
 
     async def dismiss(self, number: int) -> None:
         """This frees its CPU and GPU, which a lane from a lost node may be waiting for."""
-        if seat := self._seats.get(number):
+        if placed := self._placed_actors.get(number):
             with contextlib.suppress(RayError, OSError):
-                logs = await seat.station.close.remote()
+                logs = await placed.actor.close.remote()
                 unpack(logs, self._evaluation.folder.path / "processes" / f"ray-{number}")
-            ray.kill(self._seats.pop(number).station)
+            ray.kill(self._placed_actors.pop(number).actor)
 
     def close(self) -> None:
         self.kill()
 
     def kill(self) -> None:
-        stations = [seat.station for seat in self._seats.values()]
-        self._seats.clear()
-        if stations:
+        actors = [placed.actor for placed in self._placed_actors.values()]
+        self._placed_actors.clear()
+        if actors:
             # Ray ends an actor's children, but not what those have started.
-            ending = [station.kill.remote() for station in stations]
+            ending = [actor.kill.remote() for actor in actors]
             ray.wait(ending, num_returns=len(ending), timeout=_KILL_S)
-        for station in stations:
-            ray.kill(station)
+        for actor in actors:
+            ray.kill(actor)
