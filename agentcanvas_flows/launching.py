@@ -34,13 +34,24 @@ def launch_evaluation(
     evaluation = prepare_evaluation(graph, options)
     if evaluation.job.request.shard:
         embedded.use_private_database()
+
+    def play_in_a_flow() -> None:
+        from .flows.local import run_flow
+
+        run_flow(evaluation, embedded)
+
+    return carry_out(evaluation, play_in_a_flow, watch)
+
+
+def carry_out(
+    evaluation: Evaluation, play: Callable[[], None], watch: Watch = nullcontext
+) -> Summary:
+    """Hold the run while `play` plays its episodes, and leave its record closed."""
     try:
         with evaluation.held(), watch(evaluation):
             if evaluation.todo():
                 evaluation.spawn_lanes()
-                from .flows.local import run_flow
-
-                run_flow(evaluation, embedded)
+                play()
     except (KeyboardInterrupt, asyncio.CancelledError, OSError):
         if evaluation.state.status == "running":
             raise

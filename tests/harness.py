@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import agentcanvas_flows as acf
-from agentcanvas_flows.launching import prepare_evaluation
+from agentcanvas_flows.launching import carry_out, prepare_evaluation
 from agentcanvas_flows.public import _off_the_loop
 
 TESTS = Path(__file__).parent
@@ -51,6 +51,10 @@ def wait_for(condition, timeout_s=120, every_s=0.05):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(every_s)
     return value
+
+
+def without_prefect(evaluation):
+    return carry_out(evaluation, lambda: asyncio.run(evaluation.play_all(lambda _, play: play())))
 
 
 @dataclass
@@ -99,16 +103,8 @@ class Bench:
 
     def evaluate(self, graph=None, **options):
         """As `agentcanvas eval`, with real lanes and hosts, but spared Prefect's start."""
-        return _off_the_loop(lambda: self._evaluate(graph, options))
-
-    def _evaluate(self, graph, options):
-        folders = {"workspace": self.workspace, "out": self.out}
-        evaluation = prepare_evaluation(graph, {**folders, **options})
-        with evaluation.held():
-            asyncio.run(evaluation.play_all(lambda _, play: play()))
-        if evaluation.refusal is not None:
-            raise evaluation.refusal
-        return evaluation.summary()
+        options = {"workspace": self.workspace, "out": self.out, **options}
+        return _off_the_loop(lambda: without_prefect(prepare_evaluation(graph, options)))
 
     def validate(self, graph, **options):
         return acf.validate(graph, workspace=self.workspace, **options)

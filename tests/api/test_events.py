@@ -2,6 +2,7 @@ import asyncio
 import json
 from collections import defaultdict
 
+import pytest
 from websockets.sync.client import connect
 
 from agentcanvas_flows.api.events import Outbox
@@ -20,6 +21,7 @@ def frames_of(api, socket, **body):
     return heard
 
 
+@pytest.mark.glossary("execution_id", "GraphOut", "exec_log", "error_event")
 def test_the_socket_carries_every_kind_of_frame(api):
     with connect(f"ws://127.0.0.1:{api.base_url.port}/ws", proxy=None) as socket:
         for text in ("not json", "[]", '{"type": "ping"}'):

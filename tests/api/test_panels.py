@@ -1,6 +1,9 @@
+import pytest
+
 from tests.api.playing import GRID, PANEL, play, post
 
 
+@pytest.mark.glossary("env panel (BaseEnvPanel)")
 def test_a_panel_answers_once_loaded_and_cannot_move_the_env_during_a_run(api):
     assert api.get(f"{PANEL}/state").status_code == 404
     post(api, "/api/components/nodesets/my_env/load")

@@ -187,6 +187,7 @@ def test_an_edit_is_applied_once_and_only_to_the_revision_that_it_was_made_on(da
     assert foreign.status_code == 403
 
 
+@pytest.mark.glossary("ConfigField", "Source tab")
 def test_settings_and_source_are_edited_and_unsaved_work_survives_a_reload(dashboard, page):
     bench = dashboard.bench
     source = bench.write("nodes/scale.py", SCALE)
@@ -279,6 +280,7 @@ def test_a_selection_is_moved_copied_grouped_saved_as_a_node_and_granted_state(d
     assert dashboard.bench.run("chained").outputs == {"y": 3}
 
 
+@pytest.mark.glossary("NodeUIConfig", "DisplayField")
 def test_a_stored_run_is_stepped_through_with_each_nodes_own_looks(dashboard, page):
     dashboard.bench.write("nodes/showy.py", SHOWY)
     whole = endless_graph().add("show", "showy").connect("inc.value", "show.value")

@@ -98,6 +98,7 @@ def test_a_link_does_not_lead_a_save_out_of_the_workspace(bench, tmp_path_factor
         Draft(ODD).save(bench.workspace, "away/graph")
 
 
+@pytest.mark.glossary("kind (GraphDefinition)", "Graph Node")
 def test_a_graph_saved_as_a_graph_node_can_be_inserted_wired_and_run(bench):
     file = Draft(counting_composite(3).to_dict()).save(bench.workspace, "count", "node")
     assert file.parent.name == "graph_nodes" and Draft.open(file).graph.kind == "node"

@@ -35,6 +35,7 @@ class Moded(BaseCanvasNode):
         ("", ["own_in"], ["own_out"]),
     ],
 )
+@pytest.mark.glossary("ports_mode")
 def test_ports_mode_maps_the_configs_ports(bench, mode, inputs, outputs):
     bench.write("nodes/moded.py", MODED.format(mode=mode))
     whole = graph({"a": const(4), "y": out("y")}, "").add("m", "moded", ports=[{"name": "x"}])

@@ -41,6 +41,7 @@ async def step(runner, times, unit="iteration"):
 WHOLE = {"trace": [1, 2, 3, 4, 5, 6], "sum": 21}
 
 
+@pytest.mark.glossary("Loop Runner")
 def test_stepping_then_stopping_still_runs_the_after_loop_nodes(bench):
     async def script(runner, running):
         await step(runner, 2)

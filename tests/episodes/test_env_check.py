@@ -129,6 +129,7 @@ def test_a_broken_env_is_caught(fault, bench, other_python):
     assert expected in "\n".join(acf.check_env("corridor", workspace=bench.workspace).errors)
 
 
+@pytest.mark.glossary("server_python")
 def test_an_env_runs_in_its_own_interpreter_and_may_draw_from_seeded_generators(
     bench, other_python
 ):

@@ -39,7 +39,6 @@ async def go_wrong(fault, folder):
         await asyncio.Event().wait()
     if fault.endswith(" in company"):
         await until("company")
-        await asyncio.sleep(0.05)
     if fault == "fill the disk":
         with open(folder.parents[3] / "filler", "wb", buffering=0) as file:
             try:

@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 import subprocess
-import time
 
 import pytest
 
@@ -19,6 +18,14 @@ def stored(rig):
     return acf.open_run(rig.run_id, out=rig.bench.out).summary
 
 
+def seconds_in_unfinished_attempts(summary):
+    return summary.episode_sec - sum(episode.elapsed_sec for episode in summary.episodes)
+
+
+def is_marked_done(rig):
+    return (rig.bench.out / "eval_runs" / rig.run_id / "_DONE").exists()
+
+
 def kill(process, rig):
     process.kill()
     process.communicate()
@@ -31,12 +38,13 @@ def test_a_killed_run_and_its_killed_resume_are_finished_by_one_of_two_resumes(o
     first = rig.start("--host", "shaky")
     rig.struck()
     assert stored(rig).status == "running"
-    # The blocked episode writes nothing in this time, which must count all the same.
-    time.sleep(3)
+    # The blocked episode writes nothing, but its time must count all the same.
+    wait_for(lambda: seconds_in_unfinished_attempts(stored(rig)) > 1)
     kill(first, rig)
+    assert not is_marked_done(rig)
     shown = stored(rig)
     assert (shown.status, shown.completed, shown.errors) == ("interrupted", 1, 0)
-    assert shown.episode_sec > shown.episodes[0].elapsed_sec + 0.9
+    assert seconds_in_unfinished_attempts(shown) > 1
 
     resumes = [rig.bench.start("eval", "--resume", rig.run_id) for _ in range(2)]
     rig.struck(2)
@@ -47,10 +55,10 @@ def test_a_killed_run_and_its_killed_resume_are_finished_by_one_of_two_resumes(o
     assert (stored(rig).status, stored(rig).completed) == ("interrupted", 2)
 
     final = rig.bench.json("eval", "--resume", rig.run_id)
-    assert final["status"] == "completed" and rig.plays == [1, 2, 2, 1]
+    assert final["status"] == "completed" and rig.plays == [1, 2, 2, 1] and is_marked_done(rig)
     assert final["usage"] == {"prompt_tokens": (4 * STEPS + 2) * TOKENS}
     assert final["episode_sec"] > sum(e["elapsed_sec"] for e in final["episodes"]) + 0.9
-    assert final["elapsed_sec"] > shown.elapsed_sec > 0.9
+    assert final["elapsed_sec"] > shown.elapsed_sec > 0
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
@@ -63,7 +71,7 @@ def test_a_stopped_run_is_cancelled_and_resumes(on_server, rig, stop):
     assert process.returncode == 1 and "Traceback" not in stderr, stderr
     printed = json.loads(stdout)
     assert (printed["status"], printed["completed"], printed["errors"]) == ("cancelled", 2, 0)
-    assert stored(rig).status == "cancelled"
+    assert stored(rig).status == "cancelled" and is_marked_done(rig)
     rig.assert_no_process_is_left()
     resumed = rig.bench.evaluate(resume=rig.run_id)
     assert resumed.status == "completed" and rig.plays == [1, 1, 2, 1]

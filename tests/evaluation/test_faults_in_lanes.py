@@ -1,11 +1,14 @@
 """Whatever befalls a lane or a host costs one episode. The rig checks that no process is left."""
 
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import agentcanvas_flows as acf
-from tests.evaluation.faults import STEPS, TOKENS, only_failure, reports, rig  # noqa: F401
+from tests.evaluation.faults import SHAKY, STEPS, TOKENS, only_failure, reports, rig  # noqa: F401
 
 # ruff: noqa: F811
 PLACE = "in node 'policy' (shaky__turn) at step 1"
@@ -103,3 +106,27 @@ def test_a_call_that_awaits_for_ever_leaves_its_shared_host_up(rig):
     summary = rig.evaluate(worker_count=2, per_step_budget_sec=0.5)
     assert "timed out" in only_failure(summary, 1)
     assert rig.plays == [1, 1, 1, 1] and len(rig.noted("loads")) == 1
+
+
+@pytest.mark.glossary("default_per_step_budget_sec")
+def test_a_nodeset_may_set_the_time_that_a_step_is_given(rig):
+    named = '    name = "shaky"\n'
+    hasty = SHAKY.replace(named, f"{named}    default_per_step_budget_sec = 0.5\n")
+    rig.bench.write("nodesets/shaky.py", hasty)
+    rig.plant(1, "await")
+    assert "timed out after 1.5 s" in only_failure(rig.evaluate(), 1)
+
+
+@pytest.mark.glossary("_DONE marker")
+def test_the_done_file_is_absent_while_a_resume_plays(rig):
+    rig.plant(1, "exit")
+    done = Path(rig.evaluate().run_dir, "_DONE")
+    assert done.read_bytes() == b""
+    rig.plant(1, "block")
+    with ThreadPoolExecutor(1) as pool:
+        resuming = pool.submit(rig.bench.evaluate, resume=rig.run_id)
+        blocked = rig.struck(2)
+        was_marked = done.exists()
+        os.kill(blocked, signal.SIGKILL)
+        assert resuming.result().status == "incomplete"
+    assert done.exists() and not was_marked

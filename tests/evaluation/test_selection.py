@@ -102,6 +102,7 @@ def test_retries_are_limited_and_a_late_success_is_announced(bench):
     assert any(w.startswith("1 ") and "only after failing" in w for w in summary.warnings)
 
 
+@pytest.mark.glossary("Episode", "Split")
 def test_a_score_names_the_splits_that_were_played(bench):
     summary = bench.evaluate("my_env_graph", episode_selectors=[{"split": "val_seen"}])
     assert summary.split == "val_seen"

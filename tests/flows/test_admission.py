@@ -89,6 +89,7 @@ def lab(prefect_url, tmp_path_factory):
         yield lab
 
 
+@pytest.mark.glossary("marginal_vram_mb")
 def test_a_dozen_mixed_jobs_of_two_users_never_overfill_the_gpu_or_overtake(lab):
     sizes = [8000, 8000, 20000, 8000, 8000, 2000, 12000, 8000, 24000, 4000, 8000, 8000]
     names = [f"mixed{number}" for number in range(len(sizes))]
@@ -139,6 +140,7 @@ def test_a_killed_holder_and_a_killed_waiter_block_nobody(lab):
     lab.finish("heir")
 
 
+@pytest.mark.glossary("parallelism")
 def test_lanes_get_the_gpu_and_the_next_run_is_charged_their_peak(lab):
     add_model(lab.bench, expected_vram_mb=13000, parallelism="replicated")
     graph = json.loads((lab.bench.workspace / "graphs" / "my_env_graph.json").read_text())

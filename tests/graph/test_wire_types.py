@@ -46,11 +46,13 @@ VALUES = {
         ("MESH", "TEXT", False),
     ],
 )
+@pytest.mark.glossary("Wire Type")
 def test_which_types_connect(source, target, allowed):
     assert (mismatch(source, target) is None) == allowed
 
 
 @pytest.mark.parametrize("wire_type", WIRE_TYPES)
+@pytest.mark.glossary("DISCRETE_ACTION")
 def test_each_type_admits_its_own_values_and_none(wire_type):
     good, bad = VALUES[wire_type]
     assert not any(value_fault(wire_type, value) for value in (*good, None))
@@ -60,6 +62,7 @@ def test_each_type_admits_its_own_values_and_none(wire_type):
     assert bool(value_fault(f"LIST[{wire_type}]", good + bad)) == bool(bad)
 
 
+@pytest.mark.glossary("Deprecated wire types")
 def test_an_alias_has_the_guard_of_its_type_and_an_unlisted_name_has_none():
     assert value_fault("LIST[ACTION]", [1, 0.5])
     assert value_fault("MESH", 0.5) is None

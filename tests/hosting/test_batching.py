@@ -6,6 +6,12 @@ from agentcanvas_flows.hosting import batching
 from agentcanvas_flows.hosting.batching import Batcher
 
 
+async def let_others_run():
+    """Some turns of the event loop, however long they take."""
+    for _ in range(10):
+        await asyncio.sleep(0)
+
+
 def gathered(calls, all_waiting):
     batches = []
 
@@ -18,7 +24,7 @@ def gathered(calls, all_waiting):
         batcher = Batcher(lambda: all_waiting(len(answers)))
         for key, number in calls:
             answers.append(batcher.submit(key, number, invert))
-            await asyncio.sleep(0.001)
+            await let_others_run()
         return await asyncio.wait_for(asyncio.gather(*answers, return_exceptions=True), 20)
 
     return asyncio.run(submit_all()), batches
@@ -39,25 +45,30 @@ def test_a_lane_that_never_calls_is_not_waited_for():
 
 
 def test_lanes_that_are_out_of_step_fall_into_step(monkeypatch):
-    monkeypatch.setattr(batching, "PATIENCE_S", 0.1)
-    sizes, waiting = [], set()
+    """B calls while A's batch runs, and is overdue by its end. It must wait for A all the same."""
+    monkeypatch.setattr(batching, "PATIENCE_S", 0)
+    sizes, waiting, model_is_busy = [], set(), asyncio.Event()
 
-    async def slow(calls):
+    async def model(calls):
         sizes.append(len(calls))
-        await asyncio.sleep(0.3)
+        model_is_busy.set()
+        while "b" not in waiting:
+            await let_others_run()
+        monkeypatch.setattr(batching, "PATIENCE_S", 1e6)
         return calls
 
-    async def lane(batcher, name, delay_s, count):
-        await asyncio.sleep(delay_s)
+    async def lane(batcher, name, count):
         for _ in range(count):
             waiting.add(name)
-            await batcher.submit("key", name, slow)
+            await batcher.submit("key", name, model)
             waiting.remove(name)
-            await asyncio.sleep(0.001)
+            await let_others_run()
 
     async def both():
         batcher = Batcher(lambda: len(waiting) == 2)
-        await asyncio.gather(lane(batcher, "a", 0, 2), lane(batcher, "b", 0.2, 1))
+        first = asyncio.create_task(lane(batcher, "a", 2))
+        await model_is_busy.wait()
+        await asyncio.wait_for(asyncio.gather(first, lane(batcher, "b", 1)), 20)
 
     asyncio.run(both())
     assert sizes == [1, 2]

@@ -84,6 +84,7 @@ def test_changing_what_a_container_gave_changes_the_state(lab):
     assert both_ways(lab, looping("lab__append", **state)).outputs == {"y": 3}
 
 
+@pytest.mark.glossary("Nodeset-owned container")
 def test_a_nodesets_own_container_and_its_warnings_arrive(lab):
     result = both_ways(lab, looping("lab__tally"))
     assert (result.outputs, result.warnings) == ({"y": 3}, ["the tally rose"])

@@ -60,6 +60,7 @@ def test_the_names_that_existing_nodesets_import_are_there(module):
 
 
 @pytest.mark.parametrize("file", ["a.py", "a/__init__.py", "method/a.py", "method/a/__init__.py"])
+@pytest.mark.glossary("BaseNodeSet")
 def test_a_nodeset_is_found_as_a_module_or_a_package(bench, file):
     bench.write(f"nodesets/{file}", nodeset("a", 7))
     assert bench.run(says("a")).outputs == {"y": 7}
@@ -106,6 +107,7 @@ def test_an_edit_within_the_same_second_takes_effect(bench):
         assert bench.run(says("a")).outputs == {"y": value}
 
 
+@pytest.mark.glossary("BaseCanvasNode")
 def test_a_loose_node_needs_no_nodeset(bench):
     bench.write("nodes/mine.py", nodeset("mine", 3).partition("class Set")[0])
     assert bench.run(says("mine")).outputs == {"y": 3}

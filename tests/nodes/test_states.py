@@ -61,6 +61,7 @@ def noting(bench, container, **state):
         ("shared", {"lifetime": "step"}, 2),
     ],
 )
+@pytest.mark.glossary("BaseState", "ContainerDef", "StateDef")
 def test_it_reduces_and_hears_signals(bench, hosted, container, state, best):
     assert bench.run(noting(bench, container, **state), hosted=hosted).outputs == {"best": best}
 

@@ -21,7 +21,8 @@ MODEL = """
             devices = os.environ.get("CUDA_VISIBLE_DEVICES", "unset")
             if size := self.config.get("takes_mb"):
                 Path(os.environ["SIMULATED_GPUS"], f"use-{devices[0]}-{os.getpid()}-{size}").touch()
-                await asyncio.sleep(1.5)
+                while not Path(os.environ["SIMULATED_GPUS"], f"measured-{os.getpid()}").exists():
+                    await asyncio.sleep(0.05)
             return {"devices": devices}
 
     class Model(BaseNodeSet):

@@ -38,6 +38,7 @@ def envelopes(result):
     return [ErrorEnvelope.model_validate(line) for line in lines]
 
 
+@pytest.mark.glossary("ExecutionLogger", "NodeLogEntry", "_self_log")
 def test_each_firing_is_logged_with_its_ports_frames_and_inner_log(bench):
     result = bench.run("my_env_graph")
     logged = entries(result)
@@ -86,6 +87,7 @@ def test_a_model_call_is_booked_before_its_firing_ends(bench):
     assert (result.outputs["y"], result.usage) == ('{"model_calls":1}\n', {"model_calls": 1})
 
 
+@pytest.mark.glossary("LogBridgeHandler")
 def test_python_logging_reaches_the_report_with_its_node(bench):
     bench.write("nodes/mine.py", AWKWARD)
     result = bench.run(graph({"a": ("mine__awkward", {"shade": 0})}, ""))
@@ -94,6 +96,7 @@ def test_python_logging_reaches_the_report_with_its_node(bench):
     assert result.warnings[-1] == item.message == "low battery"
 
 
+@pytest.mark.glossary("ErrorBus", "ErrorEnvelope")
 def test_a_failure_is_reported_with_its_traceback_and_authored_path(bench):
     inner = graph({"c": const(1), "f": "fail", "y": out("y")}, "c > f, f > y")
     result = bench.run(graph({"box": inner, "y": out("y")}, "box.y > y"))

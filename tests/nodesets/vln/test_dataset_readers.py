@@ -25,6 +25,7 @@ def ids(dataset, split, data):
         ("rxr_ce", "1", 4, "test_challenge"),
     ],
 )
+@pytest.mark.glossary("R2R", "R4R", "RxR", "RxR-CE", "REVERIE", "CVDN / NDH")
 def test_each_dataset_is_read_from_its_official_layout(data, dataset, first, count, test_split):
     episodes = vln.read_episodes(dataset, "val_unseen", data)
     assert (episodes[0].episode_id, episodes[0].scan, len(episodes)) == (first, SCAN, count)

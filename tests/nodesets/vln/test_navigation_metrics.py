@@ -24,6 +24,7 @@ def pick(metrics, names):
     return tuple(metrics[name] for name in names.split())
 
 
+@pytest.mark.glossary("SR")
 def test_exactly_three_metres_from_the_goal_is_a_failure(score):
     metrics = score("r2r", "1_0", "abc")
     assert pick(metrics, "tl ne sr osr spl sdtw") == (4, 3, 0, 0, 0, 0)
@@ -32,6 +33,7 @@ def test_exactly_three_metres_from_the_goal_is_a_failure(score):
     assert metrics["cls"] == approx(coverage * 7 * coverage / (14 * coverage - 4))
 
 
+@pytest.mark.glossary("SPL", "nDTW", "SDTW")
 def test_conventions_differ_on_repeats_and_on_the_length_in_spl(score):
     assert pick(score("r2r", "1_0", "ababcd"), "tl spl") == (11, approx(7 / 11))
     assert score("r2r", "1_0", "aggabcd")["ndtw"] == approx(math.exp(-4 / 12))

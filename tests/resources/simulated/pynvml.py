@@ -60,7 +60,10 @@ def nvmlDeviceGetMemoryInfo(handle, version=None):
 
 
 def nvmlDeviceGetComputeRunningProcesses(handle):
-    return list(_uses(handle))
+    uses = list(_uses(handle))
+    for use in uses:
+        (_folder() / f"measured-{use.pid}").touch()
+    return uses
 
 
 def nvmlDeviceGetGraphicsRunningProcesses(handle):

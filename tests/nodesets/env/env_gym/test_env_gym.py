@@ -142,6 +142,7 @@ CONTROL = {"pos": [0.01, 0, -0.05], "rot": [0, 0.25, 0], "gripper": 1}
 UNITS = {"step.metres_per_unit": 0.05, "step.radians_per_unit": 0.5, "step.gripper_opens_at": -1}
 
 
+@pytest.mark.glossary("CONTROL")
 def test_control_is_mapped_by_the_arms_units(bench):
     result, seen = play(bench, "Plain", CONTROL, env_args={"size": 7}, overrides=UNITS)
     assert seen[1]["info"]["action"] == pytest.approx([0.2, 0, -1, 0, 0.5, 0, -1])

@@ -58,6 +58,7 @@ def hall(tmp_path, monkeypatch):
     return lambda index=0, dataset="r2r_ce": Player(tmp_path, dataset, index)
 
 
+@pytest.mark.glossary("Action", "VLN-CE")
 def test_a_walk_is_scored_and_saved(hall, tmp_path):
     play = hall()
     assert play.act(*[1] * 32, "stop")["terminated"]
