@@ -24,8 +24,9 @@ from . import (
 )
 
 app = typer.Typer(
-    help="Evaluate AgentCanvas graphs over simulator episodes.\n\n"
-    "Exit status: 0 success, 1 the run had failures, 2 input refused.",
+    help="Evaluate agents, written as AgentCanvas graphs or as Python functions, over simulator "
+    "episodes.\n\n"
+    "The exit status is 0 on success, 1 if the run had failures, and 2 if the input was refused.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

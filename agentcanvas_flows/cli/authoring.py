@@ -13,7 +13,7 @@ from .output import print_json, print_table, printable, warn, working
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 new = typer.Typer(
-    help="Put a working nodeset or graph in the workspace, to start from.",
+    help="Create a working nodeset or graph in the workspace, as a starting point.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -21,7 +21,7 @@ new = typer.Typer(
 
 @new.command()
 def nodeset(name: Name, workspace: o.WorkspaceDir = None, as_json: o.Json = False) -> None:
-    """A small env and an agent for it, in one file."""
+    """Create a Python file with a small env and an agent for it."""
     from ..editing.starters import new_nodeset
 
     with working(as_json):
@@ -37,13 +37,14 @@ def graph(
         typer.Option(
             "--nodeset",
             metavar="NAME",
-            help="One from `new nodeset`. Default: its namesake, else the newest, else a new one.",
+            help="The nodeset to use, made by `new nodeset`. Default: the one with the graph's "
+            "name, or else the newest. If there is none, one is created.",
         ),
     ] = None,
     workspace: o.WorkspaceDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """A loop of observing, deciding and stepping, ready to evaluate."""
+    """Create a graph that observes, decides and steps in a loop, ready to evaluate."""
     from ..editing.starters import new_graph
 
     with working(as_json):
@@ -53,14 +54,14 @@ def graph(
 
 def nodesets(
     name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="List this one's nodes and ports.")
+        str | None, typer.Argument(metavar="NAME", help="A nodeset whose nodes and ports to list.")
     ] = None,
     workspace: o.WorkspaceDir = None,
     out: o.OutDir = None,
     data: o.DataDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """List the nodesets, bundled and your own."""
+    """List the nodesets (modules of node types), both bundled and your own."""
     from ..errors import InputError, suggest
     from ..studio import descriptions
     from ..workspace import open_workspace

@@ -17,21 +17,39 @@ from .output import print_json, print_table, printable, warn, working
 def calibrate(
     run_id: o.RunId,
     error_rate: Annotated[
-        float, Option(metavar="E", help="How often the truth may be ruled out, such as 0.2.")
+        float,
+        Option(
+            metavar="E",
+            help="The share of episodes in which the true answer may be ruled out, such as 0.2.",
+        ),
     ],
     test: Annotated[
         str | None,
-        Option(metavar="RUN_ID", help="A run on other scenes. Default: half of the run's scenes."),
+        Option(
+            metavar="RUN_ID",
+            help="Test the threshold on this run, which must use other scenes. Default: keep half "
+            "of the first run's scenes for the test.",
+        ),
     ] = None,
-    seed: Annotated[int, Option(metavar="N", help="Of the split by scene.")] = 0,
+    seed: Annotated[
+        int,
+        Option(metavar="N", help="The seed for choosing the scenes that are kept for the test."),
+    ] = 0,
     plot: Annotated[
-        Path | None, Option(metavar="FILE", help="A PNG. Default: in the run's folder.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="The PNG file to write. Default: calibration.png in the run's folder.",
+        ),
     ] = None,
     workspace: o.WorkspaceDir = None,
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Derive the threshold for stopping when confident."""
+    """Find the threshold at which ExploreEQA may stop early.
+
+    Give a finished run whose episodes used all their steps. See docs/explore-eqa.md.
+    """
     from ..analysis import calibration
     from ..analysis.calibration_plot import write_plot
     from ..runs.folder import RunFolder

@@ -26,14 +26,25 @@ def print_report(report: Report, if_not_ok: str) -> None:
 
 
 def check_env(
-    nodeset: Annotated[str, typer.Argument(metavar="ENV", help="A nodeset's name, or gym:ID.")],
+    nodeset: Annotated[
+        str,
+        typer.Argument(
+            metavar="ENV", help="The name of the env's nodeset, or gym:ID for a Gymnasium env."
+        ),
+    ],
     env_args: o.EnvArgs = None,
-    split: Annotated[str | None, typer.Option(help="Default: the env's.")] = None,
+    split: Annotated[
+        str | None, typer.Option(help="The split to check. Default: the env's default split.")
+    ] = None,
     workspace: o.WorkspaceDir = None,
     data: o.DataDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Check an env's metadata, panel and ports, and that its episodes repeat."""
+    """Check that an env is written correctly.
+
+    This checks its metadata, its ports and its panel (the form that chooses an episode), and that
+    an episode gives the same results when it is played again with the same seed.
+    """
     from .. import public
 
     with working(as_json, {"name": nodeset, "ok": False, "warnings": []}):

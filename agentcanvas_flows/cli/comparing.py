@@ -13,16 +13,38 @@ from .output import print_json, warn, working
 
 
 def compare(
-    a: Annotated[str, Argument(metavar="RUN_A", help="The baseline: an id, a name or a folder.")],
-    b: Annotated[str, Argument(metavar="RUN_B", help="The run to judge. For seeds: ID,ID,ID.")],
+    a: Annotated[str, Argument(metavar="RUN_A", help="The baseline run's id, name or folder.")],
+    b: Annotated[
+        str,
+        Argument(
+            metavar="RUN_B",
+            help="The run to compare with it. For runs over several seeds, give either side as "
+            "ID,ID,ID.",
+        ),
+    ],
     metric: Annotated[
-        str | None, Option(metavar="NAME", help="The one that decides what flipped (success).")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="List the episodes in which this metric changed. Default: success, if the runs "
+            "have it.",
+        ),
     ] = None,
     gap: Annotated[
-        float | None, Option(metavar="SIZE", help="Say how many episodes detect this gap (0.05).")
+        float | None,
+        Option(
+            metavar="SIZE",
+            help="Estimate how many episodes are needed to detect a difference of this size. "
+            "Default: 0.05, for a metric from 0 to 1.",
+        ),
     ] = None,
     episode: Annotated[
-        int | None, Option(metavar="INDEX", help="Where it diverges. Default: the first flipped.")
+        int | None,
+        Option(
+            metavar="INDEX",
+            help="Show where the runs first differ in this episode. Default: the first episode "
+            "whose result changed.",
+        ),
     ] = None,
     out: o.OutDir = None,
     as_json: o.Json = False,

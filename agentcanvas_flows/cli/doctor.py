@@ -24,9 +24,9 @@ def doctor(
     data: o.DataDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Show what is installed, which GPUs, data and servers are found, and each gap's fix.
+    """Check the installation, GPUs, data and servers, and say how to fix problems.
 
-    It exits 1 if something is broken, and 0 if something optional is only missing.
+    The exit status is 1 if something is broken, and 0 if only optional parts are missing.
     """
     from .doctor_checks import examine
 

@@ -21,36 +21,65 @@ def evaluate(
     env_args: o.EnvArgs = None,
     split: o.Split = None,
     count: o.Count = None,
-    start: Annotated[int | None, Option(metavar="N", help="The first episode (0).")] = None,
-    indices: Annotated[str | None, Option(metavar="3,7", help="Exactly these episodes.")] = None,
+    start: Annotated[
+        int | None, Option(metavar="N", help="The index of the first episode. Default: 0.")
+    ] = None,
+    indices: Annotated[
+        str | None, Option(metavar="3,7", help="Play only the episodes with these indices.")
+    ] = None,
     dataset: o.Dataset = None,
     selects: o.Selects = None,
-    workers: Annotated[int | None, Option(metavar="K", help="Episodes at once (1).")] = None,
+    workers: Annotated[
+        int | None, Option(metavar="K", help="How many episodes to play at once. Default: 1.")
+    ] = None,
     gpus: Annotated[
         int | None,
         Option(metavar="N", help="Spread the workers over N GPUs. Default: as few as they fit on."),
     ] = None,
     shard: Annotated[
-        str | None, Option(metavar="I/N", help="Play only part I of N, from 0. See `merge`.")
+        str | None,
+        Option(
+            metavar="I/N",
+            help="Divide the episodes into N parts and play only part I, counted from 0. Join the "
+            "parts with `agentcanvas merge`.",
+        ),
     ] = None,
     seed: o.Seed = None,
     seeds: Annotated[
-        str | None, Option(metavar="0,1,2", help="A run for each seed, reported together.")
+        str | None,
+        Option(metavar="0,1,2", help="Make one run for each seed, and report them together."),
     ] = None,
-    name: Annotated[str | None, Option(help="A name that commands take in place of ids.")] = None,
+    name: Annotated[
+        str | None,
+        Option(help="A name for the run, which other commands accept instead of its id."),
+    ] = None,
     tags: Annotated[
-        list[str] | None, Option("--tag", metavar="TAG", help="For `runs --tag`. Repeatable.")
+        list[str] | None,
+        Option(
+            "--tag",
+            metavar="TAG",
+            help="Tag the run, to find it with `agentcanvas runs --tag`. Repeatable.",
+        ),
     ] = None,
     step_budget: o.StepBudget = None,
     step_timeout: Annotated[
         float | None,
         Option(
-            metavar="SECONDS", help="An episode may take this long for each step of its budget."
+            metavar="SECONDS",
+            help="Seconds allowed per step. An episode's time limit is this times its step budget.",
         ),
     ] = None,
-    retries: Annotated[int | None, Option(metavar="N", help="For a failed episode (0).")] = None,
+    retries: Annotated[
+        int | None,
+        Option(metavar="N", help="How many times to retry a failed episode. Default: 0."),
+    ] = None,
     strict: Annotated[
-        bool, Option("--strict", help="Fail an episode if a warning puts its result in doubt.")
+        bool,
+        Option(
+            "--strict",
+            help="Fail an episode if a warning puts its result in doubt, as when a node logs an "
+            "error and goes on.",
+        ),
     ] = False,
     max_cost: Annotated[
         float | None, Option(metavar="USD", help="Stop once the run's model calls cost this much.")
@@ -59,18 +88,47 @@ def evaluate(
         int | None, Option(metavar="N", help="Stop once the run has used this many tokens.")
     ] = None,
     resume: Annotated[
-        str | None, Option(metavar="RUN_ID", help="Play what this run lacks, or failed.")
+        str | None,
+        Option(metavar="RUN_ID", help="Continue this run: play its missing and failed episodes."),
     ] = None,
-    force: Annotated[bool, Option("--force", help="Resume although something changed.")] = False,
-    priority: Annotated[str | None, Option(help="high, normal (default) or low.")] = None,
+    force: Annotated[
+        bool,
+        Option(
+            "--force",
+            help="Resume even if the graph, code, models or data changed. The run is marked as "
+            "mixed.",
+        ),
+    ] = False,
+    priority: Annotated[
+        str | None,
+        Option(
+            help="Which run starts first when several wait for memory: high, normal (default) or "
+            "low."
+        ),
+    ] = None,
     vram: Annotated[
-        int | None, Option(metavar="MB", help="GPU memory to reserve until its peak is known.")
+        int | None,
+        Option(
+            metavar="MB",
+            help="GPU memory to reserve, if no earlier run has measured what the graph needs.",
+        ),
     ] = None,
-    exclusive_gpu: Annotated[bool, Option("--exclusive-gpu", help="Share no GPU.")] = False,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Play on a Ray cluster.")] = None,
-    ray_gpus: Annotated[float | None, Option(metavar="N", help="For each lane on Ray.")] = None,
+    exclusive_gpu: Annotated[
+        bool, Option("--exclusive-gpu", help="Let no other run use this run's GPU.")
+    ] = False,
+    ray: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Play the episodes on the Ray cluster at this address."),
+    ] = None,
+    ray_gpus: Annotated[
+        float | None, Option(metavar="N", help="With --ray, the number of GPUs for each worker.")
+    ] = None,
     cache: Annotated[
-        str | None, Option(help="Model calls to cache: local (default), all, replay or off.")
+        str | None,
+        Option(
+            help="Which model calls to cache: local (models on this machine; the default), all, "
+            "replay (use only the cache, and fail on a miss) or off."
+        ),
     ] = None,
     hosted: o.Hosted = None,
     attach: o.Attach = None,
@@ -155,7 +213,10 @@ def host(
     workspace: o.WorkspaceDir = None,
     data: o.DataDir = None,
 ) -> None:
-    """Keep a nodeset loaded until Ctrl-C, for runs that --attach to it."""
+    """Keep a nodeset, such as a model, loaded until Ctrl-C.
+
+    Runs that are started with `--attach NODESET` use it instead of loading their own copy.
+    """
     from ..evaluation.request import EvalRequest
     from ..hosting.standing_hosts import serve
     from ..paths import using_data

@@ -33,13 +33,23 @@ def export(
     run_ids: o.RunIds,
     file_format: Annotated[
         ExportFormat | None,
-        Option("--format", case_sensitive=False, help="Default: by the ending of --to, else csv."),
+        Option(
+            "--format",
+            case_sensitive=False,
+            help="The file's format. Default: chosen by the extension of --to, or else csv.",
+        ),
     ] = None,
     to: Annotated[
         Path | None,
-        Option(metavar="FILE", help="- for standard output. Default: in the first run's folder."),
+        Option(
+            metavar="FILE",
+            help="The file to write, or - for standard output. Default: a file in the first run's "
+            "folder.",
+        ),
     ] = None,
-    metrics: Annotated[str | None, Option(metavar="A,B", help="Only these, in this order.")] = None,
+    metrics: Annotated[
+        str | None, Option(metavar="A,B", help="Export only these metrics, in this order.")
+    ] = None,
     workspace: o.WorkspaceDir = None,
     out: o.OutDir = None,
     as_json: o.Json = False,
@@ -68,19 +78,27 @@ def export(
 
 def render(
     run_id: o.RunId,
-    episode: Annotated[int, Option(metavar="INDEX", help="The episode to show.")],
+    episode: Annotated[int, Option(metavar="INDEX", help="The index of the episode to show.")],
     to: Annotated[
         Path | None,
-        Option(metavar="FILE", help="A video (.mp4, .gif), or its path (.pdf, .svg, .png)."),
+        Option(
+            metavar="FILE",
+            help="The file to write: .mp4 or .gif for a video, or .pdf, .svg or .png for a figure "
+            "of the agent's path. Default: an .mp4 in the run's folder.",
+        ),
     ] = None,
     port: Annotated[
-        str | None, Option(metavar="NODE.PORT", help="Whose frames. Default: the first with most.")
+        str | None,
+        Option(
+            metavar="NODE.PORT",
+            help="The port whose images make the video. Default: the one with the most images.",
+        ),
     ] = None,
-    fps: Annotated[float, Option(metavar="N", help="Frames a second.")] = 4.0,
+    fps: Annotated[float, Option(metavar="N", help="Frames per second.")] = 4.0,
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Make a video of an episode, or a figure of its path from above."""
+    """Make a video of an episode, or a top-down figure of the agent's path."""
     from ..analysis.rendering import render_episode
     from ..runs.folder import RunFolder
 

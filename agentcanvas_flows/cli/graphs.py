@@ -16,7 +16,9 @@ from .output import FAILED, REFUSED, print_json, print_table, warn, working
 
 def validate(
     graphs: Annotated[list[str] | None, typer.Argument(metavar="GRAPH...")] = None,
-    every: Annotated[bool, typer.Option("--all", help="Every graph that is found.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="Validate every graph, both bundled and your own.")
+    ] = False,
     env: o.Env = None,
     env_args: o.EnvArgs = None,
     sets: o.Sets = None,
@@ -26,7 +28,7 @@ def validate(
     data: o.DataDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Report every fault of graphs. It needs no simulator, model or GPU."""
+    """Check graphs for errors without running them. This needs no simulator, model or GPU."""
     from ..agents import EnvChoice
     from ..workspace import open_workspace
 
@@ -58,7 +60,9 @@ def run(
     sets: o.Sets = None,
     swaps: o.Swaps = None,
     split: o.Split = None,
-    index: Annotated[int | None, typer.Option(metavar="N", help="The episode to play (0).")] = None,
+    index: Annotated[
+        int | None, typer.Option(metavar="N", help="The index of the episode to play. Default: 0.")
+    ] = None,
     selects: o.Selects = None,
     hosted: o.Hosted = None,
     seed: o.Seed = None,
@@ -70,7 +74,11 @@ def run(
     data: o.DataDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Play once, in this process and without Prefect. print and breakpoint() work here."""
+    """Run a graph or a function agent once, for debugging.
+
+    It runs in this process and without Prefect, so print and breakpoint() work. To score many
+    episodes, use `agentcanvas eval`.
+    """
     from .. import public
     from ..hosting.descendants import ended_afterwards
     from ..runs.numerals import counted

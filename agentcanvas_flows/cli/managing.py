@@ -17,11 +17,14 @@ from .output import FAILED, print_json, print_table, printable, real_stdout, war
 
 def merge(
     runs: o.RunIds,
-    name: Annotated[str | None, Option(help="Default: the name that the parts share.")] = None,
+    name: Annotated[
+        str | None,
+        Option(help="A name for the merged run. Default: the name that the parts share."),
+    ] = None,
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Make one run from the shards of an evaluation."""
+    """Join the runs that `eval --shard` made into one run."""
     from .. import public
     from .summaries import print_summary
 
@@ -39,7 +42,12 @@ def rescore(
     ],
     rates: Annotated[
         list[str] | None,
-        Option("--rate", metavar="NAME", help="A new metric in 0..1 where higher is better."),
+        Option(
+            "--rate",
+            metavar="NAME",
+            help="Treat this new metric as a rate: it is from 0 to 1, higher is better, and a "
+            "failed episode counts as 0. Repeatable.",
+        ),
     ] = None,
     workspace: o.WorkspaceDir = None,
     out: o.OutDir = None,
@@ -64,9 +72,9 @@ def rescore(
 
 def label(
     runs: o.RunIds,
-    name: Annotated[str | None, Option(help='The new name; "" takes it away.')] = None,
+    name: Annotated[str | None, Option(help='The new name; "" removes the name.')] = None,
     tags: Annotated[list[str] | None, Option("--tag", help="A tag to add. Repeatable.")] = None,
-    untag: Annotated[list[str] | None, Option(help="A tag to take away. Repeatable.")] = None,
+    untag: Annotated[list[str] | None, Option(help="A tag to remove. Repeatable.")] = None,
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
@@ -85,13 +93,16 @@ def label(
 
 
 def prune(
-    runs: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Only these ids.")] = None,
+    runs: Annotated[
+        list[str] | None, Argument(metavar="[RUN]...", help="Only the runs with these ids.")
+    ] = None,
     name: o.NameFilter = None,
     tags: o.TagFilter = None,
     graph: o.GraphFilter = None,
     statuses: o.StatusFilter = None,
     older_than: Annotated[
-        float | None, Option(metavar="DAYS", min=0, help="Only runs that ended longer ago.")
+        float | None,
+        Option(metavar="DAYS", min=0, help="Only runs that ended more than this many days ago."),
     ] = None,
     yes: Annotated[bool, Option("--yes", help="Delete without asking.")] = False,
     out: o.OutDir = None,

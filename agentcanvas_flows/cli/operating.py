@@ -21,9 +21,20 @@ if TYPE_CHECKING:
 _DashboardPort = Annotated[int, Option("--dashboard-port", "--port", metavar="PORT")]
 _ApiPort = Annotated[int, Option(metavar="PORT")]
 _Bind = Annotated[
-    str, Option(metavar="ADDRESS", help="Of the dashboard and API. Others need AGENTCANVAS_TOKEN.")
+    str,
+    Option(
+        metavar="ADDRESS",
+        help="The address that the dashboard and the API listen on. For any but a loopback "
+        "address, set AGENTCANVAS_TOKEN.",
+    ),
 ]
-_AllowHooks = Annotated[bool, Option("--allow-hooks", help="Run the hooks of posted graphs.")]
+_AllowHooks = Annotated[
+    bool,
+    Option(
+        "--allow-hooks",
+        help="Let graphs that are sent to the API run their hooks (commands) and Python code.",
+    ),
+]
 
 
 def up(
@@ -36,7 +47,10 @@ def up(
     out: o.OutDir = None,
     data: o.DataDir = None,
 ) -> None:
-    """Start Prefect, a worker, the deployments, the dashboard and the API, until Ctrl-C."""
+    """Run Prefect, the dashboard and the API until Ctrl-C.
+
+    This also starts a Prefect worker, and creates a Prefect deployment for each graph.
+    """
     from ..evaluation.request import EvalRequest
     from ..flows.stack import run_stack
 
@@ -56,7 +70,7 @@ def dashboard(
     out: o.OutDir = None,
     data: o.DataDir = None,
 ) -> None:
-    """Start the dashboard and its API, without Prefect, until Ctrl-C."""
+    """Run the dashboard and its API, without Prefect, until Ctrl-C."""
     from ..evaluation.request import EvalRequest
     from ..hosting.supervisor import Supervisor
 
@@ -101,7 +115,10 @@ def deploy(
     data: o.DataDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Create the work pool and a deployment for each graph, on a server that is up."""
+    """Create a Prefect deployment for each graph.
+
+    This also creates their work pool. The Prefect server must already be running.
+    """
     from ..evaluation.request import EvalRequest
     from ..flows.deployments import deploy_all, on_standing_server
 

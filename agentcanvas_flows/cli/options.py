@@ -13,7 +13,9 @@ from ..errors import InputError, suggest
 
 
 def _folder(name: str, text: str) -> Any:
-    return Option(f"--{name}", metavar="DIR", help=f"{text} Also AGENTCANVAS_{name.upper()}.")
+    return Option(
+        f"--{name}", metavar="DIR", help=f"{text} Can also be set with AGENTCANVAS_{name.upper()}."
+    )
 
 
 def _pairs(flag: str, shape: str, text: str) -> Any:
@@ -24,53 +26,100 @@ GRAPH_HELP = "A graph's name or file, or a function agent as FILE.py:NAME."
 GraphName = Annotated[str, Argument(metavar="GRAPH", help=GRAPH_HELP)]
 RunId = Annotated[str, Argument(metavar="RUN_ID", help="A run's id, name or folder.")]
 RunIds = Annotated[
-    list[str], Argument(metavar="RUN...", help="Ids or folders; a name stands for all its runs.")
+    list[str],
+    Argument(
+        metavar="RUN...", help="Run ids, folders or names. A name selects all runs that have it."
+    ),
 ]
 NameFilter = Annotated[str | None, Option("--name", help="Only runs of this name.")]
 TagFilter = Annotated[list[str] | None, _pairs("--tag", "TAG", "Only runs that have this tag.")]
 GraphFilter = Annotated[str | None, Option("--graph", help="Only runs of this graph.")]
-StatusFilter = Annotated[list[str] | None, _pairs("--status", "STATUS", "Only runs with it.")]
-WorkspaceDir = Annotated[
-    Path | None, _folder("workspace", "Your graphs and nodesets (./workspace).")
+StatusFilter = Annotated[
+    list[str] | None,
+    _pairs("--status", "STATUS", "Only runs with this status, such as incomplete."),
 ]
-OutDir = Annotated[Path | None, _folder("out", "Where results are kept (./outputs).")]
-DataDir = Annotated[Path | None, _folder("data", "Datasets and scenes.")]
+WorkspaceDir = Annotated[
+    Path | None,
+    _folder("workspace", "The folder of your graphs and nodesets. Default: ./workspace."),
+]
+OutDir = Annotated[Path | None, _folder("out", "The folder for results. Default: ./outputs.")]
+DataDir = Annotated[Path | None, _folder("data", "The folder of datasets and scenes.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
-Split = Annotated[str | None, Option(help="Default: the graph's, else the env's.")]
-Dataset = Annotated[str | None, Option(help="For an env that has several.")]
-Count = Annotated[int | None, Option("--episodes", metavar="N", help="Default: the whole split.")]
-Seed = Annotated[int | None, Option(metavar="N", help="Episodes' seeds derive from it (0).")]
+Split = Annotated[
+    str | None,
+    Option(
+        help="The split (a named list of episodes). Default: the one that the graph names, or "
+        "else the env's default."
+    ),
+]
+Dataset = Annotated[str | None, Option(help="The dataset, if the env has several.")]
+Count = Annotated[
+    int | None,
+    Option("--episodes", metavar="N", help="The number of episodes. Default: the whole split."),
+]
+Seed = Annotated[
+    int | None,
+    Option(metavar="N", help="The seed from which each episode's seed is derived. Default: 0."),
+]
 StepBudget = Annotated[
-    int | None, Option(metavar="N", help="Default: the env's, else the graph's.")
+    int | None,
+    Option(
+        metavar="N",
+        help="The most steps that an episode may take. Default: the env's limit, or else the "
+        "graph's.",
+    ),
 ]
 LogLevel = Annotated[
     str | None,
-    Option(envvar="AGENTCANVAS_LOG_LEVEL", help="off, timing, values or full (default)."),
+    Option(
+        envvar="AGENTCANVAS_LOG_LEVEL",
+        help="How much to log each time a node runs: off, timing, values, or full (values and "
+        "images; the default).",
+    ),
 ]
 CheckValues = Annotated[
-    bool, Option("--check-values", help="Check every value against its wire type.")
+    bool,
+    Option("--check-values", help="Check that every value has the type that its port declares."),
 ]
 Sets = Annotated[
-    list[str] | None, _pairs("--set", "NODE.KEY=VALUE", "Change a node's config; NODE may hold *.")
+    list[str] | None,
+    _pairs(
+        "--set",
+        "NODE.KEY=VALUE",
+        "Change a node's setting. NODE is its id, and may contain * wildcards.",
+    ),
 ]
 Sweeps = Annotated[
-    list[str] | None, _pairs("--sweep", "NODE.KEY=A,B", "Evaluate each value, and compare them.")
+    list[str] | None,
+    _pairs(
+        "--sweep", "NODE.KEY=A,B", "Make one run for each value of a setting, and compare the runs."
+    ),
 ]
-Swaps = Annotated[list[str] | None, _pairs("--swap", "OLD=NEW", "Replace a nodeset by another.")]
+Swaps = Annotated[
+    list[str] | None,
+    _pairs("--swap", "OLD=NEW", "Use the nodeset NEW wherever the graph uses OLD."),
+]
 Hosted = Annotated[
     list[str] | None, _pairs("--host", "NODESET", "Run a nodeset in a process of its own.")
 ]
 Attach = Annotated[
-    list[str] | None, _pairs("--attach", "NODESET", "Use what `agentcanvas host` has loaded.")
+    list[str] | None,
+    _pairs(
+        "--attach", "NODESET", "Use the copy of this nodeset that `agentcanvas host` keeps loaded."
+    ),
 ]
 Selects = Annotated[
-    list[str] | None, _pairs("--select", "FIELD=VALUE", "Set a field of the env's panel.")
+    list[str] | None,
+    _pairs(
+        "--select", "FIELD=VALUE", "Choose episodes by a field of the env's own, such as a task."
+    ),
 ]
 Env = Annotated[
     str | None, Option(metavar="NODESET|gym:ID", help="The env that a function agent plays in.")
 ]
 EnvArgs = Annotated[
-    list[str] | None, _pairs("--env-arg", "KEY=VALUE", "An argument for gymnasium.make.")
+    list[str] | None,
+    _pairs("--env-arg", "KEY=VALUE", "For a gym: env, an argument to pass to gymnasium.make."),
 ]
 
 

@@ -64,7 +64,7 @@ def show(run_id: o.RunId, out: o.OutDir = None, as_json: o.Json = False) -> None
 
 
 def reindex(out: o.OutDir = None, as_json: o.Json = False) -> None:
-    """Rebuild the SQL index from the run folders."""
+    """Rebuild the SQL index of runs from the run folders."""
     from ..runs import index
     from ..runs.numerals import counted
 

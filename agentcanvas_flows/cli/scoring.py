@@ -13,23 +13,35 @@ from .output import print_json, print_table, printable, warn, working
 
 
 def score(
-    dataset: Annotated[str, Argument(metavar="DATASET", help="Such as r2r, reverie or r2r_ce.")],
-    predictions: Annotated[
-        Path, Argument(metavar="PREDICTIONS", help="JSON or JSON Lines, plain or gzipped.")
+    dataset: Annotated[
+        str, Argument(metavar="DATASET", help="The dataset, such as r2r, reverie or r2r_ce.")
     ],
-    split: Annotated[str, Option(metavar="NAME", help="Such as val_unseen.")],
+    predictions: Annotated[
+        Path,
+        Argument(
+            metavar="PREDICTIONS",
+            help="The predictions file: JSON or JSON Lines, plain or gzipped.",
+        ),
+    ],
+    split: Annotated[str, Option(metavar="NAME", help="The split, such as val_unseen.")],
     data: o.DataDir = None,
     convention: Annotated[
-        str | None, Option(metavar="NAME", help="Whose rules: matterport (default), duet, reverie.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Which public evaluator's rules to follow: matterport (default), duet or reverie.",
+        ),
     ] = None,
-    subset: Annotated[bool, Option("--subset", help="Allow a part of the split.")] = False,
+    subset: Annotated[
+        bool, Option("--subset", help="Accept predictions for only a part of the split.")
+    ] = False,
     per_episode: Annotated[
         bool, Option("--per-episode", help="Give each episode's metrics too.")
     ] = False,
     workspace: o.WorkspaceDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Score any agent's predictions file."""
+    """Score any agent's predictions file on a navigation dataset."""
     from ..analysis.leaderboards import find_benchmark, score_file
     from ..workspace import open_workspace
 

@@ -24,53 +24,106 @@ class EvalRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     graph_name: str = Field("", description="A graph's name or file, or an agent as FILE.py:NAME.")
-    split: str | None = Field(None, description="Default: the graph's, else the env's.")
-    dataset: str | None = Field(None, description="For an env that has several.")
-    episode_count: int | None = Field(None, ge=-1, description="Empty or -1: the whole split.")
+    split: str | None = Field(
+        None,
+        description="The split (a named list of episodes). Default: the one that the graph names, "
+        "or else the env's default.",
+    )
+    dataset: str | None = Field(None, description="The dataset, if the env has several.")
+    episode_count: int | None = Field(
+        None, ge=-1, description="The number of episodes. Empty or -1 means the whole split."
+    )
     start_episode_index: int = Field(0, ge=0, description="The first episode's index.")
-    episode_indices: list[int] | None = Field(None, description="Exactly these episodes.")
-    selectors: dict[str, Any] = Field({}, description="Values for fields of the env's panel.")
+    episode_indices: list[int] | None = Field(
+        None, description="Play only the episodes with these indices."
+    )
+    selectors: dict[str, Any] = Field(
+        {}, description="Values for the env's own fields that choose episodes, such as a task."
+    )
     episode_selectors: list[dict[str, Any]] | None = Field(
-        None, description="Further selectors, one object for each selected episode."
+        None, description="Selectors that differ by episode: one object for each selected episode."
     )
     worker_count: int = Field(1, ge=1, le=MAX_WORKERS, description="Episodes played at once.")
-    seed: int = Field(0, description="Each episode's seed derives from it.")
-    step_budget: int | None = Field(None, ge=1, description="Default: the env's, else the graph's.")
-    per_step_budget_sec: float | None = Field(
-        None, gt=0, description="An episode may take this long for each step of its budget."
+    seed: int = Field(0, description="The seed from which each episode's seed is derived.")
+    step_budget: int | None = Field(
+        None,
+        ge=1,
+        description="The most steps that an episode may take. Default: the env's limit, or else "
+        "the graph's.",
     )
-    retries: int = Field(0, ge=0, le=100, description="Further attempts at a failed episode.")
-    overrides: dict[str, Any] = Field({}, description='Config values, keyed "NODE.KEY".')
+    per_step_budget_sec: float | None = Field(
+        None,
+        gt=0,
+        description="Seconds allowed per step. An episode's time limit is this times its step "
+        "budget.",
+    )
+    retries: int = Field(0, ge=0, le=100, description="How many times to retry a failed episode.")
+    overrides: dict[str, Any] = Field(
+        {}, description='Node settings to change, as {"NODE.KEY": value}.'
+    )
     swaps: dict[str, str] = Field({}, description="Nodesets to replace, as {old: new}.")
-    log_level: LogLevel = Field("full", description="How much of each firing is kept.")
-    check_values: bool = Field(False, description="Check every value against its wire type.")
+    log_level: LogLevel = Field("full", description="How much to log each time a node runs.")
+    check_values: bool = Field(
+        False, description="Check that every value has the type that its port declares."
+    )
     model_cache: Literal["local", "all", "replay", "off"] | None = Field(
-        None, description="Whose calls are cached (local models'); replay fails on a miss."
+        None,
+        description="Which model calls to cache: local (models on this machine; the default), all, "
+        "replay (use only the cache, and fail on a miss) or off.",
     )
     hosted: list[str] = Field([], description="Nodesets to run in processes of their own.")
-    attach: list[str] = Field([], description="Nodesets that `agentcanvas host` already serves.")
-    priority: Literal["high", "normal", "low"] = Field("normal", description="Its turn for memory.")
-    marginal_vram_mb: int = Field(
-        0, ge=0, description="GPU memory to reserve until the graph's own peak has been measured."
+    attach: list[str] = Field(
+        [], description="Nodesets to use from `agentcanvas host` instead of loading them."
     )
-    exclusive_gpu: bool = Field(False, description="Have a GPU to itself.")
+    priority: Literal["high", "normal", "low"] = Field(
+        "normal", description="Which run starts first when several wait for memory."
+    )
+    marginal_vram_mb: int = Field(
+        0,
+        ge=0,
+        description="GPU memory to reserve, if no earlier run has measured what the graph needs.",
+    )
+    exclusive_gpu: bool = Field(False, description="Let no other run use this run's GPU.")
     ray_address: str | None = Field(None, description="Play the episodes on this Ray cluster.")
     ray_gpus: float | None = Field(
-        None, ge=0, description="GPUs for each lane on Ray. Default: 1 if the graph asks for VRAM."
+        None,
+        ge=0,
+        description="GPUs for each worker on Ray. Default: 1 if the graph asks for GPU memory.",
     )
-    resume: str | None = Field(None, description="Run only what this earlier run lacks.")
-    force: bool = Field(False, description="Resume although the graph, sources or data changed.")
+    resume: str | None = Field(
+        None, description="A run to continue: only its missing and failed episodes are played."
+    )
+    force: bool = Field(
+        False, description="Resume even if the graph, code, models or data changed."
+    )
     workspace: str | None = Field(None, description="The folder of your graphs and nodesets.")
-    active_workspace_dir: str | None = Field(None, description="A workspace laid over that one.")
+    active_workspace_dir: str | None = Field(
+        None,
+        description="A second workspace, whose graphs and nodesets override those of the first.",
+    )
     out: str | None = Field(None, description="The folder for results.")
     data: str | None = Field(None, description="The folder of datasets and scenes.")
-    strict: bool = Field(False, description="Fail an episode if a warning puts it in doubt.")
-    max_cost: float | None = Field(None, gt=0, description="End the run at this many US dollars.")
-    max_tokens: int | None = Field(None, ge=1, description="End the run at this many tokens.")
-    env: str | None = Field(None, description="For a function agent: a nodeset, or gym:ID.")
-    env_args: dict[str, Any] = Field({}, description="Arguments for gymnasium.make.")
-    seeds: list[int] | None = Field(None, description="A run for each, reported together.")
-    shard: str | None = Field(None, description="I/N: play part I of N, counted from 0.")
+    strict: bool = Field(
+        False, description="Fail an episode if a warning puts its result in doubt."
+    )
+    max_cost: float | None = Field(
+        None, gt=0, description="Stop once the run's model calls cost this many US dollars."
+    )
+    max_tokens: int | None = Field(
+        None, ge=1, description="Stop once the run has used this many tokens."
+    )
+    env: str | None = Field(
+        None, description="The env that a function agent plays in: a nodeset's name, or gym:ID."
+    )
+    env_args: dict[str, Any] = Field(
+        {}, description="For a gym: env, the arguments to pass to gymnasium.make."
+    )
+    seeds: list[int] | None = Field(
+        None, description="Make one run for each of these seeds, and report them together."
+    )
+    shard: str | None = Field(
+        None, description="I/N divides the episodes into N parts and plays part I, counted from 0."
+    )
     gpu_count: int | None = Field(None, ge=1, description="Spread the workers over this many GPUs.")
     name: str | None = Field(None, description="A name for the run. Several runs may share one.")
     tags: list[str] = Field([], description="Tags for finding the run later.")
