@@ -16,7 +16,7 @@ from tests.reference_data import REPO
 
 PAGES = ["concepts.md", "writing-nodes.md", "evaluating.md", "comparing.md", "python-api.md"]
 PAGES += ["ground-truth.md", "agents.md", "gymnasium.md", "building-graphs.md"]
-PAGES += ["cluster.md", "paper.md"]
+PAGES += ["cluster.md", "paper.md", "new-env.md"]
 # What keeps the others from running here. test_references.py still parses their commands.
 NOT_RUN = {
     "README.md": "installs, and runs this suite",
@@ -28,6 +28,7 @@ NOT_RUN = {
     "llm-profiles.md": "needs a served model",
     "prefect.md": "serves until Ctrl-C",
     "ray.md": "needs a cluster",
+    "tutorial.md": "test_tutorial.py follows it",
     "vln-habitat.md": "slow; tests/nodesets/env/env_habitat plays the same graphs",
 }
 

@@ -29,6 +29,7 @@ class World(nodes.Env):
 
     def begin(self, episode: nodes.Episode, seed: int) -> None:
         self.doors, self.goal, self.place = episode.content["doors"], episode.content["goal"], 0
+        self.stopped = False
 
     def observe(self) -> dict[str, Any]:
         rgb = np.full((48, 64, 3), 230, np.uint8)
@@ -37,10 +38,12 @@ class World(nodes.Env):
 
     def step(self, action: int) -> tuple[float, bool, bool, dict[str, int]]:
         self.place += action
-        return 0.0, action == 0, False, {"place": self.place}
+        self.stopped = action == 0
+        return 0.0, self.stopped, False, {"place": self.place}
 
     def score(self) -> dict[str, bool]:
-        return {"success": self.doors[self.place % len(self.doors)] == self.goal}
+        # An agent that runs out of steps at the right door has not found it.
+        return {"success": self.stopped and self.doors[self.place % len(self.doors)] == self.goal}
 
     def own_nodes(self) -> list[nodes.BaseCanvasNode]:
         return [Agent()]
