@@ -8,13 +8,16 @@ COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '$(SELDOM)' .venv/lib agentca
 unexport PYTHONDONTWRITEBYTECODE
 BENCHMARKS ?= engine gym hosts episodes live dashboard canvas explore_eqa navigation panorama commands start records exploration memory demo answers comparison
 
-.PHONY: demo test lint bench canvas python38
+.PHONY: demo test check lint bench canvas python38
 
 demo: .venv/.demo
 	$(BIN)/agentcanvas eval explore_eqa_demo --episodes 2
 
 test: lint canvas
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+check: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --quick -rfE
 
 lint: .venv/.test canvas/node_modules/.installed
 	$(BIN)/ruff check .

@@ -32,7 +32,9 @@ class WorkspaceAssistant:
             ports = composite_ports(placed)
             return ports.inputs, ports.outputs
         if placed.type in ("iterIn", "iterOut"):
-            raise InputError(f"Node '{placed.id}' is a loop's. Use the handle of Graph.loop.")
+            raise InputError(
+                f"Node '{placed.id}' is an end of a loop. Wire it through what Graph.loop returned."
+            )
         catalog = self._workspace.catalog
         node_class = catalog.node_class(placed.type)
         if node_class is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import gc
 import json
 import os
@@ -132,3 +133,13 @@ def json_bytes(data: Any) -> bytes:
 
 def write_json(path: Path, data: Any, durable: bool = False) -> None:
     write_atomically(path, json_bytes(data), durable=durable)
+
+
+def has_holder(lock: Path) -> bool:
+    """Whether any process has this file locked, alone or shared."""
+    with lock.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from .analysis.sweeps import Sweep, plan_sweep
+from .analysis.sweep_planning import plan_sweep
+from .analysis.sweeps import Sweep
 from .errors import InputError
 from .evaluation.driver import Evaluation
 from .evaluation.job import plan_job

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 from . import notebook
 from .agents import EnvChoice
@@ -49,7 +49,7 @@ from .workspace import Source, open_workspace
 
 Result = TypeVar("Result")
 # Ids, names or folders.
-Runs = str | Path | Sequence[str | Path]
+Runs: TypeAlias = "str | Path | Summary | Run | Sweep | Sequence[str | Path | Summary | Run]"
 AssistantSlot.make = WorkspaceAssistant
 for _kind, _html in (
     (Summary, notebook.summary_html),
@@ -201,7 +201,7 @@ def merge(runs: Runs, *, name: str | None = None, out: str | Path | None = None)
 
 
 def rescore(
-    run: str | Path,
+    run: str | Path | Summary | Run,
     metric: str | Callable[..., Any],
     *,
     rates: Sequence[str] = (),
@@ -209,14 +209,21 @@ def rescore(
     out: str | Path | None = None,
 ) -> Summary:
     """Add the metrics that a function, or "FILE.py:NAME", gives for each StoredEpisode."""
-    folder = RunFolder.locate(out_folder(out), str(run))
+    folder = RunFolder.locate(out_folder(out), _name_of(run))
     function = MetricFunction(metric, workspace_folder(workspace))
     return _off_the_loop(lambda: rescore_run(folder, function, rates))
 
 
 def _located(runs: Runs, out: str | Path | None, shards: bool = False) -> list[RunFolder]:
-    texts = [runs] if isinstance(runs, str | Path) else runs
-    return RunFolder.locate_all(out_folder(out), texts, shards)
+    if isinstance(runs, Sweep):
+        runs = runs.summaries
+    each = [runs] if isinstance(runs, str | Path | Summary | Run) else runs
+    return RunFolder.locate_all(out_folder(out), list(map(_name_of, each)), shards)
+
+
+def _name_of(run: str | Path | Summary | Run) -> str:
+    run = run.summary if isinstance(run, Run) else run
+    return run.run_dir if isinstance(run, Summary) else str(run)
 
 
 class Run:

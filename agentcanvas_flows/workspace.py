@@ -102,15 +102,15 @@ class Workspace:
         overrides: Mapping[str, Any] | None = None,
         swaps: Mapping[str, str] | None = None,
         env: EnvChoice | None = None,
-        stays_here: bool = False,
+        in_process: bool = False,
     ) -> OpenGraph:
         """Load a graph, swap nodesets in it, and set `overrides`, keyed "NODE.KEY".
 
-        A function agent gets its graph for `env`. If it `stays_here`, it may be any function.
+        A function agent gets its graph for `env`. With `in_process`, it may be any function.
         """
         if is_agent(source):
             agent = source if callable(source) else str(source)
-            source = agent_graph(agent, env, self.catalog, self.roots, stays_here)
+            source = agent_graph(agent, env, self.catalog, self.roots, in_process)
         elif env is not None:
             raise InputError(
                 "--env is for a function agent, FILE.py:NAME. A graph has its own env: change it "

@@ -7,6 +7,7 @@ from typing import Any
 
 import streamlit as st
 
+from agentcanvas_flows.agents.wiring import AGENT_ID
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.log import NodeLogEntry
 
@@ -30,11 +31,13 @@ def show_frames(execution: Execution, entries: list[NodeLogEntry]) -> None:
 
 
 def show_firings(execution: Execution, entries: list[NodeLogEntry], at_end: bool) -> None:
-    """It opens on the node that the address names, else on the first that failed, else an end."""
+    """It opens on the node that the address names, else on the first that failed, else on the
+    last of a failed episode, else on the agent."""
     if not entries:
         return
     asked = [n for n, entry in enumerate(entries) if entry.node_id == st.query_params.get("node")]
     failed = [n for n, entry in enumerate(entries) if entry.error]
+    agent = next((n for n, entry in enumerate(entries) if entry.node_id == AGENT_ID), 0)
     key = f"firing {execution.id} {entries[0].step} {st.query_params.get('node')}"
 
     def changed() -> None:
@@ -49,7 +52,7 @@ def show_firings(execution: Execution, entries: list[NodeLogEntry], at_end: bool
     position = listing.radio(
         "Firing",
         range(len(entries)),
-        index=[*asked, *failed, len(entries) - 1 if at_end else 0][0],
+        index=[*asked, *failed, len(entries) - 1 if at_end else agent][0],
         format_func=lambda n: _label(entries[n]),
         key=key,
         on_change=changed,

@@ -16,7 +16,7 @@ SINGLE = "single:"
 
 def choose_record() -> RunFolder | Execution | None:
     evaluations = [run for run in list_runs(outputs()).runs if run.status != "unreadable"]
-    labels = {run.run_id: f"{run.run_id}  {run.graph_name}" for run in evaluations}
+    labels = {run.run_id: f"{run.run_id}  {run.name or run.graph_name}" for run in evaluations}
     singles = sorted(
         (path.parent.name for path in outputs().glob("runs/*/graph.json")), reverse=True
     )

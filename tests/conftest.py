@@ -1,9 +1,35 @@
 import os
+import signal
 
 import pytest
 
 from tests.harness import Bench, make_workspace
 from tests.stack import brought_up
+
+# A test that uses one of these starts a server, a browser or a model.
+SLOW_FIXTURES = {"prefect_url", "dashboard", "page", "postgres_server", "server", "api", "host"}
+
+
+def pytest_addoption(parser):
+    quick = "leave out the tests that are marked slow, and skip one when it would start workers"
+    parser.addoption("--quick", action="store_true", help=quick)
+
+
+def pytest_configure(config):
+    Bench.starts_processes = not config.getoption("--quick")
+    # Started in the background or by nohup, we would pass these on as ignored to what we test.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -15,6 +41,10 @@ def _private_home(tmp_path_factory):
             del os.environ[name]
     os.environ["PREFECT_HOME"] = str(home / "prefect")
     os.environ["AGENTCANVAS_CACHE"] = str(home / "cache")
+    # Compiling the kernels takes a minute, so pytest's workers share them.
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["NUMBA_CACHE_DIR"] = str(shared / "numba")
     # Or one test's calls would answer another's.
     os.environ["AGENTCANVAS_MODEL_CACHE"] = "off"
 

@@ -10,6 +10,9 @@ import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
+
+import pytest
 
 import agentcanvas_flows as acf
 from agentcanvas_flows.launching import carry_out, prepare_evaluation
@@ -61,6 +64,12 @@ def without_prefect(evaluation):
 class Bench:
     workspace: Path
     out: Path
+    # False under `pytest --quick`.
+    starts_processes: ClassVar[bool] = True
+
+    def _skip_if_quick(self):
+        if not self.starts_processes:
+            pytest.skip("it starts processes, which --quick leaves out")
 
     def write(self, relative, content):
         """Save source text, or data as JSON, in the workspace."""
@@ -78,6 +87,7 @@ class Bench:
         return {**os.environ, **folders, **extra}
 
     def start(self, *arguments, **variables):
+        self._skip_if_quick()
         return subprocess.Popen(
             [COMMAND, *map(str, arguments)],
             env=self.environment(**variables),
@@ -103,6 +113,7 @@ class Bench:
 
     def evaluate(self, graph=None, **options):
         """As `agentcanvas eval`, with real lanes and hosts, but spared Prefect's start."""
+        self._skip_if_quick()
         options = {"workspace": self.workspace, "out": self.out, **options}
         return _off_the_loop(lambda: without_prefect(prepare_evaluation(graph, options)))
 

@@ -8,7 +8,6 @@ import inspect
 import io
 import os
 import re
-import site
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -20,12 +19,12 @@ from typing import Any
 from ..errors import InputError, describe
 from ..nodes.builtin.python_code import PYTHON_VERSION, Code
 from ..nodes.function_node import FunctionNode
+from .references import file_of, is_installed, module_of
+from .variables import refuse_changed_constants
 
 MAX_PICKLE_BYTES = 4 * 2**20
-_INSTALLED = [Path(folder).resolve() for folder in (sys.base_prefix, sys.prefix) if folder != "/"]
-_INSTALLED = [folder / "lib" for folder in _INSTALLED] + [Path(site.getusersitepackages())]
-_INSTALLED.append(Path(__file__).resolve().parents[1])
 _CACHED = type(functools.cache(len))
+_CLASS_ID = re.compile("[0-9a-f]{32}")
 _KEY_NAME = re.compile(r"(API_?KEY|TOKEN|SECRET|PASSWORD)$")
 _KEY_TEXT = re.compile(rb"(?<![A-Za-z])(sk-|hf_|gsk_|AIza)(?=[\w-]*[0-9])[\w-]{28,}")
 _LEAST_KEY_LENGTH = 12
@@ -42,10 +41,12 @@ def code_in_file(file: Path, name: str, workspaces: Sequence[Path]) -> Code:
     return Code(name=name, file=_stored_path(file, workspaces))
 
 
-def capture(function: Any, workspaces: Sequence[Path], stays_here: bool = False) -> Code:
+def capture(function: Any, workspaces: Sequence[Path], in_process: bool = False) -> Code:
     """By its file if it can be imported; else, as in a notebook, with all that it refers to."""
     name, module = name_of(function), sys.modules.get(getattr(function, "__module__", ""))
-    file = _file_of(module)
+    if not in_process:
+        refuse_changed_constants(_inner(function), name)
+    file = file_of(module)
     if file is not None and getattr(module, name, None) is function:
         return code_in_file(file, name, workspaces).model_copy(
             update={"search_path": _search_path()}
@@ -54,15 +55,15 @@ def capture(function: Any, workspaces: Sequence[Path], stays_here: bool = False)
     try:
         pickled, met = _pickled(function)
     except InputError:
-        if not stays_here:
+        if not in_process:
             raise
         return Code(name=name, source="" if _holds_key(source.encode()) else source)
     own = [each for each in met if _is_defined_in(each, module) and each is not function]
     source = "\n\n".join(dict.fromkeys(filter(None, [*map(source_of, own), source])))
     if _holds_key(source.encode()):
         raise _key_error(name)
-    files = {_file_of(_module_of(each)) for each in met if not _is_defined_in(each, module)}
-    users = sorted(file for file in files if file is not None and not _is_installed(file))
+    files = {file_of(module_of(each)) for each in met if not _is_defined_in(each, module)}
+    users = sorted(file for file in files if file is not None and not is_installed(file))
     return Code(
         name=name,
         pickled=base64.b64encode(pickled).decode(),
@@ -73,12 +74,15 @@ def capture(function: Any, workspaces: Sequence[Path], stays_here: bool = False)
     )
 
 
+def _inner(function: Any) -> Any:
+    return type(function).function if isinstance(function, FunctionNode) else function
+
+
 def source_of(function: Any) -> str:
     """Empty where Python has kept none, as at its prompt."""
     if isinstance(function, functools.partial):
         return source_of(function.func)
-    if isinstance(function, FunctionNode):
-        return source_of(type(function).function)
+    function = _inner(function)
     with suppress(OSError, TypeError):
         return textwrap.dedent(inspect.getsource(function))
     if not inspect.isclass(function):
@@ -88,15 +92,6 @@ def source_of(function: Any) -> str:
     methods = [source_of(member) for member in members if inspect.isfunction(member)]
     body = textwrap.indent("\n".join(filter(None, methods)), "    ")
     return f"class {function.__name__}:\n{body}" if body else ""
-
-
-def is_users(value: Any) -> bool:
-    """Whether a module, function or class is the user's own, and not of an installed package."""
-    module = _module_of(value)
-    if module is None or module.__name__ == "__main__":
-        return True
-    file = _file_of(module)
-    return file is not None and not _is_installed(file)
 
 
 def _pickled(function: Any) -> tuple[bytes, list[Any]]:
@@ -112,7 +107,8 @@ def _pickled(function: Any) -> tuple[bytes, list[Any]]:
             # It would go by its name, under which a lane has nothing.
             if type(value) is _CACHED and value.__module__ == "__main__":
                 return _cached_again, (value.__wrapped__, value.cache_parameters())
-            return super().reducer_override(value)
+            reduced = super().reducer_override(value)
+            return _without_class_id(reduced) if inspect.isclass(value) else reduced
 
     name, file = name_of(function), _LimitedFile()
     load_it = "Make it in the class's load() instead, or put the agent in a file."
@@ -127,6 +123,15 @@ def _pickled(function: Any) -> tuple[bytes, list[Any]]:
     if _holds_key(file.getvalue()):
         raise _key_error(name)
     return file.getvalue(), met
+
+
+def _without_class_id(reduced: Any) -> Any:
+    """cloudpickle gives a class a random id, by which each process would make another graph."""
+    if not isinstance(reduced, tuple):
+        return reduced
+    make, arguments, *rest = reduced
+    kept = (None if isinstance(a, str) and _CLASS_ID.fullmatch(a) else a for a in arguments)
+    return make, tuple(kept), *rest
 
 
 class _TooLargeError(Exception):
@@ -157,32 +162,16 @@ def _key_error(name: str) -> InputError:
     )
 
 
-def _module_of(value: Any) -> ModuleType | None:
-    return value if inspect.ismodule(value) else sys.modules.get(getattr(value, "__module__", ""))
-
-
 def _is_defined_in(value: Any, module: ModuleType | None) -> bool:
     """Whether it is a top-level function or class of the notebook or script."""
     is_main = getattr(value, "__module__", None) == "__main__" and not inspect.ismodule(value)
-    return is_main and _module_of(value) is module and "." not in value.__qualname__
-
-
-def _file_of(module: ModuleType | None) -> Path | None:
-    """A script is not imported again, since it would start its evaluation again."""
-    file = getattr(module, "__file__", None)
-    if module is None or module.__name__ == "__main__" or not str(file).endswith(".py"):
-        return None
-    return Path(str(file)).resolve()
-
-
-def _is_installed(path: Path) -> bool:
-    return "site-packages" in path.parts or any(map(path.is_relative_to, _INSTALLED))
+    return is_main and module_of(value) is module and "." not in value.__qualname__
 
 
 def _search_path() -> list[str]:
     folders = dict.fromkeys(Path(folder).resolve() for folder in sys.path)
     ours = Path(__file__).resolve().parents[2]
-    return [str(f) for f in folders if f.is_dir() and not _is_installed(f) and f != ours]
+    return [str(f) for f in folders if f.is_dir() and not is_installed(f) and f != ours]
 
 
 def _stored_path(file: Path, workspaces: Sequence[Path]) -> str:

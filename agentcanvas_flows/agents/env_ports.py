@@ -15,7 +15,7 @@ from ..nodes.verbs import ENV_VERBS, TRIGGER, verb_of
 _USUAL = {"observe": "observe_egocentric", "step": "step_discrete"}
 
 
-class EnvNode(NamedTuple):
+class EnvNodeInfo(NamedTuple):
     # The part of its type after the nodeset's name, which is also its id in the graph.
     name: str
     node_type: str
@@ -27,7 +27,7 @@ class EnvNode(NamedTuple):
 
 
 class Observation(NamedTuple):
-    node: EnvNode
+    node: EnvNodeInfo
     port: str
     is_ground_truth: bool
 
@@ -42,7 +42,7 @@ class EnvPorts:
         if entry.instance.env_panel is None:
             raise InputError(f"The nodeset '{nodeset}' is not an env.")
         self._nodes = [
-            EnvNode(t.partition("__")[2], t, declared_ports(*tool._resolve_ports({})))
+            EnvNodeInfo(t.partition("__")[2], t, declared_ports(*tool._resolve_ports({})))
             for t, tool in entry.tools.items()
         ]
         self.reset, self.observe, self.step, self.evaluate = (
@@ -65,11 +65,11 @@ class EnvPorts:
         self.on_request = {key: o for key, o in standard.items() if o.is_ground_truth}
         self._add_further_nodes(set(standard))
 
-    def outputs(self, node: EnvNode) -> list[Observation]:
+    def outputs(self, node: EnvNodeInfo) -> list[Observation]:
         hidden = self._roles.ground_truth(node.node_type, node.ports)
         return [Observation(node, port, port in hidden) for port in node.ports.outputs]
 
-    def _node_for(self, verb: str, nodeset: str) -> EnvNode:
+    def _node_for(self, verb: str, nodeset: str) -> EnvNodeInfo:
         nodes = {node.name: node for node in self._nodes if verb_of(node.node_type) == verb}
         if not nodes:
             raise InputError(f"The env '{nodeset}' has no node {nodeset}__{verb} to loop over.")

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from contextlib import suppress
-from functools import partial
-from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from ..errors import InputError
 from ..nodes.builtin.python_nodes import context_name, loader_of, method_name
 from ..nodes.signatures import CONTEXT, Setting, parameters_of, settings_of
-from .capture import is_users
-
-# A longer tuple is data, and no list of observations.
-_MOST_KEYS = 100
+from .references import References, is_users
 
 
 class Interface(NamedTuple):
@@ -44,12 +38,31 @@ def read_interface(agent: Any, name: str) -> Interface:
     settings.pop(parameters[0].name, None)
     asked = getattr(getattr(agent, "func", agent), "observes", ())
     asked = [asked] if isinstance(asked, str) else [*asked, *getattr(call, "observes", ())]
-    return Interface(list(settings.values()), list(dict.fromkeys(asked)), _texts_in(agent))
+    references = References(agent)
+    if _has_idle_load(agent) and "load" not in references.names:
+        raise InputError(
+            f"{name}.load would never be called, since it needs an instance. Put @classmethod "
+            "above it, and it is called once in each worker."
+        )
+    return Interface(list(settings.values()), list(dict.fromkeys(asked)), references.texts)
+
+
+def _has_idle_load(agent: Any) -> bool:
+    """Whether it has a plain method `load` of the user's, which needs no arguments."""
+    load = inspect.getattr_static(agent, "load", None) if inspect.isclass(agent) else None
+    if not inspect.isfunction(load) or not is_users(load):
+        return False
+    return all(parameter.default is not parameter.empty for parameter in parameters_of(load)[1:])
 
 
 def _calls(agent: Any, name: str) -> tuple[Any, list[inspect.Parameter], list[Any]]:
     """What is called at each step, its arguments, and what is called before."""
     if not inspect.isclass(agent):
+        if inspect.isclass(getattr(agent, "func", None)):
+            raise InputError(
+                f"The agent is a partial of the class {name}. Give the class itself, and its "
+                'arguments as overrides={"agent.KEY": VALUE}.'
+            )
         if not inspect.isfunction(inspect.unwrap(getattr(agent, "func", agent))):
             raise InputError(
                 f"The agent {name} must be a function or a class, not an object: that would keep "
@@ -62,48 +75,3 @@ def _calls(agent: Any, name: str) -> tuple[Any, list[inspect.Parameter], list[An
     call = getattr(agent, method)
     takes_self = inspect.isfunction(inspect.getattr_static(agent, method))
     return call, parameters_of(call)[takes_self:], list(filter(None, [loader_of(agent), agent]))
-
-
-def _texts_in(agent: Any) -> set[str]:
-    """The string constants of the agent, and of the user's code that it refers to."""
-    texts: set[str] = set()
-    waiting, met = [agent], {}
-    while waiting:
-        each = waiting.pop()
-        if id(each) in met:
-            continue
-        met[id(each)] = each
-        if isinstance(each, str):
-            texts.add(each)
-        elif isinstance(each, tuple | frozenset) and len(each) <= _MOST_KEYS:
-            waiting += each
-        elif isinstance(each, CodeType):
-            waiting += each.co_consts
-        elif isinstance(each, partial):
-            waiting += [each.func, *each.args, *each.keywords.values()]
-        elif isinstance(each, classmethod | staticmethod | MethodType):
-            waiting.append(each.__func__)
-        elif inspect.isfunction(each):
-            waiting.append(getattr(each, "__wrapped__", None))
-            if each is agent or is_users(each):
-                waiting += [each.__code__, *(each.__defaults__ or ()), *_referred_to_by(each)]
-        elif inspect.isclass(each) and (each is agent or is_users(each)):
-            waiting += [*vars(each).values(), *each.__bases__]
-        elif not inspect.isclass(each):
-            waiting.append(type(each))
-    return texts
-
-
-def _referred_to_by(function: FunctionType) -> list[Any]:
-    names = _names_in(function.__code__)
-    found = [function.__globals__[name] for name in names if name in function.__globals__]
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # A variable that is not set yet.
-            found.append(cell.cell_contents)
-    modules = [vars(each) for each in found if inspect.ismodule(each) and is_users(each)]
-    return found + [members[name] for members in modules for name in names if name in members]
-
-
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    return set(code.co_names).union(*inner)

@@ -15,7 +15,7 @@ from ..nodes.catalog import Catalog
 from ..nodes.declarations import PortDef
 from ..nodes.verbs import ENDINGS, TRIGGER
 from .capture import capture, code_in_file
-from .env_ports import EnvNode, EnvPorts, Observation
+from .env_ports import EnvNodeInfo, EnvPorts, Observation
 from .interface import Interface, read_interface
 from .naming import EnvChoice, split_agent_name
 
@@ -28,14 +28,14 @@ def agent_graph(
     env: EnvChoice | None,
     catalog: Catalog,
     workspaces: Sequence[Path],
-    stays_here: bool = False,
+    in_process: bool = False,
 ) -> Graph:
-    """`source` is FILE.py:NAME, or the agent itself. One that `stays_here` need not be pickled."""
+    """`source` is FILE.py:NAME, or the agent itself. With `in_process`, it need not be pickled."""
     if isinstance(source, str):
         file, name = split_agent_name(source, workspaces)
         agent, code = member_of(file, name), code_in_file(file, name, workspaces)
     else:
-        agent, code = source, capture(source, workspaces, stays_here)
+        agent, code = source, capture(source, workspaces, in_process)
     if env is None:
         envs = sorted(n for n, e in catalog.nodesets.items() if e.instance.env_panel is not None)
         choices = ", ".join(name for name in envs if name != "env_gym")
@@ -73,7 +73,7 @@ def _observed(ports: EnvPorts, interface: Interface) -> dict[str, Observation]:
     }
 
 
-def _observers(ports: EnvPorts, observed: dict[str, Observation]) -> dict[str, EnvNode]:
+def _observers(ports: EnvPorts, observed: dict[str, Observation]) -> dict[str, EnvNodeInfo]:
     return {o.node.name: o.node for o in observed.values() if o.node is not ports.reset}
 
 
@@ -102,15 +102,18 @@ def _wire(
     graph: Graph, ports: EnvPorts, observed: dict[str, Observation], code: Code, env: EnvChoice
 ) -> None:
     reset, step, evaluate = ports.reset, ports.step, ports.evaluate
-    seeds = {key: each for key, each in observed.items() if each.node is reset}
-    if not seeds:
-        raise InputError(f"{reset.node_type} gives nothing that an agent may see, to start a loop.")
+    from_reset = {key: each for key, each in observed.items() if each.node is reset}
+    if not from_reset:
+        raise InputError(
+            f"A function agent cannot play in this env: {reset.node_type} needs an output that is "
+            "not ground truth, to start the agent's loop."
+        )
     closing = next(port for port in ("reward", *step.ports.outputs) if port in step.ports.outputs)
     carried = [closing, *([ANSWER] if evaluate.needs else [])]
     observers = _observers(ports, observed)
 
     graph.add("reset", reset.node_type, **env.reset_config())
-    kept = [(key, each.wire_type) for key, each in seeds.items()]
+    kept = [(key, each.wire_type) for key, each in from_reset.items()]
     loop = graph.loop(_START, init=kept, carry=carried, end=_END)
     for name, observer in observers.items():
         graph.add(name, observer.node_type).connect(f"{_START}.step", f"{name}.{TRIGGER}")
@@ -121,9 +124,9 @@ def _wire(
 
     graph.connect(f"{_START}.step", f"{AGENT_ID}.{TRIGGER}")
     for key, each in observed.items():
-        if key in seeds:
+        if key in from_reset:
             graph.connect(f"reset.{each.port}", loop.seed(key))
-        source = loop.feed(key) if key in seeds else f"{each.node.name}.{each.port}"
+        source = loop.feed(key) if key in from_reset else f"{each.node.name}.{each.port}"
         graph.connect(source, f"{AGENT_ID}.{key}")
     graph.connect(f"{AGENT_ID}.{ACTION}", f"step.{ports.action_port}")
     graph.connect(f"step.{closing}", loop.carry(closing))

@@ -197,7 +197,9 @@ def _warnings(
     if test and run.spec.fingerprints["graph"] != test.spec.fingerprints["graph"]:
         warnings.append("The runs' graphs or settings differ, so the coverage is not guaranteed.")
     if any(e.history.steps < e.history.full_steps for e in played):
-        warnings.append("A step budget cut episodes short; the threshold holds for no larger one.")
+        warnings.append(
+            "The step budget cut episodes short. The threshold is not valid for a larger budget."
+        )
     if not chosen["steps_saved"]:
         warnings.append("No test episode stops early at this error rate.")
     return warnings

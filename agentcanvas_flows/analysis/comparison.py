@@ -16,7 +16,7 @@ from . import paired
 from .changes import Change, changes_between
 from .metric_differences import MetricDifference, PairedValues
 from .pairing import Pair, pair_episodes
-from .stored import StoredRun, status_of, value_of
+from .stored import StoredRun, metrics_of_other_code, status_of, value_of
 
 _USUAL_GAP = 0.05
 _ENOUGH_SCENES = 10
@@ -107,7 +107,10 @@ def compare_runs(
     warnings = [*own_warnings(scenes, sides, a.notes, b.notes), *one_sided, *rescored_apart(a, b)]
     needed = _needed(values[headline], headline, gap) if headline else None
     if gap and not needed:
-        warnings.append(f"--gap {gap:g}: these runs give no spread to estimate the episodes from.")
+        warnings.append(
+            f"--gap {gap:g}: the number of episodes cannot be estimated, because the difference "
+            "between these runs does not vary from episode to episode."
+        )
     return Comparison(
         a=sides["A"],
         b=sides["B"],
@@ -223,11 +226,7 @@ def own_warnings(
 
 
 def rescored_apart(a: StoredRun, b: StoredRun) -> Iterator[str]:
-    first, second = (
-        {name: each.source_hash for each in run.summary.rescored for name in each.metrics}
-        for run in (a, b)
-    )
-    if names := [name for name in first if second.get(name, first[name]) != first[name]]:
+    if names := metrics_of_other_code([a, b]):
         yield f"{', '.join(names)} came from other code in A than in B. Rescore both with one file."
 
 

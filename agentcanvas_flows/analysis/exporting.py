@@ -10,7 +10,9 @@ from ..errors import InputError, suggest
 from ..runs.results import FORMAT
 from .episode_csv import episodes_as_csv
 from .pairing import pair_episodes
-from .paper_table import as_latex, as_markdown
+from .paper_table import as_latex, as_markdown, row_warnings
+from .same_experiment import doubts
+from .seeds import SeedGroup
 from .stored import StoredRun
 
 
@@ -52,6 +54,8 @@ def exported(runs: Sequence[StoredRun], file_format: str, metrics: Sequence[str]
 
 def export_warnings(runs: Sequence[StoredRun]) -> list[str]:
     warnings = [f"Run {run.folder.run_id}: {text}" for run in runs for text in run.notes]
+    groups = SeedGroup.among(runs)
+    warnings += [*row_warnings(groups), *(text for group in groups for text in doubts(group.runs))]
     for run in runs[1:]:
         try:
             shared = len(pair_episodes(runs[0], run))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from ..errors import InputError, suggest
 from ..runs.numerals import counted
-from ..runs.statistics import headline_of, mean
-from . import paired, seeds
+from ..runs.statistics import headline_of, is_rate, mean
+from . import seeds
 from .comparison import (
     Comparison,
     Flip,
@@ -18,9 +19,9 @@ from .comparison import (
     rescored_apart,
     side_of,
 )
-from .metric_differences import MetricDifference
+from .metric_differences import MetricDifference, Sides
 from .pairing import pair_episodes
-from .seeds import SeedGroup, episode_means, filled, given_values
+from .seeds import SeedGroup, given_values
 from .stored import status_of
 
 
@@ -42,7 +43,9 @@ def compare_groups(
     names = [name for name in dict.fromkeys([*first, *second]) if name not in alone]
     if metric is not None and metric not in names:
         raise InputError(f"These runs do not all give '{metric}'.{suggest(metric, names)}")
-    headline = metric or headline_of(sorted(names, key=lambda name: not a.is_rate(name)))
+    headline = metric or headline_of(
+        sorted(names, key=lambda name: name not in _declared_rates(a, b))
+    )
     sides = {"A": _side(a, b, keys), "B": _side(b, a, keys)}
     warnings = own_warnings(scenes, sides, a.notes, b.notes)
     warnings += [f"Only {'A' if name in first else 'B'} gives '{name}'." for name in sorted(alone)]
@@ -92,35 +95,16 @@ def _side(group: SeedGroup, other: SeedGroup, keys: list[str]) -> Side:
 def _difference(
     name: str, a: SeedGroup, b: SeedGroup, keys: list[str], scenes: list[str]
 ) -> MetricDifference:
-    first: Sequence[Sequence[float | None]] = a.values(name, keys)
-    second: Sequence[Sequence[float | None]] = b.values(name, keys)
-    missing_a, missing_b = (sum(each.count(None) for each in side) for side in (first, second))
-    result = MetricDifference(n=len(keys), missing_a=missing_a, missing_b=missing_b)
-    is_rate = a.is_rate(name) and b.is_rate(name)
-    if not is_rate and (missing_a or missing_b):
-        lacking = [[value is None for value in each] for each in (*first, *second)]
-        is_whole = a.all_completed(keys) and b.all_completed(keys)
-        if not is_whole or any(each != lacking[0] for each in lacking) or all(lacking[0]):
-            return result
-        # The env gives this metric only in some episodes, and always in the same ones.
-        scenes = [scene for scene, absent in zip(scenes, lacking[0], strict=True) if not absent]
-        first, second = ([[*given_values([each])] for each in side] for side in (first, second))
-        result.n = len(scenes)
-    # A crash in A would otherwise pass for a gain in B.
-    fillings = [(0, 0), (1, 0), (0, 1)] if is_rate and (missing_a or missing_b) else [(0, 0)]
-    cases = [(filled(first, for_a), filled(second, for_b)) for for_a, for_b in fillings]
-    means = [[mean(episode_means(side)) for side in case] for case in cases]
-    gaps = [of_b - of_a for of_a, of_b in means]
-    (result.a, result.b), result.difference = means[0], gaps[0]
-    result.bounds = (gaps[1], gaps[2]) if len(cases) > 1 else None
-    binary = is_rate and all(value in (0, 1) for value in given_values([*first, *second]))
-    estimates = (seeds.estimate(*case, scenes, a.seeds == b.seeds, binary) for case in cases)
-    if found := list(filter(None, estimates)):
-        low, high, result.p = paired.widest(found)
-        result.ci95 = (max(-1.0, low), min(1.0, high)) if is_rate else (low, high)
-        if result.bounds and result.bounds[0] <= 0 <= result.bounds[1]:
-            result.p = 1.0
-    return result
+    first, second = a.values(name, keys), b.values(name, keys)
+    given = given_values([*first, *second])
+    rate = is_rate(name, given, _declared_rates(a, b))
+    binary = rate and all(value in (0, 1) for value in given)
+    sides = Sides(first, second, scenes, rate, a.all_completed(keys) and b.all_completed(keys))
+    return sides.difference(partial(seeds.estimate, same_seeds=a.seeds == b.seeds, binary=binary))
+
+
+def _declared_rates(a: SeedGroup, b: SeedGroup) -> set[str]:
+    return {rate for run in (*a.runs, *b.runs) for rate in run.rates}
 
 
 def _flips(name: str, a: SeedGroup, b: SeedGroup, keys: list[str]) -> Iterator[Flip]:

@@ -10,14 +10,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..errors import InputError
-from ..files import read_json, write_atomically
+from ..files import read_json
 from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
 from ..runs.labels import Labels
 from ..runs.numerals import counted
 from ..runs.results import Episode, RunSpec, RunState, Summary
 from ..runs.summary import summarise
-from .sameness import differences
+from .same_experiment import differences, doubts
 from .stored import StoredRun
 
 
@@ -98,7 +98,7 @@ def _spec_of(parts: list[StoredRun]) -> RunSpec:
     fields = {
         "request": first.request | selecting | {"shard": None},
         "episodes": episodes,
-        "notices": list(dict.fromkeys([*notices, *_other_machines(parts)])),
+        "notices": list(dict.fromkeys([*notices, *_other_machines(parts), *doubts(parts)])),
         "audited": all(part.spec.audited for part in parts),
         "merged_from": [part.folder.run_id for part in parts],
     }
@@ -131,7 +131,7 @@ def _fill(merged: RunFolder, parts: list[StoredRun], labels: Labels) -> Summary:
             merged.write_labels(labels)
         merged.write_state(_state_of(merged, parts))
         summary = summarise(merged)
-        write_atomically(merged.path / "summary.json", summary.to_json())
+        merged.write_summary(summary)
         summary.warnings += filter(None, [record_run(merged.path.parents[1], summary)])
         merged.mark_done()
     return summary

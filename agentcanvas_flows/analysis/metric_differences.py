@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from itertools import compress
 
 from pydantic import BaseModel
 
 from ..runs.statistics import is_rate, mean
 from . import paired
 from .pairing import Pair
+from .seeds import Table, episode_means, filled, given_values
 from .stored import status_of, value_of
 
 
@@ -68,49 +71,69 @@ class PairedValues:
         return [difference for difference, _ in kept], [scene for _, scene in kept]
 
     def difference(self) -> MetricDifference:
-        differences, scenes = self.completed()
-        result = MetricDifference(
-            n=len(differences),
-            missing_a=sum(a is None for a, _ in self.values),
-            missing_b=sum(b is None for _, b in self.values),
-        )
-        if differences and len(differences) < len(self.values):
-            result.difference_completed = mean(differences)
-        if self.is_rate:
-            self._as_rate(result, differences)
-        elif differences and self._all_completed and self._missing_alike():
-            result.a = mean([a for a, _ in self.values if a is not None])
-            result.b = mean([b for _, b in self.values if b is not None])
-            result.difference = mean(differences)
-            if found := paired.estimate(differences, scenes, binary=False):
-                result.ci95, result.p = (found.low, found.high), found.p
-        return result
+        def estimate(a: Table, b: Table, scenes: Sequence[str]) -> paired.Estimate | None:
+            gaps = [y - x for x, y in zip(a[0], b[0], strict=True)]
+            return paired.estimate(gaps, scenes, self.is_binary)
 
-    def _missing_alike(self) -> bool:
-        return all((a is None) == (b is None) for a, b in self.values)
-
-    def _filled(self, for_a: float, for_b: float) -> list[float]:
-        return [(for_b if b is None else b) - (for_a if a is None else a) for a, b in self.values]
-
-    def _as_rate(self, result: MetricDifference, completed: list[float]) -> None:
-        result.n, undecided = len(self.values), len(self.values) - len(completed)
-        result.a = mean([a or 0.0 for a, _ in self.values])
-        result.b = mean([b or 0.0 for _, b in self.values])
-        cases = [self._filled(0, 0)]
-        result.difference, either_sign = mean(cases[0]), False
-        if undecided:
-            # A crash in A would otherwise pass for a gain in B.
-            cases += [self._filled(1, 0), self._filled(0, 1)]
-            result.bounds = (mean(cases[1]), mean(cases[2]))
-            either_sign = result.bounds[0] <= 0 <= result.bounds[1]
-        estimates = (paired.estimate(case, self.scenes, self.is_binary) for case in cases)
-        if found := list(filter(None, estimates)):
-            low, high, p = paired.widest(found)
-            result.ci95, result.p = (max(-1.0, low), min(1.0, high)), 1.0 if either_sign else p
+        first, second = ([list(side)] for side in zip(*self.values, strict=True))
+        sides = Sides(first, second, self.scenes, self.is_rate, self._all_completed)
+        result, (completed, _) = sides.difference(estimate), self.completed()
+        undecided = len(self.values) - len(completed)
+        if completed and undecided:
+            result.difference_completed = mean(completed)
         if self.is_binary:
+            gaps = ([y - x for x, y in zip(a, b, strict=True)] for (a,), (b,) in sides.cases())
             result.mcnemar = McNemar(
                 gained=sum(d > 0 for d in completed),
                 lost=sum(d < 0 for d in completed),
                 undecided=undecided,
-                p=1.0 if either_sign else max(map(paired.mcnemar_p, cases)),
+                p=1.0 if _has_either_sign(result) else max(map(paired.mcnemar_p, gaps)),
             )
+        return result
+
+
+@dataclass
+class Sides:
+    """A metric in A and in B: a list for each seed, with None where an episode gave no value."""
+
+    a: Sequence[Sequence[float | None]]
+    b: Sequence[Sequence[float | None]]
+    scenes: Sequence[str]
+    is_rate: bool
+    all_completed: bool
+
+    def cases(self) -> list[tuple[Table, Table]]:
+        """A rate's missing values as 0, and then as they would be worst and best for B."""
+        lacks_any = any(None in each for each in (*self.a, *self.b))
+        # A crash in A would otherwise pass for a gain in B.
+        fillings = [(0, 0), (1, 0), (0, 1)] if self.is_rate and lacks_any else [(0, 0)]
+        return [(filled(self.a, for_a), filled(self.b, for_b)) for for_a, for_b in fillings]
+
+    def difference(
+        self, estimate: Callable[[Table, Table, Sequence[str]], paired.Estimate | None]
+    ) -> MetricDifference:
+        missing_a, missing_b = (sum(row.count(None) for row in side) for side in (self.a, self.b))
+        result = MetricDifference(n=len(self.scenes), missing_a=missing_a, missing_b=missing_b)
+        cases, scenes = self.cases(), self.scenes
+        if not self.is_rate:
+            given = [[value is not None for value in each] for each in (*self.a, *self.b)]
+            result.n = sum(map(all, zip(*given, strict=True)))
+            if not (result.n and self.all_completed and all(each == given[0] for each in given)):
+                return result
+            # The env may give this metric only in some episodes, if always in the same ones.
+            scenes = list(compress(scenes, given[0]))
+            first, second = ([given_values([each]) for each in side] for side in (self.a, self.b))
+            cases = [(first, second)]
+        means = [(episode_means(a), episode_means(b)) for a, b in cases]
+        gaps = [mean([y - x for x, y in zip(a, b, strict=True)]) for a, b in means]
+        (result.a, result.b), result.difference = map(mean, means[0]), gaps[0]
+        result.bounds = (gaps[1], gaps[2]) if len(cases) > 1 else None
+        if found := list(filter(None, (estimate(a, b, scenes) for a, b in cases))):
+            low, high, p = paired.widest(found)
+            result.ci95 = (max(-1.0, low), min(1.0, high)) if self.is_rate else (low, high)
+            result.p = 1.0 if _has_either_sign(result) else p
+        return result
+
+
+def _has_either_sign(result: MetricDifference) -> bool:
+    return result.bounds is not None and result.bounds[0] <= 0 <= result.bounds[1]

@@ -19,8 +19,16 @@ class Pair(NamedTuple):
         return self.a if self.a.content_hash else self.b
 
 
+def are_comparable(a: StoredRun, b: StoredRun) -> bool:
+    return _why_incomparable(a, b, _pairs(a, b)) is None
+
+
+def _pairs(a: StoredRun, b: StoredRun) -> list[Pair]:
+    return [Pair(e, b.episodes[key]) for key, e in a.episodes.items() if key in b.episodes]
+
+
 def pair_episodes(a: StoredRun, b: StoredRun) -> list[Pair]:
-    pairs = [Pair(e, b.episodes[key]) for key, e in a.episodes.items() if key in b.episodes]
+    pairs = _pairs(a, b)
     if reason := _why_incomparable(a, b, pairs):
         runs = f"{a.folder.run_id} and {b.folder.run_id}"
         raise InputError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 from ..errors import InputError
@@ -11,7 +12,7 @@ from ..runs.numerals import counted, numerals
 from ..runs.statistics import can_cluster
 from .pairing import pair_episodes
 from .seeds import SeedGroup
-from .stored import StoredRun
+from .stored import StoredRun, metrics_of_other_code
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -39,6 +40,7 @@ class Cell(NamedTuple):
     text: str
     # What follows the mean, and is never bold.
     spread: str = ""
+    # None if it is not over all the episodes, since it then cannot be called the best.
     mean: float | None = None
     is_best: bool = False
 
@@ -91,7 +93,8 @@ def _cells(groups: list[SeedGroup], metrics: Sequence[str]) -> list[list[Cell]]:
         [Cell("Over"), *(Cell(group.coverage) for group in groups)],
     ]
     rivals = _rivals(groups)
-    columns += [_column(name, groups, rivals) for name in metrics]
+    unlike = metrics_of_other_code([run for group in groups for run in group.runs])
+    columns += [_column(name, groups, [] if name in unlike else rivals) for name in metrics]
     return [list(row) for row in zip(*columns, strict=True)]
 
 
@@ -114,8 +117,8 @@ def _column(name: str, groups: list[SeedGroup], rivals: list[SeedGroup]) -> list
     if len(contest) > 1:
         best = max(contest, key=lambda cell: sign * (cell.mean or 0))
         # Rows that read the same are both the best.
-        for group in (group for group in rivals if cells[group].text == best.text):
-            cells[group] = cells[group]._replace(is_best=True)
+        for group in (group for group in rivals if cells[group] in contest):
+            cells[group] = cells[group]._replace(is_best=cells[group].text == best.text)
     heading = _NAMES.get(name.lower(), name) + " (%)" * is_rate + ("", " ↑", " ↓")[sign]
     return [Cell(heading), *cells.values()]
 
@@ -128,19 +131,24 @@ def _score(group: SeedGroup, name: str, is_rate: bool) -> Cell:
 
     if name not in group.metric_names:
         return Cell("n/a")
+    own = [run.summary.metrics.get(name) for run in group.runs]
+    least = min(metric.n if metric else 0 for metric in own)
+    is_partial = least < group.first.summary.total and not (is_rate and len(own) > 1)
+    fewer = f"n = {least:,}" if is_partial else ""
     if len(group.runs) > 1:
         score = group.score(name)
         if score.mean is None or score.sd is None:
             return Cell("n/a")
         mean, sd = shown(score.mean, score.sd)
-        return Cell(mean, f"± {sd}", score.mean)
+        return Cell(
+            mean, f"± {sd}" + f" ({fewer})" * is_partial, None if is_partial else score.mean
+        )
     metric = group.first.summary.metrics[name]
     if metric.mean is None:
         return Cell("n/a")
     mean, *ends = shown(metric.mean, *(metric.ci95_scenes or metric.ci95 or ()))
-    fewer = f"n = {metric.n:,}" if metric.n < group.first.summary.total else ""
     spread = "; ".join(filter(None, [", ".join(ends), fewer]))
-    return Cell(mean, spread and f"({spread})", metric.mean)
+    return Cell(mean, spread and f"({spread})", None if is_partial and not is_rate else metric.mean)
 
 
 def _notes(groups: list[SeedGroup]) -> Iterator[str]:
@@ -151,6 +159,7 @@ def _notes(groups: list[SeedGroup]) -> Iterator[str]:
     yield "Rates count an episode that failed or did not run as 0."
     if _rivals(groups):
         yield "Bold is the best mean of the rows that are not privileged. It is no test."
+    yield from row_warnings(groups)
     for row, group in enumerate(groups, 1):
         scenes = list(group.scenes.values())
         ids = ", ".join(run.folder.run_id for run in group.runs)
@@ -164,6 +173,18 @@ def _notes(groups: list[SeedGroup]) -> Iterator[str]:
         warnings = "".join(f" {warning}" for warning in group.notes)
         noun = "run" if len(group.runs) == 1 else "runs"
         yield f"Row {row} is {noun} {ids}; {'; '.join(facts)}.{warnings}"
+
+
+def row_warnings(groups: list[SeedGroup]) -> Iterator[str]:
+    if names := metrics_of_other_code([run for group in groups for run in group.runs]):
+        yield f"{', '.join(names)} came from different code. Rescore all the runs with one file."
+    for earlier, later in combinations(groups, 2):
+        is_variant = earlier.first.label_without_seed == later.first.label_without_seed
+        if is_variant and later.first.seed not in earlier.seeds:
+            yield (
+                f"Runs {earlier.first.folder.run_id} and {later.first.folder.run_id} are not taken "
+                f"as seeds of one variant: {earlier.why_not(later.first)}."
+            )
 
 
 def _one_line(text: str) -> str:

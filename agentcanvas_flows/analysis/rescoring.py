@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
+import itertools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,15 +13,17 @@ from typing import Any
 
 from ..agents.capture import name_of, source_of
 from ..agents.naming import split_agent_name
+from ..agents.references import References
+from ..agents.variables import variables_of
 from ..errors import InputError, describe, suggest
 from ..evaluation.job import listing_of
-from ..files import write_atomically
 from ..nodes.builtin.python_code import member_of
 from ..nodes.importing import place_in_workspace
+from ..nodes.signatures import parameters_of
 from ..runs.folder import RunFolder, now
 from ..runs.hashes import content_hash, sources
-from ..runs.records import write_record
-from ..runs.rescores import FOLDER, EpisodeScores, Rescore
+from ..runs.records import read_record, write_record
+from ..runs.rescores import FOLDER, EpisodeScores, RescoreFile
 from ..runs.results import EpisodeResult, Rescored, Summary
 from ..runs.summary import summarise
 from .stored_episode import FIELDS, StoredEpisode
@@ -40,11 +42,15 @@ class MetricFunction:
             self.sources = {path.name: text.decode(errors="replace") for path, text in texts}
         else:
             self._function, self.name = given, name_of(given)
-            self.label, self.sources = self.name, {f"{self.name}.py": source_of(given)}
+            used = dict.fromkeys(map(source_of, References(given).definitions))
+            self.label, self.sources = self.name, {f"{self.name}.py": "\n\n".join(used)}
+            self.sources["variables"] = "\n".join(variables_of(given, with_collections=False))
         if not callable(self._function):
             raise InputError(f"{self.label} is not a function.")
-        every = inspect.signature(self._function).parameters.values()
-        own = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        try:
+            own = parameters_of(self._function)
+        except ValueError:  # It is compiled code.
+            own = []
         self._named = [p.name for p in own if p.name in FIELDS]
         others = [p.name for p in own if p.name not in FIELDS and p.default is p.empty]
         if len(others) > 1 or not (others or self._named):
@@ -80,14 +86,14 @@ class _Listing:
         is_listed = result.episode_index < len(self._listed)
         if not is_listed or content_hash(self._listed[result.episode_index]) != result.content_hash:
             raise InputError(
-                "its content was not stored, and the env no longer lists the same. Evaluate again."
+                "the run did not store its content, and the env's episodes have changed since. "
+                "Run the evaluation again."
             )
         return self._listed[result.episode_index]
 
 
 def rescore_run(folder: RunFolder, function: MetricFunction, rates: Sequence[str] = ()) -> Summary:
     """Nothing is stored unless every completed episode is scored."""
-    file_name = re.sub(r"\W", "_", function.name) + ".json"
     if folder.is_held() or folder.is_queued():
         raise InputError(f"Run {folder.run_id} has not ended. Rescore it when it has.")
     with folder.held():
@@ -98,6 +104,7 @@ def rescore_run(folder: RunFolder, function: MetricFunction, rates: Sequence[str
             )
         scores = _scores(folder, completed, function)
         names = list(dict.fromkeys(name for each in scores.values() for name in each.metrics))
+        replaced = _replaced_by(function, names, folder)
         _check_names(folder, completed, function, names)
         _check_rates(rates, names, scores)
         about = Rescored(
@@ -107,11 +114,45 @@ def rescore_run(folder: RunFolder, function: MetricFunction, rates: Sequence[str
             source_hash=content_hash(function.sources),
         )
         (folder.path / FOLDER).mkdir(exist_ok=True)
-        record = Rescore(about=about, created_at=now(), sources=function.sources, episodes=scores)
-        write_record(folder.path / FOLDER / file_name, record)
-    summary = summarise(folder)
-    write_atomically(folder.path / "summary.json", summary.to_json())
+        record = RescoreFile(
+            about=about, created_at=now(), sources=function.sources, episodes=scores
+        )
+        file, *others = list(replaced) or [_unused_file(folder, function.name)]
+        write_record(file, record)
+        for other in others:
+            other.unlink()
+        folder.write_summary(summary := summarise(folder))
+    if gone := [name for each in replaced.values() for name in each.metrics if name not in names]:
+        summary.warnings.append(
+            f"{function.label} no longer gives {', '.join(gone)}, so the run no longer has that."
+        )
     return summary
+
+
+def _replaced_by(
+    function: MetricFunction, names: list[str], folder: RunFolder
+) -> dict[Path, Rescored]:
+    """The records of earlier versions of it: those of its name that share a metric with it."""
+    found = {}
+    for file in sorted(folder.path.glob(f"{FOLDER}/*.json")):
+        try:
+            about = read_record(file, RescoreFile).about
+        except InputError:
+            if file == _file_of(folder, function.name):
+                found[file] = Rescored(function="", metrics=[], rates=[], source_hash="")
+            continue
+        if about.function.rpartition(":")[2] == function.name and set(about.metrics) & set(names):
+            found[file] = about
+    return found
+
+
+def _file_of(folder: RunFolder, name: str) -> Path:
+    return folder.path / FOLDER / (re.sub(r"\W", "_", name) + ".json")
+
+
+def _unused_file(folder: RunFolder, name: str) -> Path:
+    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+    return next(file for each in names if not (file := _file_of(folder, each)).exists())
 
 
 def _scores(
@@ -142,7 +183,7 @@ def _check_names(
             taken |= dict.fromkeys(other.metrics, other.function)
     for name in (name for name in names if name in taken):
         raise InputError(
-            f"Run {folder.run_id} already has '{name}', from {taken[name]}, and that stands. "
+            f"Run {folder.run_id} already has '{name}', from {taken[name]}, which is kept. "
             f"Give the new metric another name, such as '{name}_2'."
         )
 

@@ -22,7 +22,8 @@ from ..runs.statistics import (
     t_quantile,
 )
 from . import paired
-from .sameness import differences
+from .pairing import are_comparable
+from .same_experiment import differences, doubts
 from .stored import StoredRun, status_of, value_of
 
 # One list for each seed, with a value for each episode.
@@ -82,6 +83,9 @@ class SeedGroup:
         )
         if next(identities) != next(identities):
             return "they selected different episodes"
+        # Without a listing, the episodes' content is known only from their results.
+        if not all(are_comparable(member, run) for member in self.runs):
+            return "their episodes differ in content"
         if any(each.summary.rescored != run.summary.rescored for each in self.runs):
             return "they were not rescored alike"
         return None
@@ -100,7 +104,8 @@ class SeedGroup:
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(text for run in self.runs for text in run.notes))
+        own = (text for run in self.runs for text in run.notes)
+        return list(dict.fromkeys([*own, *doubts(self.runs)]))
 
     @property
     def coverage(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from ..runs.folder import RunFolder
@@ -78,3 +79,13 @@ def value_of(episode: Episode, metric: str) -> float | None:
     if isinstance(episode, EpisodeResult) and episode.status == "completed":
         return episode.metrics.get(metric)
     return None
+
+
+def metrics_of_other_code(runs: Sequence[StoredRun]) -> list[str]:
+    """Those that `rescore` did not compute with the same code in all the runs that have them."""
+    hashes: dict[str, set[str]] = {}
+    for run in runs:
+        added = {name: each.source_hash for each in run.summary.rescored for name in each.metrics}
+        for name in run.summary.metrics:
+            hashes.setdefault(name, set()).add(added.get(name, ""))
+    return [name for name, found in hashes.items() if len(found) > 1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
@@ -46,8 +47,8 @@ class StoredEpisode:
     @cached_property
     def content(self) -> dict[str, Any]:
         """All that defines the episode, as its env gave it."""
-        if (file := self.folder / CONTENT_FILE).exists():
-            return dict(read_json(file)["content"])
+        if self._record:
+            return dict(self._record["content"])
         return self._listed_content(self._result) if self._listed_content else {}
 
     @cached_property
@@ -55,7 +56,11 @@ class StoredEpisode:
         if self._run.spec.request.get("log_level") == "off" and not self._log.exists():
             raise InputError("it has no log. Evaluate with --log-level values or full.")
         lines = list(read_firings(self._log))
-        if not lines or None in lines:
+        if (
+            not lines
+            or None in lines
+            or self._log.stat().st_size < self._record.get("log_bytes", 0)
+        ):
             raise InputError(f"its log, {self._log}, is missing or damaged.")
         if "outputs" not in (lines[0] or {}):
             raise InputError("its log has no values. Evaluate with --log-level values or full.")
@@ -84,8 +89,13 @@ class StoredEpisode:
         logged = {str(names[firing.node_id]): firing.inputs.get("value") for firing in fired}
         return logged | self._result.outputs
 
+    @cached_property
+    def _record(self) -> dict[str, Any]:
+        file = self.folder / CONTENT_FILE
+        return dict(read_json(file)) if file.exists() else {}
+
     @property
-    def _log(self) -> Any:
+    def _log(self) -> Path:
         return self.folder / "log.jsonl"
 
 

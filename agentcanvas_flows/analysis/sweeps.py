@@ -2,36 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
-import json
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from ..errors import InputError
-from ..evaluation.driver import Evaluation
-from ..evaluation.job import plan_job
-from ..evaluation.request import EvalRequest
-from ..graph.model import Graph
-from ..nodes.edits import ids_matching
 from ..runs.folder import RunFolder
 from ..runs.numerals import number, numerals, p_value
 from ..runs.results import Summary
 from ..runs.statistics import headline_of
-from ..workspace import Source
 from .comparison import Comparison
 from .episode_csv import episodes_as_frame
 from .group_comparison import compare_groups
 from .seeds import SeedGroup, SeedScore
 from .stored import StoredRun
 from .wording import Row, brief, difference_cells
-
-MAX_VARIANTS, MAX_RUNS = 64, 256
 
 
 class Variant(BaseModel):
@@ -71,86 +58,6 @@ class Sweep(BaseModel):
     def to_dataframe(self) -> Any:
         """A row for each episode of each run, with a column for each swept setting."""
         return episodes_as_frame([StoredRun(RunFolder(Path(s.run_dir))) for s in self.summaries])
-
-
-@dataclass
-class PlannedSweep:
-    settings: list[dict[str, Any]]
-    # Seed by seed, so that a sweep which ends early has whole comparisons.
-    evaluations: list[Evaluation]
-
-    @contextmanager
-    def queued(self) -> Iterator[None]:
-        """The runs that have not been played when the block ends are cancelled."""
-        with ExitStack() as waiting:
-            try:
-                for evaluation in self.evaluations:
-                    waiting.enter_context(evaluation.folder.in_sweep())
-                    evaluation.queue("Waiting for its turn in a sweep.")
-                yield
-            except InputError:
-                if not any(evaluation.has_begun for evaluation in self.evaluations):
-                    for evaluation in self.evaluations:
-                        evaluation.discard()
-                raise
-            finally:
-                for folder in (evaluation.folder for evaluation in self.evaluations):
-                    if not folder.is_held():
-                        folder.cancel()
-
-    def conclude(self) -> Sweep:
-        return conclude_sweep(self.settings, [each.folder for each in self.evaluations])
-
-
-async def plan_sweep(
-    request: EvalRequest, graph: Source | None, values: Mapping[str, Sequence[Any]] | None
-) -> PlannedSweep:
-    """A fault in the last variant is found before the first gets a folder."""
-    settings = [{}] if values is None else settings_to_try(values, request)
-    seeds, jobs = request.seeds or [request.seed], []
-    if (count := len(settings) * len(seeds)) > MAX_RUNS:
-        raise InputError(f"Variants times seeds make {count:,} runs, over the limit of {MAX_RUNS}.")
-    for seed, setting in itertools.product(seeds, settings):
-        own = {"overrides": request.overrides | setting, "seed": seed, "seeds": None}
-        jobs.append(job := await plan_job(request.model_copy(update=own), graph))
-        check_in_force(job.request.overrides, values or {}, job.subject.opened.graph)
-    return PlannedSweep(settings, [Evaluation(job) for job in jobs])
-
-
-def settings_to_try(
-    values: Mapping[str, Sequence[Any]], request: EvalRequest
-) -> list[dict[str, Any]]:
-    """Every combination, the first of each list first."""
-    if request.resume:
-        raise InputError("A sweep cannot be resumed as a whole; --resume each of its runs.")
-    for target, choices in values.items():
-        if isinstance(choices, str) or not isinstance(choices, Sequence) or len(choices) < 2:
-            raise InputError(f"--sweep {target}: give two values or more, as in NODE.KEY=a,b,c.")
-        if len({json.dumps(c, sort_keys=True, default=str) for c in choices}) < len(choices):
-            raise InputError(f"--sweep {target}: a value is given twice.")
-        if target in request.overrides:
-            raise InputError(f"{target} is given to both --set and --sweep; leave one out.")
-    count = math.prod(map(len, values.values()))
-    if not 2 <= count <= MAX_VARIANTS:
-        raise InputError(f"A sweep has 2 to {MAX_VARIANTS} variants, and this one {count:,}.")
-    return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
-
-
-def check_in_force(overrides: Mapping[str, Any], swept: Mapping[str, Any], graph: Graph) -> None:
-    """Through a wildcard one setting can replace another, whose value would still label the run."""
-    nodes = dict(graph.walk())
-    for target, value in overrides.items():
-        pattern, _, key = target.rpartition(".")
-        if pattern not in nodes and target not in swept:
-            continue  # A sweep may make an exception to a wildcard --set.
-        configs = (nodes[name].config for name in ids_matching(pattern, nodes))
-        # `in` also finds a NaN, which equals nothing.
-        if not any(key in config and config[key] in (value,) for config in configs):
-            flag = "--sweep" if target in swept else "--set"
-            raise InputError(
-                f"{flag} {target} would take no effect: another setting of '{key}' replaces it. "
-                "Leave one out, or narrow the wildcard."
-            )
 
 
 def conclude_sweep(settings: list[dict[str, Any]], folders: list[RunFolder]) -> Sweep:

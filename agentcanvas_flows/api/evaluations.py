@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from ..analysis.sweeps import MAX_RUNS
+from ..analysis.sweep_planning import MAX_RUNS
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
 from ..runs.folder import RunFolder

@@ -13,7 +13,7 @@ from .output import print_json, print_table, printable, warn, working
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 new = typer.Typer(
-    help="Create a working nodeset or graph in the workspace, as a starting point.",
+    help="Create a working nodeset or graph to start from.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -61,7 +61,7 @@ def nodesets(
     data: o.DataDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """List the nodesets (modules of node types), both bundled and your own."""
+    """List the nodesets, which are modules of node types."""
     from ..errors import InputError, suggest
     from ..studio import descriptions
     from ..workspace import open_workspace

@@ -24,7 +24,7 @@ def doctor(
     data: o.DataDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Check the installation, GPUs, data and servers, and say how to fix problems.
+    """Check the installation, GPUs, data and servers.
 
     The exit status is 1 if something is broken, and 0 if only optional parts are missing.
     """

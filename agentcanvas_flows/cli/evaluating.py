@@ -142,7 +142,7 @@ def evaluate(
     data: o.DataDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Score a graph or a function agent over episodes, as a Prefect flow."""
+    """Score a graph or a function agent over episodes."""
     from ..flows.server import EmbeddedServer
 
     # Importing Prefect makes millions of objects and no garbage. Searching them takes a second.

@@ -54,7 +54,7 @@ def export(
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Write runs as CSV, JSON, a table for a paper, or a leaderboard's submission."""
+    """Write runs as CSV, JSON, a paper's table or a submission."""
     from ..runs.folder import RunFolder
 
     chosen = file_format or _BY_SUFFIX.get(to.suffix.lower() if to else "", "csv")
@@ -98,7 +98,7 @@ def render(
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Make a video of an episode, or a top-down figure of the agent's path."""
+    """Make a video of an episode, or a map of the agent's path."""
     from ..analysis.rendering import render_episode
     from ..runs.folder import RunFolder
 

@@ -122,7 +122,10 @@ def prune(
         wanted = pruning.RunFilter(name, tags or (), graph, o.statuses(statuses), older_than)
         listed = list_runs(out_folder(out)).runs
         for unknown in set(runs or ()) - {run.run_id for run in listed}:
-            raise InputError(f"There is no run with the id '{unknown:.60}' in {out_folder(out)}.")
+            raise InputError(
+                f"There is no run with the id '{unknown:.60}' in {out_folder(out)}. To choose runs "
+                "by their name, use --name."
+            )
         chosen = pruning.prunable(listed, wanted, runs or ())
         sizes = [pruning.size_bytes(Path(run.run_dir)) for run in chosen]
         amount = f"{counted(len(chosen), 'run')} ({sum(sizes) / 2**20:,.1f} MB)"

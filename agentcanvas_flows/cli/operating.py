@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from ..hosting.supervisor import Service
 
 
-_DashboardPort = Annotated[int, Option("--dashboard-port", "--port", metavar="PORT")]
-_ApiPort = Annotated[int, Option(metavar="PORT")]
+_DashboardPort = Annotated[
+    int, Option("--dashboard-port", "--port", metavar="PORT", help="The dashboard's port.")
+]
+_ApiPort = Annotated[int, Option(metavar="PORT", help="The API's port. 0 takes any free one.")]
 _Bind = Annotated[
     str,
     Option(
@@ -38,7 +40,7 @@ _AllowHooks = Annotated[
 
 
 def up(
-    prefect_port: Annotated[int, Option(metavar="PORT")] = 4200,
+    prefect_port: Annotated[int, Option(metavar="PORT", help="The Prefect server's port.")] = 4200,
     dashboard_port: _DashboardPort = 8501,
     api_port: _ApiPort = 8000,
     bind: _Bind = "127.0.0.1",

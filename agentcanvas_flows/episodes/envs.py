@@ -99,7 +99,7 @@ async def find_env(opened: OpenGraph, plan: Plan) -> FoundEnv:
     if envs:
         raise InputError(f"The env {names} has no `env_panel`, so no episode can be chosen.")
     raise InputError(
-        f"Graph {opened.name} has no env: none of its nodesets gives eval metadata. "
+        f"Graph {opened.name} has no env: it uses no nodeset that provides episodes. "
         "To execute it once, use `agentcanvas run`."
     )
 

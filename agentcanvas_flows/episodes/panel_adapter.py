@@ -89,7 +89,8 @@ class PanelAdapter:
                 later = list(selectors)[list(selectors).index(name) + 1 :]
                 if set(later) & set(names[: names.index(name)]):
                     raise InputError(
-                        f"{chose} Give selectors in its panel's order: {', '.join(names)}."
+                        f"{chose} Setting a field can reset those after it, so give the selectors "
+                        f"in its panel's order: {', '.join(names)}."
                     )
                 said = state.get("error") or state.get("message")
                 told = f" It said: {said}" if said else ""

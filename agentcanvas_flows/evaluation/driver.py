@@ -12,7 +12,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
 from ..errors import AgentCanvasError, InputError, describe
-from ..files import write_atomically
 from ..lanes.messages import Loaded
 from ..lanes.pool import AnyLanePool, LanePool
 from ..runs.folder import RunFolder, now
@@ -350,7 +349,7 @@ class Evaluation:
             self._reserve.unlink(missing_ok=True)
             self.save_state()
             summary = self.summary()
-            write_atomically(self.folder.path / "summary.json", summary.to_json())
+            self.folder.write_summary(summary)
             self.notice(record_run(self._out, summary))
             self.folder.mark_done()
         except OSError as error:

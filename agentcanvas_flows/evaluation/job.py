@@ -95,7 +95,10 @@ class Subject:
         if request.shard:
             variables[PART_VARIABLE] = f"-{host_name()}"
         if request.attach and variables[MODE_VARIABLE] == "replay":
-            raise InputError("An attached host keeps its own cache mode, so it cannot replay.")
+            raise InputError(
+                "The cache mode `replay` cannot be combined with --attach, because the process "
+                "that `agentcanvas host` started has its own cache mode. Leave one of them out."
+            )
         return cls(request, workspace, opened, plan, env, variables)
 
     @property

@@ -70,7 +70,9 @@ def _of_code(plan: Plan, workspaces: list[Path]) -> dict[str, str]:
     for file in _code_files(plan, workspaces):
         found[f"code {file.parent.name}/{file.name}"] = source_hash(file, workspaces)
         for path in sorted(data_files(file, [*workspaces, file.parent])):
-            found[NAMED_FILE + os.path.relpath(path, file.parent)] = file_hash(path)
+            # A folder that it names, such as "outputs", may hold anything.
+            kind = DATA_FILE if path.parent == file.parent else NAMED_FILE
+            found[kind + os.path.relpath(path, file.parent)] = file_hash(path)
     return found
 
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from ..agents import is_agent_name
 from ..agents.capture import capture
+from ..agents.references import References
+from ..agents.variables import variables_of
 from ..errors import InputError
 from ..graph.model import Graph
 from ..graph.storage import read_graph
@@ -47,10 +50,9 @@ async def plan_resume(request: EvalRequest, agent: Callable[..., Any] | None = N
     first_start = state.status == "queued" and len(state.submissions) == 1 and state.loaded is None
     as_submitted = first_start and not source.is_relative_to(BUNDLED / "graphs")
     # An upgrade may have changed a bundled graph.
-    release = earlier.environment.get("packages", {}).get("agentcanvas-flows")
-    upgraded = source.is_relative_to(BUNDLED / "graphs") and release != __version__
+    upgraded = source.is_relative_to(BUNDLED / "graphs") and earlier.release != __version__
     stored = read_graph(folder.path / "graph.json")
-    if agent is not None and not _has_same_source(stored, agent):
+    if agent is not None and not _is_stored(agent, stored):
         job = await plan_job(merged, agent)
     elif is_agent_name(merged.graph_name):
         job = await plan_job(merged)
@@ -82,11 +84,22 @@ async def plan_resume(request: EvalRequest, agent: Callable[..., Any] | None = N
     return Job(job.subject, earlier, folder, notices, unseen)
 
 
-def _has_same_source(stored: Graph, agent: Callable[..., Any]) -> bool:
+def _is_stored(agent: Callable[..., Any], stored: Graph) -> bool:
     """A new notebook kernel pickles one function to other bytes, so those cannot be compared."""
     codes = [Code.of(node.config) for node in stored.nodes if node.type == PythonAgent.node_type]
     now = capture(agent, ())
-    return any((code.name, code.source) == (now.name, now.source) for code in codes)
+    return any(
+        (code.name, code.source) == (now.name, now.source)
+        and (not code.pickled or _behaviour(code.load()) == _behaviour(agent))
+        for code in codes
+    )
+
+
+def _behaviour(agent: Callable[..., Any]) -> tuple[list[str], set[object]]:
+    """With the bytecode, since Python keeps no source of what is typed at its prompt."""
+    codes = [each for each in References(agent).objects if isinstance(each, CodeType)]
+    literals = {c for code in codes for c in code.co_consts if isinstance(c, str | int | float)}
+    return variables_of(agent), {code.co_code for code in codes} | literals
 
 
 def _merged(request: EvalRequest, earlier: RunSpec) -> EvalRequest:
@@ -99,7 +112,9 @@ def _merged(request: EvalRequest, earlier: RunSpec) -> EvalRequest:
     fixed = [name for name in given.keys() - CHANGEABLE if given[name] != stored[name]]
     if fixed or not same_graph:
         names = ", ".join(sorted(fixed) or ["graph_name"])
-        raise InputError(f"A resume keeps the run's own {names}; leave that out.")
+        raise InputError(
+            f"A resume cannot change the run's {names}. Leave that out, or start a new run."
+        )
     # A host that the first start attached to need not be up, and the labels may have been changed.
     return EvalRequest.model_validate(stored | {"attach": [], "name": None, "tags": []} | given)
 

@@ -30,7 +30,7 @@ from ..graph.plan import Plan
 from ..graph.report import Privilege
 from ..hosting.placement import Placement
 from ..llm.profiles import current_profiles
-from ..nodes.builtin.python_code import Code, at_hand
+from ..nodes.builtin.python_code import Code, using_original
 from ..nodes.builtin.python_nodes import PythonAgent
 from ..paths import using_data
 from ..resources import reserve_for_play
@@ -110,7 +110,7 @@ async def run_once(request: EvalRequest, source: Source) -> RunResult:
     """Execute `source`, a graph or its name, on the request's first episode if it has an env."""
     workspace = open_workspace(request.workspace, request.active_workspace_dir)
     opened = workspace.open(
-        source, request.overrides, request.swaps, request.env_choice, stays_here=True
+        source, request.overrides, request.swaps, request.env_choice, in_process=True
     )
     plan = workspace.compile(opened)
     check_hosted(request, opened, plan)
@@ -144,7 +144,7 @@ async def run_once(request: EvalRequest, source: Source) -> RunResult:
 
 def _agent_itself(source: Source, plan: Plan) -> AbstractContextManager[None]:
     configs = [node.config for node in plan.nodes if node.type == PythonAgent.node_type]
-    return at_hand(Code.of(configs[0]), source) if callable(source) else nullcontext()
+    return using_original(Code.of(configs[0]), source) if callable(source) else nullcontext()
 
 
 async def _order(

@@ -21,7 +21,7 @@ from prefect.settings import (
 from ..errors import InputError, describe
 from ..network import TOKEN_VARIABLE, bypass_proxy_for_loopback, host_of, is_loopback
 from ..paths import noted_server
-from .server import answers
+from .server import is_up
 
 _embedded_urls: set[str] = set()
 
@@ -61,13 +61,13 @@ def is_embedded() -> bool:
 def standing_server() -> Address | None:
     """The server that is configured, else the one that `agentcanvas up` runs."""
     if configured := get_current_settings().api.url:
-        return reached(configured)
+        return connect(configured)
     noted = (noted_server() or {}).get("api_url")
-    return reached(noted) if noted and answers(noted) else None
+    return connect(noted) if noted and is_up(noted) else None
 
 
-def reached(api_url: str) -> Address:
-    """Raises InputError unless the server answers, and lets us in."""
+def connect(api_url: str) -> Address:
+    """Raises InputError unless the server is_up, and lets us in."""
     token = os.environ.get(TOKEN_VARIABLE, "")
     # The token is for this machine's own servers, and is sent only to one that asks.
     secrets = ["", token] if token and is_loopback(host_of(api_url)) else [""]
@@ -95,7 +95,7 @@ def denial(api_url: str | None = None) -> InputError:
     )
 
 
-def explained(error: BaseException) -> InputError:
+def as_input_error(error: BaseException) -> InputError:
     """An error of Prefect's client, in words."""
     if is_denial(error):
         return denial()

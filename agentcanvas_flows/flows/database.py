@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from ..errors import InputError
+from ..files import has_holder
 from ..paths import host_name
 
 FILE = "prefect.db"
@@ -24,22 +25,13 @@ def used_by_this_host(home: Path) -> Iterator[None]:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             fcntl.flock(holding.enter_context((folder / host_name()).open("a+")), fcntl.LOCK_SH)
-            others = [f.name for f in folder.iterdir() if f.name != host_name() and _is_locked(f)]
+            others = [f.name for f in folder.iterdir() if f.name != host_name() and has_holder(f)]
         except OSError as error:
             cause = f"Prefect's folder {home} cannot be written: {error.strerror}."
             raise InputError(f"{cause} {fix}") from None
         if others:
             raise InputError(f"The machine {others[0]} is using {home / FILE}. {fix}")
         yield
-
-
-def _is_locked(path: Path) -> bool:
-    with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
 
 
 def migrate_once(file: Path, prefect_version: str, migrate: Callable[[], None]) -> None:

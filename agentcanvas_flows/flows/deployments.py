@@ -32,7 +32,7 @@ from ..workspace import open_workspace
 from . import deployed
 from .admission_slots import create_limits
 from .blocks import LLMCredentials
-from .connecting import explained, standing_server
+from .connecting import as_input_error, standing_server
 from .evaluate import flow_name, ui_url
 
 POOL = "gpu"
@@ -49,7 +49,7 @@ def on_standing_server() -> Iterator[None]:
         try:
             yield
         except httpx.HTTPError as error:
-            raise explained(error) from None
+            raise as_input_error(error) from None
 
 
 async def deploy_all(places: EvalRequest) -> tuple[list[str], list[str]]:

@@ -15,7 +15,7 @@ from prefect.logging.configuration import setup_logging
 
 from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation
-from .connecting import Address, explained, standing_server
+from .connecting import Address, as_input_error, standing_server
 from .evaluate import conduct, flow_name
 from .server import EmbeddedServer
 
@@ -68,7 +68,7 @@ def connected(evaluation: Evaluation, embedded: EmbeddedServer) -> Iterator[None
             if evaluation.has_begun and not isinstance(error, httpx.HTTPError):
                 raise
             embedded.check_database()
-            raise explained(error) from None
+            raise as_input_error(error) from None
 
 
 @contextmanager

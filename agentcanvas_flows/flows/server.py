@@ -28,7 +28,7 @@ REFUSED = 2
 _START_TIMEOUT_S = 240.0
 
 
-def answers(api_url: str) -> bool:
+def is_up(api_url: str) -> bool:
     """Whether a server on this machine is up."""
     place = urlsplit(api_url)
     connection = http.client.HTTPConnection(place.netloc, timeout=5)
@@ -68,7 +68,7 @@ class Server:
 
     def wait_until_up(self) -> None:
         child, deadline = self.child, time.monotonic() + _START_TIMEOUT_S
-        while not answers(self.api_url):
+        while not is_up(self.api_url):
             if child.exit_status == REFUSED:
                 raise InputError(child.output_tail().rpartition("\n")[2])
             if not child.alive or time.monotonic() > deadline:
@@ -96,7 +96,7 @@ class EmbeddedServer:
         embedded, noted = cls(), (noted_server() or {}).get("api_url")
         if options.get("shard"):
             embedded.use_private_database()
-        has_server = os.environ.get("PREFECT_API_URL") or (noted and answers(noted))
+        has_server = os.environ.get("PREFECT_API_URL") or (noted and is_up(noted))
         # A resume may have nothing left to play, or be a shard's.
         if not has_server and not options.get("resume"):
             embedded.start()

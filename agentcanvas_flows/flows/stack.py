@@ -21,9 +21,9 @@ from ..hosting.supervisor import Service, Supervisor
 from ..network import TOKEN_VARIABLE
 from ..paths import host_name, noted_server, server_note
 from ..runs.folder import RunFolder
-from .connecting import Address, reached, standing_server
+from .connecting import Address, connect, standing_server
 from .deployments import POOL, deploy_all
-from .server import answers, dedicated_server
+from .server import dedicated_server, is_up
 
 _STOP_PATIENCE_S = 15.0
 
@@ -52,7 +52,7 @@ def run_stack(
             say("Starting Prefect")
             token = os.environ.get(TOKEN_VARIABLE, "")
             started = dedicated_server(logs / "prefect.log", prefect_port, token)
-            server = reached(stack.enter_context(started))
+            server = connect(stack.enter_context(started))
         _deploy(server, places, say)
         worker = [sys.executable, "-P", "-m", "prefect", "--no-prompt", "worker", "start"]
         services = [Service("worker", [*worker, "--pool", POOL, "--type", "process"]), *services]
@@ -76,7 +76,7 @@ def _server_to_join(port: int, say: Callable[[str], None]) -> Address | None:
     configured = (settings.url or "").rstrip("/")
     # A shell keeps the address that an earlier `up` told it to export.
     named = standing_server() if configured.replace("//localhost:", "//127.0.0.1:") != own else None
-    server = named or (reached(own) if port and answers(own) else None)
+    server = named or (connect(own) if port and is_up(own) else None)
     has_secret = server is None or server.secret or settings.auth_string or settings.key
     if server is not None and os.environ.get(TOKEN_VARIABLE) and not has_secret:
         unguarded = (
@@ -96,7 +96,7 @@ def _join(places: EvalRequest, say: Callable[[str], None]) -> None:
             f"Another `agentcanvas up` uses {server_note().parent}. If it is starting or stopping, "
             "try again shortly. If it is on another machine, set PREFECT_HOME to another folder."
         )
-    _deploy(reached(addresses["api_url"]), places, say)
+    _deploy(connect(addresses["api_url"]), places, say)
     _announce(addresses, say)
     say("It was already up.")
 

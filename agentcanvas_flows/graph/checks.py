@@ -23,6 +23,8 @@ HOOK_EVENTS = ("GraphStart", "PreNodeExecute", "PostNodeExecute", "GraphComplete
 _RAW_VALUE_TYPES = ("IMAGE", "DEPTH", "ACTION", "OBSERVATION", "STEP_RESULT", "STATE")
 _HOOKS = TypeAdapter(list[HookDef])
 
+_NO_START = "this loop has no starting value. Wire an earlier node to one of its initPorts."
+
 
 def check_graph(graph: Graph, flat: FlatGraph, report: Report) -> None:
     if graph.budget < 1:
@@ -69,7 +71,7 @@ def check_wiring(flat: FlatGraph, ports: dict[str, Ports], report: Report) -> No
             names = ", ".join(f"'{name}'" for name in sorted(unwired))
             report.error(f"{nodes[node_id].place}: wire its required input {names}.", node_id)
         elif node_id not in fed and nodes[node_id].type == "iterIn":
-            report.warn(f"{nodes[node_id].place}: nothing seeds this loop.", node_id)
+            report.warn(f"{nodes[node_id].place}: {_NO_START}", node_id)
         elif nodes[node_id].type == "iterOut" and fed.get(node_id, set()) <= {"stop"}:
             _never_closes(nodes[node_id], flat, ports, report)
 
@@ -84,7 +86,7 @@ def _never_closes(node: FlatNode, flat: FlatGraph, ports: dict[str, Ports], repo
         offered = ports[stop.source].outputs if stop.source in ports else {}
         source = f"{stop.source}.{port if port in offered else stop.source_port}"
     target = f"{node.id}.{port}" if port else "a new entry of its `ports`"
-    fault = "none of its `ports` is wired, and `stop` alone does not close an iteration"
+    fault = "an iteration ends when a value reaches one of its `ports`, and none of them is wired"
     fix = f"Add a wire from {source} to {target}."
     report.warn(f"{node.place}: this loop can never iterate: {fault}. {fix}", node.id)
 
@@ -176,7 +178,10 @@ def check_containers(flat: FlatGraph, types: NodeTypes, report: Report) -> None:
     owned = types.container_ids({node.type for node in flat.nodes})
     for grant in flat.grants:
         if grant.node_id not in node_ids:
-            report.warn(f"grant '{grant.id}' is skipped: no node '{grant.node_id}' fires.")
+            report.warn(
+                f"grant '{grant.id}' is ignored: the graph has no node '{grant.node_id}', or that "
+                "node is a composite. Give the grant to a node that runs, or remove it."
+            )
         elif grant.container_id not in declared and grant.authored_container_id not in owned:
             hint = report.hint(grant.container_id, {*declared, *owned})
             fault = f"there is no container '{grant.container_id}'.{hint}"

@@ -136,12 +136,12 @@ def compile_graph(
         # Running it without them would give another graph's result under this one's name.
         report.error(
             "It holds hooks, which run commands, and it is neither a file that you named nor in "
-            "your workspace. Save it there, or allow its hooks."
+            "your workspace. Save it there, or start the server with --allow-hooks."
         )
     if not trust_hooks and any(node.type in CODE_TYPES for node in found.flat.nodes):
         report.error(
             "It holds Python code, and it is neither a file that you named nor in your workspace. "
-            "Save it there, or allow hooks, which allows this too."
+            "Save it there, or start the server with --allow-hooks, which allows this too."
         )
     if not report.ok:
         raise GraphError(report.name, report.errors, report.warnings)

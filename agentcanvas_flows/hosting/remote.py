@@ -87,7 +87,8 @@ class RemoteNodeset(LoadedNodeset):
         is_current = isinstance(manifest, Manifest) and manifest.protocol == PROTOCOL
         if not is_current or manifest.source_hash != self._source_hash:
             raise InputError(
-                f"The host of '{self.name}' runs other code than this run. Restart it."
+                f"The host of '{self.name}' has loaded another version of the code than this run "
+                f"uses. Stop it, and run `agentcanvas host {self.name}` again."
             )
         self.tools = {t: self._proxy(t, ports) for t, ports in manifest.nodes.items()}
         labels = manifest.containers.items()

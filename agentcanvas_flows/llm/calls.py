@@ -9,7 +9,7 @@ from typing import Any, Callable, Sequence
 from ..errors import ModelCallError, describe
 from .answers import answers_of
 from .cache import ModelCache
-from .call_record import CallRecord, current_call_record
+from .call_record import DOUBT, CallRecord, current_call_record
 from .chat import DENIED, CallError, ChatReply, ChatRequest
 from .profiles import LLMConfig
 from .spending import current_spending
@@ -146,6 +146,13 @@ def stop_list(stop: str | Sequence[str] | None) -> list[str] | None:
     return ([stop] if isinstance(stop, str) else list(stop)) if stop else None
 
 
+def _text_of(reply: ChatReply) -> str:
+    if not reply.texts[0].strip():
+        # Whatever the caller does without an answer is not the model's choice.
+        current_call_record().log(DOUBT, "The model gave an empty reply.")
+    return reply.texts[0]
+
+
 async def llm_complete(
     config: LLMConfig | None,
     messages: str | Sequence[dict[str, Any]],
@@ -160,7 +167,7 @@ async def llm_complete(
         turns = [*system_turn(system_prompt), *_turns(messages)]
         return ChatRequest(turns, max_tokens, temperature, stop_list(stop))
 
-    return (await _call(config, build)).texts[0]
+    return _text_of(await _call(config, build))
 
 
 async def vlm_complete(
@@ -186,4 +193,4 @@ async def vlm_complete(
         turns = [*system_turn(system_prompt), *_turns(prior_messages or ()), turn]
         return ChatRequest(turns, max_tokens, temperature, stop_list(stop))
 
-    return (await _call(config, build)).texts[0]
+    return _text_of(await _call(config, build))

@@ -89,7 +89,7 @@ class _LocalModel:
 
     def reply(self, request: ChatRequest) -> ChatReply:
         if request.response_format:
-            raise ModelCallError("a local model cannot be held to a response_format")
+            raise ModelCallError("local models do not support response_format. Leave it out.")
         inputs = self._reader.apply_chat_template(
             [{**turn, "content": self._content(turn["content"])} for turn in request.messages],
             add_generation_prompt=True,
@@ -100,7 +100,10 @@ class _LocalModel:
         ).to(self._model.device)
         length, room = inputs["input_ids"].shape[1], request.max_tokens or _DEFAULT_MAX_TOKENS
         if self._context and length + room > self._context:
-            raise ModelCallError(f"{length} + {room} tokens exceed its context of {self._context}")
+            raise ModelCallError(
+                f"the prompt ({length} tokens) and the reply (up to {room}) exceed its context of "
+                f"{self._context}. Shorten the prompt, or lower max_tokens."
+            )
         options: dict[str, Any] = {"max_new_tokens": room, "do_sample": bool(request.temperature)}
         options |= {"temperature": float(request.temperature)} if request.temperature else {}
         options |= (

@@ -98,7 +98,11 @@ class _Exchange:
     def _take(self, answer: Any, request: ChatRequest) -> None:
         reply = self.reply
         if answer.usage is None and current_spending().caps != Caps():
-            raise CallError("the server counts no tokens, so no cap can be held.", {DENIED: 1})
+            raise CallError(
+                "the server counts no tokens, so --max-cost and --max-tokens cannot be enforced. "
+                "Leave them out, or use a server that reports its usage.",
+                {DENIED: 1},
+            )
         if answer.usage is not None and self._may_be_ollama():
             reply.doubts += _check_context(request, answer.usage.prompt_tokens or 0)
         for choice in answer.choices:

@@ -54,7 +54,7 @@ class Spending:
         totals = self.totals()
         denied = "A provider has denied this run access." if totals.get(DENIED) else None
         if reason := denied or self.caps.reached(totals):
-            raise CallError(f"it was held back. {reason}", {HELD_BACK: 1})
+            raise CallError(f"it was not sent. {reason}", {HELD_BACK: 1})
 
 
 _current = Spending(Caps())

@@ -118,5 +118,8 @@ def get_env_panels() -> dict[str, BaseEnvPanel]:
     panels = {name: get_env_panel(name) for name, loaded in LIVE.items() if loaded.panel}
     # Only a host passes model calls on. It cannot see the lane's envs, so "none" would be untrue.
     if not panels and current_call_record().forward is not None:
-        raise InputError("a node in a host cannot read another nodeset's panel; do not host it.")
+        raise InputError(
+            "a node in a host (a separate process) cannot see the env's current episode. Run its "
+            "nodeset without --host, --attach or server_python."
+        )
     return panels

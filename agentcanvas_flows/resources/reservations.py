@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from ..errors import InputError
-from ..files import write_json
+from ..files import has_holder, write_json
 from .demand import Demand
 from .machine import Gpu, Machine, host_folder, is_running, measure
 from .rules import Claim, Verdict, judge
@@ -84,7 +84,7 @@ class Reservation:
             path, claim = lock.with_suffix(".json"), None
             with contextlib.suppress(FileNotFoundError):
                 claim = parse_claim(path.read_bytes())
-            if not _is_held(lock):
+            if not has_holder(lock):
                 self.orphaned_leases += claim.leases if claim else []
                 _remove(path)
             elif claim is not None:
@@ -143,15 +143,6 @@ class Reservations:
                 with contextlib.suppress(InputError):
                     reservation.update()
             reservation.close()
-
-
-def _is_held(lock: Path) -> bool:
-    with lock.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
 
 
 def _remove(path: Path) -> None:

@@ -19,7 +19,7 @@ from ..files import write_atomically, write_json
 from .labels import Labels
 from .log import read_usage
 from .records import DamagedRecordError, read_record, write_record
-from .results import ACTIVE, Episode, EpisodeResult, RunSpec, RunState, Selected, Summary
+from .results import ACTIVE, Episode, EpisodeResult, RunSpec, RunState, Summary, WholeSelection
 
 CONTENT_FILE = "content.json"
 _RECORD_FILES = (
@@ -160,7 +160,8 @@ class RunFolder:
             last = read_record(self.path / "summary.json", Summary)
             state.elapsed_sec, state.finished_at = last.elapsed_sec, last.finished_at
             state.privileged = last.privileged
-            state.notices = [text for text in last.warnings if "results are mixed" in text]
+            # Which of them were the state's own is not known, and none may be lost.
+            state.notices = list(last.warnings)
         statuses = [result.status for result in self.results()]
         if len(statuses) == len(self.spec.episodes):
             state.status = "incomplete" if "error" in statuses else "completed"
@@ -174,6 +175,10 @@ class RunFolder:
         if state.status in ACTIVE:
             (self.path / "_DONE").unlink(missing_ok=True)
         write_record(self.path / "state.json", state)
+
+    def write_summary(self, summary: Summary) -> None:
+        """For the process that holds the run."""
+        write_atomically(self.path / "summary.json", summary.to_json())
 
     def mark_done(self) -> None:
         """Scripts wait for this file. It comes last, however the run has ended."""
@@ -216,6 +221,14 @@ class RunFolder:
             return read_record(self.path / "labels.json", Labels)
         return Labels()
 
+    @property
+    def has_damaged_labels(self) -> bool:
+        try:
+            read_record(self.path / "labels.json", Labels)
+        except (FileNotFoundError, InputError) as error:
+            return isinstance(error, InputError)
+        return False
+
     def write_labels(self, labels: Labels) -> None:
         write_record(self.path / "labels.json", labels)
 
@@ -227,10 +240,10 @@ class RunFolder:
         """If it is a shard, the episodes of all the shards."""
         if not self.spec.request.get("shard"):
             return None
-        return read_record(self.path / "shard.json", Selected).episodes
+        return read_record(self.path / "shard.json", WholeSelection).episodes
 
     def write_whole_selection(self, episodes: list[Episode]) -> None:
-        write_record(self.path / "shard.json", Selected(episodes=episodes))
+        write_record(self.path / "shard.json", WholeSelection(episodes=episodes))
 
     @property
     def cancel_request(self) -> Path:

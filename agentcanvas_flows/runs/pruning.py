@@ -48,10 +48,14 @@ def prunable(runs: list[RunListing], wanted: RunFilter, ids: Sequence[str]) -> l
         if run.status not in ACTIVE
         and (not ids or run.run_id in ids)
         and (wanted.matches(run) if is_chosen else run.completed == 0)
-        and not (spares_labelled and (run.name or run.tags))
+        and not (spares_labelled and _may_be_labelled(run))
         # It may be of a later release, and whole.
         and (run.status != "unreadable" or bool(ids) or "unreadable" in wanted.statuses)
     ]
+
+
+def _may_be_labelled(run: RunListing) -> bool:
+    return bool(run.name or run.tags) or RunFolder(Path(run.run_dir)).has_damaged_labels
 
 
 def size_bytes(run_dir: Path) -> int:

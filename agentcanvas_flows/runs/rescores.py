@@ -19,7 +19,7 @@ class EpisodeScores(BaseModel):
     metrics: dict[str, float]
 
 
-class Rescore(BaseModel):
+class RescoreFile(BaseModel):
     format: int = FORMAT
     about: Rescored
     created_at: str
@@ -35,7 +35,7 @@ def with_rescores(
     applied, warnings = [], []
     for path in sorted(run_dir.glob(f"{FOLDER}/*.json")):
         try:
-            rescore = read_record(path, Rescore)
+            rescore = read_record(path, RescoreFile)
         except InputError as error:
             warnings.append(f"{error}. Its metrics are left out.")
             continue

@@ -122,7 +122,7 @@ class Rescored(_Record):
     source_hash: str
 
 
-class Selected(_Record):
+class WholeSelection(_Record):
     """A shard's record of the episodes of all the shards."""
 
     format: int = FORMAT
@@ -160,6 +160,11 @@ class RunSpec(_Record):
     notices: list[str] = []
     environment: dict[str, Any] = {}
     merged_from: list[str] = []
+
+    @property
+    def release(self) -> str | None:
+        """Of agentcanvas-flows, when the run began."""
+        return self.environment.get("packages", {}).get("agentcanvas-flows")
 
 
 class RunState(_Record):

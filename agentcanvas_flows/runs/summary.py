@@ -86,7 +86,7 @@ def summarise(
         finished_at=state.finished_at,
         flow_run_id=state.flow_run_id,
         flow_run_url=state.flow_run_url,
-        warnings=[*spec.notices, *state.notices, *stale, *warnings],
+        warnings=list(dict.fromkeys([*spec.notices, *state.notices, *stale, *warnings])),
         episodes=results,
     )
 

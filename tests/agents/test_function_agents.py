@@ -141,6 +141,14 @@ def test_a_costly_observation_is_made_only_for_an_agent_that_reads_it(bench, r2r
     assert bench.run(blind, **r2r).metrics["stopped"] == 1
 
 
+def test_an_agent_never_does_without_a_costly_observation_unawares(bench, r2r):
+    def act(obs):
+        return obs.get("".join(reversed("sweiv"))) or "STOP"
+
+    (error,) = bench.run(act, **r2r).errors
+    assert '@acf.observes("views")' in error
+
+
 def test_ground_truth_must_be_asked_for_and_marks_the_run(bench, r2r):
     def act(obs):
         return obs["oracle_viewpoint_id"]
@@ -260,3 +268,11 @@ def test_under_run_a_breakpoint_stops_at_the_prompt(bench, tmp_path):
         text=True,
     )
     assert "'corridor-0'" in done.stderr and json.loads(done.stdout)["status"] == "done"
+
+
+def test_the_example_env_does_not_reward_an_agent_that_never_stops(bench):
+    scores = [
+        bench.run(lambda obs: 1, env="corridor", step_budget=budget).metrics["success"]
+        for budget in (1, 2, 3)
+    ]
+    assert scores == [0, 0, 0]

@@ -181,4 +181,4 @@ def test_long_settings_are_shown_where_they_differ(compare):
 
 def test_a_gap_is_answered_with_enough_flips_or_with_a_reason(compare):
     assert compare([0] * 20, [1] + [0] * 19, scenes=0, asked={"gap": 0.5}).needed.episodes == 16
-    assert "no spread" in compare([1, 0], [1, 0], asked={"gap": 0.1}).warnings[-1]
+    assert "cannot be estimated" in compare([1, 0], [1, 0], asked={"gap": 0.1}).warnings[-1]

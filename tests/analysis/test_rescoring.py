@@ -1,5 +1,6 @@
 """Further metrics, videos and figures from stored episodes."""
 
+import functools
 import json
 import shutil
 
@@ -9,8 +10,10 @@ from PIL import Image
 
 import agentcanvas_flows as acf
 from agentcanvas_flows import InputError
+from agentcanvas_flows.analysis.exporting import export_warnings, exported
 from agentcanvas_flows.analysis.path_figure import Paths
 from agentcanvas_flows.analysis.rendering import render_episode
+from agentcanvas_flows.analysis.stored import StoredRun
 from agentcanvas_flows.runs.folder import RunFolder
 from tests.analysis.runs import FAILED, store
 from tests.nodesets.vln import toy
@@ -63,6 +66,47 @@ def test_new_metrics_stand_beside_the_originals_in_every_view(bench):
     shutil.rmtree(record.parent)
     resumed = bench.evaluate(resume=runs[0].run_id)
     assert list(resumed.metrics) == ["success"] and "rescore` again" in resumed.warnings[0]
+
+
+def test_arrays_in_the_content_are_whole_and_a_log_that_lost_its_end_is_refused(bench):
+    env = bench.workspace / "nodesets/corridor.py"
+    env.write_text(
+        env.read_text().replace('"goal": goal}', '"goal": goal, "way": np.ones((30, 3))}')
+    )
+    run = bench.evaluate("corridor_walk", episode_count=1)
+    assert acf.rescore(run, lambda content: {"n": len(content["way"])}).metrics["n"].mean == 30
+    log = acf.open_run(run.run_dir).path / "episodes/ep0000/log.jsonl"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:-5]))
+    with pytest.raises(InputError, match="missing or damaged"):
+        acf.rescore(run, lambda trajectory: {"steps": len(trajectory)})
+
+
+def test_a_second_function_of_the_same_name_replaces_only_its_own_earlier_version(tmp_path):
+    run = acf.open_run(store(tmp_path, [1]), out=tmp_path)
+    acf.rescore(run, lambda e: {"x": 1})
+    acf.rescore(run, lambda e: {"y": 1, "z": 1})
+    last = acf.rescore(run, lambda e: {"y": 2})
+    assert {name: m.mean for name, m in last.metrics.items()} == {"success": 1, "x": 1, "y": 2}
+    assert "no longer gives z" in last.warnings[-1]
+
+
+def test_a_metric_of_other_arguments_is_neither_compared_in_silence_nor_bold(tmp_path):
+    def near(episode, radius):
+        return radius > 2
+
+    runs = [acf.open_run(store(tmp_path, [1, 0]), out=tmp_path) for _ in range(2)]
+
+    def table(*radii):
+        for run, radius in zip(runs, radii, strict=True):
+            acf.rescore(run, functools.partial(near, radius=radius), rates=["near"])
+        stored = [StoredRun(RunFolder(run.path)) for run in runs]
+        return exported(stored, "markdown", ["near"]), export_warnings(stored)
+
+    text, (warning,) = table(3, 1)
+    assert "**" not in text and "near came from different code" in warning and warning in text
+    assert any("other code" in warning for warning in acf.compare(*runs).warnings)
+    text, warnings = table(3, 3)
+    assert "**100.0**" in text and not warnings
 
 
 def test_a_crash_cannot_raise_a_new_metric(tmp_path):

@@ -104,6 +104,27 @@ def test_a_table_has_a_row_for_each_variant_and_the_best_fair_one_in_bold(tmp_pa
     assert "**" not in table(tmp_path, [paper[0], store(tmp_path, [{"sr": 1}])])
 
 
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_a_mean_over_some_episodes_shows_their_number_and_is_never_the_best(tmp_path, seeds):
+    some = seeded(tmp_path, [[{"sr": 1, "ne": 1}, {"sr": 1}, {"sr": 1}]] * seeds, "some")
+    others = [
+        r for n in (2, 3) for r in seeded(tmp_path, [[{"sr": 0, "ne": n}] * 3] * seeds, str(n))
+    ]
+    _, _, partial, best, *_ = table(tmp_path, [*some, *others]).splitlines()
+    assert "| 1.00 " in partial and "n = 1)" in partial and "**2.00**" in best
+
+
+def test_a_seed_that_was_played_on_other_data_is_no_seed_of_the_group(tmp_path):
+    """The env has no listing, so only the results know the episodes' content."""
+    runs = seeded(tmp_path, [[1], [1]], episode={"content_hash": ""})
+    for run in runs:
+        folder = RunFolder.find(tmp_path, run)
+        folder.write_result(folder.results()[0].model_copy(update={"content_hash": run}))
+    with pytest.raises(InputError, match="differ in content"):
+        acf.compare(runs, runs[0], out=tmp_path)
+    assert "not taken as seeds of one variant" in table(tmp_path, runs)
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
 def test_a_table_compiles_with_latex(tmp_path, paper):
     (tmp_path / "table.tex").write_text(table(tmp_path, paper, "latex"))

@@ -12,6 +12,8 @@ from agentcanvas_flows.cli import app, doctor_checks
 from agentcanvas_flows.paths import server_note
 from agentcanvas_flows.resources.machine import Gpu, Machine
 
+pytestmark = pytest.mark.slow
+
 MAZE = """
     from agentcanvas_flows.nodes import BaseEnvPanel, BaseNodeSet, InputError, data_dir
 
@@ -137,6 +139,5 @@ def test_a_server_that_is_down_is_reported_without_its_password(bench, monkeypat
     assert "does not answer" in noted.detail and "hunter2" not in f"{noted}{configured}"
 
 
-@pytest.mark.slow
 def test_a_server_that_is_up_is_found(bench, on_server):
     assert examine(bench)["Prefect"].detail == f"{on_server} answers"

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from agentcanvas_flows.cli import app
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.results import RunState
+from agentcanvas_flows.runs.summary import summarise
 from tests.analysis.runs import FAILED, store
 
 
@@ -45,6 +46,19 @@ def test_runs_are_found_by_their_names_and_tags(command, tmp_path):
 def test_an_id_too_long_for_a_file_name_is_no_run(command):
     said = command("show", "x" * 300, exits=2)
     assert "There is no run" in said and len(said) < 300
+
+
+def test_prune_spares_a_run_whose_labels_cannot_be_read(command, tmp_path):
+    (RunFolder.find(tmp_path, store(tmp_path, [FAILED])).path / "labels.json").write_text("")
+    assert command("prune", "--json")["runs"] == []
+
+
+def test_a_damaged_state_loses_none_of_the_runs_warnings(command, tmp_path):
+    folder = RunFolder.find(tmp_path, store(tmp_path, [1]))
+    folder.write_state(RunState(status="completed", notices=["The models changed."]))
+    folder.write_summary(summarise(folder))
+    (folder.path / "state.json").write_text("")
+    assert "The models changed." in command("show", folder.run_id, "--json")["warnings"]
 
 
 def test_prune_shows_asks_and_spares_what_is_active_or_labelled(command, tmp_path):

@@ -50,7 +50,9 @@ def test_the_tutorial_gives_the_output_that_it_shows(tmp_path, on_server):
                 printed = serving.enter_context(brought_up(bench)).said
             elif language in runners:
                 command = [*runners[language], text.replace(USUAL_API, on_server)]
-                done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+                done = subprocess.run(
+                    command, cwd=tmp_path, env=env, capture_output=True, text=True
+                )
                 assert done.returncode == 0, text + done.stdout + done.stderr
                 printed = done.stdout
     assert checked

@@ -11,6 +11,7 @@ import agentcanvas_flows as acf
 from tests.evaluation.faults import SHAKY, STEPS, TOKENS, only_failure, reports, rig  # noqa: F401
 
 # ruff: noqa: F811
+pytestmark = pytest.mark.slow
 PLACE = "in node 'policy' (shaky__turn) at step 1"
 
 

@@ -163,7 +163,9 @@ def test_workers_that_fit_no_one_gpu_are_spread_and_each_gpu_is_measured(lab, tm
     bench = Bench(make_workspace(tmp_path / "workspace"), tmp_path / "outputs")
     add_model(bench, expected_vram_mb=11000, parallelism="replicated")
     graph = acf.load_graph("my_env_graph", workspace=bench.workspace)
-    graph.add("ask", "model__ask", takes_mb=3000).out("devices") >> graph.graph_out("devices")
+    graph.add("ask", "model__ask", takes_mb=3000, lanes=3).out("devices") >> graph.graph_out(
+        "devices"
+    )
     bench.write("graphs/hungry.json", graph)
     variables = lab.variables("cleo") | simulate(tmp_path / "gpus", 24000, 24000)
     episodes = bench.json("eval", "hungry", "--episodes", 6, "--workers", 3, **variables)[

@@ -19,6 +19,8 @@ from agentcanvas_flows.workspace import Workspace
 from tests.engine.graphs import const, container, counting, graph, loop, out
 from tests.harness import TESTS
 
+pytestmark = pytest.mark.slow
+
 CASES = sorted((TESTS / "conformance").glob("*.json"))
 
 

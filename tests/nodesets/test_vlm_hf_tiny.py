@@ -20,6 +20,8 @@ from agentcanvas_flows.nodes import (
 from agentcanvas_flows.nodesets.model.vlm_hf import VlmHfNodeSet
 from agentcanvas_flows.nodesets.model.vlm_hf._candidates import spellings
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 

@@ -20,8 +20,12 @@ MODEL = """
 
             devices = os.environ.get("CUDA_VISIBLE_DEVICES", "unset")
             if size := self.config.get("takes_mb"):
-                Path(os.environ["SIMULATED_GPUS"], f"use-{devices[0]}-{os.getpid()}-{size}").touch()
-                while not Path(os.environ["SIMULATED_GPUS"], f"measured-{os.getpid()}").exists():
+                folder = Path(os.environ["SIMULATED_GPUS"])
+                (folder / f"use-{devices[0]}-{os.getpid()}-{size}").touch()
+                # Until this process, and as many lanes as the test needs, have been measured.
+                while not (folder / f"measured-{os.getpid()}").exists() or len(
+                    list(folder.glob("measured-*"))
+                ) < self.config.get("lanes", 1):
                     await asyncio.sleep(0.05)
             return {"devices": devices}
 

@@ -9,6 +9,8 @@ from agentcanvas_flows.resources.machine import host_folder
 from tests.engine.graphs import graph, out
 from tests.resources.gpus import add_model, occupy
 
+pytestmark = pytest.mark.slow
+
 HOLDER = """
 from agentcanvas_flows.resources.reservations import Reservation
 from agentcanvas_flows.resources.rules import Claim

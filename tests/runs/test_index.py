@@ -63,7 +63,7 @@ def out(tmp_path):
     return tmp_path / "out %20?#"
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def engine(request, out, monkeypatch):
     url = sa.URL.create("sqlite", database=str(out / "index.db"))
     if request.param == "postgresql":

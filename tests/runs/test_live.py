@@ -40,6 +40,7 @@ def gated(bench, holds):
     return bench.write("graphs/gated.json", graph)
 
 
+@pytest.mark.slow
 def test_a_lane_is_followed_from_the_middle_of_a_blocking_node(bench):
     with ThreadPoolExecutor() as pool:
         summary = pool.submit(bench.evaluate, gated(bench, holds=True), episode_count=1)

@@ -99,7 +99,10 @@ class RemoteSetup:
             raise InputError(f"Its {faults[0]} Keys are not sent: set them before `ray start`.")
         await self._check_episodes(subject)
         if (found := subject.env.conventions) != self.conventions:
-            raise InputError(f"Its env has the conventions {found}, not {self.conventions}.")
+            raise InputError(
+                f"Its env has the conventions {found}, not {self.conventions}, so it would score "
+                "by other rules. Give every machine the same data and the same simulator."
+            )
         return subject
 
     def other_packages(self, folder: Path) -> list[str]:

@@ -168,7 +168,10 @@ def _as_list(value: Any) -> list[Any]:
 
 def _graph_state(ctx: Context, purpose: str) -> Any:
     if ctx.graph_state is None:
-        raise InputError(f"{purpose} needs a grant of the container 'graph_state'.")
+        raise InputError(
+            f"{purpose} needs the graph's shared state. Declare a container 'graph_state', and "
+            "give this node an access grant to it."
+        )
     return ctx.graph_state
 
 

@@ -38,7 +38,10 @@ def fill_template(
         if known or word in ctx._executor.wired_inputs(node_id):
             return f"(no {word})"
         hint = suggest(word, [*ports, "step", *_POSE_WORDS])
-        raise InputError(f"the template's {{{word}}} is no input, pose word or state.{hint}")
+        raise InputError(
+            f"the template's {{{word}}} is not an input of this node, a state in graph_state, or "
+            f"a word for the step or the pose.{hint}"
+        )
 
     return _WORD.sub(replace, template)
 

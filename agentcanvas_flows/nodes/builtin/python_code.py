@@ -23,8 +23,9 @@ KEY = "python"
 FORMAT = 1
 PYTHON_VERSION = "{}.{}".format(*sys.version_info)
 # Objects that were handed to `run` in this process, which need no copy.
-_at_hand: dict[str, Any] = {}
-_imported: dict[Path, tuple[bytes, ModuleType]] = {}
+_originals: dict[str, Any] = {}
+# For each file: its module, and the texts of it and of the modules beside it at that time.
+_imported: dict[Path, tuple[ModuleType, dict[Path, bytes]]] = {}
 
 
 class Code(BaseModel):
@@ -80,8 +81,8 @@ class Code(BaseModel):
         return found
 
     def load(self) -> Any:
-        if self.identity in _at_hand:
-            return _at_hand[self.identity]
+        if self.identity in _originals:
+            return _originals[self.identity]
         sys.path += [folder for folder in self.search_path if folder not in sys.path]
         if self.file:
             return member_of(self.files(mounted_roots())[0], self.name)
@@ -99,30 +100,36 @@ class Code(BaseModel):
 
 
 @contextmanager
-def at_hand(code: Code, original: Any) -> Iterator[None]:
+def using_original(code: Code, original: Any) -> Iterator[None]:
     """In the block, this process uses the object itself, with the globals that it really has."""
     note_users_module(str(getattr(original, "__module__", "__main__")))
-    _at_hand[code.identity] = original
+    _originals[code.identity] = original
     try:
         yield
     finally:
-        _at_hand.pop(code.identity, None)
+        _originals.pop(code.identity, None)
 
 
 def member_of(file: Path, name: str) -> Any:
-    """A file is imported once in a process, and again when it has changed."""
+    """A file is imported once in a process, and again when it or a module beside it has changed."""
     try:
         text = file.read_bytes()
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from None
-    if _imported.get(file, (None,))[0] != text:
+    texts = _imported[file][1] if file in _imported else {}
+    changed = [path for path, old in texts.items() if _text_of(path) != old]
+    if changed or not texts:
+        for stale in _modules_beside(file) if set(changed) - {file} else ():
+            del sys.modules[stale]
         importlib.invalidate_caches()
         try:
-            _imported[file] = text, import_file(file)
+            module = import_file(file)
         except (Exception, SystemExit) as error:
             cause = describe(error) + place_in_workspace(error)
             raise InputError(f"{file} failed to import: {cause}") from error
-    module = _imported[file][1]
+        beside = {path: _text_of(path) for path in _modules_beside(file).values()}
+        _imported[file] = module, beside | {file: text}
+    module = _imported[file][0]
     if not hasattr(module, name):
         own = [
             key
@@ -131,3 +138,18 @@ def member_of(file: Path, name: str) -> Any:
         ]
         raise InputError(f"{file} defines no '{name}'.{suggest(name, own)}")
     return getattr(module, name)
+
+
+def _modules_beside(file: Path) -> dict[str, Path]:
+    """The imported modules that this file finds in its own folder."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        path, stem = getattr(module, "__dict__", {}).get("__file__"), name.replace(".", "/")
+        is_beside = path in (f"{file.parent}/{stem}.py", f"{file.parent}/{stem}/__init__.py")
+        if is_beside and not name.startswith("agentcanvas_flows"):
+            found[name] = Path(str(path))
+    return found
+
+
+def _text_of(file: Path) -> bytes:
+    return file.read_bytes() if file.is_file() else b""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from ..declarations import NodeUIConfig, PortDef
 from ..function_node import FunctionNode, node, setting_faults
 from ..importing import place_in_workspace
 from ..loaded import settled
-from ..signatures import CONTEXT, arguments_for, parameters_of
+from ..signatures import CONTEXT, arguments_for, parameters_of, settings_of
 from ..verbs import TRIGGER
 from .python_code import Code
 
@@ -61,6 +62,7 @@ class PythonNode(CodeNode):
         code = Code.of(config)
         loaded = code.load()
         self._loaded[node_id] = code, loaded if isinstance(loaded, FunctionNode) else node(loaded)
+        _warn_of_new_defaults(code, config, [type(self._loaded[node_id][1]).function])
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> Any:
         return await fresh_copy(self._code()[1], self.node_id, self.config).forward(inputs, ctx)
@@ -74,6 +76,8 @@ class PythonAgent(CodeNode):
         await super().prepare(node_id, config)
         code, agent = self._loaded[node_id]
         load = loader_of(agent)
+        method = getattr(agent, method_name(agent)) if inspect.isclass(agent) else None
+        _warn_of_new_defaults(code, config, filter(None, [agent, load, method]))
         if load is None:
             return None
         try:
@@ -86,12 +90,12 @@ class PythonAgent(CodeNode):
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         code, agent = self._code()
         # `ctx` lasts for one episode, and so does an agent that is a class.
-        if ctx.agent_in_play is None:
-            ctx.agent_in_play = _InPlay(agent, _settings(code, self.config))
+        if ctx.bound_agent is None:
+            ctx.bound_agent = _BoundAgent(agent, _settings(code, self.config))
         obs = Observations(inputs)
         obs.pop(TRIGGER, None)
         obs.code = code
-        action = ctx.agent_in_play.act(obs, ctx)
+        action = ctx.bound_agent.act(obs, ctx)
         if inspect.isawaitable(action):
             action = await action
         if len(code.outputs) > 1:
@@ -101,7 +105,7 @@ class PythonAgent(CodeNode):
         return {ACTION: action}
 
 
-class _InPlay:
+class _BoundAgent:
     """An agent with its settings. It holds no `ctx`, so that a checkpoint can copy it."""
 
     def __init__(self, agent: Any, settings: dict[str, Any]) -> None:
@@ -134,6 +138,15 @@ class Observations(dict[str, Any]):
 
     code: Code
 
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401 - this is `get`
+
+    def __contains__(self, key: Any) -> bool:
+        """An agent that quietly did without a picture that it could have would be scored blind."""
+        if key in self.code.on_request and key not in self.code.ground_truth:
+            self.__missing__(key)
+        return super().__contains__(key)
+
     def __missing__(self, key: Any) -> Any:
         ask = f'Put @acf.observes("{key}") above the agent'
         if key in self.code.ground_truth:
@@ -164,6 +177,18 @@ def context_name(parameters: Iterable[inspect.Parameter]) -> str | None:
     if any(parameter.name == CONTEXT for parameter in others):
         return CONTEXT
     return others[0].name if others and others[0].default is others[0].empty else None
+
+
+def _warn_of_new_defaults(code: Code, config: dict[str, Any], functions: Iterable[Any]) -> None:
+    """A saved graph holds the settings as they were when it was saved."""
+    now = {s.name: s.default for function in functions for s in settings_of(function)}
+    for saved in code.settings:
+        default = now.get(saved.name, saved.default)
+        if default != saved.default == saved.read(config):
+            logging.getLogger(__name__).warning(
+                f"The graph plays {code.name} with {saved.name}={saved.default!r}, but the default "
+                f"in its code is now {default!r}. To use that, save the graph again."
+            )
 
 
 def _settings(code: Code, config: dict[str, Any]) -> dict[str, Any]:

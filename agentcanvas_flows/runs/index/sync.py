@@ -114,5 +114,5 @@ class _Sync:
         except UnusableIndexError as error:
             if self._rebuilding:
                 raise
-            self._warnings.append(f"{error} The runs were checked against their folders.")
+            self._warnings.append(f"{error} The runs were read from their folders instead.")
             return None

@@ -7,7 +7,7 @@ from typing import Any
 from agentcanvas_flows.nodes import BaseCanvasNode
 
 from .environment import Environment
-from .making import Recipe, import_gymnasium
+from .making import MakeArguments, import_gymnasium
 from .nodes import Render, Reset, Simulator, Step, StepControl
 
 
@@ -30,5 +30,5 @@ class GymNodeSet(Environment):
         return None if nodes is None else _recipe(nodes).conventions()
 
 
-def _recipe(nodes: list[tuple[str, dict[str, Any]]]) -> Recipe:
-    return Recipe.of([config for node_type, config in nodes if node_type == Reset.node_type])
+def _recipe(nodes: list[tuple[str, dict[str, Any]]]) -> MakeArguments:
+    return MakeArguments.of([config for node_type, config in nodes if node_type == Reset.node_type])

@@ -10,7 +10,7 @@ from agentcanvas_flows.nodes import Env, Episode, InputError, PortDef
 
 from . import frames
 from .actions import Actions, Arm
-from .making import Maker, Recipe, World, heeds_reset_seed
+from .making import EnvFactory, MakeArguments, ResetResult, heeds_reset_seed
 
 logger = logging.getLogger(__name__)
 
@@ -26,10 +26,10 @@ class Seeds(Sequence[Episode]):
         return Episode(str(range(len(self))[index]))
 
 
-class Play:
+class GymEpisode:
     """One episode."""
 
-    def __init__(self, episode: Episode, world: World) -> None:
+    def __init__(self, episode: Episode, world: ResetResult) -> None:
         self.episode = episode
         self.env, self.observation, self.info = world
         self.actions = Actions(self.env)
@@ -74,16 +74,16 @@ class Environment(Env):
     action_port = PortDef("action", "ANY", "A member of the action space, a name, or a CONTROL")
 
     def __init__(self) -> None:
-        self._maker: Maker | None = None
+        self._maker: EnvFactory | None = None
         self._opened_for: object = None
-        self._play: Play | None = None
+        self._play: GymEpisode | None = None
 
-    def open(self, recipe: Recipe, renders: bool) -> dict[str, Any]:
+    def open(self, recipe: MakeArguments, renders: bool) -> dict[str, Any]:
         """Find what would fail every episode. Gives what the run records."""
         if self._maker is None or self._opened_for != (recipe, renders):
             if renders:
                 frames.choose_backend()
-            maker = Maker(recipe, renders)
+            maker = EnvFactory(recipe, renders)
             _try_out(maker, renders)
             self._close_play()
             self._maker, self._opened_for = maker, (recipe, renders)
@@ -96,7 +96,7 @@ class Environment(Env):
         if self._maker is None:
             raise InputError("env_gym plays the env that a graph names. Play a graph first.")
         self._close_play()
-        play = self._play = Play(episode, self._maker.begin(int(episode.episode_id)))
+        play = self._play = GymEpisode(episode, self._maker.begin(int(episode.episode_id)))
         # It is the agent that draws from it, so it follows the run's seed.
         play.env.action_space.seed(seed)
         self.step_budget = play.step_limit() or DEFAULT_STEP_BUDGET
@@ -122,7 +122,7 @@ class Environment(Env):
         return {"return": play.total_reward, "steps": play.steps, **told}
 
     @property
-    def play(self) -> Play:
+    def play(self) -> GymEpisode:
         while self._play is None:
             self.restart()
         return self._play
@@ -136,7 +136,7 @@ class Environment(Env):
             play.env.close()
 
 
-def _try_out(maker: Maker, renders: bool) -> None:
+def _try_out(maker: EnvFactory, renders: bool) -> None:
     from gymnasium.utils.env_checker import data_equivalence
 
     def first_observation(seed: int, render: bool = False) -> tuple[Any, bool]:

@@ -10,6 +10,8 @@ import os
 import random
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from modulefinder import ModuleFinder
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,14 +32,14 @@ def import_gymnasium() -> Any:
     return gymnasium
 
 
-class Recipe(NamedTuple):
+class MakeArguments(NamedTuple):
     """What `gymnasium.make` is given."""
 
     env_id: str
     arguments: dict[str, Any]
 
     @classmethod
-    def of(cls, configs: Sequence[dict[str, Any]]) -> Recipe:
+    def of(cls, configs: Sequence[dict[str, Any]]) -> MakeArguments:
         """From the configs of a graph's reset nodes."""
         recipes = [cls(str(c.get("id") or "").strip(), c.get("arguments") or {}) for c in configs]
         if not recipes or not recipes[0].env_id:
@@ -67,16 +69,16 @@ class Recipe(NamedTuple):
         }
 
 
-class World(NamedTuple):
+class ResetResult(NamedTuple):
     env: Any
     observation: Any
     info: dict[str, Any]
 
 
-class Maker:
+class EnvFactory:
     """Each episode gets a new env, since wrappers and envs keep state that `reset` leaves."""
 
-    def __init__(self, recipe: Recipe, renders: bool) -> None:
+    def __init__(self, recipe: MakeArguments, renders: bool) -> None:
         self.recipe, self._gymnasium = recipe, import_gymnasium()
         # The checker would repeat its advice for the env's author at every episode.
         usual = {"disable_env_checker": True, **({"render_mode": "rgb_array"} if renders else {})}
@@ -87,7 +89,7 @@ class Maker:
         # A default such as 0 may choose a layout, which is then the same for every episode.
         self._seeds_make = parameter is not None and parameter.default in (None, parameter.empty)
 
-    def begin(self, seed: int) -> World:
+    def begin(self, seed: int) -> ResetResult:
         # Some envs draw from the global generators, which the run's own seed must not reach.
         random.seed(seed)
         np.random.seed(seed)
@@ -96,7 +98,7 @@ class Maker:
             env = self._gymnasium.make(self.recipe.env_id, **arguments)
         except Exception as error:
             raise self._cannot_make(error) from error
-        world = World(env, *env.reset(seed=seed))
+        world = ResetResult(env, *env.reset(seed=seed))
         if self._takes_seed and not self._seeds_make and not heeds_reset_seed(env, seed):
             self._seeds_make = True
             env.close()
@@ -108,12 +110,12 @@ class Maker:
         module = sys.modules[self._creator.__module__]
         package = module.__name__.partition(".")[0]
         found = {"gymnasium": self._gymnasium.__version__}
-        try:
-            return {**found, package: importlib.metadata.version(package)}
-        except importlib.metadata.PackageNotFoundError:
-            file = getattr(module, "__file__", None)
-            text = Path(file).read_bytes() if file else b""
-            return {**found, module.__name__: hashlib.sha256(text).hexdigest()[:16]}
+        file = Path(getattr(module, "__file__", None) or "")
+        # An editable install keeps its version while its code changes.
+        if "site-packages" in file.parts or not file.is_file():
+            with suppress(importlib.metadata.PackageNotFoundError):
+                return {**found, package: importlib.metadata.version(package)}
+        return {**found, module.__name__: _hash_with_imports(module.__name__, file)}
 
     def _find_creator(self) -> Any:
         from gymnasium.envs import registration
@@ -155,3 +157,17 @@ def _seed_parameter(creator: Any) -> inspect.Parameter | None:
         return inspect.signature(creator).parameters.get("seed")
     except ValueError:  # It is compiled code.
         return None
+
+
+def _hash_with_imports(module_name: str, file: Path) -> str:
+    """Of a module, and of those that it imports from its own project."""
+    files = {file} if file.is_file() else set()
+    with suppress(ImportError, SyntaxError, IndexError):
+        root = file.parents[module_name.count(".") + (file.name == "__init__.py")]
+        finder = ModuleFinder([str(root)])
+        try:
+            finder.import_hook(module_name)
+        finally:
+            named = (vars(each).get("__file__") for each in finder.modules.values())
+            files |= set(map(Path, filter(None, named)))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()[:16]

@@ -17,7 +17,7 @@ from ..._envs.node import EnvNode
 from . import frames
 from .actions import Arm
 from .environment import Environment
-from .making import Recipe
+from .making import MakeArguments
 
 _ARM_FIELDS = [
     ConfigField("metres_per_unit", "number", "Metres for an action of 1", min=0, on_card=False),
@@ -47,7 +47,7 @@ class Reset(NodeSettings, EnvNode[Environment]):
     @classmethod
     def check_config(cls, config: dict[str, Any]) -> list[str]:
         try:
-            Recipe.of([config])
+            MakeArguments.of([config])
         except InputError as error:
             return [str(error)]
         return []

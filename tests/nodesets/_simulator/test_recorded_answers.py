@@ -15,6 +15,8 @@ from agentcanvas_flows.nodesets.env.env_habitat.walk import Walk
 from tests.nodesets.scene_files import basis_glb_bytes
 from tests.reference_data import reference
 
+pytestmark = pytest.mark.slow
+
 in_every_scene = pytest.mark.parametrize("scene", ["living_room", "two_floors", "yard", "house"])
 
 

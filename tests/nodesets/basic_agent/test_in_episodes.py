@@ -70,7 +70,7 @@ def test_without_an_env_the_instruction_is_a_warned_placeholder(bench):
 def test_from_a_host_of_its_own_it_fails_rather_than_miss_the_env(bench):
     result = bench.run(note_taker(), hosted=["basic_agent"])
     assert result.failed == ["read"]
-    assert "do not host it" in result.errors[0]
+    assert "without --host" in result.errors[0]
 
 
 def looker():

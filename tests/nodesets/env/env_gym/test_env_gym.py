@@ -11,6 +11,7 @@ import pytest
 import agentcanvas_flows as acf
 from agentcanvas_flows import InputError
 from agentcanvas_flows.nodesets.env.env_gym import frames
+from agentcanvas_flows.nodesets.env.env_gym.making import EnvFactory, MakeArguments
 from agentcanvas_flows.nodesets.method.gym_agents import babyai_text
 from tests.nodes.builtin.rig import model  # noqa: F401
 
@@ -255,3 +256,17 @@ def test_the_llm_graph_is_fair_and_counts_replies_that_it_cannot_read(bench, mod
     assert prompt.startswith("Mission: go to") and "Step 0: forward" in prompt
     model.texts = ["No idea."]
     assert bench.run("babyai_llm", step_budget=2).usage["unparsed_replies"] == 2
+
+
+def test_an_edit_to_what_a_users_env_imports_shows_in_its_version(tmp_path, monkeypatch):
+    (tmp_path / "my_rules.py").write_text("REWARD = 1")
+    (tmp_path / "my_world.py").write_text(
+        "import gymnasium\nfrom my_rules import REWARD\n"
+        "class World(gymnasium.Env): pass\n"
+        "gymnasium.register('MyWorld-v0', World)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    factory = EnvFactory(MakeArguments("my_world:MyWorld-v0", {}), renders=False)
+    before = factory.versions()
+    (tmp_path / "my_rules.py").write_text("REWARD = 100")
+    assert factory.versions() != before
