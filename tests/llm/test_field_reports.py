@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from agentcanvas_flows.nodes import get_llm_config, llm_complete
 from agentcanvas_flows.nodesets import _vln as vln
 from agentcanvas_flows.nodesets.env.env_hmeqa.dataset import read_episodes
 from tests.llm.model_server import KEY, completion
@@ -30,6 +31,18 @@ def replying(bench, server, monkeypatch):
 )
 def test_a_reply_gives_its_answer(bench, replying, name, answer):
     assert bench.run(replying(name) / "graph.json").outputs["answer"] == answer
+
+
+def test_a_function_agents_empty_reply_is_announced(bench, server, monkeypatch):
+    server.script = lambda body: completion("", "stop")
+    profile = {"provider": "vllm", "model": "m", "base_url": server.url}
+    bench.write("profiles.json", {"active": "m", "profiles": {"m": profile}})
+    monkeypatch.setenv("VLLM_API_KEY", KEY)
+
+    async def act(obs):
+        return int(await llm_complete(get_llm_config(), "Which way?") or 0)
+
+    assert any("empty reply" in text for text in bench.run(act, env="my_env").warnings)
 
 
 def test_the_text_agent_follows_the_answer_and_fails_without_one(bench, replying):
