@@ -34,13 +34,18 @@ canvas/node_modules/.installed: canvas/package.json
 	cd canvas && npm install --silent
 	@touch $@
 
-bench: .venv/.bench
+bench: .venv/.bench .venv/inspect/bin/inspect
 	for name in $(BENCHMARKS); do OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 # A simulator's old interpreter, with NumPy alone, for the tests of hosts.
 python38: | $(BIN)/python
 	test -x .venv/py38/bin/python || \
 	    micromamba create --quiet --yes --prefix $(CURDIR)/.venv/py38 --channel conda-forge python=3.8 numpy
+
+# A peer in the benchmarks. Beside our dependencies, only a very old release of it installs.
+.venv/inspect/bin/inspect: | $(BIN)/python
+	$(PYTHON) -m venv .venv/inspect
+	.venv/inspect/bin/python -m pip install --quiet inspect-ai
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

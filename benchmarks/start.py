@@ -35,7 +35,7 @@ OURS = [sys.executable, "-m", "agentcanvas_flows"]
 
 
 def measure(folder: Path, situation: str, target: float) -> None:
-    inspect = shutil.which("inspect") or str(Path(sys.executable).with_name("inspect"))
+    inspect = str(Path(sys.prefix, "inspect/bin/inspect"))  # `make bench` installs it.
     commands = {
         "ours": [*OURS, "eval", "corridor_walk", "--episodes", "3"],
         "inspect": [inspect, "eval", "task.py", "--model", "mockllm/model", "--display", "plain"],
