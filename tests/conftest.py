@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tests.harness import Bench, make_workspace
+from tests.harness import TESTS, Bench, make_workspace
 from tests.stack import brought_up
 
 # A test that uses one of these starts a server, a browser or a model.
@@ -17,6 +17,10 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     Bench.starts_processes = not config.getoption("--quick")
+    # Most of the suite's time goes to starting processes, whose idle threads would also spin.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+    search_path = [str(TESTS / "startup"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    os.environ["PYTHONPATH"] = os.pathsep.join(search_path)
     # Started in the background or by nohup, we would pass these on as ignored to what we test.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)

@@ -79,7 +79,9 @@ def _is_picture(value: Any) -> bool:
     return len(shape) in (2, 3) and all(shape) and shape[2:] in ((), (1,), (3,), (4,))
 
 
-def to_plain(value: Any, depth: int = 0, _within: tuple[int, ...] = ()) -> Any:
+def to_plain(
+    value: Any, depth: int = 0, _within: tuple[int, ...] = (), whole_arrays: bool = False
+) -> Any:
     """Any value as strict JSON data: large arrays and foreign objects become descriptions."""
     if value is None or isinstance(value, bool):
         return value
@@ -92,7 +94,7 @@ def to_plain(value: Any, depth: int = 0, _within: tuple[int, ...] = ()) -> Any:
     if isinstance(value, (bytes, bytearray)):
         return {"__type": "bytes", "length": len(value)}
     if hasattr(value, "__array_interface__") and hasattr(value, "dtype"):
-        if value.size <= 64:
+        if value.size <= 64 or whole_arrays:
             return to_plain(value.tolist(), depth + 1, _within)
         return {"__type": "ndarray", "shape": list(value.shape), "dtype": str(value.dtype)}
     if not isinstance(value, (dict, list, tuple, set, frozenset)):
@@ -101,5 +103,7 @@ def to_plain(value: Any, depth: int = 0, _within: tuple[int, ...] = ()) -> Any:
         return "..."
     within = (*_within, id(value))
     if isinstance(value, dict):
-        return {to_plain(str(k)): to_plain(v, depth + 1, within) for k, v in value.items()}
-    return [to_plain(each, depth + 1, within) for each in value]
+        return {
+            to_plain(str(k)): to_plain(v, depth + 1, within, whole_arrays) for k, v in value.items()
+        }
+    return [to_plain(each, depth + 1, within, whole_arrays) for each in value]

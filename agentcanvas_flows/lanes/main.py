@@ -26,7 +26,6 @@ from ..hosting.process import begin_as_child
 from ..llm.spending import Spending, use_spending
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import CONTENT_FILE
-from ..runs.hashes import as_json
 from ..runs.recording import recording
 from ..runs.results import FORMAT, EpisodeOutcome
 from ..workspace import OpenGraph, Workspace
@@ -92,8 +91,12 @@ class LaneWorker(Observer):
         log = Path(request.folder, "log.jsonl")
         # Logs are not synced, so a reader needs this to tell that one has lost its end.
         log_bytes = log.stat().st_size if log.exists() else 0
-        content = {"format": FORMAT, "content": self._begun.content, "log_bytes": log_bytes}
-        Path(request.folder, CONTENT_FILE).write_text(as_json(content))
+        content = {
+            "format": FORMAT,
+            "content": to_plain(self._begun.content),
+            "log_bytes": log_bytes,
+        }
+        Path(request.folder, CONTENT_FILE).write_text(json.dumps(content))
         end_episode(toolbox, self._begun)
         self._activity.set()
         return _outcome(played, setup.strict)

@@ -159,7 +159,7 @@ class EnvContract(BaseNodeSet):
         self, selectors: Mapping[str, Any], index: int, run_seed: int
     ) -> ChosenEpisode:
         self._select(selectors, index)
-        content = to_plain(described(self._begin_chosen(run_seed)))
+        content = to_plain(described(self._begin_chosen(run_seed)), whole_arrays=True)
         identity = (content[key] for key in ("episode_id", "scene_id", "instruction"))
         return ChosenEpisode(*identity, content, to_plain(self.step_budget))  # type: ignore[call-arg]
 

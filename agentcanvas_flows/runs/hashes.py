@@ -28,11 +28,6 @@ def content_hash(data: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def as_json(data: Any) -> str:
-    """With arrays in full, where a log would only describe them."""
-    return json.dumps(data, default=_whole)
-
-
 def _whole(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else to_plain(value)
 

@@ -171,13 +171,19 @@ def test_two_settings_over_three_seeds_are_one_command_and_two_rows(bench, on_se
 
 
 @pytest.mark.slow
-def test_seeds_and_sweeps_give_data_frames(bench, on_server):
+def test_evaluate_plays_a_run_for_each_seed(bench, on_server):
     options = {"workspace": bench.workspace, "out": bench.out, "episode_count": 2, "seeds": [3, 4]}
-    sweep = acf.sweep("my_env_graph", {"policy.delay_s": [0, 0.001]}, **options)
+    played = acf.evaluate("my_env_graph", **options)
+    assert [summary.seed for summary in played.summaries] == [3, 4]
+    assert list(played.summaries[0].to_dataframe()["status"]) == ["completed"] * 2
+    assert acf.compare(played, played.summaries).b.seeds == [3, 4]
+
+
+def test_a_sweeps_frame_has_a_column_for_each_swept_value(tmp_path):
+    a, b = seeded(tmp_path, [[0, 0], [0, 1]], "a"), seeded(tmp_path, [[1, 1], [0, 1]], "b")
+    folders = [RunFolder.find(tmp_path, run) for pair in zip(a, b, strict=True) for run in pair]
+    sweep = conclude_sweep([{"ask.prompt": "a"}, {"ask.prompt": "b"}], folders)
     frame = sweep.to_dataframe()
-    means = frame.groupby("policy.delay_s")["success"].mean()
-    assert list(means) == [variant.metrics["success"].mean for variant in sweep.variants]
-    assert (len(frame), set(frame["run_seed"])) == (8, {3, 4})
-    (alone,) = acf.evaluate("my_env_graph", **options).variants
-    assert [summary.seed for summary in alone.summaries] == [3, 4]
-    assert list(alone.summary.to_dataframe()["status"]) == ["completed"] * 2
+    means = frame.groupby("ask.prompt")["success"].mean()
+    assert list(means) == [each.metrics["success"].mean for each in sweep.variants] == [0.25, 0.75]
+    assert (len(frame), set(frame["run_seed"])) == (8, {0, 1})

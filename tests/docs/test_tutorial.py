@@ -54,7 +54,7 @@ def test_the_tutorial_gives_the_output_that_it_shows(tmp_path, on_server):
                     command, cwd=tmp_path, env=env, capture_output=True, text=True
                 )
                 assert done.returncode == 0, text + done.stdout + done.stderr
-                printed = done.stdout
+                printed = done.stderr + done.stdout
     assert checked
 
 

@@ -110,7 +110,7 @@ def test_runs_attach_to_a_standing_host_unless_its_code_is_stale(drunk, tmp_path
         assert not any(token.encode() in path.read_bytes() for path in stored)
         assert address.stat().st_mode & 0o077 == 0
         drunk.write("nodesets/drunk.py", DRUNK + "# edited")
-        with pytest.raises(acf.InputError, match="other code"):
+        with pytest.raises(acf.InputError, match="another version of the code"):
             drunk.evaluate("model", **options)
     finally:
         host.send_signal(signal.SIGINT)

@@ -11,7 +11,7 @@ REFUSED = [
     ({"dataset": "newer"}, "no dataset 'newer'. Did you mean 'new'"),
     ({"selectors": {"topics": "doors"}}, "no selector 'topics'. Did you mean 'topic'"),
     ({"selectors": {"topic": "ghosts"}}, "no episodes for split 'val', topic 'ghosts'"),
-    ({"selectors": {"level": "hard", "topic": "doors"}}, "chose level 'easy', not 'hard'. Give"),
+    ({"selectors": {"level": "hard", "topic": "doors"}}, "chose level 'easy', not 'hard'. Setting"),
     ({"selectors": {"episode_index": 1}}, "cannot name episode_index"),
     ({"episode_count": 0}, "selection is empty"),
     ({"episode_indices": []}, "selection is empty"),
