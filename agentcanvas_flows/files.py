@@ -95,6 +95,9 @@ def _syntax_cause(error: json.JSONDecodeError) -> str:
     before, found = error.doc[: error.pos].rstrip()[-1:], error.doc[error.pos : error.pos + 1]
     if before == "," and found in ("}", "]"):
         return f"remove the comma before {found}"
+    # From Python 3.13 on, the error points at the comma itself.
+    if found == "," and (after := error.doc[error.pos + 1 :].lstrip()[:1]) in ("}", "]"):
+        return f"remove the comma before {after}"
     if found == "`":
         return "remove the lines of backticks around the JSON"
     if found in ("/", "#"):
