@@ -15,8 +15,7 @@ from uuid import UUID
 from prefect import get_client, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import TaskRunFilter
-from prefect.events.worker import EventsWorker
-from prefect.runtime import deployment, flow_run
+from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Completed, Failed, State
 
@@ -29,7 +28,6 @@ from .artifacts import RunArtifacts
 from .connecting import is_embedded
 
 _DELIVERY_STALL_S = 15.0
-_FEW_TASKS = 20
 _CANCEL_POLL_S = 2.0
 _CANCEL_PATIENCE_S = 5.0
 
@@ -167,11 +165,11 @@ async def cancelled_in_prefect(flow_run_id: UUID) -> None:
 
 
 async def _await_delivery(flow_run_id: UUID, count: int) -> None:
-    """Task runs reach the server as events, and any still on their way at exit are lost."""
-    if count <= _FEW_TASKS and not is_embedded() and not deployment.id:
-        # That server outlives us and stores them within a second. Somebody is waiting for the exit.
-        await asyncio.to_thread(EventsWorker.drain_all, timeout=_DELIVERY_STALL_S)
-        return
+    """Task runs reach the server as events, which it stores in batches.
+
+    Any that are still on their way at exit are lost, and whoever asks Prefect about a run that
+    has ended expects all of its tasks.
+    """
     finished = TaskRunFilter.model_validate(
         {
             "flow_run_id": {"any_": [flow_run_id]},
