@@ -86,11 +86,7 @@ def _figures(summary: Summary) -> None:
         with st.container(horizontal=True, gap="medium"):
             for name in names:
                 metric = summary.metrics[name]
-                ends, basis = (
-                    metric.ci95_scenes or metric.ci95,
-                    " by scene" * bool(metric.ci95_scenes),
-                )
-                interval = ends and f"95%{basis}: {' to '.join(map(number, ends))}"
+                interval = metric.ci95 and f"95%: {' to '.join(map(number, metric.ci95))}"
                 mean = number(metric.mean)
                 st.metric(plain(name), mean, delta_description=interval, width="content")
             if summary.errors:
@@ -119,8 +115,6 @@ def show_metrics(summary: Summary) -> None:
 def _metric_row(name: str, metric: MetricSummary, summary: Summary) -> dict[str, object]:
     row: dict[str, object] = {"Metric": name, "Mean": number(metric.mean), "n": metric.n}
     row["95% interval"] = metric.ci95 and " to ".join(map(number, metric.ci95))
-    if metric.ci95_scenes:
-        row[f"Over {summary.scenes} scenes"] = " to ".join(map(number, metric.ci95_scenes))
     if summary.caveats:
         row["Caveats"] = summary.caveats
     if summary.shortfall:

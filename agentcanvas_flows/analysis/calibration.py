@@ -47,7 +47,6 @@ def calibrate(
             f"An error rate of {error_rate} needs at least {needed} episodes to calibrate on, and "
             f"run {run.run_id} gives {len(fitted)}.{whole} Add episodes or raise --error-rate."
         )
-    histories = [episode.history for episode in held_out]
     rates = sorted(
         rate
         for rate in {error_rate, *_CURVE_ERROR_RATES}
@@ -55,11 +54,12 @@ def calibrate(
     )
     thresholds = rule.thresholds([episode.history for episode in fitted], rates)
     curve = [
-        {"error_rate": rate, "threshold": threshold, **_under_rule(histories, threshold)}
+        {"error_rate": rate, "threshold": threshold, **_under_rule(held_out, threshold)}
         for rate, threshold in zip(rates, thresholds, strict=True)
     ]
     chosen = curve[rates.index(error_rate)]
-    fixed = [_after(histories, steps) for steps in range(1, max(h.steps for h in histories) + 1)]
+    longest = max(episode.history.steps for episode in held_out)
+    fixed = [_after(held_out, steps) for steps in range(1, longest + 1)]
     node_id = nodes.get(rule.node_type, rule.usual_node_id)
     warnings = _warnings(run, test, played + held_out, chosen)
     if rule.node_type not in nodes:
@@ -161,18 +161,21 @@ def _describe(run: RunFolder, played: Sequence[_Played]) -> dict[str, Any]:
     return {"run_id": run.run_id, "episodes": len(played), "scenes": sorted(_scenes(played))}
 
 
-def _estimate(values: Iterable[float], rate: bool = True) -> dict[str, Any]:
-    numbers = [float(value) for value in values]
-    return {"mean": mean(numbers), "ci95": interval(numbers, rate), "n": len(numbers)}
+def _estimate(
+    played: Sequence[_Played], values: Iterable[float], rate: bool = True
+) -> dict[str, Any]:
+    numbers, scenes = list(map(float, values)), [episode.result.scene_id for episode in played]
+    return {"mean": mean(numbers), "ci95": interval(numbers, scenes, rate), "n": len(numbers)}
 
 
-def _under_rule(histories: Sequence[ScoreHistory], threshold: float) -> dict[str, Any]:
+def _under_rule(played: Sequence[_Played], threshold: float) -> dict[str, Any]:
+    histories = [episode.history for episode in played]
     replays = [history.replay(threshold) for history in histories]
     sizes, steps = [replay.set_size for replay in replays], [replay.steps for replay in replays]
     return {
-        "coverage": _estimate(replay.truth_in_set for replay in replays),
-        "success": _estimate(replay.success for replay in replays),
-        "steps": _estimate(steps, rate=False),
+        "coverage": _estimate(played, (replay.truth_in_set for replay in replays)),
+        "success": _estimate(played, (replay.success for replay in replays)),
+        "steps": _estimate(played, steps, rate=False),
         "steps_saved": 1 - sum(steps) / sum(history.steps for history in histories),
         "endings": {
             "one_option": sizes.count(1),
@@ -182,11 +185,14 @@ def _under_rule(histories: Sequence[ScoreHistory], threshold: float) -> dict[str
     }
 
 
-def _after(histories: Sequence[ScoreHistory], limit: int) -> dict[str, Any]:
+def _after(played: Sequence[_Played], limit: int) -> dict[str, Any]:
+    histories = [episode.history for episode in played]
     marks = [history.success_after(limit) for history in histories]
     return {
-        "steps": _estimate((min(limit, history.steps) for history in histories), rate=False),
-        "success": {vote: _estimate(mark[vote] for mark in marks) for vote in marks[0]},
+        "steps": _estimate(
+            played, (min(limit, history.steps) for history in histories), rate=False
+        ),
+        "success": {vote: _estimate(played, (mark[vote] for mark in marks)) for vote in marks[0]},
     }
 
 

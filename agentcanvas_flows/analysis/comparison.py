@@ -231,9 +231,9 @@ def rescored_apart(a: StoredRun, b: StoredRun) -> Iterator[str]:
 
 
 def _scene_warnings(scenes: list[str]) -> Iterator[str]:
-    count = len(set(scenes))
+    count = len(set(scenes) - {""})
     naive = "The intervals take the episodes as independent, and may be too narrow."
-    if not all(scenes):
+    if count < MIN_SCENES and not all(scenes):
         yield f"{scenes.count(''):,} episodes name no scene, so none are clustered. {naive}"
     elif count < MIN_SCENES:
         yield f"Too few scenes to cluster by: {count}, where it takes {MIN_SCENES}. {naive}"

@@ -37,7 +37,8 @@ def score_file(
     is_subset = len(episodes) < size
     share = f"{len(episodes):,} of {size:,}" if is_subset else f"{size:,}"
     label = {"subset": share} if is_subset else {}
-    summaries = summarise_metrics(list(episodes.values()), len(episodes))
+    scenes = [scored.scenes.get(name, "") for name in episodes]
+    summaries = summarise_metrics(list(episodes.values()), scenes)
     return {
         "dataset": benchmark.name,
         "split": split,

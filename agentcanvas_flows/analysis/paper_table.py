@@ -146,7 +146,7 @@ def _score(group: SeedGroup, name: str, is_rate: bool) -> Cell:
     metric = group.first.summary.metrics[name]
     if metric.mean is None:
         return Cell("n/a")
-    mean, *ends = shown(metric.mean, *(metric.ci95_scenes or metric.ci95 or ()))
+    mean, *ends = shown(metric.mean, *(metric.ci95 or ()))
     spread = "; ".join(filter(None, [", ".join(ends), fewer]))
     return Cell(mean, spread and f"({spread})", None if is_partial and not is_rate else metric.mean)
 
@@ -166,7 +166,7 @@ def _notes(groups: list[SeedGroup]) -> Iterator[str]:
         if len(group.runs) > 1:
             basis = f"seeds {', '.join(map(str, group.seeds))}"
         elif can_cluster(scenes):
-            basis = f"clustered by {counted(len(set(scenes)), 'scene')}"
+            basis = f"clustered by {counted(len(set(scenes) - {''}), 'scene')}"
         else:
             basis = "too few known scenes to cluster by"
         facts = [basis, *(f"{name}: {v}" for name, v in group.first.spec.conventions.items())]

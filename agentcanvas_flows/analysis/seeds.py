@@ -147,6 +147,8 @@ class SeedGroup:
         means = given_values([by_seed])
         if len(means) < len(by_seed):
             return SeedScore(mean=None, sd=None, ci95=None, by_seed=by_seed)
+        if len(self.runs) == 1 and (alone := self.first.summary.metrics.get(name)):
+            return SeedScore(mean=alone.mean, sd=None, ci95=alone.ci95, by_seed=by_seed)
         is_whole = rate or len(given_values(values)) == len(keys) * len(self.runs)
         return SeedScore(
             mean=mean(means),
@@ -179,7 +181,7 @@ class Spread(NamedTuple):
 
 def _interval(table: Table, scenes: Sequence[str], rate: bool) -> tuple[float, float] | None:
     means = episode_means(table)
-    if (plain := interval(means, rate)) is None or len(means) < 2:
+    if (plain := interval(means, scenes, rate)) is None or min(len(table), len(means)) < 2:
         return plain
     wide = _combined(means, scenes, _seed_spread(table, scenes))
     low, high = min(plain[0], wide.low), max(plain[1], wide.high)

@@ -55,10 +55,6 @@ def summary_rows(summary: Summary) -> list[Row]:
     for name, metric in summary.metrics.items():
         mean, ends, count = metric_cells(metric)
         row = {"Metric": name, "Mean": mean, "95% interval": ends}
-        if any(each.ci95_scenes for each in summary.metrics.values()):
-            row[f"Over {summary.scenes} scenes"] = " to ".join(
-                numerals(metric.ci95_scenes or [None])
-            )
         rows.append(row | {"n": str(count), "": _note(summary, name)})
     return rows
 

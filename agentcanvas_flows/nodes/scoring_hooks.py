@@ -17,6 +17,8 @@ class ScoredPredictions:
     # Whose rules were followed, where evaluators differ.
     convention: str = ""
     warnings: list[str] = field(default_factory=list)
+    # The scene of each episode, by its id. The intervals allow for episodes that share one.
+    scenes: dict[str, str] = field(default_factory=dict)
 
 
 class Benchmark(Protocol):

@@ -93,16 +93,15 @@ class MetricSummary(_Record):
     """With failed or unplayed episodes, only a rate has a `mean`, and they count in it as 0."""
 
     mean: float | None
+    # It allows for episodes that share a scene, wherever there are enough scenes.
     ci95: tuple[float, float] | None
     n: int
     mean_completed: float | None = None
     bounds: tuple[float, float] | None = None
-    # `ci95` takes the episodes as independent. This one allows for those that share a scene.
-    ci95_scenes: tuple[float, float] | None = None
 
     @model_serializer(mode="wrap")
     def _without_what_does_not_apply(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        optional = ("mean_completed", "bounds", "ci95_scenes")
+        optional = ("mean_completed", "bounds")
         return {k: v for k, v in dump(self).items() if v is not None or k not in optional}
 
 

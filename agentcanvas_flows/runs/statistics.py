@@ -26,30 +26,35 @@ def headline_of(names: Iterable[str]) -> str | None:
 
 
 def summarise_metrics(
-    completed: Sequence[Mapping[str, float]], total: int, rates: Collection[str] = ()
+    episodes: Sequence[Mapping[str, float] | None],
+    scenes: Sequence[str] = (),
+    rates: Collection[str] = (),
 ) -> dict[str, MetricSummary]:
-    """The metrics of `total` selected episodes, of which these completed."""
+    """Summarise the selected episodes' metrics, which are None where one did not complete."""
+    scenes, completed = scenes or [""] * len(episodes), [e for e in episodes if e is not None]
     summaries = {}
     for name in dict.fromkeys(name for metrics in completed for name in metrics):
-        values = [metrics[name] for metrics in completed if name in metrics]
-        rate, absent = is_rate(name, values, rates), total - len(values)
+        each = [metrics.get(name) if metrics else None for metrics in episodes]
+        values = [value for value in each if value is not None]
+        rate, absent = is_rate(name, values, rates), len(each) - len(values)
         if rate and absent:
             # An episode that completed without this rate counts as 0 too.
-            counted = values + [0.0] * absent
+            counted = [value or 0.0 for value in each]
             summaries[name] = MetricSummary(
                 mean=mean(counted),
-                ci95=interval(counted, rate),
-                n=total,
+                ci95=interval(counted, scenes, rate),
+                n=len(counted),
                 mean_completed=mean(values),
                 bounds=(mean(counted), mean(values + [1.0] * absent)),
             )
-        elif len(completed) < total:
+        elif len(completed) < len(episodes):
             summaries[name] = MetricSummary(
                 mean=None, ci95=None, n=len(values), mean_completed=mean(values)
             )
         else:
+            own = [scene for scene, value in zip(scenes, each, strict=True) if value is not None]
             summaries[name] = MetricSummary(
-                mean=mean(values), ci95=interval(values, rate), n=len(values)
+                mean=mean(values), ci95=interval(values, own, rate), n=len(values)
             )
     return summaries
 
@@ -58,8 +63,24 @@ def mean(values: Sequence[float]) -> float:
     return math.fsum(values) / len(values)
 
 
-def interval(values: Sequence[float], rate: bool) -> tuple[float, float] | None:
-    """95%, for independent episodes: Wilson's for a rate of zeros and ones, else Student's t."""
+def interval(
+    values: Sequence[float], scenes: Sequence[str], rate: bool
+) -> tuple[float, float] | None:
+    """Return the mean's 95% interval, which allows for shared scenes if there are enough.
+
+    Scenes can agree by chance, so it is never narrower than that of independent episodes.
+    """
+    plain = _of_independent(values, rate)
+    if plain is None or not can_cluster(scenes):
+        return plain
+    error, degrees_of_freedom = clustered_error(values, scenes)
+    centre, half = mean(values), t_quantile(0.975, degrees_of_freedom) * error
+    low, high = min(plain[0], centre - half), max(plain[1], centre + half)
+    return (max(0.0, low), min(1.0, high)) if rate else (low, high)
+
+
+def _of_independent(values: Sequence[float], rate: bool) -> tuple[float, float] | None:
+    """Return Wilson's interval for a rate of zeros and ones, else Student's."""
     count, centre = len(values), mean(values)
     if rate and (count == 1 or all(value in (0, 1) for value in values)):
         return _wilson(min(1.0, max(0.0, centre)), count)
@@ -72,19 +93,8 @@ def interval(values: Sequence[float], rate: bool) -> tuple[float, float] | None:
 
 
 def can_cluster(scenes: Sequence[str]) -> bool:
-    return all(scenes) and len(set(scenes)) >= MIN_SCENES
-
-
-def interval_over_scenes(
-    values: Sequence[float], scenes: Sequence[str], rate: bool
-) -> tuple[float, float] | None:
-    """Scenes can agree by chance, so it is never narrower than that of independent episodes."""
-    if not can_cluster(scenes) or (plain := interval(values, rate)) is None:
-        return None
-    error, degrees_of_freedom = clustered_error(values, scenes)
-    centre, half = mean(values), t_quantile(0.975, degrees_of_freedom) * error
-    low, high = min(plain[0], centre - half), max(plain[1], centre + half)
-    return (max(0.0, low), min(1.0, high)) if rate else (low, high)
+    """Say whether enough scenes are named. Episodes that name none then form one more cluster."""
+    return len(set(scenes) - {""}) >= MIN_SCENES
 
 
 def standard_error(values: Sequence[float]) -> float:

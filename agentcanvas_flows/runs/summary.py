@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..graph.report import Privilege
@@ -21,7 +21,7 @@ from .results import (
     Summary,
     TaskSummary,
 )
-from .statistics import interval_over_scenes, is_rate, mean, summarise_metrics
+from .statistics import mean, summarise_metrics
 
 _MAX_WARNINGS = 10
 
@@ -75,7 +75,7 @@ def summarise(
         scored_by=list(dict.fromkeys(node for result in completed for node in result.scored_by)),
         rescored=rescored,
         scenes=len(set(scenes.values()) - {""}),
-        metrics=_metrics(completed, scenes, rates),
+        metrics=_metrics(spec.episodes, results, rates),
         by_task=_by_task(spec, results, rates),
         chance=_chance(spec.episodes),
         conventions=spec.conventions,
@@ -92,17 +92,14 @@ def summarise(
 
 
 def _metrics(
-    completed: list[EpisodeResult], scenes: dict[str, str], rates: list[str]
+    episodes: Sequence[Episode], results: Iterable[EpisodeResult], rates: list[str]
 ) -> dict[str, MetricSummary]:
-    metrics = summarise_metrics([result.metrics for result in completed], len(scenes), rates)
-    for name, metric in metrics.items():
-        if metric.mean is not None:
-            values = dict.fromkeys(scenes, 0.0) if metric.bounds else {}
-            values |= {r.key: r.metrics[name] for r in completed if name in r.metrics}
-            numbers, own_scenes = list(values.values()), [scenes[key] for key in values]
-            rate = is_rate(name, numbers, rates)
-            metric.ci95_scenes = interval_over_scenes(numbers, own_scenes, rate)
-    return metrics
+    scenes = {episode.key: episode.scene_id for episode in episodes}
+    values: dict[str, dict[str, float] | None] = dict.fromkeys(scenes)
+    for result in results:
+        scenes[result.key] = result.scene_id
+        values[result.key] = result.metrics if result.status == "completed" else None
+    return summarise_metrics(list(values.values()), list(scenes.values()), rates)
 
 
 def _privileges(records: list[RunSpec | RunState | EpisodeResult]) -> list[Privilege]:
@@ -133,12 +130,11 @@ def _by_task(
     by_key, summaries = {result.key: result for result in results}, {}
     for task, episodes in sorted(tasks.items()):
         played = [by_key[episode.key] for episode in episodes if episode.key in by_key]
-        completed = [result.metrics for result in played if result.status == "completed"]
         summaries[task] = TaskSummary(
             total=len(episodes),
-            errors=len(played) - len(completed),
+            errors=sum(result.status != "completed" for result in played),
             chance=_chance(episodes),
-            metrics=summarise_metrics(completed, len(episodes), rates),
+            metrics=_metrics(episodes, played, rates),
         )
     return summaries
 

@@ -100,7 +100,8 @@ class DiscreteBenchmark(Benchmark):
         ) + goal_warnings(scores)
         if self.name == "reverie" and not any(p.has_object_field for p in predictions):
             warnings.append("No prediction has a predObjId, so rgs and rgspl are 0.")
-        return ScoredPredictions(scores, len(episodes), rules.name, warnings)
+        scenes = {name: episodes[name].scan for name in scores}
+        return ScoredPredictions(scores, len(episodes), rules.name, warnings, scenes)
 
 
 def _jumps(path: list[str], graph: NavGraph) -> bool:

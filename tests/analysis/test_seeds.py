@@ -149,12 +149,20 @@ def test_a_sweep_corrects_for_its_number_of_comparisons(tmp_path):
 def test_a_runs_own_interval_is_also_clustered_by_scene(tmp_path, bench):
     run = store(bench.out, [index % 2 for index in range(100)])
     success = acf.open_run(run, out=bench.out).summary.metrics["success"]
-    assert success.ci95 == pytest.approx((0.404, 0.596), abs=1e-3)
-    assert success.ci95_scenes == pytest.approx((0.123, 0.877), abs=1e-3)
-    assert "0.123 to 0.877" in bench.command("show", run).stdout
-    assert all(
-        "0.123 to 0.877, by scene" in bench.command("runs").stdout for _ in ("folder", "index")
-    )
+    # As independent episodes, it would be 0.404 to 0.596.
+    assert success.ci95 == pytest.approx((0.123, 0.877), abs=1e-3)
+    assert "ci95_scenes" not in success.model_dump()
+    shown = bench.command("show", run).stdout
+    assert "0.123 to 0.877" in shown and "0.404" not in shown
+    assert all("0.123 to 0.877" in bench.command("runs").stdout for _ in ("folder", "index"))
+    assert "50.0 (12.3, 87.7)" in table(bench.out, [run])
+
+
+@pytest.mark.parametrize("scenes", [0, 10])
+def test_a_sweep_gives_a_run_the_interval_that_it_has_alone(tmp_path, scenes):
+    runs = [RunFolder.find(tmp_path, store(tmp_path, successes(n), scenes=scenes)) for n in (7, 9)]
+    for variant in conclude_sweep([{"n.k": 0}, {"n.k": 1}], runs).variants:
+        assert variant.metrics["success"].ci95 == variant.summary.metrics["success"].ci95
 
 
 @pytest.mark.slow

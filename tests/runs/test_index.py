@@ -9,7 +9,9 @@ import sys
 
 import pytest
 import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
@@ -26,6 +28,7 @@ from agentcanvas_flows.runs.index import (
     sync,
     tables,
 )
+from agentcanvas_flows.runs.index.location import Location
 from agentcanvas_flows.runs.results import EpisodeResult, RunState
 from agentcanvas_flows.runs.summary import summarise
 from tests.postgres import PASSWORD, postgres_server, postgres_url  # noqa: F401
@@ -190,6 +193,44 @@ def test_the_migrations_give_the_schema_of_the_models(engine, out):
             assert key == table.primary_key.columns.keys()
     scripts = ScriptDirectory(str(database.MIGRATIONS)).walk_revisions()
     assert tuple(script.revision for script in scripts)[::-1] == tables.REVISIONS
+
+
+def test_an_older_index_keeps_only_the_intervals_that_allow_for_scenes(engine, out):
+    # Run 1 is of release 0.2, run 2 of the first release, and run 3 has too few scenes.
+    config, old = Config(), sa.MetaData()
+    config.set_main_option("script_location", str(database.MIGRATIONS))
+    with engine.begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "0003")
+        old.reflect(connection)
+
+        def add(name, **row):
+            table = old.tables[name]
+            needed = (c for c in table.c if not c.nullable and c.server_default is None)
+            row = {c.name: c.type.python_type() for c in needed} | row
+            connection.execute(table.insert().values(row))
+
+        for run, scenes, (low, high) in (1, 5, (0.1, 0.9)), (2, 5, [None] * 2), (3, 4, [None] * 2):
+            add("runs", id=run, run_id=str(run))
+            wide = {"ci95_scenes_low": low, "ci95_scenes_high": high}
+            add("run_metrics", run=run, ci95_low=0.4, ci95_high=0.6, **wide)
+            for scene in range(scenes):
+                add("episodes", run=run, key=str(scene), scene_id=str(scene))
+    database.Database(Location.of(out))
+    ends = sql(engine, "SELECT ci95_low, ci95_high FROM run_metrics ORDER BY run")
+    assert ends == [(0.1, 0.9), (None, None), (0.4, 0.6)]
+
+
+def test_a_summary_that_was_cached_with_two_intervals_is_computed_again(out, monkeypatch):
+    folder = make_run(out)
+    right = summarise(folder)
+    then = right.model_copy(deep=True)
+    then.metrics["success"].ci95 = (0.49, 0.51)
+    with monkeypatch.context() as release:
+        release.setattr(listing, "_CACHE_LAYOUT", 2)
+        record_run(out, then)
+        assert listed(out)[0].metrics["success"].ci95 == (0.49, 0.51)
+    assert stored_summary(folder) == right and listed(out) == [RunListing.of(right)]
 
 
 def test_a_newer_schema_is_refused_and_left_alone(engine, out):

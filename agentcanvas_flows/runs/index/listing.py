@@ -24,7 +24,7 @@ from ..statistics import headline_of
 from ..summary import summarise
 
 # The cache has three lines: the stamp, the RunOutline, and the episodes.
-_CACHE, _CACHE_LAYOUT = ".summary-cache", 2
+_CACHE, _CACHE_LAYOUT = ".summary-cache", 3
 
 
 class RunListing(BaseModel):
@@ -66,13 +66,10 @@ class RunListing(BaseModel):
 
     @property
     def interval(self) -> str:
-        """Of the score: over scenes where there are enough of them."""
+        """The score's 95% interval as text, or nothing if it has none."""
         name = headline_of(name for name, m in self.metrics.items() if m.mean is not None)
         metric = self.metrics.get(name or "")
-        ends = metric and (metric.ci95_scenes or metric.ci95)
-        if not (metric and ends):
-            return ""
-        return " to ".join(numerals(ends)) + ", by scene" * bool(metric.ci95_scenes)
+        return " to ".join(numerals(metric.ci95)) if metric and metric.ci95 else ""
 
     @property
     def score(self) -> str:

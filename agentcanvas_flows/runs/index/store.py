@@ -106,7 +106,6 @@ def _metric_row(name: str, metric: MetricSummary) -> dict[str, Any]:
     row["mean"], row["mean_completed"] = metric.mean, metric.mean_completed
     row["ci95_low"], row["ci95_high"] = metric.ci95 or (None, None)
     row["bound_low"], row["bound_high"] = metric.bounds or (None, None)
-    row["ci95_scenes_low"], row["ci95_scenes_high"] = metric.ci95_scenes or (None, None)
     return row
 
 
@@ -120,5 +119,4 @@ def _metric(row: Mapping[Any, Any]) -> MetricSummary:
         n=row["n"],
         mean_completed=row["mean_completed"],
         bounds=ends("bound"),
-        ci95_scenes=ends("ci95_scenes"),
     )

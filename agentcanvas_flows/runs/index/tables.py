@@ -16,7 +16,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB
 
 # Oldest first. Listed here so that checking the version needs no alembic.
-REVISIONS = ("0001", "0002", "0003")
+REVISIONS = ("0001", "0002", "0003", "0004")
 # Not alembic's default, which another application in the database may be using.
 VERSION_TABLE = "agentcanvas_index_version"
 
@@ -64,8 +64,6 @@ run_metrics = Table(
     Column("mean_completed", Double),
     Column("bound_low", Double),
     Column("bound_high", Double),
-    Column("ci95_scenes_low", Double),
-    Column("ci95_scenes_high", Double),
 )
 
 episodes = Table(

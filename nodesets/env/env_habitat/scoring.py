@@ -79,7 +79,8 @@ class ContinuousBenchmark(Benchmark):
         if others := {scan: size for scan, size in made_for.items() if not size.is_like(body)}:
             warnings.append(other_body_warning(others, body))
             rules += ", on meshes for another body than the dataset's"
-        return ScoredPredictions(scores, len(episodes), rules, warnings)
+        scenes = {episode.episode_id: episode.scan for episode in chosen}
+        return ScoredPredictions(scores, len(episodes), rules, warnings, scenes)
 
 
 def _episode_id(walk: PredictedWalk, by_instruction: Mapping[str, str]) -> str:

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from agentcanvas_flows.nodesets import _vln as vln
+from agentcanvas_flows.runs.statistics import interval
 from tests.reference_data import reference
 
 DUET_COLUMNS = {
@@ -40,6 +41,18 @@ def assert_means(result, recorded):
     wanted = {THEIR_NAMES.get(name, name.lower()): value for name, value in recorded.items()}
     means = {name: result["metrics"][name]["mean"] for name in wanted}
     assert means == pytest.approx(wanted, abs=1e-9, rel=0)
+
+
+def test_the_interval_allows_for_the_eleven_scans(score):
+    result = score("r2r", "trajectories/r2r_val_unseen_random_walk.json.gz")
+    episodes = vln.read_episodes("r2r", "val_unseen", reference("data/vln"))
+    scans = {episode.episode_id: episode.scan for episode in episodes}
+    values = [each["metrics"]["tl"] for each in result["episodes"]]
+    low, high = result["metrics"]["tl"]["ci95"]
+    own = [scans[each["episode_id"]] for each in result["episodes"]]
+    assert (low, high) == pytest.approx(interval(values, own, rate=False))
+    narrow = interval(values, [], rate=False)
+    assert high - low > 2 * (narrow[1] - narrow[0])
 
 
 @pytest.mark.parametrize("name", ["random_walk", "noisy_shortest"])
