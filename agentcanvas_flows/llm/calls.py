@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any, Callable, Sequence
 
@@ -16,6 +17,8 @@ from .spending import current_spending
 
 # What a cached reply does not cost again.
 _COSTS = ("prompt_tokens", "completion_tokens", "cost_usd", "unpriced_calls", "retries")
+# Marks a reply of a server that refused the temperature, and so sampled.
+_NO_TEMPERATURE = "dropped_temperature"
 
 
 async def complete(config: LLMConfig | None, request: ChatRequest) -> ChatReply:
@@ -51,15 +54,13 @@ async def _send(
 
     call_record.calls += 1
     revision = revision_of(config)
-    # A server samples unless it is told not to; a local model only if it is told to.
-    temperature = config.params.get("temperature", request.temperature)
-    if temperature or (temperature is None and revision is None):
-        request = replace(request, seed=call_record.episode_seed * 2**31 + call_record.calls)
+    seeded = replace(request, seed=call_record.episode_seed * 2**31 + call_record.calls)
+    if _is_sampled(config, request, is_local=revision is not None):
+        request = seeded
     model: list[Any] = [config.provider, config.api_type, config.base_url, config.model, revision]
     model += [config.params, config.omitted] if config.params or config.omitted else []
     cache = ModelCache(model, pinned=revision is not None)
-    if (kept := cache.get(asdict(request))) is not None:
-        reply = ChatReply(**kept)
+    if (reply := _recall(cache, request, seeded)) is not None:
         call_record.log(
             "usage", {"cache_hits": 1, **reply.usage, "model": reply.model or config.model}
         )
@@ -72,8 +73,33 @@ async def _send(
     answers = answers_of(reply, request, call_record)
     if not reply.doubts:
         counters = {name: n for name, n in reply.usage.items() if name not in _COSTS}
-        cache.put(asdict(request), {"texts": reply.texts, "model": reply.model, "usage": counters})
+        key = asdict(seeded if _NO_TEMPERATURE in reply.usage else request)
+        cache.put(key, {"texts": reply.texts, "model": reply.model, "usage": counters})
     return answers
+
+
+def _is_sampled(config: LLMConfig, request: ChatRequest, is_local: bool) -> bool:
+    """Return whether the reply depends on a seed, as far as is known before the call."""
+    # A server samples unless it is told not to; a local model only if it is told to.
+    if is_local:
+        return bool(config.params.get("temperature", request.temperature))
+    from .parameters import value_sent
+
+    temperature = value_sent(config, "temperature", request.temperature)
+    return temperature is None or bool(temperature)
+
+
+def _recall(cache: ModelCache, request: ChatRequest, seeded: ChatRequest) -> ChatReply | None:
+    """Return the cached reply, if any. One that was sampled unasked is kept under its seed."""
+    if request != seeded:
+        # In a replay, only the second miss is a failure.
+        with suppress(ModelCallError):
+            kept = cache.get(asdict(request))
+            # Releases up to 0.2 kept such a reply without its seed.
+            if kept is not None and _NO_TEMPERATURE not in kept["usage"]:
+                return ChatReply(**kept)
+    kept = cache.get(asdict(seeded))
+    return None if kept is None else ChatReply(**kept)
 
 
 async def _ask(config: LLMConfig, request: ChatRequest, call_record: CallRecord) -> ChatReply:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,12 +17,18 @@ from .reasoning import with_reasoning
 OWN_SERVERS = {"ollama": "http://127.0.0.1:11434", "vllm": "http://127.0.0.1:8000/v1", "custom": ""}
 _IN_PROCESS = ("echo", "transformers")
 _ALIASES = {"google": "gemini"}
+_GOOGLE = ("gemini", "vertexai")
+_WHOLE = ("stop", "end_turn", "stop_sequence", "tool_use")
+# Begins the finish reason of a reply that ended in any other way, such as one added later.
+ABNORMAL = "abnormal: "
 # Retrying is `pacing`'s job, which counts it.
 _NO_RETRIES = {"max_retries": 0}
 _THOUGHTS = ("thinking", "reasoning", "reasoning_text")
 _PARTS = {"text": "answer", "output_text": "answer", "refusal": "refusal"}
 # A client's connections belong to the event loop that opened them.
 _clients: WeakKeyDictionary[Any, dict[tuple[str, ...], Any]] = WeakKeyDictionary()
+# What the provider's own library last gave this task, before any-llm converted it.
+_native: ContextVar[Any] = ContextVar("native_reply")
 
 
 def dialect_of(config: LLMConfig) -> str:
@@ -70,7 +78,54 @@ def new_client(config: LLMConfig) -> Any:
     if speaks_openai(client):
         convert = client._convert_completion_response_async
         client._convert_completion_response_async = lambda raw: convert(_without_blocks(raw))
+    elif dialect in _GOOGLE:
+        models = client.client.aio.models
+        models.generate_content = _noting(models.generate_content)
+    elif dialect.endswith("anthropic"):
+        client.client.messages.create = _noting(client.client.messages.create)
     return client
+
+
+def _noting(send: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    async def noted(*arguments: Any, **options: Any) -> Any:
+        _native.set(reply := await send(*arguments, **options))
+        return reply
+
+    return noted
+
+
+async def completion(client: Any, model: str, messages: Any, options: dict[str, Any]) -> Any:
+    """Return any-llm's completion, with what it drops of Gemini's and Anthropic's replies.
+
+    It reports each finish reason that OpenAI has no word for as "stop", and no service tier.
+    """
+    _native.set(None)
+    answer = await client.acompletion(model, messages, **options)
+    if (native := _native.get()) is None:
+        return answer
+    if hasattr(native, "stop_reason"):
+        used, reason = native.usage, native.stop_reason
+    else:
+        used, reason = native.usage_metadata, None
+        for candidate in (native.candidates or ())[:1]:
+            # Without one, "the model has not stopped generating".
+            reason = candidate.finish_reason or "FINISH_REASON_UNSPECIFIED"
+    if used is None:
+        answer.usage = None
+    answer.service_tier = _word(getattr(used, "service_tier", None))
+    if (reason := _word(reason)) and reason not in _WHOLE:
+        from any_llm.types.completion import ChatCompletionMessage, Choice
+
+        # Of a candidate without text, any-llm makes no choice.
+        empty = ChatCompletionMessage(role="assistant")
+        answer.choices = answer.choices or [Choice(index=0, finish_reason="stop", message=empty)]
+        if answer.choices[0].finish_reason in ("stop", "tool_calls"):
+            answer.choices[0].finish_reason = ABNORMAL + reason
+    return answer
+
+
+def _word(value: Any) -> str | None:
+    return str(getattr(value, "value", value)).lower() if value else None
 
 
 def _usable_class(provider: str) -> Any:

@@ -16,7 +16,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import ModelCallError, describe
-from ..paths import cache_dir
+from ..paths import cache_dir, host_name
 from .chat import DENIED, CallError
 from .profiles import LLMConfig
 from .spending import current_spending
@@ -106,7 +106,8 @@ def _retry_after_s(error: Exception) -> float:
 async def _slot(config: LLMConfig) -> AsyncIterator[None]:
     """File locks, so that the cap holds over all of this user's lanes and runs on the machine."""
     server = hashlib.sha256(f"{config.provider} {config.base_url}".encode()).hexdigest()[:16]
-    folder = cache_dir() / "llm-slots"
+    # Machines may share a home folder.
+    folder = cache_dir() / "llm-slots" / host_name()
     folder.mkdir(parents=True, exist_ok=True)
     while True:
         for number in range(int(config.options.get("max_concurrent", 8))):

@@ -37,6 +37,12 @@ def parameters(client: Any, config: LLMConfig, request: ChatRequest) -> dict[str
     return {k: v for k, v in wanted.items() if v is not None and k not in config.omitted}
 
 
+def value_sent(config: LLMConfig, name: str, default: Any = None) -> Any:
+    """Return what a server gets as this parameter when a node asks for `default`, or None."""
+    params = {k: v for k, v in ({name: default} | config.params).items() if k not in config.omitted}
+    return (params.get("extra_body") or {}).get(name, params.get(name))
+
+
 def arguments(client: Any, config: LLMConfig, sent: dict[str, Any]) -> dict[str, Any]:
     """The parameters, as any-llm takes them."""
     given = dict(sent)

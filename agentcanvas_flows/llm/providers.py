@@ -51,7 +51,7 @@ def _installed(module: str) -> bool:
 def has_price(config: LLMConfig) -> bool:
     """A model that runs in this process costs nothing."""
     require_extra(config)
-    return config.provider in PROVIDERS or prices.cost_usd(config, 1, 1) is not None
+    return config.provider in PROVIDERS or prices.has_price(config)
 
 
 def runs_on(config: LLMConfig) -> dict[str, str] | None:

@@ -8,16 +8,25 @@ from dataclasses import replace
 from typing import Any
 
 from .chat import DENIED, CallError, ChatReply, ChatRequest
-from .clients import client_for
+from .clients import ABNORMAL, client_for, completion
 from .pacing import AbortedError, paced
 from .parameters import arguments, parameters, refused_parameter, without
-from .prices import PRICE_FIX, cost_usd
+from .prices import PRICE_FIX, Tokens, cost_usd, has_price
 from .profiles import LLMConfig
 from .reasoning import with_reasoning
 from .spending import Caps, current_spending
 
-_ABORTED = ("abort", "aborted", "error", "insufficient_system_resource", "network_error")
-_WITHHELD = ("content_filter", "refusal", "sensitive")
+# Finish reasons. Gemini's also arrive through routers and its own API in OpenAI's style.
+_CUT = {"length", "max_tokens", "model_length", "continuation"}
+_WITHHELD = {
+    *("content_filter", "refusal", "sensitive", "safety", "recitation", "language", "blocklist"),
+    *("prohibited_content", "spii", "escalation", "model_armor", "pup_limited_disabled"),
+}
+_ABORTED = {
+    *("abort", "aborted", "error", "insufficient_system_resource", "network_error", "other"),
+    *("malformed_function_call", "malformed_response", "unexpected_tool_call", "pause_turn"),
+    *("too_many_tool_calls", "missing_thought_signature", "finish_reason_unspecified"),
+}
 # Far from the seeds of the episode's other calls.
 _SEED_STRIDE = 1_000_003
 _SMALLEST_CONTEXT = 256
@@ -27,7 +36,7 @@ _answered: set[tuple[str, ...]] = set()
 
 
 async def call(config: LLMConfig, request: ChatRequest) -> ChatReply:
-    if current_spending().caps.max_cost is not None and cost_usd(config, 1, 1) is None:
+    if current_spending().caps.max_cost is not None and not has_price(config):
         raise CallError(f"--max-cost needs its price. {PRICE_FIX}", {DENIED: 1})
     exchange = _Exchange(config)
     try:
@@ -61,9 +70,8 @@ class _Exchange:
             while True:
                 sent = without(wanted, refused)
                 try:
-                    answer = await self._client.acompletion(
-                        config.model, request.messages, **arguments(self._client, config, sent)
-                    )
+                    options = arguments(self._client, config, sent)
+                    answer = await completion(self._client, config.model, request.messages, options)
                 except Exception as error:
                     if (name := refused_parameter(error, sent)) is None:
                         raise
@@ -80,19 +88,18 @@ class _Exchange:
 
     def _paid_for(self, answer: Any) -> Any:
         if (used := answer.usage) is not None:
-            prompt = used.prompt_tokens or 0
-            # Some providers count reasoning in the total alone.
-            completion = max(used.completion_tokens or 0, (used.total_tokens or 0) - prompt)
-            cached = getattr(used.prompt_tokens_details, "cached_tokens", 0) or 0
-            cost = cost_usd(self._config, prompt, completion, cached)
-            self.usage.update(prompt_tokens=prompt, completion_tokens=completion)
+            tokens = Tokens.of(used)
+            cost = cost_usd(self._config, tokens, answer.service_tier)
+            self.usage.update(prompt_tokens=tokens.prompt, completion_tokens=tokens.completion)
             # Or a total over some of the calls would pass for the run's cost.
             self.usage.update({"unpriced_calls": 1} if cost is None else {"cost_usd": cost})
         else:
             self.usage["unpriced_calls"] += 1
         for choice in answer.choices:
-            if str(choice.finish_reason).lower() in _ABORTED:
-                raise AbortedError(f"the server broke off its reply ({choice.finish_reason})")
+            words = _finish_words(choice)
+            is_abnormal = words & _ABORTED or str(choice.finish_reason).startswith(ABNORMAL)
+            if is_abnormal and not words & (_CUT | _WITHHELD):
+                raise AbortedError(f"the server broke off its reply ({_finish_reason(choice)})")
         return answer
 
     def _take(self, answer: Any, request: ChatRequest) -> None:
@@ -103,15 +110,21 @@ class _Exchange:
                 "Leave them out, or use a server that reports its usage.",
                 {DENIED: 1},
             )
+        if self.usage["unpriced_calls"] and current_spending().caps.max_cost is not None:
+            tier = f"in the service tier '{answer.service_tier}'"
+            raise CallError(f"--max-cost needs its price {tier}. {PRICE_FIX}", {DENIED: 1})
         if answer.usage is not None and self._may_be_ollama():
             reply.doubts += _check_context(request, answer.usage.prompt_tokens or 0)
         for choice in answer.choices:
             message = choice.message
             if message.refusal:
                 raise CallError(f"the model refused: {message.refusal:.300}")
-            if choice.finish_reason in _WITHHELD:
-                raise CallError("the model refused, or a content filter withheld the reply")
-            if choice.finish_reason in ("length", "max_tokens", "model_length"):
+            if _finish_words(choice) & _WITHHELD:
+                reason = _finish_reason(choice)
+                raise CallError(
+                    f"the model refused, or a content filter withheld the reply ({reason})"
+                )
+            if _finish_words(choice) & _CUT:
                 reply.cut.append(len(reply.texts))
             reasoning = message.reasoning.content if message.reasoning else ""
             reply.texts.append(with_reasoning(message.content or "", reasoning or ""))
@@ -119,6 +132,16 @@ class _Exchange:
 
     def _may_be_ollama(self) -> bool:
         return self._config.provider in ("ollama", "custom") or ":11434" in self._config.base_url
+
+
+def _finish_reason(choice: Any) -> str:
+    """Return why the reply ended. OpenRouter gives the provider's own word beside its own."""
+    reasons = (choice.finish_reason, getattr(choice, "native_finish_reason", None))
+    return ", ".join(str(reason).removeprefix(ABNORMAL) for reason in reasons if reason)
+
+
+def _finish_words(choice: Any) -> set[str]:
+    return set(re.findall(r"\w+", _finish_reason(choice).lower()))
 
 
 def _check_context(request: ChatRequest, tokens_read: int) -> list[str]:

@@ -8,11 +8,12 @@ from any_llm import AnyLLM
 
 from agentcanvas_flows.errors import InputError, ModelCallError
 from agentcanvas_flows.graph.display import image_to_base64
-from agentcanvas_flows.llm import providers
+from agentcanvas_flows.llm import pacing, providers, spending
+from agentcanvas_flows.llm.cache import ModelCache
 from agentcanvas_flows.llm.call_record import CallRecord, current_call_record, use_call_record
 from agentcanvas_flows.llm.calls import ChatRequest, complete, llm_complete, user_turn
 from agentcanvas_flows.llm.profiles import LLMConfig, key_variables
-from tests.llm.model_server import KEY, completion
+from tests.llm.model_server import KEY, answer, completion
 
 PICTURE = image_to_base64(np.zeros((4, 4, 3), np.uint8))
 PROVIDERS = ["openai", "ollama", "anthropic", "gemini"]
@@ -248,3 +249,138 @@ def test_every_provider_loads_or_says_what_it_lacks(offline):
 
 def test_a_key_has_the_name_that_the_library_gives_it():
     assert key_variables({"provider": "azureopenai"})[0] == "AZURE_OPENAI_API_KEY"
+
+
+def gemini_reply(reason, text="ST"):
+    body = answer("generateContent", text)
+    body["candidates"][0]["finishReason"] = reason
+    if text is None:
+        del body["candidates"][0]["content"]
+    return 200, body
+
+
+@pytest.mark.filterwarnings("ignore:.*not a valid FinishReason")
+@pytest.mark.parametrize("text", ["ST", None])
+def test_only_gemini_s_stop_is_a_whole_reply(server, text):
+    from google.genai.types import FinishReason
+
+    reasons = {reason.value for reason in FinishReason} - {"STOP", "MAX_TOKENS", "CONTINUATION"}
+
+    async def ask_each():
+        for reason in [*sorted(reasons), "ADDED_LATER", None]:
+            use_call_record(CallRecord())
+            in_turn(server, gemini_reply(reason, text))
+            said = f"refused|{(reason or 'unspecified').lower()}"
+            with pytest.raises(ModelCallError, match=said):
+                await llm_complete(config(server, "gemini", retries=0), "hi")
+            assert logged("usage")[0]["prompt_tokens"] == 7
+
+    asyncio.run(ask_each())
+
+
+def test_gemini_is_asked_again_after_a_broken_reply_but_not_after_a_cut_one(server):
+    in_turn(server, gemini_reply("OTHER"), gemini_reply("CONTINUATION"))
+    reply = ask(config(server, "gemini"))
+    assert (reply.texts, reply.usage["retries"], reply.usage["cut_replies"]) == (["ST"], 1, 1)
+
+
+def test_an_abnormal_end_is_seen_in_the_other_styles_too(server):
+    routed = completion("ST")
+    routed[1]["choices"][0]["native_finish_reason"] = "MALFORMED_FUNCTION_CALL"
+    paused = 200, answer("/messages", "ST") | {"stop_reason": "pause_turn"}
+    for provider, reply in (
+        ("vllm", routed),
+        ("openai", completion("ST", "OTHER")),
+        ("anthropic", paused),
+    ):
+        in_turn(server, reply)
+        with pytest.raises(ModelCallError, match="broke off"):
+            ask(config(server, provider, retries=0))
+
+
+@pytest.fixture
+def seeded(server, monkeypatch, tmp_path):
+    """Gives the cached or fresh reply, for each seed, of a server that answers with its seed."""
+    monkeypatch.setenv("AGENTCANVAS_MODEL_CACHE", "all")
+    monkeypatch.setenv("AGENTCANVAS_CACHE", str(tmp_path))
+
+    def script(body):
+        if server.refuses and "temperature" in body:
+            return 400, {"error": {"message": "Unsupported parameter: 'temperature'"}}
+        return completion(str(body["seed"]))
+
+    def reply(seed, options):
+        use_call_record(CallRecord(episode_seed=seed))
+        return asyncio.run(llm_complete(config(server, "vllm", **options), "hi", temperature=0))
+
+    server.script, server.refuses = script, False
+    return lambda seeds, **options: "".join(reply(seed, options) for seed in seeds)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"omit": ["temperature"]}, {"params": {"extra_body": {"temperature": 1}}}]
+)
+def test_a_reply_that_was_sampled_unasked_is_cached_for_its_own_seed(
+    server, seeded, monkeypatch, options
+):
+    server.refuses = not options
+    assert seeded([1, 2], **options) == "12"
+    sent = len(server.requests)
+    monkeypatch.setenv("AGENTCANVAS_MODEL_CACHE", "replay")
+    assert (seeded([2, 1], **options), len(server.requests)) == ("21", sent)
+    with pytest.raises(ModelCallError, match="not in the cache"):
+        seeded([3], **options)
+
+
+@pytest.mark.parametrize(("usage", "replies"), [({}, "oldold"), ({"dropped_temperature": 1}, "12")])
+def test_an_entry_of_an_earlier_release_is_used_unless_it_was_sampled(
+    server, seeded, usage, replies
+):
+    server.refuses = bool(usage)
+    call = {"messages": [{"role": "user", "content": "hi"}], "temperature": 0, "n": 1}
+    call |= dict.fromkeys(("max_tokens", "stop", "response_format", "seed"))
+    kept = {"texts": ["old"], "model": "m", "usage": usage}
+    ModelCache(["vllm", "", server.url, "m", None]).put(call, kept)
+    assert seeded([1, 2]) == replies
+
+
+def test_machines_that_share_a_home_each_have_their_own_slots(server, monkeypatch):
+    capped = config(server, "vllm", max_concurrent=1)
+
+    async def from_two_machines():
+        async with pacing._slot(capped):
+            monkeypatch.setattr(socket, "gethostname", lambda: "another-machine")
+            return await asyncio.wait_for(llm_complete(capped, "hi"), 60)
+
+    assert asyncio.run(from_two_machines()) == "hello"
+
+
+@pytest.mark.parametrize(
+    ("asked", "served", "factor"),
+    [("priority", None, 2), (None, "priority", 2), ("priority", "default", 1), ("flex", None, 0.5)],
+)
+def test_a_call_is_priced_in_the_tier_that_served_it(server, asked, served, factor):
+    in_turn(server, (200, answer("", "hi") | {"service_tier": served}))
+    options = {"params": {"service_tier": asked}}
+    reply = ask(LLMConfig(KEY, server.url, "gpt-5", provider="openai", options=options))
+    assert reply.usage["cost_usd"] == pytest.approx(factor * (7 * 1.25 + 3 * 10) / 1e6)
+
+
+def test_what_cannot_be_priced_or_counted_does_not_slip_under_a_cap(server, monkeypatch):
+    monkeypatch.setattr(spending, "_current", spending.Spending(spending.Caps(max_cost=1)))
+    in_turn(server, (200, answer("", "hi") | {"service_tier": "gold"}))
+    with pytest.raises(ModelCallError, match="price in the service tier 'gold'"):
+        ask(LLMConfig(KEY, server.url, "gpt-5", provider="openai"))
+    in_turn(server, (200, answer("generateContent", "hi") | {"usageMetadata": None}))
+    with pytest.raises(ModelCallError, match="counts no tokens"):
+        ask(LLMConfig(KEY, server.url, "gemini-2.5-flash", provider="gemini"))
+
+
+@pytest.mark.parametrize("own", [{}, {"input_usd_per_million": 3, "output_usd_per_million": 15}])
+def test_cache_writes_cost_more_than_other_input(server, own):
+    body = answer("/messages", "hi")
+    lifetimes = {"ephemeral_5m_input_tokens": 600, "ephemeral_1h_input_tokens": 400}
+    body["usage"] |= {"cache_creation_input_tokens": 1000, "cache_creation": lifetimes}
+    in_turn(server, (200, body))
+    reply = ask(LLMConfig(KEY, server.url, "claude-sonnet-4-5", provider="anthropic", options=own))
+    assert reply.usage["cost_usd"] == pytest.approx((7 * 3 + 600 * 3.75 + 400 * 6 + 3 * 15) / 1e6)
