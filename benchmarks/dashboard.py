@@ -80,7 +80,10 @@ def dashboard_page(folder: Path) -> Iterator[tuple[Page, str]]:
             found = (re.match(r"Dashboard: (\S+)", line) for line in server.stdout or ())
             url = next(filter(None, found))[1]
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            yield browser.new_page(), url
+            page = browser.new_page()
+            # The printed address lets the browser in.
+            page.request.get(url, max_redirects=0)
+            yield page, url.partition("/?")[0]
         finally:
             server.terminate()
 

@@ -1,5 +1,6 @@
 """`agentcanvas up` as a user starts it, and the `prefect` command beside it."""
 
+import base64
 import re
 import signal
 import socket
@@ -29,12 +30,22 @@ class Stack:
     def api_url(self):
         return re.search(r"PREFECT_API_URL=(\S+)", self.said)[1]
 
+    def printed(self, name):
+        return re.search(rf"^{name}: ([^\r\n]+)", self.said, re.MULTILINE)[1]
+
     def address(self, name):
-        return re.search(rf"^{name}: (\S+)", self.said, re.MULTILINE)[1]
+        return self.printed(name).partition("/?")[0]
+
+    @property
+    def token(self):
+        return self.printed("Dashboard").partition("?token=")[2]
 
     def call(self, path, body=None):
         method = "GET" if body is None else "POST"
-        with httpx.Client(base_url=self.api_url, trust_env=False, timeout=60) as client:
+        basic = {"Authorization": f"Basic {base64.b64encode(self.token.encode()).decode()}"}
+        with httpx.Client(
+            base_url=self.api_url, headers=basic, trust_env=False, timeout=60
+        ) as client:
             # SQLite answers 503 when writes interleave.
             replies = (client.request(method, path, json=body) for _ in range(20))
             return next(r for r in replies if r.status_code != 503).raise_for_status().json()

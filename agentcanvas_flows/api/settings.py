@@ -7,6 +7,7 @@ import os
 from pydantic import BaseModel, Field
 
 from ..errors import InputError
+from ..hosting.guard import access_token
 from ..network import TOKEN_VARIABLE, is_loopback
 
 _VARIABLE = "AGENTCANVAS_SERVING"
@@ -21,11 +22,13 @@ class Settings(BaseModel):
     api_port: int = 8000
     dashboard_port: int = 8501
     allow_hooks: bool = False
-    token: str = Field(default_factory=lambda: os.environ.get(TOKEN_VARIABLE, ""), repr=False)
+    token: str = Field(default="", repr=False)
 
     @classmethod
     def inherited(cls) -> Settings:
-        return cls.model_validate_json(os.environ[_VARIABLE])
+        """Return the settings of a server's process, which always have the token."""
+        settings = cls.model_validate_json(os.environ[_VARIABLE])
+        return settings.model_copy(update={"token": access_token()})
 
     def as_variables(self) -> dict[str, str]:
         return {_VARIABLE: self.model_dump_json(exclude={"token"})}
@@ -33,8 +36,8 @@ class Settings(BaseModel):
     def check(self) -> None:
         if not is_loopback(self.address) and len(self.token) < _MIN_TOKEN_LENGTH:
             raise InputError(
-                f"Whoever reaches {self.address} could run code as you. Set {TOKEN_VARIABLE} to a "
-                f"secret of {_MIN_TOKEN_LENGTH} characters or more, or leave out --bind."
+                f"Whoever reaches {self.address} could guess so short a token and run code as you. "
+                f"Set {TOKEN_VARIABLE} to {_MIN_TOKEN_LENGTH} characters or more, or unset it."
             )
 
     def url(self, port: int) -> str:

@@ -26,8 +26,8 @@ _Bind = Annotated[
     str,
     Option(
         metavar="ADDRESS",
-        help="The address that the dashboard and the API listen on. For any but a loopback "
-        "address, set AGENTCANVAS_TOKEN.",
+        help="The address that the dashboard and the API listen on. Nothing is encrypted, so an "
+        "SSH tunnel is safer.",
     ),
 ]
 _AllowHooks = Annotated[
@@ -74,6 +74,7 @@ def dashboard(
 ) -> None:
     """Run the dashboard and its API, without Prefect, until Ctrl-C."""
     from ..evaluation.request import EvalRequest
+    from ..hosting.guard import with_token
     from ..hosting.supervisor import Supervisor
 
     stop_on_signals()
@@ -87,7 +88,7 @@ def dashboard(
         try:
             supervisor.start()
             for service in services:
-                _say(f"{service.name}: {service.address}")
+                _say(f"{service.name}: {with_token(service.address)}")
             _say(f"Logs are in {logs}. Ctrl-C stops both.")
             supervisor.watch()
         finally:
@@ -99,12 +100,14 @@ def _front_ends(
 ) -> list[Service]:
     from ..api.front_ends import front_ends
     from ..api.settings import Settings
+    from ..hosting.guard import access_token
     from ..workspace import open_workspace
 
     open_workspace(places.workspace)
     folders = places.model_dump(include={"workspace", "out", "data"})
     ports: dict[str, Any] = {"dashboard_port": dashboard_port, "api_port": api_port}
-    return front_ends(Settings(address=address, allow_hooks=allow_hooks, **folders, **ports))
+    access: dict[str, Any] = {"allow_hooks": allow_hooks, "token": access_token()}
+    return front_ends(Settings(address=address, **access, **folders, **ports))
 
 
 def _say(line: str) -> None:

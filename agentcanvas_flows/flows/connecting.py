@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,14 @@ from prefect.settings import (
 )
 
 from ..errors import InputError, describe
-from ..network import TOKEN_VARIABLE, bypass_proxy_for_loopback, host_of, is_loopback
+from ..hosting.guard import access_token, token_file
+from ..network import (
+    TOKEN_VARIABLE,
+    bypass_proxy_for_loopback,
+    host_of,
+    is_another_users,
+    is_loopback,
+)
 from ..paths import noted_server
 from .server import is_up
 
@@ -63,15 +70,13 @@ def standing_server() -> Address | None:
     if configured := get_current_settings().api.url:
         return connect(configured)
     noted = (noted_server() or {}).get("api_url")
-    return connect(noted) if noted and is_up(noted) else None
+    # After `up` was killed, somebody else may have taken its port.
+    return connect(noted) if noted and is_up(noted) and not is_another_users(noted) else None
 
 
 def connect(api_url: str) -> Address:
     """Raises InputError unless the server is_up, and lets us in."""
-    token = os.environ.get(TOKEN_VARIABLE, "")
-    # The token is for this machine's own servers, and is sent only to one that asks.
-    secrets = ["", token] if token and is_loopback(host_of(api_url)) else [""]
-    for secret in secrets:
+    for secret in _secrets_for(api_url):
         try:
             with Address(api_url, secret).in_use(), get_client(sync_client=True) as client:
                 client.hello()
@@ -84,6 +89,20 @@ def connect(api_url: str) -> Address:
     raise denial(api_url)
 
 
+def _secrets_for(api_url: str) -> Iterator[str]:
+    """Yield none, and then the token if the server is this user's own, on this machine."""
+    yield ""
+    if is_loopback(host_of(api_url)) and not is_another_users(api_url):
+        yield from filter(None, [access_token(make=False)])
+
+
+def takes_anyone(api_url: str) -> bool:
+    """Return whether the server answers a caller who has no secret."""
+    with suppress(httpx.HTTPError):
+        return httpx.get(f"{api_url.rstrip('/')}/hello", timeout=10).is_success
+    return False
+
+
 def is_denial(error: BaseException | None) -> bool:
     return any(status in (401, 403) for status in _statuses(error))
 
@@ -91,7 +110,8 @@ def is_denial(error: BaseException | None) -> bool:
 def denial(api_url: str | None = None) -> InputError:
     return InputError(
         f"The Prefect server at {_shown(api_url)} wants authentication, and refused ours. Set "
-        f"PREFECT_API_AUTH_STRING to its secret. For `agentcanvas up`, that is {TOKEN_VARIABLE}."
+        f"PREFECT_API_AUTH_STRING to its secret. For `agentcanvas up`, that is its "
+        f"{TOKEN_VARIABLE}, or else the text of {token_file()}."
     )
 
 

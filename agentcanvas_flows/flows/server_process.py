@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import gc
 import os
 import random
@@ -12,7 +13,11 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
 from ..errors import InputError
+from ..hosting.guard import Guard, is_token
 from . import database
 from .server import REFUSED
 
@@ -67,6 +72,23 @@ class RetryingWhenBusy:
         return busy
 
 
+class SigningIn:
+    """Lets `/?token=TOKEN` open Prefect's UI, by storing the token as its login form would."""
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app, self._token = app, token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        at_root = scope["type"] == "http" and scope["path"] == "/" and self._token
+        if not at_root or not is_token(Request(scope).query_params.get("token", ""), self._token):
+            await self._app(scope, receive, send)
+            return
+        stored = base64.b64encode(self._token.encode()).decode()
+        script = f'localStorage.setItem("prefect-password", "{stored}"); location.replace("/")'
+        page = HTMLResponse(f"<script>{script}</script>", headers={"Cache-Control": "no-store"})
+        await page(scope, receive, send)
+
+
 def _migrate() -> None:
     import prefect
     from prefect.server.database import provide_database_interface
@@ -91,11 +113,10 @@ def serve(descriptor: int, kind: str) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    from ..hosting.guard import Guard
-
     _migrate()
     # Prefect checks the secret. The guard refuses a foreign Host, and other web pages.
-    app = Guard(RetryingWhenBusy(create_app(ephemeral=kind == "embedded")), token="")
+    api = RetryingWhenBusy(create_app(ephemeral=kind == "embedded"))
+    app = Guard(SigningIn(api, os.environ.get("PREFECT_SERVER_API_AUTH_STRING", "")), token="")
     gc.freeze()
     gc.enable()
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)

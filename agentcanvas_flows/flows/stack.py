@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import shlex
 import sys
 import time
@@ -17,11 +16,12 @@ from prefect.settings import get_current_settings
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
 from ..files import write_json
+from ..hosting.guard import access_token, token_in_shell, with_token
 from ..hosting.supervisor import Service, Supervisor
-from ..network import TOKEN_VARIABLE
+from ..network import is_another_users
 from ..paths import host_name, noted_server, server_note
 from ..runs.folder import RunFolder
-from .connecting import Address, connect, standing_server
+from .connecting import Address, connect, standing_server, takes_anyone
 from .deployments import POOL, deploy_all
 from .server import dedicated_server, is_up
 
@@ -50,8 +50,7 @@ def run_stack(
         server = _server_to_join(prefect_port, say)
         if server is None:
             say("Starting Prefect")
-            token = os.environ.get(TOKEN_VARIABLE, "")
-            started = dedicated_server(logs / "prefect.log", prefect_port, token)
+            started = dedicated_server(logs / "prefect.log", prefect_port, access_token())
             server = connect(stack.enter_context(started))
         _deploy(server, places, say)
         worker = [sys.executable, "-P", "-m", "prefect", "--no-prompt", "worker", "start"]
@@ -64,7 +63,7 @@ def run_stack(
         addresses |= {s.name: s.address for s in services if s.address}
         write_json(server_note(), {"format": 1, "host": host_name(), "addresses": addresses})
         stack.callback(server_note().unlink, missing_ok=True)
-        _announce(addresses, say)
+        _announce(server, addresses, say)
         say(f"Logs are in {logs}. Ctrl-C stops everything.")
         with suppress(KeyboardInterrupt):
             supervisor.watch()
@@ -76,16 +75,17 @@ def _server_to_join(port: int, say: Callable[[str], None]) -> Address | None:
     configured = (settings.url or "").rstrip("/")
     # A shell keeps the address that an earlier `up` told it to export.
     named = standing_server() if configured.replace("//localhost:", "//127.0.0.1:") != own else None
+    if named is None and port and is_another_users(own):
+        raise InputError(f"Another user has port {port}. Choose another with --prefect-port.")
     server = named or (connect(own) if port and is_up(own) else None)
-    has_secret = server is None or server.secret or settings.auth_string or settings.key
-    if server is not None and os.environ.get(TOKEN_VARIABLE) and not has_secret:
+    if server is not None and takes_anyone(server.api_url):
         unguarded = (
-            f"The Prefect server at {server.api_url} takes runs from anyone, so {TOKEN_VARIABLE} "
-            "would not keep this machine's other users out."
+            f"The Prefect server at {server.api_url} takes runs from anyone, so whoever reaches "
+            "it can run code as you."
         )
         if named is None:
             raise InputError(f"{unguarded} Stop it, or choose another --prefect-port.")
-        say(f"Warning: {unguarded}")
+        say(f"Warning: {unguarded} Start it with PREFECT_SERVER_API_AUTH_STRING set to a secret.")
     return server
 
 
@@ -96,8 +96,9 @@ def _join(places: EvalRequest, say: Callable[[str], None]) -> None:
             f"Another `agentcanvas up` uses {server_note().parent}. If it is starting or stopping, "
             "try again shortly. If it is on another machine, set PREFECT_HOME to another folder."
         )
-    _deploy(connect(addresses["api_url"]), places, say)
-    _announce(addresses, say)
+    server = connect(addresses["api_url"])
+    _deploy(server, places, say)
+    _announce(server, addresses, say)
     say("It was already up.")
 
 
@@ -109,15 +110,17 @@ def _deploy(server: Address, places: EvalRequest, say: Callable[[str], None]) ->
     say(f"Deployments: {', '.join(names)}")
 
 
-def _announce(addresses: dict[str, str], say: Callable[[str], None]) -> None:
-    api_url = addresses["api_url"]
-    say(f"Prefect UI: {api_url.removesuffix('/api')}")
+def _announce(server: Address, addresses: dict[str, str], say: Callable[[str], None]) -> None:
+    ui, set_up = server.api_url.removesuffix("/api"), f"export PREFECT_API_URL={server.api_url}"
+    # A shell that has followed this advice already holds the token in Prefect's own setting.
+    configured = get_current_settings().api.auth_string
+    if (server.secret or (configured and configured.get_secret_value())) == access_token():
+        ui, set_up = with_token(ui), f"{set_up} PREFECT_API_AUTH_STRING={token_in_shell()}"
+    say(f"Prefect UI: {ui}")
     for name, address in addresses.items():
         if name != "api_url":
-            say(f"{name}: {address}")
-    say(f"For the prefect command: export PREFECT_API_URL={api_url}")
-    if os.environ.get(TOKEN_VARIABLE):
-        say(f'It also needs the token: export PREFECT_API_AUTH_STRING="${TOKEN_VARIABLE}"')
+            say(f"{name}: {with_token(address)}")
+    say(f"For the prefect command: {set_up}")
 
 
 def _cancel_runs(supervisor: Supervisor, out: Path, say: Callable[[str], None]) -> None:

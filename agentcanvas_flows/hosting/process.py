@@ -14,7 +14,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..network import bypass_proxy_for_loopback
+from ..network import ACCESS_VARIABLES, bypass_proxy_for_loopback
 from . import descendants
 from .console import take_over_streams
 
@@ -37,6 +37,8 @@ class Child:
     ) -> None:
         self.log, self.marker = log, marker or descendants.new_marker()
         bypass_proxy_for_loopback()
+        # A node or a hook that prints its environment must not put the token in a log.
+        inherited = {k: v for k, v in os.environ.items() if k not in ACCESS_VARIABLES}
         with log.open("ab") as output:
             self._log_start = output.tell()
             self._process = subprocess.Popen(
@@ -44,7 +46,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {}), self.marker: "1"},
+                env={**inherited, "PYTHONUNBUFFERED": "1", **(env or {}), self.marker: "1"},
                 pass_fds=pass_fds,
                 start_new_session=True,
             )

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import InputError
+from ..network import ACCESS_VARIABLES
 from .process import Child
 
 # A service that ends sooner than this after its start is broken, not unlucky.
@@ -60,9 +61,9 @@ class Supervisor:
         log = self._logs / f"{service.name.lower()}.log"
         # Commands that the worker starts must find this environment's Python first.
         path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"}
-        self.children[service.name] = Child(
-            service.command, log, {**path, **self._variables, **service.variables}, marker=marker
-        )
+        access = {name: os.environ[name] for name in ACCESS_VARIABLES if name in os.environ}
+        variables = {**path, **access, **self._variables, **service.variables}
+        self.children[service.name] = Child(service.command, log, variables, marker=marker)
         self._started_at[service.name] = time.monotonic()
 
     def _revive(self, service: Service) -> None:

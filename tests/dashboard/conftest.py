@@ -18,6 +18,7 @@ QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-componen
 class Dashboard:
     bench: Bench
     url: str
+    token: str
 
 
 @pytest.fixture(scope="package")
@@ -26,11 +27,11 @@ def dashboard(_private_home, tmp_path_factory):
     bench = Bench(make_workspace(folder / "workspace"), folder / "outputs")
     shutil.copy(REPO / "workspace/nodesets/corridor.py", bench.workspace / "nodesets")
     with started(bench, "dashboard", "--port", 0) as stack:
-        yield Dashboard(bench, stack.address("Dashboard"))
+        yield Dashboard(bench, stack.address("Dashboard"), stack.token)
 
 
 @pytest.fixture
-def page():
+def page(request):
     """Playwright runs an event loop in this thread, so it lasts no longer than a test."""
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if program is None:
@@ -48,6 +49,10 @@ def page():
         opened.set_default_timeout(45_000)
         opened.route(lambda url: not url.startswith("http://127.0.0.1:"), local_only)
         opened.on("pageerror", lambda error: errors.append(str(error)))
+        if "dashboard" in request.fixturenames:
+            served = request.getfixturevalue("dashboard")
+            # It shares the page's cookies.
+            opened.request.get(f"{served.url}/?token={served.token}", max_redirects=0)
         yield opened
         crashes = opened.get_by_test_id("stException").all_inner_texts()
         browser.close()

@@ -176,7 +176,10 @@ def test_each_step_click_is_one_step_of_the_unsaved_graph(dashboard, page, machi
 
 def test_an_edit_is_applied_once_and_only_to_the_revision_that_it_was_made_on(dashboard):
     dashboard.bench.write("graphs/once.json", {"nodes": []})
-    with httpx.Client(base_url=f"{dashboard.url}/canvas", trust_env=False, timeout=60) as client:
+    bearer = {"Authorization": f"Bearer {dashboard.token}"}
+    with httpx.Client(
+        base_url=f"{dashboard.url}/canvas", headers=bearer, trust_env=False, timeout=60
+    ) as client:
         revision = client.post("/open", json={"graph": "once"}).json()["revision"]
         edit = {"kind": "add", "item": {"kind": "node", "name": "note"}}
         sent = {"graph": "once", "revision": revision, "edit": edit}

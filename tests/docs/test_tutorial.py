@@ -49,7 +49,8 @@ def test_the_tutorial_gives_the_output_that_it_shows(tmp_path, on_server):
             elif text == "agentcanvas up\n":
                 printed = serving.enter_context(brought_up(bench)).said
             elif language in runners:
-                command = [*runners[language], text.replace(USUAL_API, on_server)]
+                here = text.replace("~/.prefect", os.environ["PREFECT_HOME"])
+                command = [*runners[language], here.replace(USUAL_API, on_server)]
                 done = subprocess.run(
                     command, cwd=tmp_path, env=env, capture_output=True, text=True
                 )

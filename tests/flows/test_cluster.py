@@ -15,21 +15,24 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 import agentcanvas_flows as acf
+from agentcanvas_flows.hosting.guard import token_file
 from agentcanvas_flows.runs.folder import RunFolder
+from tests.dashboard.conftest import page  # noqa: F401
 from tests.harness import COMMAND, wait_for
 from tests.llm.model_server import KEY, model_server
 from tests.stack import Stack, free_port
 
 pytestmark = pytest.mark.slow
-TOKEN = "a-token-of-some-length"
 DETACHING = """
-    import subprocess, time
+    import os, subprocess, time
 
     def act(obs, wait_s=0):
         started = subprocess.run("setsid sleep 600 >&- 2>&- & echo $!", shell=True, stdout=-1)
         open("detached", "ab").write(started.stdout)
+        print(dict(os.environ), flush=True)
         time.sleep(wait_s)
         return 0
 """
@@ -164,9 +167,8 @@ def test_two_first_starts_in_one_home_guard_their_servers_and_leave_no_process(b
     assert not any(secret.encode() in stored for secret in secrets)
 
 
-def test_the_token_guards_ups_server_and_a_closed_terminal_ends_everything(bench, monkeypatch):
+def test_a_token_guards_up_and_a_closed_terminal_ends_everything(bench, page):  # noqa: F811
     bench.write("detaching.py", DETACHING)
-    monkeypatch.setenv("AGENTCANVAS_TOKEN", TOKEN)
     ports = ["--prefect-port", "0", "--dashboard-port", "0", "--api-port", "0"]
     terminal, its_end = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), its_end)
@@ -178,23 +180,37 @@ def test_the_token_guards_ups_server_and_a_closed_terminal_ends_everything(bench
         stack = Stack(bench, up, "")
         while "Ctrl-C" not in stack.said:
             stack.said += os.read(terminal, 4096).decode()
-        assert TOKEN not in stack.said
+        token = stack.token
+        assert token == token_file().read_text() and token in stack.printed("Prefect UI")
+        set_up = stack.printed("For the prefect command")
+        script = f"{set_up}; {sys.executable} -m prefect deployment run my_env_graph/eval"
+        submit = ["sh", "-c", f"{script} -p episode_count=1 -p name=queued"]
+        subprocess.run(submit, cwd=bench.workspace.parent, check=True, capture_output=True)
+        page.goto(stack.address("Prefect UI"))
+        expect(page.locator("input[type=password]")).to_be_visible()
+        page.goto(stack.printed("Prefect UI"))
+        page.get_by_role("link", name="Deployments").first.click()
+        expect(page.get_by_text("my_env_graph").first).to_be_visible()
+        page.goto("about:blank")
         with httpx.Client(trust_env=False, timeout=60) as client:
             flows = f"{stack.api_url}/flows/count"
-            basic = {"Authorization": f"Basic {base64.b64encode(TOKEN.encode()).decode()}"}
+            basic = {"Authorization": f"Basic {base64.b64encode(token.encode()).decode()}"}
             assert client.post(flows).status_code == 401
             assert client.post(flows, headers=basic).status_code == 200
             assert client.post(flows, headers=basic | {"Host": "page.example"}).status_code == 403
+            for name in ("API", "Dashboard"):
+                assert client.get(f"{stack.address(name)}/health").status_code == 401
             request = {"graph_name": "detaching.py:act", "env": "my_env", "seeds": [0]}
             run_id = client.post(
                 f"{stack.address('API')}/api/eval/v2/start",
-                json=request | {"overrides": {"agent.wait_s": 20}},
-                headers={"Authorization": f"Bearer {TOKEN}"},
+                json=request | {"overrides": {"agent.wait_s": 120}},
+                headers={"Authorization": f"Bearer {token}"},
             ).json()["run_id"]
-        refused = bench.command("eval", "my_env_graph", AGENTCANVAS_TOKEN="")
+        refused = bench.command("eval", "my_env_graph", AGENTCANVAS_TOKEN="another")
         assert refused.returncode == 2 and "wants authentication" in refused.stderr
         assert bench.json("eval", "my_env_graph", "--episodes", 1)["flow_run_url"]
         wait_for(lambda: detached(bench))
+        assert wait_for(lambda: list(bench.out.glob("eval_runs/*/_DONE"))[1:])
         family = [each.pid for each in psutil.Process(up.pid).children(recursive=True)]
         os.close(terminal)
         up.send_signal(signal.SIGHUP)
@@ -202,8 +218,12 @@ def test_the_token_guards_ups_server_and_a_closed_terminal_ends_everything(bench
     finally:
         up.kill()
     assert RunFolder.find(bench.out, run_id).state().status == "cancelled"
+    assert RunFolder.locate(bench.out, "queued").state().status == "completed"
+    kept = {*bench.out.rglob("*"), *token_file().parent.rglob("*")} - {token_file()}
+    stored = b"".join(file.read_bytes() for file in kept if file.is_file())
+    assert b"PYTHONUNBUFFERED" in stored and token.encode() not in stored
     wait_for(lambda: all(map(has_ended, [*family, *detached(bench)])), 10)
-    assert len(RunFolder.all_in(bench.out)) == 2
+    assert len(RunFolder.all_in(bench.out)) == 3
 
 
 def test_detached_children_end_with_run_and_with_a_killed_evaluation(bench, on_server):

@@ -73,6 +73,7 @@ def test_a_run_from_the_command_line_can_be_cancelled(stack, bench, on_server, t
 
 def curl(stack, path, body=None):
     sent = [] if body is None else ["-H", "Content-Type: application/json", "-d", json.dumps(body)]
+    sent += ["-H", f"Authorization: Bearer {stack.token}"]
     command = ["curl", "-sS", "--noproxy", "*", *sent, f"{stack.address('API')}/api/eval/v2{path}"]
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
