@@ -24,6 +24,7 @@ from agentcanvas_flows.nodes import (
 
 VARIABLE = "AGENTCANVAS_PRISMATIC_PYTHON"
 _SWAP = "--swap vlm_prismatic=vlm_hf"
+_ROWS_AT_ONCE = 4096
 
 
 class Model:
@@ -43,6 +44,8 @@ class Model:
                 half = self._vlm.llm_backbone.half_precision_dtype
                 self._vlm.to(device, dtype=half)
                 self.dtype = str(half).rpartition(".")[2]
+                head = self._vlm.llm_backbone.llm.get_output_embeddings()
+                head.register_forward_hook(_last_logits_in_float32)
         except Exception as error:  # The package, the hub and torch raise all kinds.
             raise InputError(
                 f"prismatic cannot load {name!r} on {device!r} ({type(error).__name__}: {error}). "
@@ -78,6 +81,18 @@ class Model:
         if not (np.isfinite(probs).all() and sum(probs) > 0):
             raise AgentCanvasError(f"The model gave {tokens} the probabilities {probs}.")
         return np.array(probs, float)
+
+
+def _last_logits_in_float32(head: Any, inputs: tuple[Any, ...], rounded: Any) -> Any:
+    """Compute the next token's logits again, since half precision ties close options."""
+    hidden, logits = inputs[0][:, -1:].float(), rounded.float()
+    for start in range(0, len(head.weight), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        # Not a matrix product, which the package's autocast would round.
+        logits[:, -1, rows] = (hidden * head.weight[rows].float()).sum(-1)
+    if head.bias is not None:
+        logits[:, -1] += head.bias.float()
+    return logits
 
 
 class ScoreTokensNode(NodeSettings, BaseCanvasNode):

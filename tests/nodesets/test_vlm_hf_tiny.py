@@ -16,8 +16,9 @@ from agentcanvas_flows.nodes import (
     AgentCanvasError,
     InputError,
     MissingExtraError,
+    ModelCache,
 )
-from agentcanvas_flows.nodesets.model.vlm_hf import VlmHfNodeSet
+from agentcanvas_flows.nodesets.model.vlm_hf import VlmHfNodeSet, _recall
 from agentcanvas_flows.nodesets.model.vlm_hf._candidates import spellings
 
 pytestmark = pytest.mark.slow
@@ -137,6 +138,40 @@ def test_a_cached_score_is_exact_and_counted_as_a_hit(nodeset, llava, tmp_path, 
     assert first["usage"]["model_calls"] == 1 and again == first | {"usage": {"cache_hits": 1}}
     others = ({"image": IMAGES[1]}, {"prompt": "What?"}, {"config": {"reply_prefix": "So"}})
     assert all("model_calls" in fire(nodeset, llava, **other)["usage"] for other in others)
+
+
+@pytest.mark.parametrize("architecture", ["llava", "windowed"])
+def test_options_that_bfloat16_would_tie_keep_their_order(request, tmp_path, architecture):
+    folder = shutil.copytree(request.getfixturevalue(architecture), tmp_path / "close")
+    network = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype="bfloat16")
+    one, two = transformers.AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids(["1", "2"])
+    with torch.no_grad():
+        # They differ by far less than a step of bfloat16.
+        weight = network.get_output_embeddings().weight
+        weight[two] = weight[one]
+        weight[one, 0], weight[two, 0] = 0, 1e-4
+    network.save_pretrained(folder)
+    nodeset = VlmHfNodeSet()
+    exact, half = (fire(nodeset, folder, {"dtype": d})["probs"] for d in ("float32", "bfloat16"))
+    assert exact[0] != exact[1]
+    assert half[0] - half[1] == pytest.approx(exact[0] - exact[1], rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "usage"), [("float32", "cache_hits"), ("bfloat16", "model_calls")]
+)
+def test_of_release_0_2_s_scores_only_those_in_float32_are_reused(
+    nodeset, llava, tmp_path, monkeypatch, dtype, usage
+):
+    monkeypatch.setenv("AGENTCANVAS_CACHE", str(tmp_path))
+    monkeypatch.setenv("AGENTCANVAS_MODEL_CACHE", "local")
+    model = {"name": str(llava), "revision": prepare(llava)["models"][0]["revision"]}
+    method = "0421965bd77cf8c42e96f8c1db1c8d49592d407121edcf1b3d30a25dfab88dc0"
+    then = [model | {"device": "cpu", "dtype": dtype}, None, [method, transformers.__version__]]
+    with monkeypatch.context() as earlier:
+        earlier.setattr(_recall, "ModelCache", lambda identity: ModelCache(then))
+        fire(nodeset, llava, {"dtype": dtype})
+    assert usage in fire(nodeset, llava, {"dtype": dtype})["usage"]
 
 
 def test_a_repeated_candidate_keeps_its_rank_and_counts_once_in_the_share(nodeset, llava):

@@ -60,6 +60,19 @@ def test_tokens_are_scored_in_their_order_after_the_chat_template(prismatic, mod
     assert (vlm.calls, vlm.placed) == (["In: Which?\nOut:"], ("cuda", "bfloat16"))
 
 
+@pytest.mark.slow
+def test_the_last_logits_of_a_half_precision_model_are_not_rounded(prismatic):
+    torch = pytest.importorskip("torch")
+    score()
+    (hook,) = prismatic.LOADED[0].hooks
+    head, hidden = torch.nn.Linear(64, 5000).bfloat16(), torch.randn(1, 3, 64).bfloat16() * 20
+    head.register_forward_hook(hook)
+    with torch.inference_mode():
+        exact = hidden[0, -1].double() @ head.weight.double().T + head.bias.double()
+        with torch.autocast("cpu", torch.bfloat16):
+            assert (head(hidden)[0, -1] - exact).abs().max() < 1e-3
+
+
 def test_temperature_divides_the_log_likelihoods(prismatic):
     assert score({"temperature": 0.5}) == pytest.approx([0.8, 0.2])
 

@@ -23,7 +23,9 @@ def score_or_recall(
     loaded = replace(spec.resolved(), revision=scorer.model.revision)
     # Scores that were cached while such a model still got tiles must not be used.
     untiled = ["untiled"] if getattr(scorer.model, "untiled", None) else []
-    kept = ModelCache([asdict(loaded), side_px, _method(), *untiled])
+    # Nor those of a model in half precision whose logits were still rounded to it.
+    unrounded = [] if scorer.model.dtype == "float32" else ["float32 logits"]
+    kept = ModelCache([asdict(loaded), side_px, _method(), *untiled, *unrounded])
     found = [kept.get(vars(question)) for question in questions]
     missing = [question for question, hit in zip(questions, found, strict=True) if hit is None]
     fresh = scorer.score(missing, side_px) if missing else []

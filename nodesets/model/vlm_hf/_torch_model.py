@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from ._scorer import Likelihoods, Request
 # These take a square of any size, and spend fewer tokens on a smaller one.
 _FREE_SIDE_TYPES = ("idefics3", "smolvlm")
 _SPLITTING_SWITCHES = ("do_image_splitting", "crop_to_patches", "do_pan_and_scan")
+# Of the output layer. A float32 copy of a large model's whole layer would take gigabytes.
+_ROWS_AT_ONCE = 8192
 
 
 class TorchModel:
@@ -30,6 +33,11 @@ class TorchModel:
         self.device = network.device.type
         self.dtype = str(network.dtype).removeprefix("torch.")
         self.network = network
+        if network.dtype != torch.float32:
+            head = network.get_output_embeddings()
+            if not isinstance(head, torch.nn.Linear):
+                raise InputError(f"Model {name} has no linear output layer. Use dtype float32.")
+            head.forward = partial(_in_float32, head)  # type: ignore[method-assign]
         self.processor = processor
         self._tokenizer = processor.tokenizer
         self._parameters = inspect.signature(network.forward).parameters
@@ -135,6 +143,13 @@ class TorchModel:
                 f"The image, prompt and candidates take {tokens} tokens; {self.name} reads at "
                 f"most {most}. Shorten them."
             )
+
+
+def _in_float32(head: torch.nn.Linear, hidden: torch.Tensor) -> torch.Tensor:
+    """Return the output layer's logits. In bfloat16, those near 20 would lie 0.125 apart."""
+    hidden = hidden.float()
+    logits = torch.cat([hidden @ rows.float().T for rows in head.weight.split(_ROWS_AT_ONCE)], -1)
+    return logits if head.bias is None else logits + head.bias.float()
 
 
 def paths_to(replies: Sequence[Tokens]) -> list[Tokens]:

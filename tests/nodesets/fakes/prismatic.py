@@ -28,14 +28,17 @@ class _PromptBuilder:
 class _Vlm:
     """Each token is twice as likely as the one before it in `string2idx`; a black frame is NaN."""
 
-    __slots__ = ("_fused", "calls", "placed", "vision_backbone")
-    llm_backbone = SimpleNamespace(half_precision_dtype="bfloat16")
+    __slots__ = ("_fused", "calls", "hooks", "llm_backbone", "placed", "vision_backbone")
     string2idx = {
         s: i for i, s in enumerate(["True", "False", "Yes", "No", *string.ascii_uppercase])
     }
 
     def __init__(self, fused):
         self._fused, self.calls, self.placed = fused, [], None
+        self.hooks = []
+        head = SimpleNamespace(register_forward_hook=self.hooks.append)
+        llm = SimpleNamespace(get_output_embeddings=lambda: head)
+        self.llm_backbone = SimpleNamespace(half_precision_dtype="bfloat16", llm=llm)
         self.vision_backbone = SimpleNamespace(image_transform=self._transform)
 
     def to(self, device, *, dtype):
