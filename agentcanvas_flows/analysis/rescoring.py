@@ -7,6 +7,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -93,35 +94,49 @@ class _Listing:
 
 
 def rescore_run(folder: RunFolder, function: MetricFunction, rates: Sequence[str] = ()) -> Summary:
-    """Nothing is stored unless every completed episode is scored."""
-    if folder.is_held() or folder.is_queued():
-        raise InputError(f"Run {folder.run_id} has not ended. Rescore it when it has.")
-    with folder.held():
-        completed = [result for result in folder.results() if result.status == "completed"]
-        if not completed:
-            raise InputError(
-                f"Run {folder.run_id} completed no episode, so there is none to score."
-            )
-        scores = _scores(folder, completed, function)
-        names = list(dict.fromkeys(name for each in scores.values() for name in each.metrics))
-        replaced = _replaced_by(function, names, folder)
-        _check_names(folder, completed, function, names)
-        _check_rates(rates, names, scores)
-        about = Rescored(
-            function=function.label,
-            metrics=names,
-            rates=list(rates),
-            source_hash=content_hash(function.sources),
-        )
-        (folder.path / FOLDER).mkdir(exist_ok=True)
-        record = RescoreFile(
-            about=about, created_at=now(), sources=function.sources, episodes=scores
-        )
-        file, *others = list(replaced) or [_unused_file(folder, function.name)]
-        write_record(file, record)
-        for other in others:
-            other.unlink()
-        folder.write_summary(summary := summarise(folder))
+    return rescore_runs([folder], function, rates)[0]
+
+
+def rescore_runs(
+    folders: Sequence[RunFolder], function: MetricFunction, rates: Sequence[str] = ()
+) -> list[Summary]:
+    """Add the function's metrics to all of the runs or, if one cannot be scored, to none."""
+    folders = list({folder.path.resolve(): folder for folder in folders}.values())
+    with ExitStack() as held:
+        for folder in folders:
+            if folder.is_held() or folder.is_queued():
+                raise InputError(f"Run {folder.run_id} has not ended. Rescore it when it has.")
+            held.enter_context(folder.held())
+        records = [_scored(folder, function, rates) for folder in folders]
+        return [_store(*each, function) for each in zip(folders, records, strict=True)]
+
+
+def _scored(folder: RunFolder, function: MetricFunction, rates: Sequence[str]) -> RescoreFile:
+    completed = [result for result in folder.results() if result.status == "completed"]
+    if not completed:
+        raise InputError(f"Run {folder.run_id} completed no episode, so there is none to score.")
+    scores = _scores(folder, completed, function)
+    names = list(dict.fromkeys(name for each in scores.values() for name in each.metrics))
+    _check_names(folder, completed, function, names)
+    _check_rates(rates, names, scores)
+    about = Rescored(
+        function=function.label,
+        metrics=names,
+        rates=list(rates),
+        source_hash=content_hash(function.sources),
+    )
+    return RescoreFile(about=about, created_at=now(), sources=function.sources, episodes=scores)
+
+
+def _store(folder: RunFolder, record: RescoreFile, function: MetricFunction) -> Summary:
+    names = record.about.metrics
+    replaced = _replaced_by(function, names, folder)
+    (folder.path / FOLDER).mkdir(exist_ok=True)
+    file, *others = list(replaced) or [_unused_file(folder, function.name)]
+    write_record(file, record)
+    for other in others:
+        other.unlink()
+    folder.write_summary(summary := summarise(folder))
     if gone := [name for each in replaced.values() for name in each.metrics if name not in names]:
         summary.warnings.append(
             f"{function.label} no longer gives {', '.join(gone)}, so the run no longer has that."

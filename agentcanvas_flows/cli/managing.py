@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from ..errors import InputError
-from ..paths import out_folder
+from ..paths import out_folder, workspace_folder
 from . import options as o
 from .output import FAILED, print_json, print_table, printable, real_stdout, warn, working
 
@@ -54,15 +54,14 @@ def rescore(
     as_json: o.Json = False,
 ) -> None:
     """Add metrics to finished runs, without playing them again."""
-    from .. import public
+    from ..analysis.rescoring import MetricFunction, rescore_runs
     from ..runs.folder import RunFolder
     from .summaries import print_summary
 
     with working(as_json):
-        summaries = [
-            public.rescore(folder.path, metric, rates=rates or (), workspace=workspace)
-            for folder in RunFolder.locate_all(out_folder(out), runs)
-        ]
+        folders = RunFolder.locate_all(out_folder(out), runs)
+        function = MetricFunction(metric, workspace_folder(workspace))
+        summaries = rescore_runs(folders, function, rates or ())
     if as_json and len(summaries) > 1:
         print_json({"runs": [summary.to_dict() for summary in summaries]})
     else:
@@ -120,6 +119,7 @@ def prune(
 
     with working(as_json):
         wanted = pruning.RunFilter(name, tags or (), graph, o.statuses(statuses), older_than)
+        warn(pruning.finish_deleting(out_folder(out)))
         listed = list_runs(out_folder(out)).runs
         for unknown in set(runs or ()) - {run.run_id for run in listed}:
             raise InputError(
@@ -127,6 +127,10 @@ def prune(
                 "by their name, use --name."
             )
         chosen = pruning.prunable(listed, wanted, runs or ())
+        if (name or tags) and not runs and (merged := pruning.merged_from_others(chosen)):
+            chosen = [run for run in chosen if run not in merged]
+            fix = "To delete it too, give its id."
+            warn([f"Run {run.run_id} was merged from these, and is kept. {fix}" for run in merged])
         sizes = [pruning.size_bytes(Path(run.run_dir)) for run in chosen]
         amount = f"{counted(len(chosen), 'run')} ({sum(sizes) / 2**20:,.1f} MB)"
         if chosen and not as_json:

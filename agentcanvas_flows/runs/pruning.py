@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import shutil
+import time
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, describe
 from .folder import RunFolder
 from .index import RunListing
 from .results import ACTIVE
+
+_DOOMED = ".pruned-"
 
 
 @dataclass
@@ -34,8 +38,16 @@ class RunFilter:
 
 
 def _age_days(run: RunListing) -> float:
+    """Return the days since the run ended or, if it was killed, since it last wrote anything."""
     last = run.finished_at or run.created_at
-    return (datetime.now(UTC) - datetime.fromisoformat(last)).total_seconds() / 86400 if last else 0
+    times = [datetime.fromisoformat(last).timestamp()] if last else []
+    if not run.finished_at:
+        folder = Path(run.run_dir)
+        # Listing a run writes to its folder, so the folder's own time says nothing.
+        for path in (folder / "state.json", *folder.glob("episodes/*/episode.json")):
+            with suppress(OSError):
+                times.append(path.stat().st_mtime)
+    return (time.time() - max(times)) / 86400 if times else 0
 
 
 def prunable(runs: list[RunListing], wanted: RunFilter, ids: Sequence[str]) -> list[RunListing]:
@@ -54,6 +66,18 @@ def prunable(runs: list[RunListing], wanted: RunFilter, ids: Sequence[str]) -> l
     ]
 
 
+def merged_from_others(chosen: list[RunListing]) -> list[RunListing]:
+    """Return the merged runs that have a shard among `chosen`, whose name and tags they took."""
+    ids = {run.run_id for run in chosen}
+    return [run for run in chosen if (ids - {run.run_id}).intersection(_shards_of(run))]
+
+
+def _shards_of(run: RunListing) -> list[str]:
+    with suppress(InputError, OSError):
+        return RunFolder(Path(run.run_dir)).spec.merged_from
+    return []
+
+
 def _may_be_labelled(run: RunListing) -> bool:
     return bool(run.name or run.tags) or RunFolder(Path(run.run_dir)).has_damaged_labels
 
@@ -68,9 +92,27 @@ def delete(folder: RunFolder) -> None:
         folder.path.unlink()
         return
     # Moved first, so that nobody finds half a run.
-    doomed = folder.path.parents[1] / f".pruned-{uuid.uuid4().hex}"
+    doomed = folder.path.parents[1] / f"{_DOOMED}{uuid.uuid4().hex}"
     with folder.held():
         if (folder.path / "spec.json").exists() and folder.is_queued():
             raise InputError(f"Run {folder.run_id} has been queued again, and was not deleted.")
         folder.path.rename(doomed)
-    shutil.rmtree(doomed)
+    _remove(doomed)
+
+
+def finish_deleting(out: Path) -> list[str]:
+    """Remove what a prune that was killed left in `out`. Return a warning for what stays."""
+    warnings = []
+    for doomed in out.glob(_DOOMED + "[0-9a-f]" * 32):
+        try:
+            _remove(doomed)
+        except OSError as error:
+            warnings.append(f"{doomed}, a pruned run, cannot be removed: {describe(error)}")
+    return warnings
+
+
+def _remove(doomed: Path) -> None:
+    # Another prune may be removing it too.
+    shutil.rmtree(doomed, ignore_errors=True)
+    with suppress(FileNotFoundError):
+        shutil.rmtree(doomed)

@@ -1,6 +1,8 @@
 """Naming, tagging, finding and deleting runs."""
 
 import json
+import os
+import shutil
 
 import pytest
 from typer.testing import CliRunner
@@ -81,3 +83,53 @@ def test_prune_shows_asks_and_spares_what_is_active_or_labelled(command, tmp_pat
     assert listed(command) == {running, queued, good}
     assert sorted(path.name for path in tmp_path.iterdir()) == ["eval_runs", "index.db"]
     assert "no run with the id" in command("prune", "..", "--yes", exits=2)
+
+
+def test_prune_ages_a_killed_run_from_its_last_activity(command, tmp_path):
+    folder = RunFolder.find(tmp_path, store(tmp_path, [1]))
+    folder.write_spec(folder.spec.model_copy(update={"created_at": "2020-01-01T00:00:00+00:00"}))
+    folder.write_state(RunState(status="running"))
+    assert command("prune", "--older-than", "7", "--json")["runs"] == []
+    for path in folder.path.rglob("*"):
+        os.utime(path, (1.6e9, 1.6e9))
+    assert listed(command, "--status", "interrupted") == {folder.run_id}
+    assert command("prune", "--older-than", "7", "--json")["runs"] == [folder.run_id]
+
+
+@pytest.mark.parametrize("label", ["--name", "--tag"])
+def test_prune_by_a_label_keeps_the_run_that_was_merged_from_the_others(command, tmp_path, label):
+    shards = [store(tmp_path, [1]) for _ in range(2)]
+    merged = store(tmp_path, [1, 1], merged_from=shards)
+    command("label", *shards, merged, label, "big")
+    assert f"Run {merged} was merged" in command("prune", label, "big", "--yes")
+    assert listed(command) == {merged}
+    command("prune", merged, "--yes")
+    assert listed(command) == set()
+
+
+def test_prune_removes_what_a_killed_prune_left(command, tmp_path, monkeypatch):
+    def killed(*arguments, **options):
+        raise SystemExit(9)
+
+    store(tmp_path, [FAILED])
+    (own := tmp_path / ".pruned-notes").mkdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", killed)
+        command("prune", "--yes", exits=9)
+    assert len(list(tmp_path.glob(".pruned-*"))) == 2
+    command("prune")
+    assert list(tmp_path.glob(".pruned-*")) == [own]
+
+
+def test_rescore_changes_all_the_runs_of_a_name_or_none(command, tmp_path):
+    runs = [store(tmp_path, [outcome]) for outcome in (1, 0)]
+    command("label", *runs, "--name", "seeds")
+    (file := tmp_path / "metrics.py").write_text(
+        "def inverse(metrics): return 1 / metrics['success']\n"
+        "def double(metrics): return 2 * metrics['success']\n"
+    )
+    said = command("rescore", "seeds", "--metric", f"{file}:inverse", exits=2)
+    assert f"run {runs[1]}, so nothing was stored" in " ".join(said.split())
+    assert not list(tmp_path.glob("eval_runs/*/rescores/*"))
+    done = command("rescore", "seeds", runs[0], "--metric", f"{file}:double", "--json")
+    assert [run["metrics"]["double"]["mean"] for run in done["runs"]] == [2, 0]
