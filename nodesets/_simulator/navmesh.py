@@ -23,6 +23,8 @@ _SETTINGS_BYTES_BY_VERSION = {1: 0, 2: 56}
 _TILE_ENTRY = struct.Struct("<Ii")  # reference, size
 # mark, version, counts; the agent's height, radius and climb; two corners; the tree's scale
 _TILE_HEADER = struct.Struct("<4si16x8i4x10f")
+# A tile ends with its search tree, of which only the last node of 16 bytes is spare.
+_NEVER_ALL_ZERO_BYTES = 32
 
 
 class Counts(NamedTuple):
@@ -138,6 +140,9 @@ def _split_tiles(data: memoryview) -> list[Tile]:
             raise ValueError(f"tile {number} is damaged")
         if offset + size > len(data):
             raise ValueError("it is cut short")
+        # A download that was given its whole size at once ends in zeros where it broke off.
+        if not any(data[offset + size - _NEVER_ALL_ZERO_BYTES : offset + size]):
+            raise ValueError("it ends in zeros, so a part of it is missing")
         content, body = data[offset + _TILE_HEADER.size : offset + size], (radius_m, height_m)
         counts = Counts(*fields[:8])
         tiles.append(Tile(tile_version, counts, BodySize(*body), climb_m, box, scale, content))

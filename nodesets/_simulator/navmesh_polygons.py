@@ -1,6 +1,7 @@
 """Reads the polygons of a navigation mesh.
 
 Neither the compiled path finder nor habitat-sim checks an index, so every one is checked here.
+The file has no checksum, but its parts repeat each other, so damage shows where they disagree.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ MAX_CORNERS = 6
 _TILE_VERSION = 7
 _TILE_BORDER = 0x8000
 _LEAST_AREA_M2 = 1e-5
+# The search tree's boxes are rounded to its steps.
+_ROUNDING_STEPS = 2
 _POINT = np.dtype(("<f4", 3))
 _POLYGON = np.dtype(
     [
@@ -127,12 +130,16 @@ def _polygons_of(tile: Tile) -> Polygons:
     _require((sizes >= 3) & (sizes <= MAX_CORNERS), "polygons")
     _require((indices < len(vertices)) & (neighbours < len(polygons)), "polygons")
     corners = vertices[indices]
+    _require(_are_distinct(np.where(used, indices, -1 - np.arange(MAX_CORNERS))), "polygons")
+    here, edge = np.nonzero(neighbours != WALL)
+    _require((neighbours[neighbours[here, edge]] == here[:, None]).any(axis=1), "neighbours")
 
     counts = details["triangles"].astype(np.int64)
     first_triangles = np.concatenate([[0], np.cumsum(counts)])
     owners = np.repeat(np.arange(len(polygons)), counts)
     rows = details["first_triangle"][owners] + np.arange(len(owners)) - first_triangles[owners]
-    _require(len(rows) <= len(triangles) and np.all(rows < len(triangles)), "triangles")
+    _require(np.array_equal(rows, np.arange(len(triangles))), "triangles")
+    _require(_are_distinct(triangles["corners"]), "triangles")
     points = _triangle_corners(triangles[rows], corners, sizes, details, detail_vertices, owners)
     normals = np.cross(points[:, 1] - points[:, 0], points[:, 2] - points[:, 0])
     areas_m2 = np.bincount(owners, np.linalg.norm(normals, axis=1) / 2, len(polygons))
@@ -141,6 +148,12 @@ def _polygons_of(tile: Tile) -> Polygons:
     in_range = (targets < len(polygons)) & (np.arange(len(tree)) - targets <= len(tree))
     _require(in_range, "search tree's nodes")
     _require(0 < tile.tree_scale < MAX_COORDINATE_M and tile.climb_m >= 0, "settings")
+    boxes = _boxes_by_polygon(tree, len(polygons))
+    places = np.concatenate([points.reshape(-1, 3), corners[used]])
+    boxes = np.concatenate([boxes[owners.repeat(3)], boxes.repeat(sizes, axis=0)])
+    steps = ((places - tile.bounds[0]) * tile.tree_scale)[:, ::2]
+    outside = np.maximum(boxes[:, 0:3:2] - steps, steps - boxes[:, 3::2])
+    _require(outside <= _ROUNDING_STEPS, "vertices or search tree's nodes")
     return Polygons(
         corners=corners,
         sizes=sizes,
@@ -154,6 +167,32 @@ def _polygons_of(tile: Tile) -> Polygons:
         tree_scale=np.float32(tile.tree_scale),
         climb_m=np.float32(tile.climb_m),
     )
+
+
+def _are_distinct(rows: np.ndarray) -> np.ndarray:
+    return np.diff(np.sort(rows.astype(np.int64), axis=1), axis=1) != 0
+
+
+def _boxes_by_polygon(tree: np.ndarray, count: int) -> np.ndarray:
+    """Return each polygon's box. Raises ValueError unless a search can reach every one."""
+    part, nodes = "search tree's nodes", tree[: 2 * count - 1]
+    targets, boxes = nodes["polygon"].astype(np.int64), nodes["box"].astype(np.int64)
+    leaves, forks = np.flatnonzero(targets >= 0), np.flatnonzero(targets < 0)
+    _require(np.array_equal(np.sort(targets[leaves]), np.arange(count)), part)
+    # A fork is followed by the rows of its two halves.
+    spans = np.maximum(-targets, 1)
+    _require(spans[0] == len(nodes) and np.all(forks + spans[forks] <= len(nodes)), part)
+    _require(spans[forks] >= 3, part)
+    first = forks + 1
+    second = first + spans[first]
+    _require(second < len(nodes), part)
+    _require(spans[forks] == 1 + spans[first] + spans[second], part)
+    for half in (first, second):
+        _require(
+            (boxes[forks, :3] <= boxes[half, :3]) & (boxes[half, 3:] <= boxes[forks, 3:]), part
+        )
+    _require(boxes[:, :3] <= boxes[:, 3:], part)
+    return boxes[leaves[np.argsort(targets[leaves])]]
 
 
 def _triangle_corners(

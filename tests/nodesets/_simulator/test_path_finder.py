@@ -14,6 +14,7 @@ from agentcanvas_flows.nodesets._simulator.navmesh import find_navmesh_for, read
 from agentcanvas_flows.nodesets._simulator.navmesh_polygons import check_navmesh, read_polygons
 from agentcanvas_flows.nodesets._simulator.path_finder import PathFinder
 from tests.nodesets.navmesh_files import cells, navmesh_of
+from tests.reference_data import reference
 
 ROOMS = cells("""
     ...#..
@@ -154,6 +155,32 @@ def test_no_damage_gets_past_the_reader_to_the_compiled_code(file):
         rooms.shortest_path((0.5, 0, 0.5), (0.5, 0, 2.5))
         assert np.isfinite(rooms.try_step((0.5, 0, 0.5), (2.5, 0, 2.5), True)).all()
     assert refused > 100
+
+
+@pytest.mark.parametrize("source", ["made", "habitat-sim"])
+def test_a_mesh_with_a_zeroed_tail_or_block_is_refused(file, source):
+    # Away from the origin, where a zeroed vertex could pass for a true one.
+    whole = navmesh_of(cells(".... #..# ....", origin=(5, 5)), peaks={0: (5.5, 0.1, 5.5)})
+    if source != "made":
+        whole = reference("data/habitat/living_room.navmesh").read_bytes()
+    file.write_bytes(whole)
+    sound, end = read_polygons(file), len(whole)
+    tails = ((start, end) for start in (*range(0, end, 61), *range(end - 64, end)))
+    for start, stop in (*tails, *((start, start + 64) for start in range(0, end - 64, 13))):
+        file.write_bytes(whole[:start] + bytes(stop - start) + whole[stop:])
+        try:
+            mesh = read_polygons(file)
+        except InputError as error:
+            assert "hall.navmesh cannot be read" in str(error)
+        else:
+            # The file has parts that nothing reads.
+            assert all(map(np.array_equal, mesh, sound)), (start, stop)
+
+
+def test_a_zeroed_tail_is_refused_where_only_the_bounds_are_read(file):
+    file.write_bytes(navmesh_of(ROOMS)[:-100] + bytes(100))
+    with pytest.raises(InputError, match="ends in zeros"):
+        read_navmesh_bounds(file)
 
 
 def test_the_mesh_of_a_body_is_found_by_its_header(file):
