@@ -81,8 +81,10 @@ def score_continuous(
         raise InputError("A position of the agent is not finite, so the episode has no score.")
     walked = walked_length(path)
     errors = [float(d) if math.isfinite(d) else math.inf for d in goal_distances]
-    if math.inf in (errors[0], errors[-1]):
+    if errors[0] == math.inf:
         return _unreachable(walked)
+    if errors[-1] == math.inf:
+        raise InputError("The walk ends where no way leads to the goal, so no step took it there.")
     success = stopped and errors[-1] < SUCCESS_DISTANCE_M
     fidelity = ndtw(path, [tuple(location) for location in gt_locations], math.dist)
     efficiency = path_efficiency(errors[0], walked)

@@ -20,7 +20,7 @@ from ..._vln.benchmarks import Benchmark
 from ..._vln.score_messages import goal_warnings, id_faults, naming, refuse_faults
 from ..._vln.walks import PredictedWalk, read_walks
 from .dataset import REAL_DATASETS
-from .episode import STEP_M
+from .episode import MAX_STEPS, STEP_M
 from .ground import other_body_warning
 from .scenes import find_navmeshes
 
@@ -28,17 +28,25 @@ if TYPE_CHECKING:
     from ..._simulator.path_finder import PathFinder
 
 # Coordinates may have been rounded.
-_AT_START_M = 0.02
-# No step is longer, even with sliding.
-_LONGEST_MOVE_M = 2 * STEP_M
-_OFF_MESH_M = 0.5
+_ROUNDING_M = 0.02
+# A step that slides along a wall can be longer than a free one, but never longer than this.
+_LONGEST_SLIDE_M = 2 * STEP_M
+# How far a mesh for another body may have its walls from the true ones.
+_OTHER_BODY_M = 0.5
+# A slide keeps the height of the wall's edge, which on a slope can be 0.6 m from the floor's.
+_OFF_FLOOR_M = 1.0
+
+
+class _Floor(NamedTuple):
+    finder: PathFinder
+    sliding: bool
+    # A mesh for another body has its walls elsewhere.
+    fits_body: bool
 
 
 class _Scored(NamedTuple):
     metrics: dict[str, float]
     lacks_start: bool
-    jumps: bool
-    leaves_mesh: bool
 
 
 class ContinuousBenchmark(Benchmark):
@@ -57,15 +65,20 @@ class ContinuousBenchmark(Benchmark):
         faults = id_faults(ids, episodes, split, subset)
         by_id = dict(zip(ids, walks))
         chosen = [episode for name, episode in episodes.items() if name in by_id]
-        body = REAL_DATASETS[self.name].size
+        sliding, body = REAL_DATASETS[self.name].sliding, REAL_DATASETS[self.name].size
         navmeshes = _navmeshes({episode.scan for episode in chosen}, data, body)
-        finders = {scan: _path_finder(path) for scan, path in navmeshes.items()}
+        made_for = {scan: read_navmesh_body(path) for scan, path in sorted(navmeshes.items())}
+        others = {scan: size for scan, size in made_for.items() if not size.is_like(body)}
+        floors = {
+            scan: _Floor(_path_finder(path), sliding, scan not in others)
+            for scan, path in navmeshes.items()
+        }
 
         scored, illegal = {}, []
         for episode in chosen:
             try:
-                walk, finder = by_id[episode.episode_id], finders[episode.scan]
-                scored[episode.episode_id] = _score_walk(episode, walk, finder)
+                walk, floor = by_id[episode.episode_id], floors[episode.scan]
+                scored[episode.episode_id] = _score_walk(episode, walk, floor)
             except InputError as error:
                 illegal.append(f"{episode.episode_id}: {error}")
         refuse_faults(file, faults, illegal, bool(scored))
@@ -74,9 +87,8 @@ class ContinuousBenchmark(Benchmark):
         # RxR-CE's format has no STOP, so its absence is no news there.
         unsaid = [n for n in scores if by_id[n].stopped is None and self.name == "r2r_ce"]
         warnings = _walk_warnings(scored, unsaid) + goal_warnings(scores)
-        made_for = {scan: read_navmesh_body(path) for scan, path in sorted(navmeshes.items())}
         rules = CONTINUOUS_CONVENTION
-        if others := {scan: size for scan, size in made_for.items() if not size.is_like(body)}:
+        if others:
             warnings.append(other_body_warning(others, body))
             rules += ", on meshes for another body than the dataset's"
         scenes = {episode.episode_id: episode.scan for episode in chosen}
@@ -104,28 +116,71 @@ def _path_finder(navmesh: Path) -> PathFinder:
     return PathFinder(read_polygons(navmesh))
 
 
-def _score_walk(episode: Episode, walk: PredictedWalk, finder: PathFinder) -> _Scored:
+def _score_walk(episode: Episode, walk: PredictedWalk, floor: _Floor) -> _Scored:
     gap_m = math.dist(walk.positions[0], episode.start_position)
-    if gap_m > _LONGEST_MOVE_M:
+    if gap_m > _LONGEST_SLIDE_M:
         raise InputError(
             f"The walk starts at {list(walk.positions[0])}, {gap_m:.3g} m from the episode's "
             f"start, {list(episode.start_position)}. Give the agent's feet, in Habitat's frame."
         )
-    lacks_start = gap_m > _AT_START_M
+    lacks_start = gap_m > _ROUNDING_M
     positions = np.array([episode.start_position] * lacks_start + walk.positions)
+    if len(positions) - 1 > MAX_STEPS:
+        raise InputError(
+            f"The walk takes {len(positions) - 1:,} steps, and the task allows {MAX_STEPS}. "
+            "End it there, without a STOP."
+        )
     goal = np.array(episode.goals[0].position)
-    distances_m = [path_length(finder.shortest_path(position, goal)) for position in positions]
+    distances_m = [
+        path_length(floor.finder.shortest_path(position, goal)) for position in positions
+    ]
     if distances_m[0] == math.inf:
         raise InputError(
             f"No walk leads from its start to its goal on the navigation mesh of {episode.scan}. "
             "Use the mesh from the dataset's 'habitat' download."
         )
+    for number, (here, there) in enumerate(zip(positions, positions[1:]), 1):
+        cut_off = "leaves the floor from which the goal can be reached"
+        fault = _fault_of_move(here, there, floor) or cut_off * (distances_m[number] == math.inf)
+        if fault:
+            raise InputError(
+                f"Step {number}, to {there.round(3).tolist()}, {fault}. Give the agent's feet after "
+                f"every action, as they were on the navigation mesh of {episode.scan}."
+            )
     stopped = walk.stopped is not False
     metrics = score_continuous(positions.tolist(), distances_m, episode.gt_locations, stopped)
-    moves_m = np.linalg.norm(np.diff(positions[:, ::2], axis=0), axis=1)
-    places = ((finder.snap(position), position) for position in positions)
-    leaves_mesh = any(place is None or math.dist(place, at) > _OFF_MESH_M for place, at in places)
-    return _Scored(metrics, lacks_start, bool((moves_m > _LONGEST_MOVE_M).any()), leaves_mesh)
+    return _Scored(metrics, lacks_start)
+
+
+def _fault_of_move(here: np.ndarray, there: np.ndarray, floor: _Floor) -> str | None:
+    """Return why no action leads from one place to the other, or None if one can."""
+    if np.array_equal(here, there):
+        return None
+    finder, length_m = floor.finder, math.dist(here[::2], there[::2])
+    margin_m = _ROUNDING_M if floor.fits_body else _OTHER_BODY_M
+    place = finder.snap(there)
+    if place is None or not _is_near(place, there, margin_m):
+        return "leaves the navigation mesh"
+    if length_m > STEP_M + _ROUNDING_M:
+        may_slide = floor.sliding and length_m <= _LONGEST_SLIDE_M
+        if not (may_slide and (not floor.fits_body or _is_at_wall(place, finder))):
+            return f"is {length_m:.3g} m long, where the task's steps are {STEP_M} m"
+    # A shortest path can take a detour between near places, and a step can catch on a corner.
+    if _is_near(finder.try_step(here, place, True), place, margin_m):
+        return None
+    if path_length(finder.shortest_path(here, place)) <= STEP_M + _LONGEST_SLIDE_M:
+        return None
+    return "passes through a wall or a floor"
+
+
+def _is_near(one: np.ndarray, other: np.ndarray, margin_m: float) -> bool:
+    return math.dist(one[::2], other[::2]) <= margin_m and abs(one[1] - other[1]) <= _OFF_FLOOR_M
+
+
+def _is_at_wall(place: np.ndarray, finder: PathFinder) -> bool:
+    angles = np.linspace(0, math.tau, 8, endpoint=False)
+    around = (place + 2 * _ROUNDING_M * np.array([math.cos(a), 0, math.sin(a)]) for a in angles)
+    return any(not _is_near(finder.try_step(place, to, False), to, 1e-3) for to in around)
 
 
 def _walk_warnings(scored: Mapping[str, _Scored], without_stop: list[str]) -> list[str]:
@@ -136,16 +191,6 @@ def _walk_warnings(scored: Mapping[str, _Scored], without_stop: list[str]) -> li
             "It was added.",
         ),
         ("Walks without a 'stop' field", without_stop, "The end of each counts as a STOP."),
-        (
-            f"Walks with a move of over {_LONGEST_MOVE_M} m",
-            [name for name, each in scored.items() if each.jumps],
-            "It is measured in a straight line, even through a wall, so spl may be too high.",
-        ),
-        (
-            "Walks that leave the navigation mesh",
-            [name for name, each in scored.items() if each.leaves_mesh],
-            "Their distances are those of the nearest place on it.",
-        ),
     )
 
 

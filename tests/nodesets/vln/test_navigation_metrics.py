@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 from pytest import approx
 
+from agentcanvas_flows.nodes import InputError
 from agentcanvas_flows.nodesets import _vln as vln
 from tests.nodesets.vln.toy import SCAN
 
@@ -77,3 +78,6 @@ def test_continuous_success_needs_a_stop_and_a_way_to_the_goal():
         lost = vln.score_continuous(walk, [distance] * 4, truth, True)
         assert pick(lost, "sr ndtw unreachable_goal") == (0, 0, 1)
         assert "ne" not in lost
+    # Leaving this walk out would lower the mean of `ne`.
+    with pytest.raises(InputError, match="ends where no way leads to the goal"):
+        vln.score_continuous(walk, [4, 5, 5, math.inf], truth, True)

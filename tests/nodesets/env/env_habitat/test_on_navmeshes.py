@@ -9,6 +9,7 @@ import pytest
 import trimesh
 
 from agentcanvas_flows.nodes import InputError
+from agentcanvas_flows.nodesets._vln import read_episodes
 from agentcanvas_flows.nodesets.env.env_habitat import HabitatNodeSet, oracle
 from agentcanvas_flows.nodesets.env.env_habitat.ground import ON_GRID, ON_NAVMESH
 from tests.nodesets.env.env_habitat.player import Player, write_split
@@ -200,8 +201,6 @@ def step(position, stop=False):
     [
         ([step([1.75, 0, 0.5], True)], 0.25, "lack their start"),
         ([START, [1.75, 0, 0.5]], 0.25, "without a 'stop' field"),
-        ([step(START), step([4.5, 0, 0.5], "True")], 3, "a move of over 0.5 m"),
-        ([step(START), step([1.9, 1, 0.5], 1)], math.hypot(0.4, 1), "leave the navigation mesh"),
     ],
 )
 def test_a_doubtful_walk_is_scored_with_a_warning(rescore, steps, tl, warning):
@@ -214,6 +213,13 @@ def test_a_doubtful_walk_is_scored_with_a_warning(rescore, steps, tl, warning):
     ("content", "cause"),
     [
         ({"1": [step([1.5, 1.25, 0.5])]}, "1.25 m from the episode's start"),
+        ({"1": [START, NEXT_DOOR]}, "Step 1, .* is 3.16 m long"),
+        ({"1": [START, [1.9, 0, 0.5]]}, "is 0.4 m long"),
+        ({"1": [START, [1.7, 1.25, 0.5]]}, "leaves the navigation mesh"),
+        ({"1": [[1.5 - n / 4, 0, 0.5] for n in range(20)]}, "Step 3, .* leaves the navigation"),
+        ({"0": [START, [1.5, 3, 0.5]]}, "passes through a wall or a floor"),
+        ({"1": [START] * 502}, "takes 501 steps, and the task allows 500"),
+        ({"1": [[1.75, 0, 0.5]] * 501}, "takes 501 steps"),
         ({"1": [step(START, True), step(NEXT_DOOR)]}, "moves on after its STOP"),
         ({"1": [step(START, "maybe")]}, "stop is 'maybe'"),
         ({"1": [step([0, math.nan, 0])]}, "not a finite number"),
@@ -228,6 +234,41 @@ def test_a_doubtful_walk_is_scored_with_a_warning(rescore, steps, tl, warning):
 def test_what_cannot_be_scored_is_refused(rescore, content, cause):
     with pytest.raises(InputError, match=cause):
         rescore(content)
+
+
+def test_a_step_through_a_thin_wall_is_refused(data, rescore):
+    # The two rooms meet at their far ends, and are 0.2 m apart elsewhere.
+    plan = " ".join(["." * 15 + "#" + "." * 10] * 12 + ["." * 26])
+    (data / "house/house.navmesh").write_bytes(navmesh_of(cells(plan, side=0.2)))
+    walk = [[1.5 + n / 4, 0, 0.5] for n in range(8)]
+    assert rescore({"1": walk[:-1]}).episodes["1"]["tl"] == 1.5
+    with pytest.raises(InputError, match=r"Step 7, .* passes through a wall"):
+        rescore({"1": walk})
+
+
+@pytest.mark.parametrize("dataset", ["r2r_ce", "rxr_ce"])
+def test_the_walks_of_habitat_sim_and_our_own_random_ones_are_scored(
+    tmp_path, monkeypatch, dataset
+):
+    monkeypatch.setenv("AGENTCANVAS_DATA", str(root := reference("data/habitat")))
+    episodes, file = read_episodes(dataset, "val_unseen", root), tmp_path / "p.json"
+
+    def scored(text):
+        file.write_text(text)
+        return benchmark(dataset).score(file, "val_unseen", root, None, True).episodes
+
+    for digits in (9, 2):
+        walks = {e.episode_id: np.round(e.gt_locations, digits).tolist() for e in episodes}
+        assert [each["sr"] for each in scored(json.dumps(walks)).values()] == [1] * 24
+    play, rng = Player(tmp_path, dataset), np.random.default_rng(0)
+    for index in range(0, 24, 6):
+        play.env._select({"dataset": dataset, "split": "val_unseen"}, index)
+        play.env.restart()
+        for action in rng.choice([1, 1, 1, 2, 3], 500):
+            play.env.walk.act(action)
+        played = play.score()
+        (again,) = scored(benchmark(dataset).submission([tmp_path], "p.json")).values()
+        assert again.items() <= played.items()
 
 
 def test_a_convention_of_the_discrete_datasets_is_refused(rescore):
