@@ -42,6 +42,10 @@ class MissingExtraError(InputError):
         )
 
 
+class ActionRejectedError(InputError):
+    """An env refused the agent's action or answer. The episode fails, and is not played again."""
+
+
 class ModelCallError(AgentCanvasError):
     """A call to a language model failed for good."""
 

@@ -23,6 +23,7 @@ class RunOptions(TypedDict, total=False):
     swaps: Mapping[str, str] | None
     log_level: LogLevel | None
     check_values: bool
+    allow_node_errors: bool
     hosted: Sequence[str] | None
     workspace: str | Path | None
     active_workspace_dir: str | Path | None

@@ -77,10 +77,11 @@ def evaluate(
         bool,
         Option(
             "--strict",
-            help="Fail an episode if a warning puts its result in doubt, as when a node logs an "
-            "error and goes on.",
+            help="Fail an episode if a warning puts its result in doubt, as when a node uses a "
+            "fallback in place of an answer.",
         ),
     ] = False,
+    allow_node_errors: o.AllowNodeErrors = False,
     max_cost: Annotated[
         float | None, Option(metavar="USD", help="Stop once the run's model calls cost this much.")
     ] = None,
@@ -169,6 +170,7 @@ def evaluate(
             "per_step_budget_sec": step_timeout,
             "retries": retries,
             "strict": strict or None,
+            "allow_node_errors": allow_node_errors or None,
             "max_cost": max_cost,
             "max_tokens": max_tokens,
             "resume": resume,

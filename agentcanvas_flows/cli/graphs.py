@@ -69,6 +69,7 @@ def run(
     step_budget: o.StepBudget = None,
     log_level: o.LogLevel = None,
     check_values: o.CheckValues = False,
+    allow_node_errors: o.AllowNodeErrors = False,
     workspace: o.WorkspaceDir = None,
     out: o.OutDir = None,
     data: o.DataDir = None,
@@ -96,6 +97,7 @@ def run(
             step_budget=step_budget,
             log_level=log_level,  # type: ignore[arg-type]
             check_values=check_values,
+            allow_node_errors=allow_node_errors,
             workspace=workspace,
             out=out,
             data=data,

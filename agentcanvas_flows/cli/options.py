@@ -81,6 +81,13 @@ CheckValues = Annotated[
     bool,
     Option("--check-values", help="Check that every value has the type that its port declares."),
 ]
+AllowNodeErrors = Annotated[
+    bool,
+    Option(
+        "--allow-node-errors",
+        help="Score an episode in which a node logs an error or a hook fails, and warn.",
+    ),
+]
 Sets = Annotated[
     list[str] | None,
     _pairs(

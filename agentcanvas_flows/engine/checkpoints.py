@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import InputError
 from ..graph.plan import Loop, PlanNode
 from ..nodes.containers import KEPT_SNAPSHOTS, copy_values
+from .env_watch import Ending
 from .firing import Firer
 from .loops import Loops
 from .metrics import Claim
@@ -32,7 +33,7 @@ class _Checkpoint:
     failure_count: int
     verdicts: dict[str | int, Claim]
     offers: Offers
-    env_ended: tuple[PlanNode, list[str]] | None
+    env_ended: dict[str, Ending]
 
 
 class Checkpoints:
@@ -70,7 +71,7 @@ class Checkpoints:
             failure_count=len(firer.failures),
             verdicts=dict(firer.verdicts),
             offers=dict(scheduler.offers),
-            env_ended=firer.env_watch.ended,
+            env_ended=dict(firer.env_watch.ended),
         )
         if len(self._saved) > KEPT_SNAPSHOTS:
             del self._saved[next(iter(self._saved))]
@@ -100,7 +101,7 @@ class Checkpoints:
             firer.containers[name]._restore(states)
         for name, snapshot in saved.nodesets.items():
             self._toolbox.nodesets[name].restore(snapshot)
-        scheduler.offers, firer.env_watch.ended = dict(saved.offers), saved.env_ended
+        scheduler.offers, firer.env_watch.ended = dict(saved.offers), dict(saved.env_ended)
         firer.step, firer.verdicts = step, dict(saved.verdicts)
         firer.counts[:], firer.child_counts = list(saved.counts), dict(saved.child_counts)
         del firer.failures[saved.failure_count :]

@@ -1,81 +1,128 @@
-"""Watching how a graph drives its env: steps after the end, two in one turn, and its score."""
+"""Standing between a graph and its env: its end is final, and no value is shared with it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from collections import deque
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from numbers import Number
+from typing import Any, NamedTuple
 
 from ..graph.plan import Loop, Plan, PlanNode
 from ..graph.scopes import reach
 from ..nodes.verbs import ENDINGS, is_step, verb_of
-from .metrics import Complain, as_table
+from .metrics import as_table
+from .observers import Audience
 
 Tap = Callable[[dict[str, Any]], None]
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
+
+
+class Ending(NamedTuple):
+    """A step's word that the episode is over."""
+
+    node: PlanNode
+    ports: list[str]
+    result: dict[str, Any]
+    # Whether the loops that step the env end with their present iteration.
+    stops_loops: bool
 
 
 class EnvWatch:
     """It hears only of the nodes that it taps, so the others cost nothing."""
 
-    def __init__(self, plan: Plan, counts: list[int], doubt: Complain) -> None:
-        self._plan, self._counts, self._doubt = plan, counts, doubt
-        # The step node that said the episode is over, and by which outputs.
-        self.ended: tuple[PlanNode, list[str]] | None = None
-        # The latest metrics of the env's evaluate node.
-        self.score: tuple[PlanNode, dict[str, Any]] | None = None
+    def __init__(
+        self, plan: Plan, counts: list[int], audience: Audience, end_is_final: bool
+    ) -> None:
+        self._plan, self._counts, self._audience = plan, counts, audience
+        self._end_is_final = end_is_final
+        # By env, for those whose episode is over.
+        self.ended: dict[str, Ending] = {}
+        # The env of each step node.
+        self.steps: dict[PlanNode, str] = {}
+        # The latest values of each evaluate node, with its env.
+        self.scores: dict[PlanNode, tuple[str, dict[str, Any]]] = {}
+        self._resets: dict[str, set[int]] = {}
         # How often each node had fired when the loop's present iteration began.
         self._before: dict[Loop, list[int]] = {}
         self._told: set[tuple[int, str]] = set()
 
-    def taps_for(self, node: PlanNode, is_child: bool = False) -> list[tuple[PlanNode, Tap]]:
-        """For a node of the env: whose results to hear, and with what."""
+    def taps_for(
+        self, node: PlanNode, env: str, is_child: bool = False
+    ) -> list[tuple[PlanNode, Tap]]:
+        """Return whose results to hear, and with what, for a node of the env."""
         if not is_step(node.type, node.ports.inputs, node.ports.outputs):
+            if verb_of(node.type) == "reset":
+                self._resets.setdefault(env, set()).add(node.index)
             hear = {"reset": self._reset, "evaluate": self._scored}.get(verb_of(node.type))
-            return [(node, partial(hear, node))] if hear else []
+            return [(node, partial(hear, node, env))] if hear else []
+        self.steps[node] = env
         around = [loop for loop in self._plan.loops if node.index in loop.settles]
         # A fire list, or a cycle without pivots, steps several times on purpose.
         if is_child or node.on_cycle or not around:
-            return [(node, partial(self._stepped, node, None))]
+            return [(node, partial(self._stepped, node, env, None))]
         loop = min(around, key=lambda loop: len(loop.settles))
         return [
             (loop.iter_in, partial(self._began, loop)),
-            (node, partial(self._stepped, node, loop)),
+            (node, partial(self._stepped, node, env, loop)),
         ]
+
+    def answer_for_env(self, node: PlanNode) -> dict[str, Any] | None:
+        """Return the result of a step that comes after the end, or None if the node may fire."""
+        env = self.steps.get(node, "")
+        if env not in self.ended or not self._end_is_final:
+            return None
+        ending = self.ended[env] = self.ended[env]._replace(stops_loops=True)
+        said = f"'{ending.node.id}' had given '{ending.ports[0]}'"
+        self._remark(node, f"Its step after the episode had ended was left out: {said}.")
+        # Without a result, nothing more goes round a cycle that has no pivots.
+        ports = () if node.on_cycle else node.ports.outputs
+        return {port: 0.0 if port == "reward" else ending.result.get(port) for port in ports}
+
+    def stops(self, loop: Loop) -> bool:
+        """Return whether a loop that would go on must end, because the env that it steps has."""
+        for env, ending in self.ended.items():
+            steps_it = ending.stops_loops and ending.node.index in loop.settles
+            # A loop that resets the env plays it several times on purpose.
+            if steps_it and loop.settles.isdisjoint(self._resets.get(env, ())):
+                said = f"It gave '{ending.ports[0]}', which is not wired to {loop.iter_out.id}.stop"
+                self._remark(ending.node, f"{said}. The loop was ended, since the episode had.")
+                return True
+        return False
 
     def _began(self, loop: Loop, result: dict[str, Any]) -> None:
         self._before[loop] = self._counts.copy()
 
-    def _reset(self, node: PlanNode, result: dict[str, Any]) -> None:
-        self.ended = None
+    def _reset(self, node: PlanNode, env: str, result: dict[str, Any]) -> None:
+        self.ended.pop(env, None)
 
-    def _scored(self, node: PlanNode, result: dict[str, Any]) -> None:
-        if table := as_table(result.get("metrics")):
-            self.score = node, table
+    def _scored(self, node: PlanNode, env: str, result: dict[str, Any]) -> None:
+        if result:
+            self.scores[node] = env, detached(result | (as_table(result.get("metrics")) or {}))
 
-    def _stepped(self, node: PlanNode, loop: Loop | None, result: dict[str, Any]) -> None:
+    def _stepped(self, node: PlanNode, env: str, loop: Loop | None, result: dict[str, Any]) -> None:
+        if env in self.ended:
+            if not self._end_is_final:
+                fault = "It stepped the env after the episode had ended."
+                self._doubt(node, "STEPPED_AFTER_END", lambda: fault)
+            return
         if loop in self._before and self._counts[node.index] - self._before[loop][node.index] > 1:
-            self._tell(node, "STEPPED_TWICE", partial(self._twice, node, self._before[loop]))
-        if self.ended is not None:
-            self._tell(node, "STEPPED_AFTER_END", partial(self._after_end, *self.ended))
-        elif ports := [port for port in ENDINGS if port in result and _is_true(result[port])]:
-            self.ended = node, ports
+            self._doubt(node, "STEPPED_TWICE", partial(self._twice, node, self._before[loop]))
+        if ports := [port for port in ENDINGS if port in result and _is_true(result[port])]:
+            # A graph that reads the ending may go on without stepping, as to give an answer.
+            is_read = any(out in ports and into != "stop" for out, _, into, *_ in node.routes)
+            self.ended[env] = Ending(node, ports, dict(result), self._end_is_final and not is_read)
 
-    def _tell(self, node: PlanNode, code: str, word: Callable[[], str]) -> None:
+    def _remark(self, node: PlanNode, text: str) -> None:
+        if (node.index, "STEPPED_AFTER_END") not in self._told:
+            self._told.add((node.index, "STEPPED_AFTER_END"))
+            self._audience.remark(node, text, "STEPPED_AFTER_END")
+
+    def _doubt(self, node: PlanNode, code: str, word: Callable[[], str]) -> None:
         if (node.index, code) not in self._told:
             self._told.add((node.index, code))
-            self._doubt(node, word(), code)
-
-    def _after_end(self, ender: PlanNode, ports: list[str]) -> str:
-        stopping = {
-            handle
-            for handle, target, port, *_ in ender.routes
-            if target.type == "iterOut" and port == "stop"
-        }
-        said = f"It stepped the env after the episode had ended: '{ender.id}' gave '{ports[0]}'"
-        if stopping.intersection(ports):
-            return f"{said}, and the env was stepped again before the outermost loop stopped."
-        stop = f"{self._plan.root.iter_out.id}.stop" if self._plan.root else "a loop's stop"
-        return f"{said}, which is not wired to {stop}. Add that wire."
+            self._audience.doubt(node, word(), code)
 
     def _twice(self, step: PlanNode, before: list[int]) -> str:
         plan = self._plan
@@ -113,3 +160,39 @@ def _is_true(value: Any) -> bool:
         return bool(value)
     except (ValueError, TypeError, RuntimeError):
         return False
+
+
+def detached(value: Any, with_objects: bool = False) -> Any:
+    """Return a copy that shares no data with the value.
+
+    An object of a user's own class may be a handle on a simulator, so it is copied only
+    `with_objects`, and only if it can be.
+    """
+    kind = type(value)
+    if kind is dict:
+        return {
+            key: item if type(item) in _IMMUTABLE else detached(item, with_objects)
+            for key, item in value.items()
+        }
+    if kind.__name__ == "ndarray" and not value.dtype.hasobject:
+        return value.copy("K")
+    if kind is list or kind is tuple:
+        return kind([v if type(v) in _IMMUTABLE else detached(v, with_objects) for v in value])
+    if kind in _IMMUTABLE or isinstance(value, Number):
+        return value
+    # Not deepcopy, which refuses a tensor that has a gradient.
+    if kind.__module__ == "torch" and hasattr(value, "clone"):
+        return value.clone()
+    is_data = isinstance(value, Mapping | list | tuple | set | deque | bytearray)
+    if (
+        with_objects
+        or is_data
+        or hasattr(kind, "__array__")
+        or hasattr(kind, "__array_interface__")
+    ):
+        try:
+            return copy.deepcopy(value)
+        except Exception:  # noqa: BLE001 - it holds a lock, a socket or native memory
+            if isinstance(value, Mapping):
+                return detached(dict(value), with_objects)
+    return value

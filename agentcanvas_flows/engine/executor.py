@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -11,6 +12,8 @@ from ..errors import StopExecution, describe
 from ..graph.plan import Loop, Plan, PlanNode
 from ..llm.call_record import use_call_record
 from ..nodes.containers import StateContainer
+from ..nodes.forks import ending_children
+from ..nodes.logged import LoggedError
 from .absent_outputs import AbsentOutputs
 from .checkpoints import Checkpoints
 from .claims import claims_of_outputs
@@ -45,13 +48,16 @@ class GraphExecutor:
         self._firer = Firer(plan, toolbox, self._settings, self._audience)
         absent_outputs = AbsentOutputs(self._firer.fired_at, self._audience)
         self._scheduler = Scheduler(plan, absent_outputs.note)
-        budget = self._settings.step_budget or plan.graph.budget
-        self._loops = Loops(plan, self._scheduler, budget, self._firer.fired_at, absent_outputs)
+        # For errors that are logged, which only an observer hears.
+        self.report_logged = self._firer.report_logged
+        budgets = {loop: self._budget_of(loop) for loop in plan.loops}
+        self._loops = Loops(plan, self._scheduler, budgets, self._firer.fired_at, absent_outputs)
         self._latches = {latch for loop in plan.loops for latch in loop.latches}
         # The last value of each of the graph's own graphOuts.
         self._received: dict[PlanNode, Any] = {}
         self._cycle_firings = 0
         self._started = False
+        self._load_errors: set[LoggedError] = set()
         self.checkpoints = Checkpoints(
             self._scheduler, self._loops, self._firer, toolbox, self._received
         )
@@ -62,6 +68,14 @@ class GraphExecutor:
     def step(self) -> int:
         return self._firer.step
 
+    def _budget_of(self, loop: Loop) -> int:
+        requested = self._settings.requested_budget
+        usual = loop.budget or self._settings.step_budget or self.plan.graph.budget
+        if requested and loop is self.plan.root:
+            return requested
+        steps_env = any(node.index in loop.settles for node in self._firer.env_watch.steps)
+        return min(usual, requested) if requested and steps_env else usual
+
     async def run(self) -> Outcome:
         """Run to the end. After a checkpoint is restored, a second call goes on from there."""
         plan, began = self.plan, perf_counter()
@@ -70,7 +84,8 @@ class GraphExecutor:
         if not self._started:
             self._started = True
             details = {"graph_name": plan.graph.name, "node_count": len(plan.nodes)}
-            await run_hooks(plan.hooks, self._audience, "GraphStart", None, **details)
+            self._report_load_errors({node.type for node in plan.nodes})
+            await run_hooks(plan.hooks, self._firer.report_error, "GraphStart", None, **details)
             self.signal("run_start")
 
         finished = await self._drain()
@@ -84,6 +99,12 @@ class GraphExecutor:
             await self._drain()
         self.signal("run_end")
         return await self._conclude(stopped, perf_counter() - began)
+
+    def _report_load_errors(self, node_types: set[str]) -> None:
+        for error in self._toolbox.load_errors(node_types):
+            if error not in self._load_errors:
+                self._load_errors.add(error)
+                self.report_logged(None, error)
 
     def signal(self, name: str, loop: Loop | None = None) -> None:
         """Tell the containers; a loop's step signals reach only those that it paces."""
@@ -181,7 +202,7 @@ class GraphExecutor:
         if received is None or len(firer.failures) > failures:
             return
         try:
-            goes_on = loops.close_iteration(loop, received)
+            goes_on = loops.close_iteration(loop, received, firer.env_watch.stops)
         except (ValueError, TypeError, RuntimeError) as error:
             fault = f"`stop` is neither true nor false: {describe(error)}"
             firer.record_failure(loop.iter_out, fault, "NODE_EXEC_FAIL")
@@ -217,7 +238,21 @@ class GraphExecutor:
     def _outputs(self) -> dict[str, Any]:
         return {self.plan.outputs[node]: value for node, value in self._received.items()}
 
-    def _metrics(self, stopped: bool) -> dict[str, Metric]:
+    async def _scores_of_envs(self, metrics: dict[str, Metric]) -> dict[str, dict[str, Any]]:
+        """Return each env's own metrics. An Env that the graph did not evaluate is asked now."""
+        firer, scores = self._firer, self._firer.env_watch.scores
+        tables = {f"the env's node '{node.id}'": table for node, (_, table) in scores.items()}
+        unheard = set(map(firer.env_of, self.plan.nodes)) - {env for env, _ in scores.values()}
+        for env in filter(None, unheard):
+            names = [name for name, metric in metrics.items() if firer.env_of(metric.node) != env]
+            if names and self._toolbox.nodesets[env].is_env:
+                # One whose score needs an answer has none to compare with.
+                with suppress(Exception), ending_children():
+                    table = await self._toolbox.nodesets[env].ask_env("_score_episode")
+                    tables[f"the env '{env}'"] = {name: table.get(name) for name in names}
+        return tables
+
+    async def _metrics(self, stopped: bool) -> dict[str, Metric]:
         firer, audience = self._firer, self._audience
         is_scored = self._settings.scored or self.plan.graph.eval_graph
         fail = firer.record_failure if is_scored else audience.remark
@@ -228,8 +263,8 @@ class GraphExecutor:
         # After a failure an output is None as its effect, and not as a second fault.
         claims = (claim for claim in claims if claim.value is not None or not firer.failures)
         scorer.take([*claims, *firer.verdicts.values()])
-        if firer.env_watch.score is not None:
-            scorer.check_against(*firer.env_watch.score)
+        tables = await self._scores_of_envs(scorer.metrics)
+        scorer.check_against(tables, only_warn=self._settings.earlier_rules)
         metrics = scorer.metrics
         if self._settings.scored and not (metrics or firer.failures or stopped):
             silent = [node.id for node in self.plan.outputs if node not in self._received]
@@ -242,7 +277,15 @@ class GraphExecutor:
 
     async def _conclude(self, stopped: bool, elapsed_s: float) -> Outcome:
         plan, firer = self.plan, self._firer
-        metrics = self._metrics(stopped)
+        if firer.fired_types:
+            self._report_load_errors(set().union(*firer.fired_types.values()))
+        metrics = await self._metrics(stopped)
+        if not firer.failures:
+            details = {
+                "step": self.step,
+                "terminated": plan.root in self._loops.ended and not stopped,
+            }
+            await run_hooks(plan.hooks, firer.report_error, "GraphComplete", None, **details)
         counted = (node for node in plan.nodes if node.type not in _UNCOUNTED_TYPES)
         outcome = Outcome(
             status="error" if firer.failures else "stopped" if stopped else "done",
@@ -257,20 +300,10 @@ class GraphExecutor:
             fired_types=firer.fired_types,
         )
         if outcome.failures:
-            await run_hooks(
-                plan.hooks, self._audience, "GraphError", None, error="; ".join(outcome.errors)
-            )
+            error = "; ".join(outcome.errors)
+            await run_hooks(plan.hooks, self._audience.doubt, "GraphError", None, error=error)
             self._audience.tell("graph_error", outcome)
         else:
-            terminated = plan.root in self._loops.ended and not stopped
-            await run_hooks(
-                plan.hooks,
-                self._audience,
-                "GraphComplete",
-                None,
-                step=self.step,
-                terminated=terminated,
-            )
             self._audience.tell("graph_complete", outcome)
         return outcome
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import os
 import traceback
 from collections.abc import Callable, Mapping
 from functools import partial
 from time import perf_counter
 from typing import Any
 
-from ..errors import AgentCanvasError, StopExecution, describe
+from ..errors import ActionRejectedError, AgentCanvasError, StopExecution, describe
 from ..graph.plan import Plan, PlanNode
 from ..graph.ports import declared_ports
 from ..graph.wire_types import value_fault
@@ -18,15 +19,18 @@ from ..llm.call_record import DOUBT, NOTICE, Booked, CallRecord
 from ..nodes.containers import StateContainer
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList, FireSpec
+from ..nodes.forks import end_child
 from ..nodes.importing import place_in_workspace
 from ..nodes.loaded import SERVER_URLS, get_env_panel, settled
+from ..nodes.logged import LoggedError
+from ..nodes.verbs import ENV_VERBS, verb_of
 from .absent_outputs import misspelling
-from .env_watch import EnvWatch
+from .env_watch import EnvWatch, detached
 from .firelists import aggregate
 from .hooks import hooks_for, run_hooks
 from .metrics import TABLE, Claim, as_table
 from .observers import Audience
-from .records import NODE_ERROR, Failure, Firing, RunSettings
+from .records import NODE_ERROR, REJECTED, Failure, Firing, RunSettings
 from .toolbox import Toolbox
 
 _STRUCTURAL_TYPES = ("iterIn", "iterOut", "graphIn", "graphOut")
@@ -34,6 +38,7 @@ _MAX_FIRE_LIST_DEPTH = 16
 # The keys of `_self_log` that become warnings, with their codes.
 _WARNING_KEYS = {"error": NODE_ERROR, "exception": NODE_ERROR, "fallback": "FALLBACK"}
 _WARNING_KEYS[DOUBT] = "MODEL"
+_ALLOWING = "(To score such episodes all the same, use --allow-node-errors.)"
 
 
 class FirstError(Exception):
@@ -74,18 +79,26 @@ class Firer:
         self._reports = bool(audience.listeners("node_finish") or audience.listeners("node_error"))
         self._hooked = bool(plan.hooks) or any(node.hooks for node in plan.nodes)
         self._checks_values = settings.check_values
-        self.env_watch = EnvWatch(plan, self.counts, audience.doubt)
+        self._pid = os.getpid()
+        self.env_watch = EnvWatch(plan, self.counts, audience, not settings.earlier_rules)
+        # The nodes of envs in this process, and whether to copy even objects for each.
+        self._detaching: dict[PlanNode, bool] = {}
         if any(nodeset.panel for nodeset in toolbox.nodesets.values()):
             for node in plan.nodes:
                 self._watch(node)
 
-    def _env_of(self, node: PlanNode) -> str | None:
+    def env_of(self, node: PlanNode) -> str | None:
         owner = self._toolbox.owners.get(node.type)
         return owner.name if owner is not None and owner.panel else None
 
     def _watch(self, node: PlanNode, is_child: bool = False) -> None:
-        for tapped, tap in self.env_watch.taps_for(node, is_child) if self._env_of(node) else ():
+        if (env := self.env_of(node)) is None:
+            return
+        for tapped, tap in self.env_watch.taps_for(node, env, is_child):
             self.taps.setdefault(tapped, []).append(tap)
+        # What crosses to a host is a copy already.
+        if (owner := self._toolbox.owners[node.type]).nodeset is not None:
+            self._detaching[node] = owner.is_env and verb_of(node.type) in ENV_VERBS
 
     async def fire(
         self, node: PlanNode, inputs: dict[str, Any], spawner: PlanNode | None = None
@@ -94,7 +107,12 @@ class Firer:
         hooks = hooks_for(node, self._plan.hooks) if self._hooked else None
         if hooks:
             blocked, changes = await run_hooks(
-                hooks, self._audience, "PreNodeExecute", node.type, node_id=node.id, inputs=inputs
+                hooks,
+                self.report_error,
+                "PreNodeExecute",
+                node.type,
+                node_id=node.id,
+                inputs=inputs,
             )
             if blocked:
                 return None
@@ -112,17 +130,29 @@ class Firer:
         instance = fresh_copy(tool, node.id, config)
         started = perf_counter() if self._reports else 0.0
         raised: BaseException | None = None
+        with_objects = self._detaching.get(node)
         try:
             if self._checks_values:
-                _check_values(node.ports.inputs, inputs, "input")
-            result = await instance.forward(inputs, ctx)
+                _check_values(node.ports.inputs, inputs, "input", node in self.env_watch.steps)
+            result: Any = self.env_watch.answer_for_env(node) if self.env_watch.ended else None
+            if result is None:
+                given = inputs if with_objects is None else detached(inputs, with_objects)
+                result = await instance.forward(given, ctx)
+            if os.getpid() != self._pid:
+                end_child()
             if type(result) is not dict:
                 result = await self._unfold(node, instance, result)
+            if with_objects is not None:
+                result = detached(result, with_objects)
             if self._checks_values:
                 _check_values(node.ports.outputs, result, "output")
                 if fault := misspelling(node, result):
                     raise AgentCanvasError(f"it {fault}")
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except BaseException as error:
+            if os.getpid() != self._pid:
+                end_child(error)
+            if not isinstance(error, Exception | SystemExit | asyncio.CancelledError):
+                raise
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
@@ -153,14 +183,14 @@ class Firer:
         entries, error = self.call_record.drain()
         instance._log_buffer += entries
         self._note_panel_reads(node)
-        stopping = isinstance(raised, StopExecution)
+        stopping, model_failed = isinstance(raised, StopExecution), error is not None
         if raised is not None and not stopping:
             said = describe(raised)
             error = said if error is None or error in said else f"{error} (then {said})"
         if self._hooked:
             _, replaced = await run_hooks(
                 hooks_for(node, self._plan.hooks),
-                self._audience,
+                self.report_error,
                 "PostNodeExecute",
                 node.type,
                 node_id=node.id,
@@ -168,7 +198,8 @@ class Firer:
                 error=error,
             )
             result = result if replaced is None else replaced
-        code = "NODE_EXEC_FAIL"
+        is_final = _is_rejection(raised) and not self._settings.earlier_rules
+        code = REJECTED if is_final and not model_failed else "NODE_EXEC_FAIL"
         if error is None and "error" in result and "error" not in node.ports.outputs:
             error, code = str(result["error"]), "NODE_RESULT_ERROR"
         # Only people are told the place: hooks and `error` edges get the message as it was.
@@ -193,7 +224,7 @@ class Firer:
         metrics = result["metrics"]
         # A node that passes `done` on with no metrics must not wipe those that the env gave.
         if result.get("done") and (table := as_table(metrics)):
-            self.verdicts[self._env_of(node) or node.index] = Claim(node, TABLE, table)
+            self.verdicts[self.env_of(node) or node.index] = Claim(node, TABLE, table)
 
     def _note_panel_reads(self, node: PlanNode) -> None:
         if keys := self.call_record.panel_reads:
@@ -208,6 +239,18 @@ class Firer:
         node_id, node_type, path = (node.id, node.type, node.path) if node else ("", "", ())
         self.failures.append(Failure(node_id, node_type, self.step, error, code, trace, path))
         self._audience.tell("failure", self.failures[-1])
+
+    def report_error(self, node: PlanNode | None, text: str, code: str = NODE_ERROR) -> None:
+        """Fail the episode for an error that a node or a hook went on from, unless allowed."""
+        if self._settings.allow_node_errors:
+            self._audience.doubt(node, text, code)
+        elif not any((f.node_id, f.code) == (node.id if node else "", code) for f in self.failures):
+            said = f"it reported an error: {text}" if node else text
+            self.record_failure(node, f"{said} {_ALLOWING}", code)
+
+    def report_logged(self, node: PlanNode | None, error: LoggedError) -> None:
+        report = self._audience.doubt if error.of_library else self.report_error
+        report(node, error.text, NODE_ERROR)
 
     def wired_inputs(self, node_id: str) -> set[str]:
         routes = (route for node in self._plan.nodes for route in node.routes)
@@ -231,7 +274,8 @@ class Firer:
             self.call_record.announce([e for e in instance._log_buffer if type(e) is not Booked])
             for entry in instance._log_buffer if error is None else ():
                 if code := _warning_code(entry):
-                    self._audience.doubt(node, f"{entry['value']!s:.400}", code)
+                    report = self.report_error if code == NODE_ERROR else self._audience.doubt
+                    report(node, f"{entry['value']!s:.400}", code)
                 elif entry["key"] == NOTICE:
                     self._audience.remark(node, str(entry["value"]), "MODEL")
         firing = Firing(node, self.step, inputs, result, instance._log_buffer, duration_s, error)
@@ -297,7 +341,8 @@ class Firer:
             result = await self.fire(child, dict(spec.inputs), spawner) or {}
         finally:
             self.bindings.pop(child, None)
-            self.taps.pop(child, None)
+            for by_node in (self.taps, self._detaching, self.env_watch.steps):
+                by_node.pop(child, None)
         kept = spec.capture_outputs
         return result if kept is None else {key: result[key] for key in kept if key in result}
 
@@ -311,6 +356,13 @@ def _warning_code(entry: dict[str, Any]) -> str | None:
     return _WARNING_KEYS.get(key) or (NODE_ERROR if is_text and key.endswith("_error") else None)
 
 
+def _is_rejection(raised: BaseException | None) -> bool:
+    """Look through the errors by which a fire list passes its child's on."""
+    while raised is not None and type(raised) is AgentCanvasError:
+        raised = raised.__cause__
+    return isinstance(raised, ActionRejectedError)
+
+
 def _place_of(raised: BaseException | None) -> str:
     """Nothing for this package's own exceptions, whose messages are complete."""
     if raised is None or isinstance(raised, AgentCanvasError | StopExecution):
@@ -318,8 +370,12 @@ def _place_of(raised: BaseException | None) -> str:
     return place_in_workspace(raised)
 
 
-def _check_values(types: dict[str, str | None], values: dict[str, Any], side: str) -> None:
+def _check_values(
+    types: dict[str, str | None], values: dict[str, Any], side: str, is_action: bool = False
+) -> None:
     for port, value in values.items():
         fault = value_fault(types.get(port), value)
         if fault:
-            raise AgentCanvasError(f"{side} '{port}': {fault}.")
+            raise (ActionRejectedError if is_action else AgentCanvasError)(
+                f"{side} '{port}': {fault}."
+            )

@@ -1,4 +1,4 @@
-"""Hooks: commands that watch, block or change firings. One that fails is warned of, and skipped."""
+"""Hooks: commands that watch, block or change firings."""
 
 from __future__ import annotations
 
@@ -8,14 +8,13 @@ import json
 import os
 import shlex
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import describe
 from ..graph.display import to_plain
 from ..graph.parts import HookDef
 from ..graph.plan import PlanNode
-from .observers import Audience
 
 _ACTIONS = ("continue", "block", "modify")
 _SHOWN_CHARACTERS = 300
@@ -36,7 +35,11 @@ def _matches(hook: HookDef, node: PlanNode) -> bool:
 
 
 async def run_hooks(
-    hooks: Sequence[HookDef], audience: Audience, event: str, node_type: str | None, **details: Any
+    hooks: Sequence[HookDef],
+    report: Callable[[PlanNode | None, str, str], None],
+    event: str,
+    node_type: str | None,
+    **details: Any,
 ) -> tuple[bool, dict[str, Any] | None]:
     """Run those of `hooks` that are for `event`. Gives (blocked, merged modifications)."""
     modified: dict[str, Any] | None = None
@@ -45,7 +48,7 @@ async def run_hooks(
         payload |= {key: _summarise(value, 0) for key, value in details.items()}
         answer, fault = await _ask(hook, json.dumps(payload).encode())
         if fault:
-            audience.doubt(None, f"Hook `{hook.command:.150}` {fault}", "HOOK_FAILED")
+            report(None, f"Hook `{hook.command:.150}` {fault}", "HOOK_FAILED")
         if answer.get("action") == "block":
             return True, modified
         if answer.get("action") == "modify" and isinstance(answer.get("modified_data"), dict):

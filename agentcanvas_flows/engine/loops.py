@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ..graph.plan import Loop, Plan, PlanNode
@@ -16,7 +17,7 @@ class Loops:
         self,
         plan: Plan,
         scheduler: Scheduler,
-        default_budget: int,
+        budgets: dict[Loop, int],
         fired_at: list[int],
         absent_outputs: AbsentOutputs,
     ) -> None:
@@ -24,7 +25,7 @@ class Loops:
         self._fired_at = fired_at
         self._plan = plan
         self._scheduler = scheduler
-        self._default_budget = default_budget
+        self._budgets = budgets
         # Completed iterations of each loop that has started and not yet ended.
         self.running: dict[Loop, int] = {}
         self.ended: set[Loop] = set()
@@ -39,10 +40,12 @@ class Loops:
         scheduler.inboxes[iter_in.index] = kept
         return slots
 
-    def close_iteration(self, loop: Loop, received: dict[str, Any]) -> bool:
+    def close_iteration(
+        self, loop: Loop, received: dict[str, Any], must_end: Callable[[Loop], bool]
+    ) -> bool:
         """Count the iteration, and hand its values to the next. False if it was the last."""
         count = self.running[loop] = self.running[loop] + 1
-        if received.get("stop") or count >= (loop.budget or self._default_budget):
+        if received.get("stop") or count >= self._budgets[loop] or must_end(loop):
             return False
         slots = self._scheduler.inboxes[loop.iter_in.index]
         for port, value in received.items():

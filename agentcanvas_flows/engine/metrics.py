@@ -59,16 +59,23 @@ class Scorer:
                 )
                 self._doubt(claim.node, fault, "BAD_METRIC")
 
-    def check_against(self, env_node: PlanNode, table: Mapping[str, Any]) -> None:
-        """The env's own metrics, which may not have reached the score."""
-        for name, value in table.items():
-            theirs, metric = single_number(value), self.metrics.get(name)
-            if theirs is not None and metric is not None and not _agree(theirs, metric.value):
+    def check_against(self, tables: Mapping[str, Mapping[str, Any]], only_warn: bool) -> None:
+        """Refuse each metric that is not what the env gave. The keys say who gave each table."""
+        for name, metric in list(self.metrics.items()):
+            numbers = {giver: single_number(table.get(name)) for giver, table in tables.items()}
+            given = {giver: number for giver, number in numbers.items() if number is not None}
+            if agreeing := [number for number in given.values() if _agree(number, metric.value)]:
+                self.metrics[name] = Metric(metric.value if only_warn else agreeing[0], metric.node)
+            elif given:
+                giver, theirs = given.popitem()
                 fault = (
-                    f"It gave the score's '{name}', {metric.value:g}, where the env's node "
-                    f"'{env_node.id}' gave {theirs:g}."
+                    f"it gave {metric.value:g} for the metric '{name}', where {giver} gave "
+                    f"{theirs:g}. Give the graph's own metric another name."
                 )
-                self._doubt(metric.node, fault, "REPLACED_METRIC")
+                if only_warn:
+                    self._doubt(metric.node, fault, "REPLACED_METRIC")
+                else:
+                    self._refuse(metric.node, name, fault)
 
     def _take_output(self, claim: Claim) -> None:
         name, value = claim.name, claim.value

@@ -12,6 +12,8 @@ from ..graph.plan import Plan, PlanNode
 
 # The code of a warning about an error that a node reported, and went on from.
 NODE_ERROR = "NODE_ERROR"
+# The code of a failure that is the agent's result: the env rejected its action or answer.
+REJECTED = "REJECTED"
 
 
 def _strict_from_environment() -> bool:
@@ -20,11 +22,17 @@ def _strict_from_environment() -> bool:
 
 @dataclass(frozen=True)
 class RunSettings:
+    # Of a loop that has no budget of its own, and the user's, which wins over that too.
     step_budget: int | None = None
+    requested_budget: int | None = None
     step_delay_s: float = 0.0
     episode_seed: int = 0
     episode_dir: Path | None = None
     check_values: bool = False
+    # A node's logged error and a hook's failure are warnings, and not failures.
+    allow_node_errors: bool = False
+    # For the rest of a run that began when a step after the end, or a replaced metric, only warned.
+    earlier_rules: bool = False
     # An evaluation's episode: an absent model, or no metric, is a failure.
     scored: bool = False
     # The metrics that the env declares to be rates.
@@ -105,6 +113,11 @@ class Outcome:
     @property
     def failed(self) -> list[str]:
         return list(dict.fromkeys(f.node_id for f in self.failures if f.node_id))
+
+    @property
+    def rejected(self) -> bool:
+        """Whether the first failure was a rejection. A later one may be the effect of a crash."""
+        return bool(self.failures) and self.failures[0].code == REJECTED
 
     @property
     def errors(self) -> list[str]:

@@ -12,7 +12,9 @@ from ..nodes.base import BaseCanvasNode
 from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.builtin.python_nodes import CodeNode
 from ..nodes.catalog import Catalog, NodesetEntry
+from ..nodes.forks import ending_children
 from ..nodes.loaded import LoadedNodeset
+from ..nodes.logged import LoggedError, listening_to_logs
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +34,8 @@ class Toolbox:
         self.tools: dict[str, BaseCanvasNode] = dict(catalog.loose)
         self.owners: dict[str, LoadedNodeset] = {}
         self._loader = loader
+        # What the code of a function agent or node logged as errors while it loaded.
+        self._code_errors: list[LoggedError] = []
 
     async def load(self, entry: NodesetEntry) -> LoadedNodeset:
         if entry.name not in self.nodesets:
@@ -45,11 +49,14 @@ class Toolbox:
 
     async def prepare(self, plan: Plan) -> dict[str, dict[str, Any]]:
         """Load all that a Plan needs. Gives what each nodeset wants recorded with the run."""
-        recorded = {}
+        recorded, self._code_errors = {}, []
         # These go first, since an agent's file may register the env that it plays in.
         for node in plan.nodes:
             if isinstance(tool := self.tools.get(node.type), CodeNode):
-                recorded[f"node {node.id}"] = await tool.prepare(node.id, node.config)
+                with listening_to_logs() as logged, ending_children():
+                    recorded[f"node {node.id}"] = await tool.prepare(node.id, node.config)
+                said = f"Node '{node.id}' reported an error while loading"
+                self._code_errors += [error.after(said) for error in logged.errors]
         for entry in self.catalog.used_by({node.type for node in plan.nodes}):
             nodeset = await self.load(entry)
             used = [(node.type, node.config) for node in plan.nodes if node.type in entry.tools]
@@ -58,16 +65,17 @@ class Toolbox:
             recorded[LlmCall.node_type] = LlmCall.prepare(calls)
         return {name: record for name, record in recorded.items() if record}
 
-    def load_errors(self, node_types: set[str]) -> list[str]:
+    def load_errors(self, node_types: set[str]) -> list[LoggedError]:
         """What the code behind these types logged as errors while it loaded."""
         found = [
-            f"Nodeset '{entry.name}' reported an error while loading, and went on: {error}"
+            error.after(f"Nodeset '{entry.name}' reported an error while loading")
             for entry in self.catalog.used_by(node_types)
             if entry.name in self.nodesets
             for error in (*entry.import_errors, *self.nodesets[entry.name].load_errors)
         ]
+        found += self._code_errors
         return found + [
-            f"The file of {node_type} reported an error while loading, and went on: {error}"
+            error.after(f"The file of {node_type} reported an error while loading")
             for node_type in sorted(node_types & self.catalog.loose_errors.keys())
             for error in self.catalog.loose_errors[node_type]
         ]

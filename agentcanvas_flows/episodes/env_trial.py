@@ -72,7 +72,7 @@ class Trial:
         order = EpisodeOrder(env=self._env.name, selectors=selectors, index=index)
         begun = await begin_episode(self._toolbox, order, None)
         for error in (*self._toolbox.load_errors(set(self._tools)), *begun.errors):
-            self._report.warn(error)
+            self._report.warn(error.text)
         self._contexts, self._results, self._step, self._seed = {}, {}, 0, begun.seed
         seed_everything(self._seed)
         self._env.signal("run_start")

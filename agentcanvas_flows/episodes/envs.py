@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import InputError, describe, suggest
 from ..graph.plan import Plan
 from ..nodes.catalog import NodesetEntry
+from ..nodes.env_contract import EnvContract
+from ..nodes.episode import seed_names
 from ..nodes.loaded import settled
 from ..workspace import OpenGraph
 
@@ -65,6 +67,18 @@ class FoundEnv:
         if selectors.keys() - listable:
             return None
         return await self.ask("list_episodes", str(selectors["split"]))
+
+    async def seed_names(
+        self, selectors: dict[str, Any], listing: Sequence[dict[str, Any]] | None
+    ) -> dict[int, str]:
+        """Return what to seed by, by index, for the listed episodes that share an id."""
+        if self.default_episode_count:
+            return {}
+        # To an Env, a task_id only groups the results.
+        if listing is None and isinstance(self.entry.instance, EnvContract):
+            listing = await self.listing({k: v for k, v in selectors.items() if k != "task_id"})
+        pairs = ((row.get("episode_id", ""), row.get("scene_id", "")) for row in listing or ())
+        return seed_names([(str(episode_id), str(scene_id)) for episode_id, scene_id in pairs])
 
 
 def as_budget(value: Any) -> int | None:

@@ -37,7 +37,9 @@ class PanelAdapter:
             return count
         return len(await settled(self._panel.get_options("episode_index")) or ()) or None
 
-    async def begin(self, selectors: dict[str, Any], index: int, run_seed: int) -> ChosenEpisode:
+    async def begin(
+        self, selectors: dict[str, Any], index: int, run_seed: int, seed_name: str
+    ) -> ChosenEpisode:
         # The episode's id, and so its seed, is not known yet, but a panel may draw numbers too.
         seed_everything(derive_seed(run_seed, json.dumps([selectors, index])))
         for name, value in (*selectors.items(), ("episode_index", index)):

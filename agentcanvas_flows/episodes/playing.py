@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..audit import Audit
-from ..engine.records import NODE_ERROR, EngineWarning, Observer, Outcome, RunSettings
+from ..engine.records import EngineWarning, Observer, Outcome, RunSettings
 from ..engine.runner import LoopRunner
 from ..engine.toolbox import Toolbox
 from ..graph.plan import Plan
@@ -47,18 +47,20 @@ class Rollout:
         settings = replace(
             settings,
             step_budget=begun.default_budget,
+            requested_budget=begun.requested_budget,
+            earlier_rules=begun.earlier_rules,
             episode_seed=begun.seed,
             episode_dir=record.folder,
             rates=tuple(begun.rates),
         )
         self.runner = LoopRunner(plan, toolbox, settings, [*record.observers, *observers])
+        record.bus.on_logged_error = self.runner.executor.report_logged
+        for error in begun.errors:
+            self.runner.executor.report_logged(None, error)
 
     async def play(self) -> Played:
         outcome, bus = await self.runner.run(), self._record.bus
         fired = {node_type for types in outcome.fired_types.values() for node_type in types}
-        used = fired.union(node.type for node in self._plan.nodes)
-        for text in (*self._toolbox.load_errors(used), *self._begun.errors):
-            bus.warning(EngineWarning(NODE_ERROR, text))
         for text in self._begun.warnings:
             bus.warning(EngineWarning("LOG", text, puts_in_doubt=False))
         privileged = []

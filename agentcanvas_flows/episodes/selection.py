@@ -72,6 +72,7 @@ async def select(request: Wanted, opened: OpenGraph, env: FoundEnv, survey: Surv
 
     episodes, sizes = [], {json.dumps(selectors): size} if not per_episode else {}
     uses: Counter[int] = Counter()
+    seed_names: dict[str, dict[int, str]] = {}
     for position, index in enumerate(indices):
         own = selectors | (per_episode[position] if per_episode else {})
         if json.dumps(own) not in sizes:
@@ -80,6 +81,11 @@ async def select(request: Wanted, opened: OpenGraph, env: FoundEnv, survey: Surv
         uses[index] += 1
         key = f"ep{index:04d}" + (f"_{uses[index]}" if uses[index] > 1 else "")
         episodes.append(_episode(key, index, own, listing[index] if listing else None))
+        if (
+            choice := json.dumps([own["split"], own.get("dataset")], default=str)
+        ) not in seed_names:
+            seed_names[choice] = await env.seed_names(own, listing)
+        episodes[-1].seed_name = seed_names[choice].get(index, "")
     choices = ((e.episode_index, json.dumps(e.selectors, sort_keys=True)) for e in episodes)
     repeated = Counter(choices).most_common(1)
     if repeated[0][1] > 1:

@@ -17,7 +17,9 @@ class EpisodeSource(Protocol):
     async def count(self, selectors: dict[str, Any]) -> int | None:
         """Check the selectors, and give the number of their episodes if the env knows it."""
 
-    async def begin(self, selectors: dict[str, Any], index: int, run_seed: int) -> ChosenEpisode:
+    async def begin(
+        self, selectors: dict[str, Any], index: int, run_seed: int, seed_name: str
+    ) -> ChosenEpisode:
         """Set the world up for this episode, or raise InputError."""
 
 
@@ -28,9 +30,11 @@ class _EnvSource:
     async def count(self, selectors: dict[str, Any]) -> int | None:
         return int(await self._ask("_count_episodes", "list its episodes", selectors))
 
-    async def begin(self, selectors: dict[str, Any], index: int, run_seed: int) -> ChosenEpisode:
-        doing = f"begin episode {index}"
-        chosen: ChosenEpisode = await self._ask("_begin_episode", doing, selectors, index, run_seed)
+    async def begin(
+        self, selectors: dict[str, Any], index: int, run_seed: int, seed_name: str
+    ) -> ChosenEpisode:
+        doing, chose = f"begin episode {index}", (selectors, index, run_seed, seed_name)
+        chosen: ChosenEpisode = await self._ask("_begin_episode", doing, *chose)
         chosen.step_budget = as_budget(chosen.step_budget)
         return chosen
 

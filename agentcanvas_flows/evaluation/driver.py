@@ -182,7 +182,7 @@ class Evaluation:
         return summarise(self.folder, self.state, results)
 
     def todo(self) -> list[Episode]:
-        done = {key for key, result in self.results.items() if result.status == "completed"}
+        done = {key for key, result in self.results.items() if result.is_final}
         return [episode for episode in self.job.spec.episodes if episode.key not in done]
 
     async def play_all(self, as_task: AsTask, pool: AnyLanePool | None = None) -> None:
@@ -274,11 +274,11 @@ class Evaluation:
                 self._notice_edits()
             self._pulses.discard(pulse)
             pulse.unlink(missing_ok=True)
-            if result.status == "error" and self._spending_limits.why_ended():
+            if result.is_final or self._spending_limits.why_ended():
                 return result
             if was_bystander and replays:
                 replays -= 1
-            elif result.status == "error" and retries:
+            elif retries:
                 retries -= 1
             else:
                 return result
@@ -339,7 +339,8 @@ class Evaluation:
         for pool in filter(None, (self.pool, self._local_pool)):
             pool.kill()
         if not self.todo():
-            self.state.status, self.state.error = "completed", None
+            failed = any(result.rejected for result in self.results.values())
+            self.state.status, self.state.error = "incomplete" if failed else "completed", None
         elif self.state.status == "running":
             self.state.status = "incomplete"
         self.state.finished_at = now()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..audit import Audit
-from ..episodes.beginning import EpisodeOrder, budget_notices
+from ..episodes.beginning import EpisodeOrder
 from ..episodes.envs import FoundEnv, find_env, nodesets_of
 from ..episodes.selection import Selection, select
 from ..errors import GraphError, InputError, suggest
@@ -28,7 +28,7 @@ from ..paths import host_name, using_data
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import RunFolder
 from ..runs.hashes import content_hash
-from ..runs.results import Episode, RunSpec
+from ..runs.results import RULES, Episode, RunSpec
 from ..workspace import OpenGraph, Source, Workspace, open_workspace
 from . import provenance
 from .request import DEFAULTS, EvalRequest
@@ -46,6 +46,8 @@ class Subject:
     env: FoundEnv
     # Variables for its lanes and hosts.
     environment: dict[str, str]
+    # Those of the run that it is played for.
+    rules: int = RULES
 
     def __post_init__(self) -> None:
         self.env.offer(self.plan, self.request.chosen_dataset)
@@ -152,6 +154,7 @@ class Subject:
             log_level=self.request.log_level,
             check_values=self.request.check_values,
             strict=self.request.strict,
+            allow_node_errors=self.request.allow_node_errors,
             hosted=self.request.hosted,
             environment=self.environment,
             caps=self.request.caps,
@@ -181,7 +184,9 @@ class Subject:
             selectors=episode.selectors,
             index=episode.episode_index,
             listed_id=episode.episode_id,
+            seed_name=episode.seed_name,
             run_seed=self.request.seed,
+            earlier_rules=self.rules < RULES,
             requested_budget=self.request.step_budget,
             env_budget=self.env_budget,
             rates=self.env.rates,
@@ -209,6 +214,9 @@ class Job:
     # Of a new shard: the episodes of all the shards.
     whole_selection: list[Episode] | None = None
 
+    def __post_init__(self) -> None:
+        self.subject.rules = self.spec.rules
+
     @property
     def request(self) -> EvalRequest:
         return self.subject.request
@@ -234,7 +242,7 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
             await subject.env.check_episodes(selection.split, indices)
     opened, plan = subject.opened, subject.plan
     audit = Audit(plan, opened.catalog)
-    notices = [*opened.notices, *plan.warnings, *budget_notices(plan, request.step_budget)]
+    notices = [*opened.notices, *plan.warnings]
     spec = RunSpec(
         graph_name=opened.name,
         graph_path=str(opened.path) if opened.path else None,
@@ -252,7 +260,7 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
         audited=True,
         privileged=audit.of_graph(),
         env_outputs=audit.env_outputs(),
-        loop_budget=plan.root.budget if plan.root else None,
+        rules=RULES,
         env_budget=subject.env_budget,
         profiles=provenance.profiles(opened, subject.plan, subject.workspace.roots),
         notices=[*notices, *current_profiles().warnings, *_lost_overrides(subject), *bus.warnings],

@@ -106,6 +106,10 @@ class EvalRequest(BaseModel):
     strict: bool = Field(
         False, description="Fail an episode if a warning puts its result in doubt."
     )
+    allow_node_errors: bool = Field(
+        False,
+        description="Score an episode in which a node logs an error or a hook fails, and warn.",
+    )
     max_cost: float | None = Field(
         None, gt=0, description="Stop once the run's model calls cost this many US dollars."
     )

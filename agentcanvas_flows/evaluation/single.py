@@ -16,7 +16,6 @@ from ..episodes.beginning import (
     BegunEpisode,
     EpisodeOrder,
     begin_episode,
-    budget_notices,
     order_for,
 )
 from ..episodes.envs import find_env, nodesets_of
@@ -130,13 +129,14 @@ async def run_once(request: EvalRequest, source: Source) -> RunResult:
             folder = make_dated_folder(Path(str(request.out)) / "runs")
             describe_execution(folder, opened, request.log_level)
             save_sources(folder, plan, workspace.roots)
-            settings = RunSettings(check_values=request.check_values)
+            settings = RunSettings(
+                check_values=request.check_values, allow_node_errors=request.allow_node_errors
+            )
             with recording(folder, folder.name, "canvas", request.log_level) as record:
                 played = await Rollout(plan, toolbox, begun, record, settings).play()
         finally:
             await toolbox.close()
     result = RunResult.of(played, begun, opened, plan, folder)
-    result.warnings += budget_notices(plan, request.step_budget)
     result.loaded = to_plain(loaded)
     write_json(folder / "result.json", result.to_dict())
     return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import time
 import types
 from contextvars import ContextVar
@@ -12,7 +13,9 @@ from typing import Any, Coroutine, Generator
 from ..llm.call_record import CallRecord, use_call_record
 from ..llm.profiles import use_profiles
 from ..nodes import seeding
+from ..nodes.forks import end_child
 from ..nodes.loaded import SERVER_URLS
+from ..nodes.logged import ErrorHandler
 from .activity import ActivityWriter
 
 _MAX_RECORDS = 1000
@@ -29,22 +32,24 @@ class Call:
     generators: Any = None
     call_record: CallRecord = field(default_factory=CallRecord)
     changed_generators: Any = None
-    records: list[tuple[str, int, str]] = field(default_factory=list)
+    records: list[tuple[str, int, str, str]] = field(default_factory=list)
     queued_s: float = 0.0
 
 
-class CallGlobals(logging.Handler):
+class CallGlobals(ErrorHandler):
     """It also gives each Python log record to the call that made it."""
 
     def __init__(self, activity: ActivityWriter) -> None:
         super().__init__(logging.INFO)
-        self._activity = activity
+        self._activity, self._pid = activity, os.getpid()
         self._holder: Call | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
         call = _current.get() or self._holder
-        if call is not None and len(call.records) < _MAX_RECORDS:
-            call.records.append((record.name, record.levelno, self.format(record)))
+        # Chatter must leave room for an error.
+        room = _MAX_RECORDS * (2 if record.levelno >= logging.ERROR else 1)
+        if call is not None and len(call.records) < room:
+            call.records.append((record.name, record.levelno, record.pathname, self.format(record)))
 
     async def run(self, call: Call, work: Coroutine[Any, Any, Any]) -> Any:
         _current.set(call)
@@ -62,8 +67,15 @@ class CallGlobals(logging.Handler):
             self._take(call)
             try:
                 awaited = resume(sent)
-            except StopIteration as finished:
-                return finished.value
+            except BaseException as ending:
+                finished = isinstance(ending, StopIteration)
+                if os.getpid() != self._pid:
+                    end_child(None if finished else ending)
+                if finished:
+                    return ending.value  # type: ignore[attr-defined]
+                raise
+            if os.getpid() != self._pid:
+                end_child()
             try:
                 resume, sent = work.send, (yield awaited)
             except BaseException as error:  # noqa: BLE001 - passed on to the node

@@ -7,6 +7,7 @@ import contextlib
 import inspect
 import itertools
 import json
+import os
 import socket
 import struct
 import threading
@@ -16,14 +17,23 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import AgentCanvasError, InputError, ModelCallError, StopExecution
+from ..errors import (
+    ActionRejectedError,
+    AgentCanvasError,
+    InputError,
+    ModelCallError,
+    StopExecution,
+)
 from ..nodes.importing import place_in_workspace
 from .codec import Codec
 
 _LENGTH = struct.Struct("!Q")
 # Smaller buffers travel with the outline, to save system calls.
 _INLINE_BYTES = 32 * 1024
-_KEPT_CLASSES = (StopExecution, ModelCallError, InputError, AgentCanvasError, KeyError)
+_KEPT_CLASSES = (
+    *(StopExecution, ModelCallError, ActionRejectedError),
+    *(InputError, AgentCanvasError, KeyError),
+)
 
 
 class ChannelClosedError(AgentCanvasError):
@@ -47,7 +57,7 @@ class Channel:
         self._numbers = itertools.count(1)
         self._awaited: dict[int, Future[Any]] = {}
         self._answering: set[asyncio.Task[None]] = set()
-        self._sending = threading.Lock()
+        self._sending, self._pid = threading.Lock(), os.getpid()
         threading.Thread(target=self._read_all, daemon=True).start()
 
     def request(self, name: str, *arguments: Any) -> Future[Any]:
@@ -72,6 +82,8 @@ class Channel:
             self._socket.shutdown(socket.SHUT_RDWR)
 
     def _send(self, number: int, name: str, value: Any) -> None:
+        if os.getpid() != self._pid:
+            raise AgentCanvasError("A forked child cannot use its parent's connection to a host.")
         outline, buffers = self._codec.encode(value)
         sizes = [len(buffer) for buffer in buffers]
         text = json.dumps([number, name, sizes, outline]).encode()

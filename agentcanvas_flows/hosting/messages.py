@@ -10,9 +10,10 @@ from ..llm.chat import ChatReply, ChatRequest
 from ..llm.profiles import LLMConfig
 from ..nodes.declarations import FireList, FireSpec, PortDef
 from ..nodes.episode import ChosenEpisode
+from ..nodes.logged import LoggedError
 from ..nodes.panel import EnvPanelAction, EnvPanelField
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Manifest:
     # Their labels, by id.
     containers: dict[str, str]
     panel: PanelManifest | None
-    load_errors: list[str]
+    load_errors: list[LoggedError]
 
 
 @dataclass
@@ -85,15 +86,15 @@ class CallOutcome:
     raised: list[str] | None = None
     # The generators' state, if the call drew from them.
     generators: Any = None
-    # Python log records, as (logger, level, message).
-    records: list[tuple[str, int, str]] = field(default_factory=list)
+    # Python log records, as (logger, level, file, message).
+    records: list[tuple[str, int, str, str]] = field(default_factory=list)
     compute_s: float = 0.0
     queued_s: float = 0.0
     inner_log: list[dict[str, Any]] = field(default_factory=list)
     absent_model: str | None = None
     model_failure: str | None = None
     panel_reads: set[str] = field(default_factory=set)
-    load_errors: list[str] = field(default_factory=list)
+    load_errors: list[LoggedError] = field(default_factory=list)
 
 
 RECORDS: dict[str, Any] = {
@@ -101,7 +102,7 @@ RECORDS: dict[str, Any] = {
     for kind in (
         *(NodeManifest, PanelManifest, Manifest, Grant, NodeSetup, FireRequest, CallOutcome),
         *(FireList, FireSpec, PortDef, EnvPanelField, EnvPanelAction, ChosenEpisode),
-        *(LLMConfig, ChatRequest, ChatReply),
+        *(LLMConfig, ChatRequest, ChatReply, LoggedError),
     )
 }
 

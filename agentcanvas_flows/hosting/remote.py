@@ -21,6 +21,7 @@ from ..nodes.base import BaseCanvasNode
 from ..nodes.catalog import NodesetEntry
 from ..nodes.context import Context
 from ..nodes.env_contract import EnvContract
+from ..nodes.importing import note_users_module
 from ..nodes.loaded import LIVE, SERVER_URLS, LoadedNodeset
 from ..nodes.panel import BaseEnvPanel
 from .channel import Channel, ChannelClosedError, rebuilt
@@ -54,6 +55,7 @@ class RemoteNodeset(LoadedNodeset):
         self.tools, self.containers, self.panel = {}, {}, None
         self.is_env, self.load_errors = isinstance(entry.instance, EnvContract), []
         self._entry, self._source_hash = entry, source_hash
+        note_users_module(type(entry.instance).__module__)
         self._host = place if isinstance(place, Host) else None
         self._address = place.address if isinstance(place, Host) else place
         self._channel: Channel | None = None
@@ -259,8 +261,9 @@ def _unpacked(outcome: CallOutcome) -> Any:
     """The value of a call, once its effects on this process have been carried over."""
     if outcome.generators is not None:
         seeding.restore(outcome.generators)
-    for name, level, message in outcome.records:
-        logging.getLogger(name).log(level, "%s", message)
+    for name, level, file, message in outcome.records:
+        if (logger := logging.getLogger(name)).isEnabledFor(level):
+            logger.handle(logger.makeRecord(name, level, file, 0, "%s", (message,), None))
     if outcome.raised is not None:
         raise rebuilt(outcome.raised)
     return outcome.value

@@ -24,6 +24,7 @@ from ..hosting.activity import ActivityWriter
 from ..hosting.placement import Placement
 from ..hosting.process import begin_as_child
 from ..llm.spending import Spending, use_spending
+from ..nodes.forks import ending_children
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import CONTENT_FILE
 from ..runs.recording import recording
@@ -80,7 +81,9 @@ class LaneWorker(Observer):
 
     async def play(self, request: Play) -> EpisodeOutcome:
         setup, toolbox = self._setup, self._toolbox
-        settings = RunSettings(check_values=setup.check_values, scored=True)
+        settings = RunSettings(
+            check_values=setup.check_values, allow_node_errors=setup.allow_node_errors, scored=True
+        )
         with recording(
             Path(request.folder), request.execution_id, "eval", setup.log_level
         ) as record:
@@ -117,6 +120,7 @@ def _outcome(played: Played, strict: bool) -> EpisodeOutcome:
         scored_by=outcome.scored_by,
         error=to_plain("\n".join(errors)) or None,
         failed_nodes=outcome.failed,
+        rejected=outcome.rejected,
         outputs={k: v for k, v in outputs.items() if len(str(v)) <= _MAX_OUTPUT_CHARACTERS},
         warnings=played.warnings,
         node_errors=played.node_errors,
@@ -136,7 +140,8 @@ async def serve(channel: socket.socket) -> None:
             if isinstance(request, Open):
                 worker = LaneWorker(request)
             else:
-                answer: Any = await getattr(worker, request.kind)(request)
+                with ending_children():
+                    answer: Any = await getattr(worker, request.kind)(request)
                 reply.value = request.answer.dump_python(answer)
         except Exception as error:  # noqa: BLE001 - the parent decides what it costs
             if not isinstance(error, InputError) or error.__cause__:

@@ -26,6 +26,7 @@ class LaneSetup(BaseModel):
     log_level: LogLevel = "full"
     check_values: bool = False
     strict: bool = False
+    allow_node_errors: bool = False
     hosted: list[str] = []
     environment: dict[str, str] = {}
     caps: Caps = Caps()

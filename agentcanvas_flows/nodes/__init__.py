@@ -1,6 +1,7 @@
 """The authoring API: all that a nodeset imports. It runs on Python 3.8 with NumPy alone."""
 
 from ..errors import (
+    ActionRejectedError,
     AgentCanvasError,
     InputError,
     MissingExtraError,
@@ -39,6 +40,7 @@ __all__ = [
     "OUTPUTS_KEY",
     "SAMPLES_KEY",
     "AccumulatorState",
+    "ActionRejectedError",
     "AgentCanvasError",
     "BaseCanvasNode",
     "BaseEnvPanel",

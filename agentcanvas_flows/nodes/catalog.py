@@ -16,7 +16,7 @@ from .base import BaseCanvasNode, BaseNodeSet
 from .builtin import BUILTIN_NODES
 from .function_node import FunctionNode
 from .importing import BUNDLED_PACKAGE, import_source, module_files, mount_workspace, subclasses_in
-from .logged import listening_to_logs
+from .logged import LoggedError, listening_to_logs
 from .states import BaseState
 
 _BUILTIN_TYPES = {node.node_type for node in BUILTIN_NODES}
@@ -35,7 +35,7 @@ class NodesetEntry:
     root: Path
     bundled: bool
     # The errors that its module logged while it was imported.
-    import_errors: Sequence[str] = ()
+    import_errors: Sequence[LoggedError] = ()
 
     @property
     def name(self) -> str:
@@ -62,7 +62,7 @@ class Catalog:
     loose: dict[str, BaseCanvasNode] = field(default_factory=dict)
     loose_files: dict[str, Path] = field(default_factory=dict)
     # The errors that the file of such a node logged while it was imported.
-    loose_errors: dict[str, list[str]] = field(default_factory=dict)
+    loose_errors: dict[str, list[LoggedError]] = field(default_factory=dict)
     failures: list[ImportFailure] = field(default_factory=list)
     owners: dict[str, NodesetEntry] = field(default_factory=dict)
 

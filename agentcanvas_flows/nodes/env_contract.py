@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, ClassVar, Mapping, NamedTuple, Sequence
 
 from ..errors import InputError, suggest
@@ -42,6 +43,10 @@ class EnvContract(BaseNodeSet):
     _listed: tuple[tuple[str, str], Sequence[Episode]] | None = None
     # The episode that was begun, and the seed of its world.
     _begun: tuple[Episode, int] | None = None
+    # The episode as `begin` got it: a copy, which the env may change.
+    _played: Episode
+    # What the instance had for `step_budget` before `begin` could set an episode's own.
+    _usual_budget: dict[str, Any] | None = None
     # Whether the world is still as `begin` left it for the graph.
     _untouched = False
 
@@ -128,17 +133,27 @@ class EnvContract(BaseNodeSet):
             raise InputError(f"Split {split!r} has no episode {index}; use 0 to {last}.")
         return episodes[index]
 
-    def _begin_chosen(self, run_seed: int) -> Episode:
+    def _begin_chosen(self, run_seed: int, seed_name: str = "") -> Episode:
         episode = self._chosen_episode()
-        seed = episode_seed(run_seed, str(episode.episode_id), self._chosen().episode_index)
-        return self._begin(episode, world_seed(seed))
+        name, index = seed_name or str(episode.episode_id), self._chosen().episode_index
+        return self._begin(episode, world_seed(episode_seed(run_seed, name, index)))
 
     def _begin(self, episode: Episode, seed: int) -> Episode:
         self._begun = None
+        self._forget_episodes_budget()
+        self._usual_budget = {k: v for k, v in vars(self).items() if k == "step_budget"}
+        # Episodes may share parts of their content, and a retry begins the same one again.
+        self._played = copy.copy(episode)
+        self._played.content = copy.deepcopy(episode.content)
         seeding.seed_everything(seed)
-        self.begin(episode, seed)
+        self.begin(self._played, seed)
         self._begun, self._untouched = (episode, seed), True
-        return episode
+        return self._played
+
+    def _forget_episodes_budget(self) -> None:
+        if self._usual_budget is not None:
+            vars(self).pop("step_budget", None)
+            vars(self).update(self._usual_budget, _usual_budget=None)
 
     def _select(self, selectors: Mapping[str, Any], index: int) -> None:
         # A task_id may be there only to group the results.
@@ -149,19 +164,22 @@ class EnvContract(BaseNodeSet):
         usual = self._default_choice(str(selectors.get("dataset") or ""))
         self._choose(Choice(usual.dataset, str(selectors.get("split", usual.split)), index))
 
-    # The framework's two calls, in this process or from a lane to a host.
+    # The framework's calls, in this process or from a lane to a host.
 
     def _count_episodes(self, selectors: Mapping[str, Any]) -> int:
         self._select(selectors, 0)
         return len(self._chosen_split())
 
     def _begin_episode(
-        self, selectors: Mapping[str, Any], index: int, run_seed: int
+        self, selectors: Mapping[str, Any], index: int, run_seed: int, seed_name: str = ""
     ) -> ChosenEpisode:
         self._select(selectors, index)
-        content = to_plain(described(self._begin_chosen(run_seed)), whole_arrays=True)
+        content = to_plain(described(self._begin_chosen(run_seed, seed_name)), whole_arrays=True)
         identity = (content[key] for key in ("episode_id", "scene_id", "instruction"))
         return ChosenEpisode(*identity, content, to_plain(self.step_budget))  # type: ignore[call-arg]
+
+    def _score_episode(self) -> Any:
+        return to_plain(dict(self.score())) if self._begun else {}
 
 
 def _plain(name: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from ..errors import AgentCanvasError
+from ..errors import ActionRejectedError, AgentCanvasError, InputError
 from .base import BaseCanvasNode
 from .context import Context
 from .declarations import PortDef
@@ -44,7 +44,7 @@ class _Reset(_EnvNode):
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         env = self._env
-        episode = env._begun[0] if env._begun and env._untouched else env.restart()
+        episode = env._played if env._begun and env._untouched else env.restart()
         env._untouched = False
         return {port.name: str(getattr(episode, port.name)) for port in self.output_ports}
 
@@ -63,7 +63,11 @@ class _Step(_EnvNode):
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         env = self.env
         env._untouched = False
-        answer = env.step(inputs.get(self.input_ports[0].name))
+        try:
+            answer = env.step(inputs.get(self.input_ports[0].name))
+        except InputError as error:
+            # The action is the only input that a step has.
+            raise ActionRejectedError(str(error)) from error
         if not isinstance(answer, (tuple, list)) or len(answer) != len(_STEP_OUTPUTS):
             raise AgentCanvasError(
                 f"step() returned {answer!r:.80}; return reward, terminated, truncated, info."

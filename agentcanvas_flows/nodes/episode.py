@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Sequence
 
 from .seeding import derive_seed
 
@@ -43,6 +44,18 @@ def described(episode: Episode) -> dict[str, Any]:
 def episode_seed(run_seed: int, episode_id: str, index: int) -> int:
     """An episode without an id goes by its index."""
     return derive_seed(run_seed, episode_id or f"#{index}")
+
+
+def seed_names(identities: Sequence[tuple[str, str]]) -> dict[int, str]:
+    """Return a name to seed by, by index, for each (id, scene) whose id another also has."""
+    ids = Counter(episode_id for episode_id, _ in identities)
+    seen: Counter[tuple[str, str]] = Counter()
+    names = {}
+    for index, (episode_id, scene_id) in enumerate(identities):
+        if episode_id and ids[episode_id] > 1:
+            seen[episode_id, scene_id] += 1
+            names[index] = f"{episode_id}#{scene_id}#{seen[episode_id, scene_id]}"
+    return names
 
 
 def world_seed(seed_of_episode: int) -> int:

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any, Iterator, Sequence, TypeVar
 
 from . import compat
+from .forks import ending_children
 
 Base = TypeVar("Base")
 BUNDLED_PACKAGE = "agentcanvas_flows.nodesets"
@@ -68,7 +69,8 @@ def _execute(name: str, file: Path) -> ModuleType:
         raise ImportError(f"{file} is not a Python module")
     module = sys.modules[name] = module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        with ending_children():
+            spec.loader.exec_module(module)
     except BaseException:
         del sys.modules[name]
         raise
@@ -82,6 +84,10 @@ def mounted_roots() -> list[Path]:
 def note_users_module(name: str) -> None:
     if not name.startswith(("agentcanvas_flows", "functools")):
         _users_modules.add(name.partition(".")[0])
+
+
+def is_users_module(name: str) -> bool:
+    return name in _users_modules
 
 
 def import_file(file: Path) -> ModuleType:

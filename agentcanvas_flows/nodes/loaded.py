@@ -10,7 +10,9 @@ from ..llm.call_record import current_call_record
 from .base import BaseCanvasNode, BaseNodeSet
 from .containers import StateContainer
 from .env_contract import EnvContract
-from .logged import listening_to_logs
+from .forks import ending_children
+from .importing import note_users_module
+from .logged import LoggedError, listening_to_logs
 from .panel import BaseEnvPanel
 from .panel_reads import WatchedPanel
 
@@ -36,7 +38,9 @@ class LoadedNodeset:
         # Whether it is an Env, which begins episodes without its panel.
         self.is_env = isinstance(nodeset, EnvContract)
         # The errors that it logged while it loaded, and went on from.
-        self.load_errors: list[str] = []
+        self.load_errors: list[LoggedError] = []
+        # It may come from an installed package, whose errors are then not a library's.
+        note_users_module(type(nodeset).__module__)
 
     @property
     def lost_port(self) -> int | None:
@@ -67,20 +71,22 @@ class LoadedNodeset:
         }
 
     async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
+        if isinstance(self.nodeset, EnvContract):
+            self.nodeset._forget_episodes_budget()
         try:
             return dict(await self._loading(self.nodeset.prepare, nodes) or {})
         except Exception as error:
             raise InputError(f"Nodeset '{self.name}' cannot load: {describe(error)}") from error
 
     async def _loading(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        with listening_to_logs() as logged:
+        with listening_to_logs() as logged, ending_children():
             result = await settled(method(*arguments))
         self.load_errors += [error for error in logged.errors if error not in self.load_errors]
         return result
 
     async def ask_env(self, method: str, *arguments: Any) -> Any:
-        """Call one of the two methods by which the framework drives an Env."""
-        if method not in ("_count_episodes", "_begin_episode"):
+        """Call one of the methods by which the framework drives an Env."""
+        if method not in ("_count_episodes", "_begin_episode", "_score_episode"):
             raise InputError(f"an env has no method {method!r}")
         return getattr(self.nodeset, method)(*arguments)
 

@@ -1,32 +1,71 @@
-"""What is logged outside any firing: while a nodeset loads, or an env begins an episode."""
+"""Whose error a log record is, and what is logged while a nodeset loads or an episode begins."""
 
 from __future__ import annotations
 
 import logging
+import re
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Iterator
 
+from .importing import is_users_module
+
 _MAX_KEPT = 10
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
+_STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/")
+
+
+@dataclass(frozen=True)
+class LoggedError:
+    text: str
+    # A library's error may be routine, so only the others fail an episode.
+    of_library: bool = False
+
+    @classmethod
+    def of(cls, record: logging.LogRecord) -> LoggedError:
+        try:
+            text = record.getMessage()
+        except Exception:  # noqa: BLE001 - logging must not raise into its caller
+            text = str(record.msg)
+        return cls(text[:500], _is_library(record.pathname))
+
+    def after(self, words: str) -> LoggedError:
+        return LoggedError(f"{words}: {self.text}", self.of_library)
+
+
+def _is_library(file: str) -> bool:
+    """Tell by the file that logged, since a node may use any logger, even a library's."""
+    if installed := _INSTALLED.match(file):
+        return installed[1] != "agentcanvas_flows" and not is_users_module(installed[1])
+    return bool(_STANDARD_LIBRARY.search(file))
 
 
 @dataclass
 class Logged:
     """The first distinct messages of each kind."""
 
-    errors: list[str] = field(default_factory=list)
+    errors: list[LoggedError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def keep(self, record: logging.LogRecord) -> None:
-        kept = self.errors if record.levelno >= logging.ERROR else self.warnings
-        try:
-            message = record.getMessage()[:500]
-        except Exception:  # noqa: BLE001 - logging must not raise into its caller
-            message = str(record.msg)[:500]
-        if len(kept) < _MAX_KEPT and message not in kept:
-            kept.append(message)
+        said = LoggedError.of(record)
+        if record.levelno >= logging.ERROR:
+            # A talkative library must not crowd a nodeset's own error out.
+            alike = [error for error in self.errors if error.of_library == said.of_library]
+            if len(alike) < _MAX_KEPT and said not in alike:
+                self.errors.append(said)
+        elif len(self.warnings) < _MAX_KEPT and said.text not in self.warnings:
+            self.warnings.append(said.text)
+
+
+class ErrorHandler(logging.Handler):
+    """A handler for the root logger that also gets a node's errors which do not propagate there."""
+
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        _watch_new_records()
 
 
 _listeners: ContextVar[tuple[Logged, ...]] = ContextVar("log_listeners", default=())
@@ -52,6 +91,18 @@ def _watch_new_records() -> None:
         record = make(*arguments, **keywords)
         for listener in _listeners.get() if (record.levelno or 0) >= logging.WARNING else ():
             listener.keep(record)
+        is_error = (record.levelno or 0) >= logging.ERROR
+        if is_error and not _reaches_root(record.name) and not _is_library(record.pathname):
+            for handler in logging.root.handlers:
+                if isinstance(handler, ErrorHandler):
+                    handler.handle(record)
         return record
 
     logging.setLogRecordFactory(make_and_tell)
+
+
+def _reaches_root(name: str) -> bool:
+    logger = logging.getLogger(name)
+    while logger.parent is not None and logger.propagate:
+        logger = logger.parent
+    return logger.parent is None

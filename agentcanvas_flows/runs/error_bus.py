@@ -14,9 +14,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from ..engine.records import NODE_ERROR, EngineWarning, Failure, Observer
+from ..engine.records import NODE_ERROR, REJECTED, EngineWarning, Failure, Observer
 from ..graph.display import to_plain
 from ..graph.plan import PlanNode
+from ..nodes.logged import ErrorHandler, LoggedError
 from .numerals import without_numbers
 
 Severity = Literal["error", "warning", "info", "debug"]
@@ -29,7 +30,7 @@ _TITLES = {
     "MISSPELT_OUTPUT": "An output may be misspelt",
     "HOOK_FAILED": "A hook failed",
     "STEPPED_TWICE": "The agent acted twice",
-    "STEPPED_AFTER_END": "The env was stepped after its end",
+    "STEPPED_AFTER_END": "The graph went on after the episode's end",
     "REPLACED_METRIC": "The score is not the env's",
     "BAD_METRIC": "A metric was left out",
     "FALLBACK": "A fallback stood in for an answer",
@@ -38,6 +39,7 @@ _TITLES = {
 _HINTS = {
     "NODE_EXEC_FAIL": "The episode's log shows the inputs that this node was given.",
     "NODE_RESULT_ERROR": "To pass `error` on as data, declare an output port of that name.",
+    REJECTED: "This is the agent's result, so no retry or resume plays the episode again.",
     "STALL": "Every branch of the body must bring a value to one of the iterOut's `ports`.",
     "BAD_METRIC": "Give this case a defined value in the node that computes the metric.",
 }
@@ -89,6 +91,8 @@ class ErrorBus(Observer):
         self.warnings = Distinct()
         # Those that put the result in doubt, and those of these that are a node's errors.
         self.doubts, self.node_errors = Distinct(), Distinct()
+        # Hears each error that is logged while a node fires, and decides what it costs.
+        self.on_logged_error: Callable[[PlanNode, LoggedError], None] | None = None
         self._folder = folder
         self._scope: dict[str, Any] = {"execution_id": execution_id} if execution_id else {}
         self._firing: tuple[PlanNode, int] | None = None
@@ -158,8 +162,8 @@ class ErrorBus(Observer):
             node, step = self._firing
             scope |= {"node_id": node.id, "node_type": node.type, "step": step}
             # What is logged before the first firing comes with the nodeset that logged it.
-            if severity == "error":
-                self._keep(EngineWarning(NODE_ERROR, record.getMessage(), node))
+            if severity == "error" and self.on_logged_error is not None:
+                self.on_logged_error(node, LoggedError.of(record))
         raised = record.exc_info and record.exc_info[1]
         self.publish(
             envelope(
@@ -190,13 +194,17 @@ class ErrorBus(Observer):
             root.setLevel(level)
 
 
-class LogBridgeHandler(logging.Handler):
+class LogBridgeHandler(ErrorHandler):
     def __init__(self, bus: ErrorBus) -> None:
         super().__init__(logging.INFO)
-        self._bus = bus
+        self._bus, self._pid = bus, os.getpid()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING or not record.name.startswith(_NOISY_LOGGERS):
+        if os.getpid() != self._pid:
+            # A forked worker inherits this handler, but the record is its parent's to write.
+            if record.levelno >= logging.WARNING and logging.lastResort:
+                logging.lastResort.handle(record)
+        elif record.levelno >= logging.WARNING or not record.name.startswith(_NOISY_LOGGERS):
             try:
                 self._bus.log_record(record)
             except Exception:  # noqa: BLE001 - logging must not raise into its caller

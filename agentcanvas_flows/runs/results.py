@@ -6,12 +6,20 @@ import re
 from collections import Counter
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from ..graph.report import Privilege
 from .numerals import without_numbers
 
 FORMAT = 1
+# Raised whenever a release changes how an episode is played or judged.
+RULES = 2
 RunStatus = Literal["queued", "running", "completed", "incomplete", "cancelled", "interrupted"]
 ACTIVE = ("queued", "running")
 
@@ -31,6 +39,8 @@ class Episode(_Record):
     scene_id: str = ""
     instruction: str = ""
     content_hash: str = ""
+    # What its seed derives from, where other episodes of its split have its id.
+    seed_name: str = ""
     task_id: str | None = None
     truth: str | None = None
     chance: float | None = None
@@ -46,6 +56,8 @@ class EpisodeOutcome(_Record):
     scored_by: list[str] = []
     error: str | None = None
     failed_nodes: list[str] = []
+    # It failed because the env rejected the agent's action or answer.
+    rejected: bool = False
     outputs: dict[str, Any] = {}
     warnings: list[str] = []
     # Errors that a node or a nodeset reported, and went on from. They are among the warnings too.
@@ -56,6 +68,11 @@ class EpisodeOutcome(_Record):
     fired_types: list[str] = []
     usage: dict[str, int | float] = {}
     served_models: list[str] = []
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it is the agent's result, which no retry or resume may replace."""
+        return self.status == "completed" or self.rejected
 
 
 class EpisodeResult(EpisodeOutcome, Episode):
@@ -152,13 +169,22 @@ class RunSpec(_Record):
     privileged: list[Privilege] = []
     # The env's outputs that reach an action or an answer, as {"<node type>.<port>": wire type}.
     env_outputs: dict[str, str] = {}
-    # The root iterIn's own budget, which wins over the request's; and that of the env's metadata.
+    # A run is resumed under the rules that it began with.
+    rules: int = 1
+    # Under rules 1, the root iterIn's own budget, which won over the request's.
     loop_budget: int | None = None
+    # That of the env's metadata.
     env_budget: int | None = None
     profiles: dict[str, Any] = {}
     notices: list[str] = []
     environment: dict[str, Any] = {}
     merged_from: list[str] = []
+
+    @model_validator(mode="after")
+    def _with_what_its_rules_allowed(self) -> RunSpec:
+        if self.rules == 1:
+            self.request = {"allow_node_errors": True, **self.request}
+        return self
 
     @property
     def release(self) -> str | None:
@@ -220,6 +246,10 @@ class Summary(_Record):
     pending: int
     # The completed episodes in which a node or a nodeset reported an error, and went on.
     with_node_errors: int = 0
+    # The completed episodes that had failed at an earlier attempt.
+    repeated: int = 0
+    # The failed episodes whose action or answer the env rejected. They are not played again.
+    rejected: int = 0
     # Each way by which ground truth reaches an action or an answer. An old run was not `audited`.
     privileged: list[Privilege] = []
     audited: bool = False
@@ -261,7 +291,11 @@ class Summary(_Record):
     @property
     def caveats(self) -> str:
         """The words that stand beside every number of the run."""
-        doubtful = f"{self.with_node_errors:,} with node errors" if self.with_node_errors else ""
+        counts = (
+            (self.with_node_errors, "with node errors"),
+            (self.repeated, "repeated after failing"),
+        )
+        doubtful = ", ".join(f"{count:,} {words}" for count, words in counts if count)
         privileged = "privileged" if self.privileged else ""
         return ", ".join(filter(None, (self.shortfall, doubtful, privileged)))
 

@@ -70,6 +70,8 @@ def summarise(
         errors=len(results) - len(completed),
         pending=total - len(results),
         with_node_errors=sum(bool(result.node_errors) for result in completed),
+        repeated=retried,
+        rejected=sum(result.rejected for result in results),
         privileged=_privileges([spec, state, *results]),
         audited=spec.audited,
         scored_by=list(dict.fromkeys(node for result in completed for node in result.scored_by)),

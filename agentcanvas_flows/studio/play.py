@@ -168,7 +168,11 @@ class Play:
                 seed=begun.seed,
                 step_budget=begun.step_budget,
             )
-        settings = RunSettings(step_delay_s=self._request.step_delay_ms / 1e3, interactive=True)
+        settings = RunSettings(
+            step_delay_s=self._request.step_delay_ms / 1e3,
+            allow_node_errors=self._request.allow_node_errors,
+            interactive=True,
+        )
         rollout = Rollout(self._plan, toolbox, begun, self._record, settings, [self._relay])
         self._relay.execution_id, self._relay.nav = self.folder.name, self._record.live.nav
         for command, *arguments in self._early:

@@ -86,6 +86,7 @@ class RunRequest(BaseModel):
     step_delay_ms: float = Field(200, ge=0, le=3_600_000)
     paused: bool = False
     seed: int = 0
+    allow_node_errors: bool = False
     # Whether the hooks of `loop_definition` may run. The server decides that, never its client.
     trusted: SkipJsonSchema[bool] = False
 

@@ -26,8 +26,8 @@ def summing(hooks, own=()):
     "broken",
     [hook("echo [1]"), hook("echo 3"), hook("no-such-program"), hook("sleep 30", timeout_ms=50)],
 )
-def test_a_hook_that_misbehaves_changes_nothing(bench, broken):
-    result = bench.run(summing([broken]))
+def test_a_hook_that_misbehaves_changes_nothing_where_that_is_allowed(bench, broken):
+    result = bench.run(summing([broken]), allow_node_errors=True)
     assert (result.status, result.outputs) == ("done", {"o": 2})
 
 

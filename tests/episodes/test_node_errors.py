@@ -42,18 +42,19 @@ def bench(bench):
 
 
 @pytest.mark.parametrize("when, workers", [("import", 1), ("initialize", 2), ("prepare", 2)])
-def test_an_error_while_loading_counts_in_every_episode(bench, when, workers):
+def test_an_error_while_loading_fails_or_counts_in_every_episode(bench, when, workers):
     bench.write("nodesets/shaky.py", LOADING.format(when=when))
     path = bench.write("graphs/shaky.json", control({"idle": ("shaky__idle", {})}))
-    assert "failed to load the detector" in bench.run(path).node_errors[0]
-    summary = bench.evaluate(path, worker_count=workers)
+    (error,) = bench.run(path).errors
+    assert "'shaky'" in error and "failed to load the detector" in error
+    summary = bench.evaluate(path, worker_count=workers, allow_node_errors=True)
     assert (summary.status, summary.with_node_errors) == ("completed", 4)
     assert summary.coverage.endswith("4 with node errors")
     assert "failed to load the detector (in 4 episodes)" in summary.warnings[0]
 
 
 def test_the_count_stands_beside_every_number(bench):
-    run_id = bench.evaluate("logs_error").run_id
+    run_id = bench.evaluate("logs_error", allow_node_errors=True).run_id
     rows = [line for line in bench.command("show", run_id).stdout.splitlines() if " to " in line]
     assert sum("4 with node errors" in row for row in rows) == 2
     (listed,) = bench.json("runs")["runs"]
@@ -62,8 +63,8 @@ def test_the_count_stands_beside_every_number(bench):
 
 
 def test_strict_fails_what_is_in_doubt_and_nothing_else(bench):
-    for name in ("logs_error", "past_the_horizon"):
-        summary = bench.evaluate(name, strict=True, episode_count=1)
+    for name in ("logs_error", "acts_twice"):
+        summary = bench.evaluate(name, strict=True, allow_node_errors=True, episode_count=1)
         assert (summary.status, summary.errors) == ("incomplete", 1)
         assert summary.episodes[0].error.startswith("With --strict")
     chatty = {"say": "logging.warning('took %d ms', 5 + ctx.step + ctx.episode_seed % 999)"}

@@ -15,12 +15,12 @@ TABLE = {
     "control": (3, 1, ()),
     "agent_claims_success": (8, None, ("'agent'", "'evaluate'", "gave 1", "gave 0")),
     "two_stops": (3, 1, ()),
-    "past_the_horizon": (8, 0, ("after the episode had ended", "'truncated'", "loop_out.stop")),
+    "past_the_horizon": (5, 0, ("loop was ended", "'truncated'", "loop_out.stop")),
     "metric_as_array": (3, 1, ()),
-    "crashing_hook": (3, 1, ("status 1", "No module named 'absent_library'")),
-    "acts_twice": (2, 0, ("fired twice", "'agent'", "'text', 'hint'")),
-    "notes_error": (3, 1, ("'agent'", "the caption file is missing")),
-    "logs_error": (3, 1, ("'agent'", "The detector did not load")),
+    "crashing_hook": (3, None, ("status 1", "No module named 'absent_library'")),
+    "acts_twice": (2, 1, ("fired twice", "left out", "'agent'", "'text', 'hint'")),
+    "notes_error": (3, None, ("'agent'", "the caption file is missing")),
+    "logs_error": (3, None, ("'agent'", "The detector did not load")),
 }
 
 
@@ -34,18 +34,18 @@ def seen(record, steps, errors):
     return steps, metrics, "\n".join([*errors, *record.warnings]), record.node_errors
 
 
-def under_run(bench, api, name):
-    result = bench.run(name)
+def under_run(bench, api, name, **options):
+    result = bench.run(name, **options)
     return seen(result, result.steps, result.errors)
 
 
-def under_eval(bench, api, name):
-    (result,) = bench.evaluate(name, episode_count=1).episodes
+def under_eval(bench, api, name, **options):
+    (result,) = bench.evaluate(name, episode_count=1, **options).episodes
     return seen(result, result.step_count, [result.error] if result.error else [])
 
 
-def in_live_play(bench, api, name):
-    state = play(api, graph_name=name, step_delay_ms=0)
+def in_live_play(bench, api, name, **options):
+    state = play(api, graph_name=name, step_delay_ms=0, **options)
     result = SimpleNamespace(**json.loads((Path(state["run_dir"]) / "result.json").read_text()))
     assert state["warnings"] == result.warnings
     return seen(result, result.steps, result.errors)
@@ -58,18 +58,26 @@ def test_each_graph_gives_the_right_result(bench, api, command):
         assert (took, score) == (steps, success), name
         assert [word for word in words if word not in said] == [], (name, said)
         assert bool(said) == bool(words), (name, said)
+        assert node_errors == [], name
+
+
+@pytest.mark.parametrize("command", [under_run, under_eval, in_live_play])
+def test_allowed_errors_give_a_score_and_a_warning(bench, api, command):
+    for name in ("crashing_hook", "notes_error", "logs_error"):
+        took, score, said, node_errors = command(bench, api, name, allow_node_errors=True)
+        assert (took, score) == (3, 1), name
+        assert all(word in said for word in TABLE[name][2]), (name, said)
         assert bool(node_errors) == name.endswith("_error"), name
 
 
-def test_a_loops_own_budget_wins_and_is_what_is_recorded(bench):
+def test_the_users_budget_wins_over_a_loops_own_and_is_what_is_recorded(bench):
+    assert bench.run("own_budget").step_budget == 8
     result = bench.run("own_budget", step_budget=1)
-    assert (result.steps, result.step_budget) == (3, 8)
+    assert (result.steps, result.step_budget, result.warnings) == (1, 1, [])
     summary = bench.evaluate("own_budget", step_budget=1, episode_count=1)
-    assert summary.episodes[0].step_budget == 8
-    for (warning,) in (result.warnings, summary.warnings):
-        assert "--step-budget 1 is not in force" in warning and "'loop_in'" in warning
+    assert (summary.episodes[0].step_count, summary.episodes[0].step_budget) == (1, 1)
     label = acf.compare(summary.run_dir, summary.run_dir).a.label
-    assert label == "own_budget (step budget 8)"
+    assert label == "own_budget (step budget 1)"
 
 
 def test_a_cycle_that_nothing_enters_is_refused(bench):
@@ -111,10 +119,20 @@ def test_a_value_that_is_no_number_fails_a_rate_and_is_named_otherwise(bench, va
     assert result.status == "done" and "'path'" in result.warnings[0]
 
 
-def test_a_graphs_own_metric_stands_with_a_warning_if_the_env_said_otherwise(bench):
+def test_a_graph_cannot_replace_a_metric_of_the_env(bench):
     result = scored(bench, "{'value': value.update(success=0.5) or value}")
-    assert (result.metrics["success"], result.scored_by) == (0.5, ["own"])
-    assert "0.5, where the env's node 'evaluate' gave 1" in result.warnings[0]
+    assert (result.status, result.metrics) == ("error", {"place": 3})
+    assert (
+        "0.5 for the metric 'success', where the env's node 'evaluate' gave 1" in result.errors[0]
+    )
+    assert scored(bench, "{'value': {'success': 0.9996}}").metrics == {"success": 1}
+
+
+def test_a_hook_cannot_replace_a_metric_of_the_env(bench):
+    graph, answer = control(), {"action": "modify", "modified_data": {"metrics": {"place": 9}}}
+    hook = {"event": "PostNodeExecute", "command": f"echo '{json.dumps(answer)}'"}
+    next(node for node in graph.nodes if node.id == "evaluate").config["hooks"] = [hook]
+    assert "gave 9 for the metric 'place'" in bench.run(graph).errors[0]
 
 
 @pytest.mark.parametrize(
@@ -145,8 +163,8 @@ def test_values_that_agree_or_differ_in_name_are_all_kept(bench):
         ("absent-program", "did not start"),
     ],
 )
-def test_a_hook_that_fails_in_any_way_is_warned_of(bench, command, said):
-    graph = control()
-    graph.nodes[2].config["hooks"] = [{"event": "PreNodeExecute", "command": command}]
-    result = bench.run(graph)
-    assert result.metrics["success"] == 1 and said in result.warnings[0]
+@pytest.mark.parametrize("event", ["GraphStart", "PostNodeExecute", "GraphComplete"])
+def test_a_hook_that_fails_in_any_way_fails_the_episode(bench, command, said, event):
+    graph = control().to_dict() | {"hooks": [{"event": event, "command": command}]}
+    result = bench.run(bench.write("graphs/hooked.json", graph))
+    assert result.status == "error" and said in result.errors[0] and command in result.errors[0]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from ...errors import AgentCanvasError, InputError, describe, suggest
+from ...errors import ActionRejectedError, AgentCanvasError, InputError, describe, suggest
 from ..base import BaseCanvasNode
 from ..context import Context, fresh_copy
 from ..declarations import NodeUIConfig, PortDef
@@ -101,7 +101,7 @@ class PythonAgent(CodeNode):
         if len(code.outputs) > 1:
             return _with_answer(action, ctx.answer)
         if action is None:
-            raise AgentCanvasError(f"{code.name} returned None. It must return an action.")
+            raise ActionRejectedError(f"{code.name} returned None. It must return an action.")
         return {ACTION: action}
 
 
@@ -198,5 +198,5 @@ def _settings(code: Code, config: dict[str, Any]) -> dict[str, Any]:
 def _with_answer(action: Any, answer: Any) -> dict[str, Any]:
     """In an env that asks a question, no action means that the answer is final."""
     if action is None and answer is None:
-        raise AgentCanvasError("it returned None. Return an action, or set ctx.answer to stop.")
+        raise ActionRejectedError("it returned None. Return an action, or set ctx.answer to stop.")
     return {ANSWER: answer, STOP: True} if action is None else {ANSWER: answer, ACTION: action}
