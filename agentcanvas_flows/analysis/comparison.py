@@ -90,6 +90,7 @@ def compare_runs(
         raise InputError(f"--gap {gap}: expected a number above 0, such as 0.05.")
     pairs = pair_episodes(a, b)
     names, one_sided = _metric_names(pairs)
+    names = scored_alike(names, a, b, metric)
     if metric is not None and metric not in names:
         raise InputError(f"These runs do not both give '{metric}'.{suggest(metric, names)}")
     rates = {*a.rates, *b.rates}
@@ -227,7 +228,18 @@ def own_warnings(
 
 def rescored_apart(a: StoredRun, b: StoredRun) -> Iterator[str]:
     if names := metrics_of_other_code([a, b]):
-        yield f"{', '.join(names)} came from other code in A than in B. Rescore both with one file."
+        yield (
+            f"{', '.join(names)} came from other code in A than in B, and cannot be compared. "
+            "Rescore both with one file."
+        )
+
+
+def scored_alike(names: list[str], a: StoredRun, b: StoredRun, asked: str | None) -> list[str]:
+    """Return the metrics that one code gave in both runs. Refuses if another was asked for."""
+    unlike = metrics_of_other_code([a, b])
+    if asked in unlike:
+        raise InputError(next(rescored_apart(a, b)))
+    return [name for name in names if name not in unlike]
 
 
 def _scene_warnings(scenes: list[str]) -> Iterator[str]:

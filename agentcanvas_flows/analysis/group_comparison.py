@@ -17,6 +17,7 @@ from .comparison import (
     coverage_of,
     own_warnings,
     rescored_apart,
+    scored_alike,
     side_of,
 )
 from .metric_differences import MetricDifference, Sides
@@ -41,6 +42,7 @@ def compare_groups(
     # A side that completed nothing has no metrics, yet its rates are 0.
     alone = set(first) ^ set(second) if first and second else set()
     names = [name for name in dict.fromkeys([*first, *second]) if name not in alone]
+    names = scored_alike(names, a.first, b.first, metric)
     if metric is not None and metric not in names:
         raise InputError(f"These runs do not all give '{metric}'.{suggest(metric, names)}")
     headline = metric or headline_of(

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from agentcanvas_flows.nodes import AgentCanvasError
+from agentcanvas_flows.nodes import AgentCanvasError, InputError
 
 from .coloring import color_pixels
 from .geometry import Camera, Pose
@@ -23,7 +22,6 @@ from .raster import FAR_M, View, clusters_in_view, find_faces
 if TYPE_CHECKING:
     from .floor_grid import FloorGrid
 
-logger = logging.getLogger(__name__)
 
 _MAX_OVERHANG_M = 1.0
 
@@ -76,8 +74,8 @@ class EmbeddedSimulator(Simulator):
             self._ground = self._draw_grid(start)
             return
         if navmesh != self._navmesh:
+            self._check_overhang(navmesh)
             self._ground, self._navmesh = PathFinder(read_polygons(navmesh)), navmesh
-            self._warn_of_overhang(navmesh)
         if self.snap(start) is None:
             raise no_floor_near(start, self._file)
 
@@ -125,18 +123,16 @@ class EmbeddedSimulator(Simulator):
         navmesh = None if self._file is None else find_navmesh(self._file)
         if navmesh is None:
             return self._scene_bounds()
-        self._warn_of_overhang(navmesh)
+        self._check_overhang(navmesh)
         return read_navmesh_bounds(navmesh)
 
-    def _warn_of_overhang(self, navmesh: Path) -> None:
+    def _check_overhang(self, navmesh: Path) -> None:
         (low, high), bounds = self._scene_bounds(), read_navmesh_bounds(navmesh)
         overhang_m = np.maximum(low - bounds[0], bounds[1] - high)[[0, 2]].max()
         if overhang_m > _MAX_OVERHANG_M:
-            logger.warning(
-                "Navigation mesh %s reaches %.1f m beyond its scene. Check that the two belong "
-                "together, and that the scene is in metres and Z-up.",
-                navmesh,
-                overhang_m,
+            raise InputError(
+                f"Navigation mesh {navmesh} reaches {overhang_m:.1f} m beyond its scene. Check "
+                "that the two belong together, and that the scene is in metres and Z-up."
             )
 
     def _find_faces(self, camera: Camera, pose: Pose) -> tuple[np.ndarray, np.ndarray]:

@@ -67,6 +67,12 @@ def check_glb(path: Path) -> OpenScene:
     scene = open_scene(path)
     if any(material.texture and material.texture.is_basis for _, material in scene.parts):
         textures.import_basis_decoder(path)
+    if fields := ", ".join(name for name in scene.stage.other_fields if name != "shader_type"):
+        raise InputError(
+            f"{scene.stage.path} sets {fields}, which the embedded simulator cannot apply, so it "
+            "would play another scene than you meant. Export the scene in metres and in place, "
+            "and keep only up and front."
+        )
     return scene
 
 
@@ -92,8 +98,8 @@ def read_glb(path: Path) -> list[Surface]:
     shapes, surfaces = read_shapes(scene), []
     if scene.has_points_or_lines:
         logger.warning("Scene %s has points or lines, which are not drawn.", path)
-    if fields := ", ".join(scene.stage.other_fields):
-        logger.warning("Only up and front of %s are applied, not %s.", scene.stage.path, fields)
+    if scene.stage.other_fields:
+        logger.warning("The shader_type of %s is not applied.", scene.stage.path)
     images: dict[int, np.ndarray] = {}
     with _refusing_damage(path):
         for (placed, material), shape in zip(scene.parts, shapes):

@@ -105,8 +105,11 @@ def test_a_metric_of_other_arguments_is_neither_compared_in_silence_nor_bold(tmp
     text, (warning,) = table(3, 1)
     assert "**" not in text and "near came from different code" in warning and warning in text
     assert any("other code" in warning for warning in acf.compare(*runs).warnings)
+    assert "near" not in acf.compare(*runs).metrics
+    with pytest.raises(acf.InputError, match="near came from other code"):
+        acf.compare(*runs, metric="near")
     text, warnings = table(3, 3)
-    assert "**100.0**" in text and not warnings
+    assert "**100.0**" in text and not warnings and "near" in acf.compare(*runs).metrics
 
 
 def test_a_crash_cannot_raise_a_new_metric(tmp_path):

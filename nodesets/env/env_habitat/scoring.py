@@ -88,6 +88,8 @@ class ContinuousBenchmark(Benchmark):
         unsaid = [n for n in scores if by_id[n].stopped is None and self.name == "r2r_ce"]
         warnings = _walk_warnings(scored, unsaid) + goal_warnings(scores)
         rules = CONTINUOUS_CONVENTION
+        if unsaid:
+            rules += ", with assume_stop"
         if others:
             warnings.append(other_body_warning(others, body))
             rules += ", on meshes for another body than the dataset's"
@@ -144,8 +146,8 @@ def _score_walk(episode: Episode, walk: PredictedWalk, floor: _Floor) -> _Scored
         fault = _fault_of_move(here, there, floor) or cut_off * (distances_m[number] == math.inf)
         if fault:
             raise InputError(
-                f"Step {number}, to {there.round(3).tolist()}, {fault}. Give the agent's feet after "
-                f"every action, as they were on the navigation mesh of {episode.scan}."
+                f"Step {number}, to {there.round(3).tolist()}, {fault}. Give the agent's feet "
+                f"after every action, as they were on the navigation mesh of {episode.scan}."
             )
     stopped = walk.stopped is not False
     metrics = score_continuous(positions.tolist(), distances_m, episode.gt_locations, stopped)

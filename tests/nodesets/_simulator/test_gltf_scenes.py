@@ -194,9 +194,12 @@ def test_a_y_up_scene_lies_on_its_side_until_its_stage_config_says_so(scene, cap
     config = scene.with_suffix(".stage_config.json")
     config.write_text(json.dumps({"render_asset": "room.glb", **Y_UP}), "utf-8-sig")
     assert read_glb(scene)[0].vertices.max(axis=0).tolist() == [8, 3, 6] and not caplog.text
-    config.write_text(json.dumps({"up": [0, 2, 0], "front": [1, 0, 0], "scale": [2, 2, 2]}))
+    config.write_text(json.dumps({"up": [0, 2, 0], "front": [1, 0, 0], "shader_type": "pbr"}))
     assert read_glb(scene)[0].vertices.min(axis=0).tolist() == [0, 0, -8]
-    assert "not scale" in caplog.text
+    assert "shader_type" in caplog.text
+    config.write_text(json.dumps({"scale": [2, 2, 2], "origin": [1, 0, 0]}))
+    with pytest.raises(InputError, match="sets origin, scale, which the embedded simulator"):
+        read_glb(scene)
 
 
 @pytest.mark.parametrize("size", [(8, 6, 3), (20, 1.5, 2.6), (3, 9, 8)])

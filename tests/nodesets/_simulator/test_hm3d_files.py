@@ -84,11 +84,11 @@ def test_bounds_are_those_of_all_tiles_of_the_navmesh_beside_a_scene(scene, vers
     assert not caplog.text
 
 
-def test_a_navmesh_that_does_not_fit_its_scene_gets_a_warning(scene, caplog):
+def test_a_navmesh_that_does_not_fit_its_scene_is_refused(scene):
     trimesh.creation.box(bounds=[[0, 0, -4], [5, 0.5, 0]]).export(scene)
     scene.with_suffix(".navmesh").write_bytes(navmesh_bytes(*TILES))
-    loaded(scene).navigation_bounds()
-    assert "2.5 m beyond its scene" in caplog.text
+    with pytest.raises(InputError, match=r"2\.5 m beyond its scene"):
+        loaded(scene).navigation_bounds()
 
 
 def test_a_damaged_navmesh_is_refused(tmp_path):

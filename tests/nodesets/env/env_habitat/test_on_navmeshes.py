@@ -207,6 +207,7 @@ def test_a_doubtful_walk_is_scored_with_a_warning(rescore, steps, tl, warning):
     result = rescore({"1": steps})
     (said,) = result.warnings
     assert warning in said and result.episodes["1"]["tl"] == pytest.approx(tl)
+    assert ("assume_stop" in result.convention) == ("stop" in warning)
 
 
 @pytest.mark.parametrize(
