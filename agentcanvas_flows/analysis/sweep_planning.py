@@ -14,6 +14,7 @@ from ..errors import InputError
 from ..evaluation.driver import Evaluation
 from ..evaluation.job import plan_job
 from ..evaluation.request import EvalRequest
+from ..evaluation.spending_limits import new_cap_group
 from ..graph.model import Graph
 from ..nodes.edits import ids_matching
 from ..workspace import Source
@@ -59,9 +60,11 @@ async def plan_sweep(
     seeds, jobs = request.seeds or [request.seed], []
     if (count := len(settings) * len(seeds)) > MAX_RUNS:
         raise InputError(f"Variants times seeds make {count:,} runs, over the limit of {MAX_RUNS}.")
+    cap_group = new_cap_group(request)
     for seed, setting in itertools.product(seeds, settings):
         own = {"overrides": request.overrides | setting, "seed": seed, "seeds": None}
         jobs.append(job := await plan_job(request.model_copy(update=own), graph))
+        job.spec.cap_group = cap_group
         check_in_force(job.request.overrides, values or {}, job.subject.opened.graph)
     return PlannedSweep(settings, [Evaluation(job) for job in jobs])
 

@@ -83,10 +83,14 @@ def evaluate(
     ] = False,
     allow_node_errors: o.AllowNodeErrors = False,
     max_cost: Annotated[
-        float | None, Option(metavar="USD", help="Stop once the run's model calls cost this much.")
+        float | None,
+        Option(metavar="USD", help="Stop once the run, or the whole sweep, has cost this much."),
     ] = None,
     max_tokens: Annotated[
-        int | None, Option(metavar="N", help="Stop once the run has used this many tokens.")
+        int | None,
+        Option(
+            metavar="N", help="Stop once the run, or the whole sweep, has used this many tokens."
+        ),
     ] = None,
     resume: Annotated[
         str | None,

@@ -189,7 +189,7 @@ class Evaluation:
         """Play what is missing or failed. A cause that ends the run early goes into its state."""
         backlog, size = Backlog(self.todo()), self._lane_count()
         self._spending_limits = SpendingLimits(
-            self.job.request.caps, self.summary().usage, self._spending_file, self.folder.run_id
+            self.job.request, self.folder, self.summary(), self._spending_file
         )
         if pool is None:
             pool = self._pool_here()
@@ -216,6 +216,9 @@ class Evaluation:
         self, pool: AnyLanePool, number: int, backlog: Backlog, as_task: AsTask
     ) -> None:
         scene = None
+        # Once a sweep has reached its cap, its other runs need load nothing.
+        if self._spending_limits.why_ended():
+            return
         await self._ready(pool, number)
         while not self._spending_limits.why_ended() and (episode := backlog.take(scene)):
             scene = episode.scene_id
@@ -325,8 +328,9 @@ class Evaluation:
             await asyncio.sleep(_HEARTBEAT_S)
             self._notice_incidents(pool)
             self._touch_pulses()
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, InputError):
                 self.save_state()
+                self._spending_limits.exchange()
 
     def _notice_incidents(self, pool: AnyLanePool) -> None:
         after = "Episodes that only waited for it were played again."

@@ -111,10 +111,10 @@ class EvalRequest(BaseModel):
         description="Score an episode in which a node logs an error or a hook fails, and warn.",
     )
     max_cost: float | None = Field(
-        None, gt=0, description="Stop once the run's model calls cost this many US dollars."
+        None, gt=0, description="Stop once model calls, of all seeds, cost this many US dollars."
     )
     max_tokens: int | None = Field(
-        None, ge=1, description="Stop once the run has used this many tokens."
+        None, ge=1, description="Stop once model calls, of all seeds, have used this many tokens."
     )
     env: str | None = Field(
         None, description="The env that a function agent plays in: a nodeset's name, or gym:ID."

@@ -21,9 +21,9 @@ class Caps:
         cost = usage.get("cost_usd", 0)
         tokens = usage.get("prompt_tokens", 0) + usage.get("completion_tokens", 0)
         if self.max_cost is not None and cost >= self.max_cost:
-            return f"The run has spent ${cost:.4g}, and --max-cost is {self.max_cost:g}."
+            return f"Model calls have cost ${cost:.4g}, and --max-cost is {self.max_cost:g}."
         if self.max_tokens is not None and tokens >= self.max_tokens:
-            return f"The run has used {tokens:,.0f} tokens, and --max-tokens is {self.max_tokens}."
+            return f"Model calls took {tokens:,.0f} tokens, and --max-tokens is {self.max_tokens}."
         return None
 
 

@@ -179,6 +179,8 @@ class RunSpec(_Record):
     notices: list[str] = []
     environment: dict[str, Any] = {}
     merged_from: list[str] = []
+    # The runs of one sweep or group of seeds have the same one, and share their spending caps.
+    cap_group: str | None = None
 
     @model_validator(mode="after")
     def _with_what_its_rules_allowed(self) -> RunSpec:

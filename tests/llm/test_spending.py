@@ -1,12 +1,19 @@
 """Caps and wrong keys, with real lanes and a server that counts."""
 
+import asyncio
 import re
+import shutil
 
 import pytest
 
 import agentcanvas_flows as acf
+from agentcanvas_flows.analysis.sweep_planning import plan_sweep
 from agentcanvas_flows.errors import InputError
+from agentcanvas_flows.evaluation.request import EvalRequest
+from agentcanvas_flows.evaluation.spending_limits import SpendingLimits
+from agentcanvas_flows.runs.results import EpisodeResult
 from tests.evaluation.quiz_bench import set_up_quiz
+from tests.harness import without_prefect
 from tests.llm.model_server import KEY
 
 PRICES = {"input_usd_per_million": 1e5, "output_usd_per_million": 1e5}
@@ -51,6 +58,60 @@ def test_a_cap_holds_across_lanes_and_resumes(bench, server, asking):
     summary = bench.evaluate(resume=run.run_id, max_cost=99, max_tokens=999, worker_count=1)
     assert (summary.status, len(server.requests)) == ("completed", 30)
     assert summary.usage["cost_usd"] == pytest.approx(30)
+
+
+def planned(bench, values=None, **options):
+    folders = {"workspace": bench.workspace, "out": bench.out}
+    request = EvalRequest.build(graph_name="quiz", **folders, **options)
+    return asyncio.run(plan_sweep(request, None, values)).evaluations
+
+
+@pytest.mark.slow
+def test_a_cap_covers_a_whole_sweep_and_the_resumes_of_its_runs(bench, server, asking):
+    asking(3, **PRICES)
+    sweep = planned(bench, {"ask.template": ["A?", "B?"]}, seeds=[0, 1], max_cost=4)
+    runs = [without_prefect(evaluation) for evaluation in sweep]
+    assert ([run.completed for run in runs], len(server.requests)) == ([3, 1, 0, 0], 4)
+    assert all("--max-cost is 4. The cap covers all" in run.error for run in runs[1:])
+    assert [run.usage.get("cost_usd", 0) for run in runs] == pytest.approx([3, 1, 0, 0])
+    shutil.rmtree(runs[0].run_dir)
+    assert ended(bench, "--max-cost is 6", resume=runs[3].run_id, max_cost=6).completed == 2
+
+
+@pytest.mark.slow
+def test_seeds_that_play_at_once_share_their_cap(bench, asking, tmp_path):
+    asking(3, **PRICES)
+    first, second = (
+        SpendingLimits(e.job.request, e.folder, e.summary(), tmp_path / e.folder.run_id)
+        for e in planned(bench, seeds=[0, 1], max_tokens=30)
+    )
+    usage = {"prompt_tokens": 10}
+    result = EpisodeResult(key="ep0000", episode_index=0, status="completed", usage=usage)
+    for limits in (first, second, first):
+        assert limits.why_ended() is None
+        limits.hear(result)
+    second.exchange()
+    assert "30 tokens" in first.why_ended() and "30 tokens" in second.why_ended()
+
+
+def test_a_capped_run_whose_calls_cannot_be_counted_stops(bench):
+    set_up_quiz(bench, [{"instruction": f"Question {n}?"} for n in range(6)])
+    said = "--max-cost cannot be enforced: the first 3 episodes made no model call"
+    run = ended(bench, said, "quiz", max_cost=5)
+    assert (run.completed, ended(bench, said, resume=run.run_id).completed) == (3, 3)
+    assert bench.evaluate(resume=run.run_id, force=True).status == "completed"
+
+
+@pytest.mark.parametrize("counter", ["model_calls", "cache_hits"])
+def test_free_and_cached_calls_are_counted(bench, asking, tmp_path, monkeypatch, counter):
+    asking(5, **PRICES)
+    if counter == "cache_hits":
+        monkeypatch.setenv("AGENTCANVAS_CACHE", str(tmp_path / "cache"))
+        bench.evaluate("quiz", model_cache="all")
+    else:
+        bench.write("profiles.json", {"active": "echo", "profiles": {}})
+    run = bench.evaluate("quiz", max_cost=1, model_cache="all" if "cache" in counter else "off")
+    assert (run.status, run.usage[counter], run.usage.get("cost_usd", 0)) == ("completed", 5, 0)
 
 
 def test_a_cost_cap_needs_a_price(bench, server, asking):
