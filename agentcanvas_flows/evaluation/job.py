@@ -25,6 +25,7 @@ from ..nodes.base import BaseNodeSet
 from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.catalog import NodesetEntry
 from ..paths import host_name, using_data
+from ..runs import conventions
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import RunFolder
 from ..runs.hashes import content_hash
@@ -252,7 +253,9 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
         split=selection.split,
         split_size=selection.split_size,
         rates=subject.env.rates,
-        conventions=subject.env.conventions,
+        conventions=subject.env.conventions
+        | conventions.of_settings(subject.env.entry.tools, subject.env.offered["nodes"])
+        | conventions.of_budget(request.step_budget, subject.env_budget),
         episodes=shard_of(selection.episodes, request.shard)
         if request.shard
         else selection.episodes,

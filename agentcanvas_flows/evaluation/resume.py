@@ -19,6 +19,7 @@ from ..lanes.messages import Begin
 from ..nodes.builtin.python_code import Code
 from ..nodes.builtin.python_nodes import PythonAgent
 from ..paths import BUNDLED, using_data
+from ..runs.conventions import STEP_BUDGET
 from ..runs.folder import RunFolder
 from ..runs.hashes import content_hash
 from ..runs.results import RunSpec, RunState
@@ -144,7 +145,10 @@ def _some(names: list[str]) -> str:
 
 
 def _changed_episodes(earlier: RunSpec, current: RunSpec) -> list[str]:
-    changes = ["the metrics' conventions"] if earlier.conventions != current.conventions else []
+    before, now = earlier.conventions, current.conventions
+    # A resume keeps the run's budget, whatever the env's is by now.
+    names = [n for n in before | now if before.get(n) != now.get(n) and n != STEP_BUDGET]
+    changes = [f"the metrics' conventions ({', '.join(names)})"] if names else []
     if [e.key for e in earlier.episodes] != [e.key for e in current.episodes]:
         counts = f"{len(earlier.episodes)} to {len(current.episodes)}"
         return [*changes, f"the selected episodes, from {counts}"]

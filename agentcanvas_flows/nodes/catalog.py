@@ -7,6 +7,7 @@ import re
 import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -212,6 +213,14 @@ class Catalog:
                     self.loose_errors[node_class.node_type] = logged.errors
             except (Exception, SystemExit) as error:  # noqa: BLE001 - reported; the scan goes on
                 self.failures.append(ImportFailure(name, file, _cause(error, folder)))
+
+
+@cache
+def bundled_nodesets() -> dict[str, NodesetEntry]:
+    """Return the bundled nodesets by name. Unlike `discover`, it leaves the workspace mounted."""
+    catalog = Catalog()
+    catalog._scan(BUNDLED / "nodesets", BUNDLED_PACKAGE, BUNDLED / "nodesets")
+    return catalog.nodesets
 
 
 def _check_state_types(nodeset: BaseNodeSet) -> None:

@@ -17,6 +17,8 @@ class NodeSettings:
     """
 
     ui_config: ClassVar[NodeUIConfig]
+    # Those of an env's node that change the task or its scoring. Runs must agree in them.
+    conventions: ClassVar[tuple[str, ...]] = ()
     config: dict[str, Any]
 
     def setting(self, name: str) -> Any:

@@ -16,6 +16,7 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from ..files import write_atomically, write_json
+from . import conventions
 from .labels import Labels
 from .log import read_usage
 from .records import DamagedRecordError, read_record, write_record
@@ -129,7 +130,10 @@ class RunFolder:
 
     @cached_property
     def spec(self) -> RunSpec:
-        return read_record(self.path / "spec.json", RunSpec)
+        spec = read_record(self.path / "spec.json", RunSpec)
+        if spec.rules == 1:
+            spec.conventions = conventions.of_earlier_run(spec, self.path / "graph.json")
+        return spec
 
     def write_spec(self, spec: RunSpec) -> None:
         write_record(self.path / "spec.json", spec)

@@ -65,7 +65,7 @@ class RemoteSetup:
             workspaces=[(root.name, pack_workspace(root, unsent)) for root in roots],
             fingerprints=fingerprints(opened, job.subject.plan, roots),
             packages=job.spec.environment.get("packages", {}),
-            conventions=job.spec.conventions,
+            conventions=job.subject.env.conventions,
             active_profile=os.environ.get("AGENTCANVAS_LLM_PROFILE", ""),
             split=job.spec.split,
             env_budget=job.spec.env_budget,

@@ -18,6 +18,7 @@ class Reset(NodeSettings, EnvNode[Environment]):
     node_type = "env_habitat__reset"
     display_name = "Habitat: Reset"
     description = "Give the chosen episode's instruction, and rewind it if it is over."
+    conventions = ("rgb_resolution", "depth_resolution", "max_episode_steps")
     ui_config = NodeUIConfig(
         config_fields=[
             ConfigField(
@@ -55,6 +56,7 @@ class Evaluate(NodeSettings, EnvNode[Environment]):
     node_type = "env_habitat__evaluate"
     display_name = "Habitat: Evaluate"
     description = "Score the walk so far, and save it for export."
+    conventions = ("assume_stop",)
     ui_config = NodeUIConfig(
         config_fields=[ConfigField("assume_stop", "toggle", "Count the end as a STOP", False)]
     )

@@ -56,6 +56,7 @@ class StepHighToLow(NodeSettings, _Step):
     display_name = "Habitat: Turn and walk"
     description = "Turn, then walk straight in steps of 0.25 m."
     ui_config = _TRYOUT
+    conventions = ("tryout",)
     input_ports = [
         PortDef("angle", "TEXT", "Radians to the left, or STOP"),
         PortDef("distance", "TEXT", "Metres"),
@@ -75,6 +76,7 @@ class StepPath(NodeSettings, _Step):
     display_name = "Habitat: Walk a path"
     description = "Turn and walk straight, once for each leg of a path."
     ui_config = _TRYOUT
+    conventions = ("tryout",)
     input_ports = [
         PortDef("path_angles", "TEXT", "JSON list: radians left of the leg before"),
         PortDef("path_distances", "TEXT", "JSON list: metres"),

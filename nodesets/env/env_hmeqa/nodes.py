@@ -21,6 +21,7 @@ class Reset(NodeSettings, EnvNode[Environment]):
     node_type = "env_hmeqa__reset"
     display_name = "HM-EQA: Reset"
     description = "Begin the chosen episode and give its question."
+    conventions = ("img_width", "img_height", "original_behavior")
     ui_config = NodeUIConfig(
         config_fields=[
             ConfigField("img_width", "number", "Image width (px)", WIDTH_PX, min=16, max=4096),

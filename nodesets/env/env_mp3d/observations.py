@@ -48,6 +48,7 @@ class ObservePanorama(NodeSettings, EnvNode[Environment]):
     node_type = "env_mp3d__observe_panorama"
     display_name = "MP3D: Observe the panorama"
     description = "Views all around, at three elevations, cut from the viewpoint's skybox."
+    conventions = ("width", "height", "vfov_deg")
     ui_config = NodeUIConfig(
         config_fields=[
             ConfigField("n_headings", "number", "Headings", 12, min=1, max=36),

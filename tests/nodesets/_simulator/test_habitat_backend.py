@@ -154,7 +154,8 @@ def test_the_contract_tells_a_breach(fake_here, monkeypatch, capsys):
 
 def test_an_hmeqa_episode_is_played_on_python_3_8(bench, data, old_python):
     summary = bench.evaluate(bench.write("graphs/ask.json", answering()), data=str(data))
-    assert (summary.errors, summary.conventions) == (0, {"simulator": "habitat-sim"})
+    camera = {"img_width": 32, "img_height": 24}
+    assert (summary.errors, summary.conventions) == (0, {"simulator": "habitat-sim", **camera})
     # 3 steps a metre of the side of a square as large as the bounds, 14.1 m by 6.1 m.
     assert (summary.metrics["success"].mean, summary.metrics["num_steps"].mean) == (1, 27)
 
