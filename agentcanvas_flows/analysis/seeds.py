@@ -112,7 +112,7 @@ class SeedGroup:
         summaries = [run.summary for run in self.runs]
         if len(summaries) == 1:
             return summaries[0].coverage
-        counts = ("errors", "pending", "with_node_errors")
+        counts = ("errors", "pending", "with_node_errors", "repeated")
         together = {name: sum(getattr(each, name) for each in summaries) for name in counts}
         ways = [way for each in summaries for way in each.privileged]
         caveats = summaries[0].model_copy(update={**together, "privileged": ways}).caveats

@@ -47,6 +47,11 @@ def summarise(
     warnings = _warnings(results, completed)
     if retried := len(folder.failed_before() & {result.key for result in completed}):
         warnings.append(f"{retried} episodes completed only after failing; see attempts/.")
+    if rejected := sum(result.rejected for result in results):
+        warnings.append(
+            f"In {counted(rejected, 'episode')} the agent's action or answer was rejected. That is "
+            "the agent's result, so no retry or resume plays such an episode again."
+        )
     # Episode files may have been lost since the run ended.
     short = state.status == "completed" and len(completed) < total
     waiting = state.waiting if state.status in ACTIVE else None
@@ -71,7 +76,7 @@ def summarise(
         pending=total - len(results),
         with_node_errors=sum(bool(result.node_errors) for result in completed),
         repeated=retried,
-        rejected=sum(result.rejected for result in results),
+        rejected=rejected,
         privileged=_privileges([spec, state, *results]),
         audited=spec.audited,
         scored_by=list(dict.fromkeys(node for result in completed for node in result.scored_by)),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agentcanvas_flows.nodes import InputError
+from agentcanvas_flows.nodes import ActionRejectedError, InputError
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +42,16 @@ class Actions:
             return action
         return self._control(action, arm) if isinstance(action, Mapping) else self._box(action)
 
+    def check_after(self, error: Exception, action: Any) -> None:
+        """Raise ActionRejectedError if the env failed on an action that it does not take."""
+        from gymnasium.error import InvalidAction
+
+        if isinstance(error, InvalidAction) or not _fits(self._space, action):
+            raise ActionRejectedError(
+                f"The action is {action!r:.120}, which the env did not take "
+                f"({type(error).__name__}: {error!s:.200}); send a member of {self._space}."
+            ) from error
+
     def _discrete(self, action: Any, numbers: range) -> int:
         try:
             number = operator.index(action)
@@ -50,7 +60,7 @@ class Actions:
             number = int(action) if is_flag else self._named(str(action), numbers)
         if number not in numbers:
             names = f", or one of {', '.join(self._names())}" if self._names() else ""
-            raise InputError(
+            raise ActionRejectedError(
                 f"The action is {action!r:.80}; send a whole number from {numbers[0]} to "
                 f"{numbers[-1]}{names}."
             )
@@ -79,13 +89,15 @@ class Actions:
                 return array
         except (TypeError, ValueError):
             pass  # Every way to be malformed gets the same message.
-        raise InputError(f"The action is {action!r:.120}; send finite numbers of shape {shape}.")
+        raise ActionRejectedError(
+            f"The action is {action!r:.120}; send finite numbers of shape {shape}."
+        )
 
     def _control(self, control: Mapping[str, Any], stated: Arm) -> np.ndarray:
         """Four numbers are a move and the gripper. Seven have a rotation between the two."""
         position, rotation, gripper = _parts(control)
         if self._space.shape not in ((4,), (7,)):
-            raise InputError(
+            raise ActionRejectedError(
                 f"CONTROL fits an arm of 4 or 7 numbers, and this env takes {self._space}. Send "
                 "its own action to env_gym__step."
             )
@@ -106,9 +118,29 @@ class Actions:
         return Arm(self._inner.action_scale, None, -1) if is_metaworld else Arm()
 
 
+def _fits(space: Any, action: Any) -> bool:
+    """Return whether the action is in the space. `contains` would refuse a float64 in a Box."""
+    from gymnasium import spaces
+
+    try:
+        if isinstance(space, spaces.Box):
+            array = np.asarray(action, float)
+            is_within = (array >= space.low).all() and (array <= space.high).all()
+            return array.shape == space.shape and bool(is_within)
+        if isinstance(space, spaces.Dict):
+            return all(_fits(part, action[key]) for key, part in space.items())
+        if isinstance(space, spaces.Tuple):
+            return all(_fits(*pair) for pair in zip(space, action, strict=True))
+        return bool(space.contains(action))
+    except (TypeError, ValueError, LookupError):
+        return False
+
+
 def _parts(control: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray, float]:
     if control.get("joint_position") is not None:
-        raise InputError("env_gym moves the hand, and cannot take a CONTROL's joint_position.")
+        raise ActionRejectedError(
+            "env_gym moves the hand, and cannot take a CONTROL's joint_position."
+        )
     try:
         position, rotation = (np.asarray(control[key], float) for key in ("pos", "rot"))
         gripper = float(control["gripper"])
@@ -118,4 +150,4 @@ def _parts(control: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray, float]:
     except (KeyError, TypeError, ValueError):
         pass  # Every way to be malformed gets the same message.
     form = '{"pos": [x, y, z], "rot": [x, y, z], "gripper": -1 to 1}'
-    raise InputError(f"The action is {control!r:.160}; send {form}, with finite numbers.")
+    raise ActionRejectedError(f"The action is {control!r:.160}; send {form}, with finite numbers.")

@@ -41,7 +41,12 @@ class GymEpisode:
         )
 
     def step(self, action: Any, arm: Arm) -> tuple[float, bool, bool, dict[str, Any]]:
-        answer = self.env.step(self.actions.read(action, arm))
+        action = self.actions.read(action, arm)
+        try:
+            answer = self.env.step(action)
+        except Exception as error:
+            self.actions.check_after(error, action)
+            raise
         self.observation, reward, terminated, truncated, info = answer
         self.reward, self.info, self.is_over = float(reward), info, bool(terminated or truncated)
         self.total_reward += self.reward
@@ -149,7 +154,7 @@ def _try_out(maker: EnvFactory, renders: bool) -> None:
             env.close()
 
     name, (first, heeds) = maker.recipe.plain_id, first_observation(0, renders)
-    # An error that the env goes on from marks every episode, and fails it under --strict.
+    # Logged and not raised, so that --allow-node-errors can play such an env.
     if not data_equivalence(first, first_observation(0)[0], exact=True):
         logger.error(
             "%s begins differently each time that it is given the seed 0, so its episodes cannot "

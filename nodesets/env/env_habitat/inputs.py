@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from agentcanvas_flows.nodes import InputError
+from agentcanvas_flows.nodes import ActionRejectedError
 
 from ..._simulator import Pose
 from .episode import ACTIONS
@@ -24,13 +24,13 @@ def read_action(value: Any, action_count: int) -> int:
         if _OTHER_NAMES.get(text, text) in (name, str(action)):
             return action
     choices = ", ".join(f"{action} or {name}" for action, name in enumerate(names))
-    raise InputError(f"action is {value!r:.100}; send {choices}.")
+    raise ActionRejectedError(f"action is {value!r:.100}; send {choices}.")
 
 
 def read_leg(angle: Any, distance: Any) -> tuple[float, float]:
     angle_rad, distance_m = _number(angle), _number(distance)
     if not (math.isfinite(angle_rad) and 0 <= distance_m <= MAX_LEG_M):
-        raise InputError(
+        raise ActionRejectedError(
             f"The angle is {angle!r:.60} and the distance {distance!r:.60}; send radians to the "
             f"left, and 0 to {MAX_LEG_M:g} metres."
         )
@@ -41,7 +41,7 @@ def read_legs(path_angles: Any, path_distances: Any) -> list[tuple[float, float]
     angles, distances = _parsed(path_angles), _parsed(path_distances)
     lists = isinstance(angles, (list, tuple)) and isinstance(distances, (list, tuple))
     if not (lists and len(angles) == len(distances) <= MAX_LEGS):
-        raise InputError(
+        raise ActionRejectedError(
             f"path_angles is {path_angles!r:.100} and path_distances {path_distances!r:.100}; "
             f"send two JSON lists of one length, {MAX_LEGS} at most."
         )
@@ -59,7 +59,7 @@ def read_pose(value: Any) -> tuple[np.ndarray, float | None]:
             return position, None if turn is None else yaw_of(quaternion)
     except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
         pass  # Every way to be malformed gets the same message.
-    raise InputError(
+    raise ActionRejectedError(
         f"target is {value!r:.200}; send finite numbers, like "
         '{"position": [x, y, z], "orientation": [x, y, z, w]}.'
     )

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from agentcanvas_flows.nodes import Env, InputError, PortDef
+from agentcanvas_flows.nodes import ActionRejectedError, Env, InputError, PortDef
 
 from ..._envs.listing import Listed
 from ..._envs.stage import FoundScenes, Stage, scene_faults
@@ -120,7 +120,7 @@ class Environment(Env):
         visit = self.visit
         letter = answer.strip().upper() if isinstance(answer, str) else None
         if letter not in LETTERS:
-            raise InputError(
+            raise ActionRejectedError(
                 f"pred_letter is {answer!r:.100}, so there is no answer to score; "
                 "send A, B, C or D."
             )
@@ -202,7 +202,7 @@ def _parse_action(action: Any) -> tuple[float, float, float]:
             return float(x), float(y), float(fields["angle"])
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
         pass  # Every way to be malformed gets the same message.
-    raise InputError(
+    raise ActionRejectedError(
         f"action is {action!r:.200}; send JSON with finite numbers, like "
         '{"position_normal": [1.5, -2.0], "angle": 0.5}.'
     )

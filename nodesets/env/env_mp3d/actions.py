@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from agentcanvas_flows.nodes import (
+    ActionRejectedError,
     ConfigField,
     Context,
     InputError,
@@ -103,7 +104,7 @@ class NameObject(EnvNode[Environment]):
         try:
             named = chosen_id(inputs.get("object_id"))
         except ValueError as error:
-            raise InputError(f"object_id: {error}.") from None
+            raise ActionRejectedError(f"object_id: {error}.") from None
         self.environment.walk.object_id = named
         return {"object_id": named or ""}
 

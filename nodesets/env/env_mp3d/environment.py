@@ -93,7 +93,7 @@ class Environment(Env):
     def step(self, action: Any) -> tuple[float, bool, bool, dict[str, Any]]:
         """The budget is the graph's, so it never truncates. A refused move is told in `info`."""
         walk = self.walk
-        refusal = walk.act(str(action or "").strip())
+        refusal = walk.act(walk.read(action))
         if refusal and not walk.stopped:
             logger.warning("A move to a viewpoint that is no neighbour was refused.")
         info = {"viewpoint_id": walk.viewpoint, "moves": len(walk.steps) - 1}

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from agentcanvas_flows.nodes import ActionRejectedError
 
 from ..._simulator import Pose, z_up_to_habitat
 from ..._vln import Dataset, Episode, NavGraph, score_discrete
 
 STOP = "STOP"
+_VIEWPOINT_ID = re.compile(r"[0-9a-f]{32}")
 
 
 class Step(NamedTuple):
@@ -47,6 +51,16 @@ class Walk:
 
     def navigable(self) -> dict[str, dict[str, float]]:
         return {near: self._way_to(near) for near in self.graph.neighbours[self.viewpoint]}
+
+    def read(self, action: object) -> str:
+        """Return the action's text. A viewpoint that is out of reach is illegal, not malformed."""
+        text = action.strip() if isinstance(action, str) else ""
+        if text.upper() == STOP or text in self.graph.positions or _VIEWPOINT_ID.fullmatch(text):
+            return text
+        raise ActionRejectedError(
+            f"viewpoint_id is {action!r:.100}; send the id of a neighbour, the present viewpoint "
+            "to wait, or STOP."
+        )
 
     def act(self, target: str) -> str:
         """Go to a neighbour, wait or stop. Gives the reason if that is refused, else nothing."""

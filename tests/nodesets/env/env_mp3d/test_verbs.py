@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import agentcanvas_flows as acf
-from agentcanvas_flows.nodes import InputError
+from agentcanvas_flows.nodes import ActionRejectedError, InputError
 from agentcanvas_flows.nodesets._simulator import Pose
 from agentcanvas_flows.nodesets.env.env_mp3d import MP3DNodeSet
 from tests.nodesets.vln import toy
@@ -35,13 +35,19 @@ def test_a_move_turns_the_agent_and_reset_undoes_it(env):
     assert metrics(env)["tl"] == 0
 
 
-@pytest.mark.parametrize("target", ["d", "closet", "nowhere", "", None])
+@pytest.mark.parametrize("target", ["d", "f" * 32])
 def test_an_illegal_move_is_refused_and_counted(env, target):
     result = go(env, target)
     assert (result["success"], result["new_viewpoint"]) == ("false", "a")
     assert "not a navigable viewpoint" in result["error"]
     assert not result["terminated"]
     assert (metrics(env)["illegal_moves"], metrics(env)["tl"]) == (1, 0)
+
+
+@pytest.mark.parametrize("target", ["go left", "", None, 0, ["b"], {"viewpoint_id": "b"}])
+def test_a_malformed_action_is_rejected(env, target):
+    with pytest.raises(ActionRejectedError, match="send the id of a neighbour"):
+        go(env, target)
 
 
 def test_nothing_moves_an_agent_that_has_stopped(env):
