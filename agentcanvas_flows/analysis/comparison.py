@@ -31,6 +31,7 @@ class Side(BaseModel):
     failed: int
     not_run: int
     with_node_errors: int = 0
+    repeated: int = 0
     # Its episodes that the other run did not select.
     unpaired: int
     privileged: list[Privilege] = []
@@ -147,6 +148,7 @@ def _metric_names(pairs: list[Pair]) -> tuple[list[str], list[str]]:
 
 def side_of(run: StoredRun, other: StoredRun, paired_keys: list[str]) -> Side:
     statuses = [status_of(run.episodes[key]) for key in paired_keys]
+    failed_before = run.folder.failed_before().intersection(paired_keys)
     return Side(
         run_id=run.folder.run_id,
         label=run.label,
@@ -155,6 +157,7 @@ def side_of(run: StoredRun, other: StoredRun, paired_keys: list[str]) -> Side:
         failed=statuses.count("error"),
         not_run=statuses.count("not run"),
         with_node_errors=sum(_has_node_errors(run.episodes[key]) for key in paired_keys),
+        repeated=sum(status_of(run.episodes[key]) == "completed" for key in failed_before),
         unpaired=len(run.episodes) - len(paired_keys),
         privileged=run.summary.privileged,
         also_reads=_also_reads(run, other),
@@ -178,7 +181,7 @@ def _also_reads(run: StoredRun, other: StoredRun) -> list[str]:
 
 
 def coverage_of(a: StoredRun, count: int, sides: dict[str, Side]) -> str:
-    clean = {"errors": 0, "pending": 0, "with_node_errors": 0, "privileged": []}
+    clean = {"errors": 0, "pending": 0, "with_node_errors": 0, "repeated": 0, "privileged": []}
     shared = a.summary.model_copy(update={"total": count, **clean})
     missing = (
         f"{number:,} {noun} in {name}"
@@ -187,6 +190,7 @@ def coverage_of(a: StoredRun, count: int, sides: dict[str, Side]) -> str:
             (side.failed, "failed"),
             (side.not_run, "not run"),
             (side.with_node_errors, "with node errors"),
+            (side.repeated, "repeated after failing"),
         )
         if number
     )

@@ -77,7 +77,7 @@ def compare_groups(
 
 def _side(group: SeedGroup, other: SeedGroup, keys: list[str]) -> Side:
     each = [side_of(run, other.first, keys) for run in group.runs]
-    counts = ("failed", "not_run", "with_node_errors")
+    counts = ("failed", "not_run", "with_node_errors", "repeated")
     # A resume is advised for this one.
     worst = max(each, key=lambda side: side.failed + side.not_run)
     return worst.model_copy(

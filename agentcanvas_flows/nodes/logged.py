@@ -82,6 +82,12 @@ def listening_to_logs() -> Iterator[Logged]:
         _listeners.reset(token)
 
 
+def log_again(errors: list[LoggedError]) -> None:
+    """Tell the listeners what a module logged when it was imported, which it is only once."""
+    for listener in _listeners.get():
+        listener.errors += [error for error in errors if error not in listener.errors]
+
+
 @lru_cache(maxsize=None)
 def _watch_new_records() -> None:
     """Not a handler: one on the root logger would make a nodeset's basicConfig() do nothing."""

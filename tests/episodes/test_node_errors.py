@@ -93,3 +93,23 @@ def test_failures_of_one_node_are_grouped_by_their_cause(bench):
     ]
     groups = [[episode.episode_index for episode in group] for group in summary.failures()]
     assert groups == [[0], [6, 7], [8], [1], [2], [3], [4], [5]]
+
+
+@pytest.mark.parametrize("hosted", [[], ["extra"]])
+def test_a_librarys_error_is_counted_and_a_nodes_fails_whichever_logger_it_uses(bench, hosted):
+    library = bench.write("site-packages/loud.py", "import logging\nlogging.error('no CUDA')")
+    loud = {"say": f"__import__('runpy').run_path({str(library)!r}) and {{}}"}
+    result = bench.run(control(loud, "step.info > say"), hosted=hosted)
+    assert result.status == "done" and "no CUDA" in result.node_errors[0]
+    for code in (
+        "logging.getLogger('torch').critical('lost')",
+        "setattr(own := logging.getLogger('own'), 'propagate', False) or own.error('lost')",
+    ):
+        result = bench.run(control({"say": code}, "step.info > say"), hosted=hosted)
+        assert result.failed == ["say"] and "lost" in result.errors[0]
+
+
+def test_an_error_that_an_agent_logs_as_it_loads_fails_the_episode(bench):
+    path = bench.write("a.py", "import logging\nlogging.error('no weights')\nact = lambda obs: 0")
+    (error,) = bench.run(f"{path}:act", env="gym:CartPole-v1").errors
+    assert "'agent'" in error and "no weights" in error

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 from ...errors import InputError, describe, suggest
 from ..declarations import PortDef
 from ..importing import import_file, mounted_roots, note_users_module, place_in_workspace
+from ..logged import LoggedError, listening_to_logs, log_again
 from ..signatures import Setting
 
 KEY = "python"
@@ -24,8 +25,8 @@ FORMAT = 1
 PYTHON_VERSION = "{}.{}".format(*sys.version_info)
 # Objects that were handed to `run` in this process, which need no copy.
 _originals: dict[str, Any] = {}
-# For each file: its module, and the texts of it and of the modules beside it at that time.
-_imported: dict[Path, tuple[ModuleType, dict[Path, bytes]]] = {}
+# For each file: its module, the texts then of it and the modules beside it, and its logged errors.
+_imported: dict[Path, tuple[ModuleType, dict[Path, bytes], list[LoggedError]]] = {}
 
 
 class Code(BaseModel):
@@ -123,13 +124,15 @@ def member_of(file: Path, name: str) -> Any:
             del sys.modules[stale]
         importlib.invalidate_caches()
         try:
-            module = import_file(file)
+            with listening_to_logs() as logged:
+                module = import_file(file)
         except (Exception, SystemExit) as error:
             cause = describe(error) + place_in_workspace(error)
             raise InputError(f"{file} failed to import: {cause}") from error
         beside = {path: _text_of(path) for path in _modules_beside(file).values()}
-        _imported[file] = module, beside | {file: text}
-    module = _imported[file][0]
+        _imported[file] = module, beside | {file: text}, logged.errors
+    module, _, errors = _imported[file]
+    log_again(errors)
     if not hasattr(module, name):
         own = [
             key

@@ -61,5 +61,14 @@ class Constant(Plain):
         return 0
 
 
-for kind in (Plain, SeededByMake, Global, Counting, Constant):
+class Breaking(Plain):
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.Dict(move=spaces.Box(-1, 1, (1,)), gear=spaces.Discrete(2))
+
+    def step(self, action):
+        raise RuntimeError("it broke")
+
+
+for kind in (Plain, Breaking, SeededByMake, Global, Counting, Constant):
     gymnasium.register(f"{kind.__name__}-v0", kind)

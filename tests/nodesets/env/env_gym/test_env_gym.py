@@ -105,8 +105,10 @@ def test_an_episode_is_one_world_whatever_the_runs_seed(bench, name):
 
 
 def test_an_env_that_ignores_its_seed_is_caught(bench):
-    assert "begins differently" in play(bench, "Counting")[0].node_errors[0]
-    assert "may be the same world" in play(bench, "Constant")[0].node_errors[0]
+    assert "begins differently" in play(bench, "Counting")[0].errors[0]
+    assert (
+        "may be the same world" in play(bench, "Constant", allow_node_errors=True)[0].node_errors[0]
+    )
     assert "episode 0 differs" in acf.check_env("gym:odd_envs:Counting-v0").errors[0]
 
 
@@ -150,7 +152,7 @@ def test_control_is_mapped_by_the_arms_units(bench):
     assert result.warnings == []
     result, seen = play(bench, "Plain", CONTROL, overrides=UNITS)
     assert seen[1]["info"]["action"] == pytest.approx([0.2, 0, -1, -1])
-    assert "cannot turn" in result.node_errors[0]
+    assert "cannot turn" in result.errors[0]
 
 
 @pytest.mark.parametrize(
@@ -167,6 +169,16 @@ def test_control_is_mapped_by_the_arms_units(bench):
 )
 def test_a_malformed_action_fails_the_episode(bench, action, options, cause):
     assert cause in play(bench, "Plain", action, **options)[0].errors[0]
+
+
+@pytest.mark.parametrize(
+    ("action", "rejected"),
+    [("left", True), ({"move": [0.5], "gear": 5}, True), ({"move": [0.5], "gear": 0}, False)],
+)
+def test_an_env_that_raises_rejects_only_an_action_outside_its_space(bench, action, rejected):
+    result = play(bench, "Breaking", action)[0]
+    first = Path(result.run_dir, "errors.jsonl").read_text().splitlines()[0]
+    assert "it broke" in result.errors[0] and ('"REJECTED"' in first) == rejected
 
 
 @pytest.mark.parametrize("action", [7, -1, 1.5, "jump"])
