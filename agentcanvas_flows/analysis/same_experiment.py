@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ..evaluation.models import model_changes
+from ..evaluation.models import ServedModels, model_changes
 from ..evaluation.provenance import NAMED_FILE
 from ..evaluation.request import DEFAULTS
 from ..evaluation.resume import CHANGEABLE
@@ -29,7 +29,8 @@ def differences(a: StoredRun, b: StoredRun, ignoring: Collection[str] = ()) -> l
     found += [name for name in _changed_files(a, b) if not name.startswith(NAMED_FILE)]
     if a.state.loaded is not None and b.state.loaded is not None:
         found += [f"models: {change}" for change in model_changes(a.state.loaded, b.state.loaded)]
-    return found
+    served = ServedModels(a.summary.episodes).mismatches(ServedModels(b.summary.episodes))
+    return found + [f"models: {change}" for change in served]
 
 
 def doubts(runs: Sequence[StoredRun]) -> list[str]:

@@ -28,6 +28,7 @@ class Played:
     fired_types: list[str]
     usage: dict[str, int | float]
     served_models: list[str]
+    answered_by: dict[str, list[str]]
 
 
 class Rollout:
@@ -76,4 +77,5 @@ class Rollout:
             fired_types=sorted(fired),
             usage=dict(self._record.usage.totals),
             served_models=sorted(self._record.usage.models),
+            answered_by={k: sorted(v) for k, v in self._record.usage.answered_by.items()},
         )

@@ -19,7 +19,7 @@ from ..runs.index import record_run
 from ..runs.results import Episode, EpisodeResult, Summary
 from ..runs.summary import summarise
 from .job import Job
-from .models import model_changes
+from .models import ServedModels, model_changes
 from .provenance import DATA_FILE, HOOK_SCRIPT, NAMED_FILE, save_sources
 from .spending_limits import SpendingLimits
 
@@ -57,6 +57,7 @@ class Evaluation:
     """One start of a run: its first, or a resume."""
 
     _spending_limits: SpendingLimits
+    _served: ServedModels
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -188,6 +189,7 @@ class Evaluation:
     async def play_all(self, as_task: AsTask, pool: AnyLanePool | None = None) -> None:
         """Play what is missing or failed. A cause that ends the run early goes into its state."""
         backlog, size = Backlog(self.todo()), self._lane_count()
+        self._served = ServedModels(self.results.values())
         self._spending_limits = SpendingLimits(
             self.job.request, self.folder, self.summary(), self._spending_file
         )
@@ -247,13 +249,17 @@ class Evaluation:
 
     def accept_models(self, loaded: Loaded) -> None:
         earlier = self.state.loaded
-        if earlier is not None and (changes := model_changes(earlier, loaded.models)):
+        if earlier is not None:
+            self._refuse_other_models(model_changes(earlier, loaded.models))
+        self.state.loaded = loaded.models
+        self.notice(*loaded.warnings)
+
+    def _refuse_other_models(self, changes: list[str]) -> None:
+        if changes:
             change = f"The models changed during this run: {'; '.join(changes)}."
             if not self.job.request.force:
                 raise InputError(f"{change} Add --force to mix their results.")
             self.notice(change)
-        self.state.loaded = loaded.models
-        self.notice(*loaded.warnings)
 
     def notice(self, *texts: str | None) -> None:
         """Add warnings to the run, each once."""
@@ -271,6 +277,7 @@ class Evaluation:
             self._hash_fired(result.fired_types)
             self._spending_limits.hear(result)
             if not self._spending_limits.interrupted(result):
+                self._refuse_other_models(self._served.add([result]))
                 self._keep(result)
             if len(self.results) == 1:
                 # Early too, so that a run that is killed knows which files its nodes write.

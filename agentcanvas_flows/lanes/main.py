@@ -128,6 +128,7 @@ def _outcome(played: Played, strict: bool) -> EpisodeOutcome:
         fired_types=played.fired_types,
         usage=played.usage,
         served_models=played.served_models,
+        answered_by=played.answered_by,
     )
 
 

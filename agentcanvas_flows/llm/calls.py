@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import zlib
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any, Callable, Sequence
@@ -61,9 +62,7 @@ async def _send(
     model += [config.params, config.omitted] if config.params or config.omitted else []
     cache = ModelCache(model, pinned=revision is not None)
     if (reply := _recall(cache, request, seeded)) is not None:
-        call_record.log(
-            "usage", {"cache_hits": 1, **reply.usage, "model": reply.model or config.model}
-        )
+        call_record.log("usage", {"cache_hits": 1, **reply.usage, **_model_names(config, reply)})
         return answers_of(reply, request, call_record)
     # Servers take seeds of 32 bits. With one seed for all calls, asking again would not sample.
     served_seed = (call_record.episode_seed + call_record.calls - 1) % 2**31
@@ -122,9 +121,7 @@ async def _ask(config: LLMConfig, request: ChatRequest, call_record: CallRecord)
     if reply.cut:
         reply.usage["cut_replies"] = len(reply.cut)
     spending.add(reply.usage)
-    call_record.log(
-        "usage", {"model_calls": 1, **reply.usage, "model": reply.model or config.model}
-    )
+    call_record.log("usage", {"model_calls": 1, **reply.usage, **_model_names(config, reply)})
     return reply
 
 
@@ -220,3 +217,11 @@ async def vlm_complete(
         return ChatRequest(turns, max_tokens, temperature, stop_list(stop))
 
     return _text_of(await _call(config, build))
+
+
+def _model_names(config: LLMConfig, reply: ChatReply) -> dict[str, str]:
+    """Return the model that answered and the one asked for, which may be an alias that moves."""
+    # Two servers may give one name to different models. An address can hold a key, so it is hashed.
+    server = f" on server {zlib.crc32(config.base_url.encode()):08x}" if config.base_url else ""
+    asked = {"asked_for": f"{config.provider}/{config.model}{server}"} if reply.model else {}
+    return {"model": reply.model or config.model, **asked}

@@ -174,6 +174,7 @@ class UsageMeter(Observer):
         self._path = folder / "usage.jsonl"
         self.totals: Counter[str] = Counter()
         self.models: set[str] = set()
+        self.answered_by: dict[str, set[str]] = {}
 
     def inner_log(self, entries: list[dict[str, Any]]) -> None:
         for item in entries:
@@ -183,6 +184,8 @@ class UsageMeter(Observer):
                 self.totals.update(numbers)
                 if isinstance(plain.get("model"), str):
                     self.models.add(plain["model"])
+                    if isinstance(asked := plain.get("asked_for"), str):
+                        self.answered_by.setdefault(asked, set()).add(plain["model"])
                 with self._path.open("ab") as file:
                     file.write(orjson.dumps(numbers, option=orjson.OPT_APPEND_NEWLINE))
 

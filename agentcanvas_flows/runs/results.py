@@ -68,6 +68,8 @@ class EpisodeOutcome(_Record):
     fired_types: list[str] = []
     usage: dict[str, int | float] = {}
     served_models: list[str] = []
+    # For each model that was asked for, the names that its server gave.
+    answered_by: dict[str, list[str]] = {}
 
     @property
     def is_final(self) -> bool:

@@ -1,4 +1,4 @@
-"""Caps and wrong keys, with real lanes and a server that counts."""
+"""Caps, wrong keys and models that change, with real lanes and a server that counts."""
 
 import asyncio
 import re
@@ -14,7 +14,7 @@ from agentcanvas_flows.evaluation.spending_limits import SpendingLimits
 from agentcanvas_flows.runs.results import EpisodeResult
 from tests.evaluation.quiz_bench import set_up_quiz
 from tests.harness import without_prefect
-from tests.llm.model_server import KEY
+from tests.llm.model_server import KEY, answer
 
 PRICES = {"input_usd_per_million": 1e5, "output_usd_per_million": 1e5}
 
@@ -58,6 +58,23 @@ def test_a_cap_holds_across_lanes_and_resumes(bench, server, asking):
     summary = bench.evaluate(resume=run.run_id, max_cost=99, max_tokens=999, worker_count=1)
     assert (summary.status, len(server.requests)) == ("completed", 30)
     assert summary.usage["cost_usd"] == pytest.approx(30)
+
+
+def test_a_run_ends_when_another_model_answers_under_the_same_name(bench, server, asking):
+    asking(4)
+    server.script = lambda _: (
+        200,
+        answer("", "A") | {"model": "v0" if server.requests[2:] == [] else "v1"},
+    )
+    said = "vllm/m on server .* was answered by v0 and v1"
+    run = ended(bench, said, "quiz", worker_count=1)
+    assert (run.completed, run.pending) == (2, 2)
+    assert ended(bench, said, resume=run.run_id).completed == 2
+    with pytest.raises(InputError, match="answered by v0 and by v1"):
+        seeds = [run.run_id, bench.evaluate("quiz", seed=1, worker_count=1).run_id]
+        acf.compare(seeds, seeds, out=bench.out)
+    mixed = bench.evaluate(resume=run.run_id, force=True)
+    assert mixed.status == "completed" and any(re.search(said, text) for text in mixed.warnings)
 
 
 def planned(bench, values=None, **options):

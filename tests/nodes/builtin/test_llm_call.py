@@ -25,6 +25,7 @@ def test_the_active_profile_is_called_with_its_key_and_usage_is_logged(bench, mo
     assert (model.configs[0].model, model.configs[0].api_key) == ("fake-1", KEY)
     assert heard.logged("usage") == [
         {"model_calls": 1, "prompt_tokens": 7, "cost_usd": 0.5, "model": "fake-1-dated"}
+        | {"asked_for": "fake/fake-1"}
     ]
 
 
