@@ -24,7 +24,7 @@ Configured = tuple[str, dict[str, Any]]
 def of_settings(tools: Mapping[str, BaseCanvasNode], nodes: Iterable[Configured]) -> dict[str, Any]:
     """Return each declared setting that a node changes; a list, if the nodes differ in it."""
     values: dict[str, list[Any]] = defaultdict(list)
-    changed = set()
+    changed: set[str] = set()
     for node_type, config in nodes:
         if isinstance(tool := tools.get(node_type), NodeSettings):
             for name in tool.conventions:
