@@ -37,7 +37,7 @@ class TorchModel:
             head = network.get_output_embeddings()
             if not isinstance(head, torch.nn.Linear):
                 raise InputError(f"Model {name} has no linear output layer. Use dtype float32.")
-            head.forward = partial(_in_float32, head)  # type: ignore[method-assign]
+            head.forward = partial(_in_float32, head)
         self.processor = processor
         self._tokenizer = processor.tokenizer
         self._parameters = inspect.signature(network.forward).parameters
