@@ -146,7 +146,7 @@ class Worker:
 
     async def on_close(self) -> None:
         await self._close_play()
-        if hasattr(self, "_shelf"):
+        if hasattr(self, "_loaded_nodesets"):
             await self._loaded_nodesets.close()
 
     def disconnected(self) -> None:

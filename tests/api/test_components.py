@@ -29,6 +29,29 @@ def test_nodesets_are_listed_loaded_in_either_mode_and_unloaded(api, bench):
     assert listed()["my_env"]["loaded"] is False
 
 
+def test_closing_live_play_shuts_its_nodesets_down(bench, serving):
+    source = """
+        from pathlib import Path
+        from agentcanvas_flows.nodes import BaseNodeSet
+
+        class Tidy(BaseNodeSet):
+            name = "NAME"
+
+            def get_tools(self):
+                return []
+
+            async def shutdown(self):
+                Path("FOLDER", "NAME.closed").touch()
+    """.replace("FOLDER", str(bench.workspace))
+    modes = ["local", "server"]
+    for mode in modes:
+        bench.write(f"nodesets/tidy_{mode}.py", source.replace("NAME", f"tidy_{mode}"))
+    with serving(bench) as api:
+        for mode in modes:
+            post(api, f"{NODESETS}/tidy_{mode}/load?mode={mode}")
+    assert {path.stem for path in bench.workspace.glob("*.closed")} == {"tidy_local", "tidy_server"}
+
+
 def test_validation_gives_wire_errors_coverage_and_every_other_fault(api):
     nodes = {"see": "my_env__observe_egocentric", "go": "my_env__step_discrete", "x": "no__such"}
     faulty = graph(nodes, "see.rgb > go.action, see.pose > x").to_dict()
