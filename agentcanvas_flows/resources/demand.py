@@ -51,14 +51,15 @@ class Demand:
     def gpus_of(self, machine: Machine) -> list[Gpu]:
         """Those that it could ever run on."""
         number = self.device_number
-        allowed = machine.gpus[number : number + 1] if number else machine.gpus
+        named = machine.cuda_indices[number : number + 1]
+        allowed = [gpu for gpu in machine.gpus if not number or gpu.index in named]
         return [gpu for gpu in allowed if self.wants_gpu and gpu.total_mb >= self.vram_mb]
 
     def variables(self, machine: Machine, gpu: Gpu) -> dict[str, str]:
         """Those that show a process its GPU. Many releases of vLLM crash on a UUID in there."""
-        shown = machine.gpus if self.device_number else [gpu]
+        shown = machine.cuda_indices if self.device_number else [gpu.index]
         return {
-            "CUDA_VISIBLE_DEVICES": ",".join(str(each.index) for each in shown),
+            "CUDA_VISIBLE_DEVICES": ",".join(map(str, shown)),
             # CUDA would put the fastest first, where NVML goes by the bus.
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         }
@@ -103,9 +104,11 @@ def charged(demand: Demand, machine: Machine) -> Demand:
         return Demand(demand.key, ram_mb=demand.ram_mb)
     possible = Demand(prefers_gpu=True, device_number=demand.device_number).gpus_of(machine)
     if not possible:
+        last = len(machine.cuda_indices) - 1
+        beyond = demand.device_number > last
+        cause = f"the GPUs here end at cuda:{last}" if beyond else "NVML cannot measure that GPU"
         raise InputError(
-            f"A node has the device cuda:{demand.device_number}, but the GPUs here end at "
-            f"cuda:{len(machine.gpus) - 1}. Use auto."
+            f"A node has the device cuda:{demand.device_number}, but {cause}. Use auto."
         )
     largest = max(gpu.total_mb for gpu in possible)
     if vram_mb:

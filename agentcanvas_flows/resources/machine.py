@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from ..paths import cache_dir, host_name
 from .memory_limit import MemoryLimit, memory_limit
 
 MB = 2**20
+# NVML_ERROR_NO_PERMISSION
+_NO_PERMISSION = 4
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,26 @@ class Machine:
     ram_free_mb: int
     # Of a Slurm job or a container, if it is less than the machine has.
     ram_limit: MemoryLimit | None = None
+    # The indices of cuda:0, cuda:1 and so on. It has those too that NVML cannot measure.
+    numbering: list[int] = field(default_factory=list)
+
+    @property
+    def cuda_indices(self) -> list[int]:
+        return self.numbering or [gpu.index for gpu in self.gpus]
 
     @property
     def ram_allowed_mb(self) -> int:
         return self.ram_limit.total_mb if self.ram_limit else self.ram_total_mb
+
+
+@dataclass(frozen=True)
+class _Device:
+    """A GPU that CUDA counts. `gpu` is None if NVML cannot measure it."""
+
+    index: int
+    uuid: str = ""
+    handle: Any = None
+    gpu: Gpu | None = None
 
 
 def host_folder() -> Path:
@@ -51,11 +69,15 @@ def measure() -> Machine:
 
     ram, limit = psutil.virtual_memory(), memory_limit()
     limit = limit if limit and limit.total_mb < ram.total // MB else None
-    return Machine(_visible(_gpus()), ram.total // MB, ram.available // MB, limit)
+    visible = _visible(_devices())
+    gpus, numbering = [d.gpu for d in visible if d.gpu], [d.index for d in visible]
+    return Machine(gpus, ram.total // MB, ram.available // MB, limit, numbering)
 
 
 def why_no_gpu() -> str:
-    if _gpus():
+    if _visible(devices := _devices()):
+        return "NVML cannot measure the memory of any GPU here"
+    if devices:
         return f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES')!r} leaves none"
     return "NVML finds no NVIDIA driver or device"
 
@@ -100,33 +122,38 @@ def _nvml() -> Any:
     return pynvml
 
 
-def _gpus() -> list[Gpu]:
-    return [gpu for gpu, _ in _gpus_with_handles()]
-
-
-def _gpus_with_handles() -> list[tuple[Gpu, Any]]:
+def _devices() -> list[_Device]:
     nvml = _nvml()
-    gpus: list[tuple[Gpu, Any]] = []
-    for index in range(nvml.nvmlDeviceGetCount() if nvml else 0):
-        # One that is lost or forbidden is left out.
-        with contextlib.suppress(nvml.NVMLError):
-            handle = nvml.nvmlDeviceGetHandleByIndex(index)
-            try:
-                memory = nvml.nvmlDeviceGetMemoryInfo(handle, version=nvml.nvmlMemory_v2)
-            except nvml.NVMLError:
-                memory = nvml.nvmlDeviceGetMemoryInfo(handle)
-            total = memory.total - getattr(memory, "reserved", 0)
-            uuid, name = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle)
-            gpus.append((Gpu(len(gpus), uuid, name, total // MB, memory.free // MB), handle))
-    return gpus
+    devices: list[_Device] = []
+    for number in range(nvml.nvmlDeviceGetCount() if nvml else 0):
+        index, handle, uuid, gpu = len(devices), None, "", None
+        try:
+            handle = nvml.nvmlDeviceGetHandleByIndex(number)
+            uuid = nvml.nvmlDeviceGetUUID(handle)
+            gpu = Gpu(index, uuid, nvml.nvmlDeviceGetName(handle), *_total_and_free_mb(handle))
+        except nvml.NVMLError as error:
+            # NVML counts a device that this process may not open, but CUDA does not.
+            if handle is None and getattr(error, "value", None) == _NO_PERMISSION:
+                continue
+        devices.append(_Device(index, uuid, handle, gpu))
+    return devices
 
 
-def _visible(gpus: list[Gpu]) -> list[Gpu]:
+def _total_and_free_mb(handle: Any) -> tuple[int, int]:
+    nvml = _nvml()
+    try:
+        memory = nvml.nvmlDeviceGetMemoryInfo(handle, version=nvml.nvmlMemory_v2)
+    except nvml.NVMLError:
+        memory = nvml.nvmlDeviceGetMemoryInfo(handle)
+    return (memory.total - getattr(memory, "reserved", 0)) // MB, memory.free // MB
+
+
+def _visible(gpus: list[_Device]) -> list[_Device]:
     """As CUDA reads the variable: indices or starts of UUIDs, up to the first that names none."""
     named = os.environ.get("CUDA_VISIBLE_DEVICES")
     if named is None:
         return gpus
-    visible: list[Gpu] = []
+    visible: list[_Device] = []
     for word in map(str.strip, named.split(",")):
         found = [g for g in gpus if word == str(g.index) or (word and g.uuid.startswith(word))]
         if len(found) != 1 or found[0] in visible:
@@ -137,7 +164,7 @@ def _visible(gpus: list[Gpu]) -> list[Gpu]:
 
 def _vram_of(pids: set[int]) -> dict[str, int]:
     nvml, used = _nvml(), {}
-    for gpu, handle in _gpus_with_handles():
+    for gpu, handle in ((d.gpu, d.handle) for d in _devices() if d.gpu):
         with contextlib.suppress(nvml.NVMLError):
             # A simulator that renders and computes is in both lists.
             listed = [

@@ -2,9 +2,11 @@ import inspect
 import os
 import runpy
 import subprocess
+from dataclasses import replace
 
 import pytest
 
+from agentcanvas_flows.resources.demand import declared
 from agentcanvas_flows.resources.machine import measure, usage, why_no_gpu
 from tests.harness import wait_for
 from tests.resources.gpus import SIMULATED, occupy
@@ -31,6 +33,32 @@ def test_an_outer_cuda_visible_devices_is_honoured(gpus, monkeypatch, named, ind
     gpus(8000, 8000, 8000)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", named)
     assert [gpu.index for gpu in measure().gpus] == indices
+
+
+@pytest.mark.parametrize(
+    ("first", "named", "indices"),
+    [
+        ("unmeasured", None, [1, 2]),
+        ("lost", None, [1, 2]),
+        ("forbidden", None, [0, 1]),
+        ("unmeasured", "1", [1]),
+        ("unmeasured", "0,2", [2]),
+        ("unmeasured", "GPU-0f,GPU-1f", [1]),
+    ],
+)
+def test_a_gpu_that_cannot_be_measured_keeps_its_number(gpus, monkeypatch, first, named, indices):
+    gpus(first, 8000, 16000)
+    if named:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", named)
+    assert [gpu.index for gpu in measure().gpus] == indices
+
+
+def test_a_device_named_in_a_setting_is_still_that_device(gpus):
+    gpus("unmeasured", 8000, 16000)
+    machine, demand = measure(), replace(declared([], []), vram_mb=1000, device_number=1)
+    (gpu,) = demand.gpus_of(machine)
+    assert gpu.total_mb == 8000
+    assert demand.variables(machine, gpu)["CUDA_VISIBLE_DEVICES"] == "0,1,2"
 
 
 def test_free_memory_is_measured_or_the_lack_of_a_gpu_explained(gpus):

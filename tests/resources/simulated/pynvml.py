@@ -11,7 +11,8 @@ nvmlMemory_v2 = 0x02000028
 
 
 class NVMLError(Exception):
-    pass
+    def __init__(self, value=999):
+        self.value = value
 
 
 def _folder():
@@ -40,6 +41,8 @@ def nvmlDeviceGetCount():
 
 
 def nvmlDeviceGetHandleByIndex(index):
+    if _sizes()[index] in ("forbidden", "lost"):
+        raise NVMLError(4 if _sizes()[index] == "forbidden" else 15)
     return index
 
 
@@ -52,6 +55,8 @@ def nvmlDeviceGetName(handle):
 
 
 def nvmlDeviceGetMemoryInfo(handle, version=None):
+    if _sizes()[handle] == "unmeasured":
+        raise NVMLError(3)
     size, used = _sizes()[handle] * MB, sum(use.usedGpuMemory for use in _uses(handle))
     memory = SimpleNamespace(total=size + RESERVED_MB * MB, free=max(0, size - used), used=used)
     if version:
