@@ -8,8 +8,8 @@ from uuid import UUID
 
 import psutil
 from prefect.client.orchestration import PrefectClient
+from prefect.client.schemas import FlowRun
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Running, State
 
 from ..paths import host_name
@@ -22,14 +22,24 @@ _HOST, _CLAIM, _STARTED = "agentcanvas.host", "agentcanvas.claim", "agentcanvas.
 
 async def queued_claims(client: PrefectClient) -> list[Claim]:
     """Those of this host whose process lives: a killed run stays Queued on the server."""
-    wanted = FlowRunFilter.model_validate({"state": {"name": {"any_": [_QUEUED]}}})
-    runs = await client.read_flow_runs(flow_run_filter=wanted, sort=FlowRunSort.START_TIME_DESC)
-    claims = []
+    runs, claims = await _queued_runs(client), []
     for labels in (run.labels for run in runs if run.labels.get(_HOST) == host_name()):
         claim = parse_claim(str(labels.get(_CLAIM)))
         if claim is not None and _started(claim.pid) == labels.get(_STARTED):
             claims.append(claim)
     return claims
+
+
+async def _queued_runs(client: PrefectClient) -> list[FlowRun]:
+    """Return all of them. The server gives a page at a time, of a size that it chooses."""
+    runs: list[FlowRun] = []
+    while True:
+        # Not by offset, which would skip a run whenever an earlier one left the queue meanwhile.
+        unseen = {"id": {"not_any_": [run.id for run in runs]}} if runs else {}
+        wanted = FlowRunFilter.model_validate({"state": {"name": {"any_": [_QUEUED]}}, **unseen})
+        if not (page := await client.read_flow_runs(flow_run_filter=wanted)):
+            return runs
+        runs += page
 
 
 async def show(client: PrefectClient, flow_run_id: UUID, claim: Claim, reason: str | None) -> None:

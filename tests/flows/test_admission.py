@@ -6,16 +6,22 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from dataclasses import asdict
 from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
 import pytest
+from prefect import get_client
 
 import agentcanvas_flows as acf
-from agentcanvas_flows.flows import admission
+from agentcanvas_flows.flows import admission, admission_queue
+from agentcanvas_flows.flows.connecting import Address
 from agentcanvas_flows.paths import host_name
+from agentcanvas_flows.resources.demand import declared
+from agentcanvas_flows.resources.machine import measure
+from agentcanvas_flows.resources.reservations import claim_for
 from tests.harness import TESTS, Bench, make_workspace, wait_for
 from tests.resources.gpus import add_model, occupy, simulate
 
@@ -175,6 +181,29 @@ def test_workers_that_fit_no_one_gpu_are_spread_and_each_gpu_is_measured(lab, tm
     assert places[0] == places[2] != places[1] and set(places.values()) == {"0", "1"}
     peaks = (json.loads(path.read_text()) for path in (lab.folder / "cleo").rglob("peaks/*.json"))
     assert sorted(each["runs"][0]["vram_mb"] for each in peaks) == [3000, 6000]
+
+
+def test_every_queued_run_is_seen_beyond_the_servers_first_page(prefect_url):
+    claim = claim_for(declared([], []), measure(), "waiting", 1, 0.0)
+
+    async def queue_and_read():
+        async with get_client() as client:
+            flow_id = str(await client.create_flow_from_name("crowd"))
+            body = {"flow_id": flow_id, "state": {"type": "RUNNING", "name": "Queued"}}
+            try:
+                for _ in range(201):
+                    labels = {
+                        admission_queue._HOST: host_name(),
+                        admission_queue._CLAIM: json.dumps(asdict(claim)),
+                        admission_queue._STARTED: admission_queue._started(claim.pid),
+                    }
+                    await client.request("POST", "/flow_runs/", json=body | {"labels": labels})
+                return await admission_queue.queued_claims(client)
+            finally:
+                await client.delete_flow(flow_id)
+
+    with Address(prefect_url).in_use():
+        assert [each.pid for each in asyncio.run(queue_and_read())].count(claim.pid) == 201
 
 
 def test_a_server_that_stops_letting_a_waiting_run_in_ends_the_wait():
