@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from uuid import UUID
@@ -17,6 +19,30 @@ from ..runs.results import Summary
 _PROGRESS_EVERY_S = 3.0
 _PATIENCE_S = 20.0
 _MAX_PICTURE_BYTES = 2 * 2**20
+# Only what can begin markup, since headings, and cells in Prefect's newer UI, show the escapes.
+_MARKUP = re.compile(
+    r"""\\(?=[^\w\s]|_)                 # escapes
+    | ([*`~])(?=.*\1) | (?<![^\W_])_(?=.*_)  # emphasis and code, which come in pairs
+    | \[(?=\^|.*\][(\[:]) | (?<=\])[(\[:]  # links, images and footnotes
+    | <(?=[a-z/!?]) | &(?=\#?\w+;)      # HTML
+    | :(?=//) | (?<=www)\. | @(?=[\w-]+\.\D)  # bare addresses
+    | ^[\#>] | ^[-+*](?=[-\s]|$)         # headings, quotations, bullets and rules
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_NUMBERED = re.compile(r"^(\d+)([.)](?: |$))")
+
+
+def as_text(value: object) -> str:
+    """Return one line of Markdown that shows the value as it is."""
+    line = " ".join(str(value).split())
+    return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", line))
+
+
+async def show_table(rows: Sequence[Mapping[str, object]], key: str, description: str) -> None:
+    """Store a table whose text stays text. Prefect would read it as Markdown."""
+    table = [{as_text(name): as_text(cell) for name, cell in row.items()} for row in rows]
+    await artifacts.acreate_table_artifact(table, key, as_text(description))
 
 
 class RunArtifacts:
@@ -54,7 +80,6 @@ class RunArtifacts:
 
 async def _show_metrics(summary: Summary) -> None:
     # As text: the table refuses NumPy's floats, and stores an infinity as invalid JSON.
-    # A cell is Markdown, in which a dash alone is a bullet.
     rows = [
         {
             "metric": name,
@@ -65,7 +90,7 @@ async def _show_metrics(summary: Summary) -> None:
         for name, metric in summary.metrics.items()
     ]
     if rows:
-        await artifacts.acreate_table_artifact(rows, "metrics", f"Metrics of run {summary.run_id}")
+        await show_table(rows, "metrics", f"Metrics of run {summary.run_id}")
 
 
 async def _show_episode(summary: Summary) -> None:
@@ -77,5 +102,7 @@ async def _show_episode(summary: Summary) -> None:
             if picture.stat().st_size <= _MAX_PICTURE_BYTES:
                 kind = "gif" if picture.suffix == ".gif" else "jpeg"
                 url = f"data:image/{kind};base64,{base64.b64encode(picture.read_bytes()).decode()}"
-                await artifacts.acreate_image_artifact(url, "episode", f"Episode {episode.key}")
+                await artifacts.acreate_image_artifact(
+                    url, "episode", as_text(f"Episode {episode.key}")
+                )
                 return

@@ -31,6 +31,7 @@ from ..runs.numerals import counted
 from ..workspace import open_workspace
 from . import deployed
 from .admission_slots import create_limits
+from .artifacts import as_text
 from .blocks import LLMCredentials
 from .connecting import as_input_error, standing_server
 from .evaluate import flow_name, ui_url
@@ -108,7 +109,7 @@ async def _deploy(client: PrefectClient, name: str, places: EvalRequest, descrip
     return await client.create_deployment(
         await client.create_flow_from_name(flow_name(name)),
         "eval",
-        description=description or deployed.evaluate.description,
+        description=as_text(description) or deployed.evaluate.description,
         entrypoint=f"{deployed.__name__}.evaluate",
         work_pool_name=POOL,
         work_queue_name="normal",
