@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
-from prefect import flow
+from prefect import flow, get_client
 from prefect.exceptions import TerminationSignal
 from prefect.logging.configuration import setup_logging
 
@@ -17,17 +17,53 @@ from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation
 from .connecting import Address, as_input_error, standing_server
 from .evaluate import conduct, flow_name
-from .server import EmbeddedServer
+from .server import EmbeddedServer, is_up
 
 # A flow's parameters are capped at 512 KB.
 _BULKY = {"episode_indices", "episode_selectors"}
 _STARTING = "starting Prefect"
+_REPORT_PATIENCE_S = 20.0
 
 
 def run_flow(evaluation: Evaluation, embedded: EmbeddedServer) -> None:
     """Play a run that the caller holds."""
     with connected(evaluation, embedded):
-        asyncio.run(play_as_flow(evaluation))
+        asyncio.run(ending_promptly(play_as_flow(evaluation), [evaluation]))
+
+
+async def ending_promptly(running: Awaitable[Any], evaluations: Sequence[Evaluation]) -> Any:
+    """Await a flow, but once a run is cancelled, do not wait long for Prefect to hear of it.
+
+    The server may have been ended with us, and Prefect's client would retry for minutes.
+    """
+
+    async def give_up(task: Any) -> None:
+        while not task.cancelling() and not any(map(_was_cancelled, evaluations)):
+            await asyncio.sleep(0.2)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(_until_server_is_gone(), _REPORT_PATIENCE_S)
+        # Prefect answers each cancellation with a further request.
+        while task.cancel():
+            await asyncio.sleep(0.2)
+
+    watching = asyncio.create_task(give_up(asyncio.current_task()))
+    try:
+        return await running
+    finally:
+        watching.cancel()
+
+
+async def _until_server_is_gone() -> None:
+    while True:
+        await asyncio.sleep(1)
+        # A client that has never been answered does not retry.
+        async with get_client() as client:
+            if await client.api_healthcheck() is not None:
+                return
+
+
+def _was_cancelled(evaluation: Evaluation) -> bool:
+    return evaluation.has_begun and evaluation.state.status == "cancelled"
 
 
 async def play_as_flow(evaluation: Evaluation) -> None:
@@ -76,7 +112,11 @@ def _server(evaluation: Evaluation, embedded: EmbeddedServer) -> Iterator[None]:
     if standing := standing_server():
         embedded.stop()
         with standing.in_use():
-            yield
+            try:
+                yield
+            finally:
+                if standing.api_url.startswith("http://127.0.0.1:") and not is_up(standing.api_url):
+                    _drop_unsent_events()
         return
     server = embedded.start()
     evaluation.notice(embedded.notice)
@@ -85,8 +125,21 @@ def _server(evaluation: Evaluation, embedded: EmbeddedServer) -> Iterator[None]:
         try:
             yield
         finally:
+            if not server.child.alive:
+                _drop_unsent_events()
             _flush_background_workers()
             embedded.keep_records(evaluation.folder.path / "processes")
+
+
+def _drop_unsent_events() -> None:
+    """At exit, Prefect would try for seconds to send each one to a server that has gone."""
+    from prefect.events.worker import EventsWorker
+
+    # It has no public way to give up.
+    with suppress(AttributeError):
+        for worker in list(EventsWorker._instances.values()):
+            if worker._loop and worker._task:
+                worker._loop.call_soon_threadsafe(worker._task.cancel)
 
 
 def _flush_background_workers() -> None:

@@ -7,6 +7,7 @@ import base64
 import gc
 import os
 import random
+import signal
 import socket
 import sys
 import time
@@ -108,6 +109,9 @@ def _migrate() -> None:
 
 def serve(descriptor: int, kind: str) -> None:
     os.set_inheritable(descriptor, False)
+    if kind == "embedded":
+        # A scheduler signals all of a job's processes, but the flow still has to report its end.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     # Importing Prefect makes no garbage, and looking for some takes a third of the time.
     gc.disable()
     import uvicorn
@@ -120,7 +124,11 @@ def serve(descriptor: int, kind: str) -> None:
     gc.freeze()
     gc.enable()
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)
-    uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
+    server, listeners = uvicorn.Server(config), [socket.socket(fileno=descriptor)]
+    if kind == "embedded":
+        # Uvicorn would handle the signal whatever was set before.
+        server.handle_exit = lambda *_: None  # type: ignore[method-assign, assignment]
+    server.run(listeners)
 
 
 if __name__ == "__main__":

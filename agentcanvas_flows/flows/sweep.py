@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 from uuid import UUID
 
-from prefect import artifacts, flow
+from prefect import flow
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed, State
 
@@ -17,8 +17,9 @@ from ..analysis.sweeps import sweep_rows
 from ..errors import InputError
 from ..evaluation.driver import Evaluation
 from ..runs.numerals import counted
+from .artifacts import show_table
 from .evaluate import cancelled_in_prefect, flow_name
-from .local import connected, play_as_flow
+from .local import connected, ending_promptly, play_as_flow
 from .server import EmbeddedServer
 
 _PATIENCE_S = 20.0
@@ -37,7 +38,7 @@ def run_sweep(planned: PlannedSweep, embedded: EmbeddedServer, watch: Watch) -> 
         running: Any = sweep(
             [each.folder.run_id for each in planned.evaluations], return_state=True
         )
-        state = asyncio.run(running)
+        state = asyncio.run(ending_promptly(running, planned.evaluations))
     if state.is_crashed() or (state.is_failed() and isinstance(state.data, Exception)):
         raise InputError(f"The sweep did not finish: {state.message}")
 
@@ -68,7 +69,7 @@ async def _pass_on_cancel(flow_run_id: UUID, evaluations: list[Evaluation]) -> N
 async def _conclude(planned: PlannedSweep) -> State[Any]:
     result = planned.conclude()
     with suppress(Exception):  # The table is only a view.
-        table = artifacts.acreate_table_artifact(sweep_rows(result), "comparison", "The variants")
+        table = show_table(sweep_rows(result), "comparison", "The variants")
         await asyncio.wait_for(table, _PATIENCE_S)
     done = sum(summary.status == "completed" for summary in result.summaries)
     ending = Completed if result.status == "completed" else Failed

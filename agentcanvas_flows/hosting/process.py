@@ -53,7 +53,7 @@ class Child:
         self.pid = self._process.pid
         # The pipe closes however we die. A watcher inside the child would not do: a C call that
         # holds the interpreter's lock would starve it.
-        script = f'read _; kill -s KILL -- -{self.pid}; exec "$@"'
+        script = f'trap "" TERM; read _; kill -s KILL -- -{self.pid}; exec "$@"'
         sweeper = [sys.executable, "-P", descendants.__file__, self.marker]
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", script, "watchdog", *sweeper],

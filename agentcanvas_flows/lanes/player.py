@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
+import re
 import time
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from ..episodes.beginning import BegunEpisode
 from ..errors import AgentCanvasError
 from ..runs.error_bus import ErrorBus, envelope
 from ..runs.hashes import content_hash
-from ..runs.log import read_usage
+from ..runs.log import read_lines, read_usage
 from ..runs.results import Episode, EpisodeOutcome, EpisodeResult
 from .lane import Lane, LaneLostError
 from .messages import Begin, Play
@@ -20,6 +22,13 @@ from .setup import PoolSetup
 from .shared_hosts import SharedHosts
 
 _MIN_TIME_LIMIT_S = 1.0
+# Matched as text, since an error may cross a process, be wrapped, or only be logged by its node.
+_OUT_OF_MEMORY = re.compile(
+    r"MemoryError|out.of.memory|(can't|cannot|failed to) allocate|ALLOC_FAILED|bad_alloc", re.I
+)
+# How the end of a lane, a host or a node's own process by SIGTERM shows.
+_CUT_OFF = re.compile(r"SIGTERM|(status|code) (0|143|-15)\b|BrokenPipe|EOFError|ConnectionReset")
+_CANCEL_PATIENCE_S = 2.0
 
 
 class Player:
@@ -53,9 +62,23 @@ class Player:
             report = {"code": "PROCESS_LOST", "details": {"stderr": death.output}}
             _publish(death.cause, report, folder, execution_id)
         result = EpisodeResult.of(episode, outcome, self.lane.number, time.monotonic() - began)
+        if death is None and (outcome.status == "error" or outcome.node_errors):
+            self._replace_if_out_of_memory(episode.key, folder, began)
+        if outcome.status == "error" and _CUT_OFF.search(outcome.error or ""):
+            # A scheduler signals a job's processes one by one. If our turn comes, this attempt
+            # is cancelled here, and is not stored as a failure.
+            await asyncio.sleep(_CANCEL_PATIENCE_S)
         if begun is not None:
             _add_what_beginning_told(result, begun)
         return result
+
+    def _replace_if_out_of_memory(self, key: str, folder: Path, began: float) -> None:
+        """End each process that ran out. What it still holds would fail later episodes too."""
+        for report in read_lines(folder / "errors.jsonl"):
+            said = f"{report.get('message')} {report.get('details', {}).get('traceback')}"
+            if _OUT_OF_MEMORY.search(said):
+                self.lane.kill()
+                self._hosts.end_out_of_memory(key, report["scope"].get("node_type", ""), began)
 
 
 def _add_what_beginning_told(result: EpisodeResult, begun: BegunEpisode) -> None:

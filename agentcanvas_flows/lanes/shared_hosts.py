@@ -82,6 +82,14 @@ class SharedHosts:
         host.child.dump_stack()
         return self._bury(host, f"The host of '{host.name}' was blocked for too long, and ended")
 
+    def end_out_of_memory(self, key: str, node_type: str, began: float) -> None:
+        """End the node's host, if it has one that has not been replaced since `began`."""
+        owner = self._setup.catalog.owners.get(node_type)
+        host = self._hosts.get(owner.name) if owner else None
+        if host and not any(d.nodeset == host.name and d.at > began for d in self.deaths):
+            cause = f"The host of '{host.name}' ran out of memory, and was replaced"
+            self._bury(host, cause, Activity(key))
+
     def close(self) -> None:
         for host in self._hosts.values():
             host.close()
@@ -90,10 +98,10 @@ class SharedHosts:
         while self._hosts:
             self._hosts.popitem()[1].child.end()
 
-    def _bury(self, host: Host, cause: str) -> Death:
+    def _bury(self, host: Host, cause: str, blamed: Activity | None = None) -> Death:
         host.child.end()
         del self._hosts[host.name]
-        doing, output = host.activity, host.child.output_tail()
+        doing, output = blamed or host.activity, host.child.output_tail()
         death = Death(f"{cause}{doing.place}.", doing, output, host.name, time.monotonic())
         self.deaths.append(death)
         self._death_by_port[host.address.port] = death

@@ -46,6 +46,14 @@ async def go_wrong(fault, folder):
                     pass
             except OSError:
                 return None
+    if fault == "memory":
+        bytearray(2**60)
+    if fault.startswith("cuda memory"):
+        # As torch raises it, and as a library then wraps it.
+        kind = type("OutOfMemoryError", (RuntimeError,), {})
+        raise ValueError("no answer") from kind("CUDA out of memory. Tried to allocate 2.00 GiB")
+    if fault == "raise":
+        raise ValueError("no answer")
     # As a simulator would, it has a process of its own.
     subprocess.Popen(["sleep", "600"])
     note("struck", os.getpid())

@@ -4,7 +4,10 @@ import json
 import shutil
 import signal
 import subprocess
+import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 import agentcanvas_flows as acf
@@ -75,6 +78,30 @@ def test_a_stopped_run_is_cancelled_and_resumes(on_server, rig, stop):
     rig.assert_no_process_is_left()
     resumed = rig.bench.evaluate(resume=rig.run_id)
     assert resumed.status == "completed" and rig.plays == [1, 1, 2, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("server_dies", [False, True], ids=["server stays", "server dies"])
+def test_sigterm_to_every_process_cancels_the_run_and_fails_no_episode(rig, server_dies):
+    rig.plant(0, "raise")
+    rig.plant(2, "await")
+    process = rig.start("--json", *([] if server_dies else ["--host", "shaky"]))
+    rig.struck()
+    for child in psutil.Process(process.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            is_server = "embedded" in child.cmdline()
+            child.send_signal(signal.SIGKILL if server_dies and is_server else signal.SIGTERM)
+    # The worst order: the flow has seen its lane die before its own signal comes.
+    time.sleep(0.5)
+    process.terminate()
+    stdout, stderr = process.communicate(timeout=60)
+    assert process.returncode == 1 and "Traceback" not in stderr, stderr
+    printed = json.loads(stdout)
+    assert (printed["status"], printed["completed"], printed["errors"]) == ("cancelled", 1, 1)
+    assert stored(rig).status == "cancelled" and is_marked_done(rig)
+    rig.assert_no_process_is_left()
+    resumed = rig.bench.evaluate(resume=rig.run_id)
+    assert resumed.status == "completed" and rig.plays == [2, 1, 2, 1]
 
 
 # The small disk exists only inside the namespace, so the run is copied out before it goes.

@@ -102,6 +102,25 @@ def test_a_blocked_shared_host_fails_only_the_episode_that_blocks_it(rig, compan
     assert rig.plays == [2, 1, 1, 1] and len(rig.noted("loads")) == 2
 
 
+@pytest.mark.parametrize(
+    ("fault", "hosted", "loads"),
+    [("memory", [], 2), ("cuda memory", ["shaky"], 2), ("raise", [], 1)],
+)
+def test_only_a_lane_that_ran_out_of_memory_is_replaced(rig, fault, hosted, loads):
+    rig.plant(1, fault)
+    only_failure(rig.evaluate(hosted=hosted), 1)
+    assert rig.plays == [1, 1, 1, 1] and len(set(rig.noted("loads"))) == loads
+
+
+def test_a_shared_host_that_ran_out_of_memory_is_replaced_at_no_other_episodes_cost(rig):
+    rig.plant(0, "company")
+    rig.plant(1, "cuda memory in company")
+    summary = rig.evaluate(worker_count=2)
+    assert "no answer" in only_failure(summary, 1)
+    assert rig.plays == [2, 1, 1, 1] and len(rig.noted("loads")) == 2
+    assert any("'shaky' ran out of memory" in warning for warning in summary.warnings)
+
+
 def test_a_call_that_awaits_for_ever_leaves_its_shared_host_up(rig):
     rig.plant(1, "await")
     summary = rig.evaluate(worker_count=2, per_step_budget_sec=0.5)
