@@ -13,6 +13,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from ..analysis.sweep_planning import MAX_RUNS
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
+from ..evaluation.spending_limits import new_cap_group
 from ..runs.folder import RunFolder
 from ..runs.index import (
     RunListing,
@@ -143,8 +144,9 @@ def _submit(**fields: Any) -> dict[str, Any]:
     if len(request.seeds or ()) > MAX_RUNS:
         raise InputError(f"seeds: the limit is {MAX_RUNS}.")
     seeded = [request.model_copy(update={"seed": s, "seeds": None}) for s in request.seeds or ()]
+    cap_group = new_cap_group(request) if seeded else None
     with _planning:
-        folders = [asyncio.run(submit(each)) for each in seeded or [request]]
+        folders = [asyncio.run(submit(each, cap_group)) for each in seeded or [request]]
     link = folders[0].state().flow_run_url
     return {
         "run_id": folders[0].run_id,

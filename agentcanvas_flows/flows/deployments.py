@@ -122,10 +122,14 @@ async def _deploy(client: PrefectClient, name: str, places: EvalRequest, descrip
     )
 
 
-async def submit(request: EvalRequest) -> RunFolder:
-    """Check a request as `eval` does, make its folder, and leave it to a worker."""
+async def submit(request: EvalRequest, cap_group: str | None = None) -> RunFolder:
+    """Check a request as `eval` does, make its folder, and leave it to a worker.
+
+    New runs that are given the same `cap_group` share their spending caps.
+    """
     with on_standing_server():
         job = await (plan_resume if request.resume else plan_job)(request)
+        job.spec.cap_group = job.spec.cap_group or cap_group
         if job.folder is not None and job.folder.state().status == "queued":
             raise InputError(f"Run {job.folder.run_id} is already queued.")
         async with get_client() as client:

@@ -1,22 +1,37 @@
-"""Resuming over HTTP, with a stand-in for the Prefect server that notes what a worker is sent."""
+"""Starting and resuming over HTTP, with a stand-in for the Prefect server that notes what a worker is sent."""
 
 import asyncio
 import uuid
 from contextlib import nullcontext
 from unittest.mock import AsyncMock
 
+import pytest
+
 import agentcanvas_flows as acf
 from agentcanvas_flows.evaluation.request import EvalRequest
 from agentcanvas_flows.evaluation.resume import plan_resume
+from agentcanvas_flows.runs.folder import RunFolder
 
 
-def test_a_forced_resume_has_the_worker_play_the_changed_graph(bench, api, monkeypatch):
+@pytest.fixture
+def prefect(monkeypatch):
     from agentcanvas_flows.flows import deployments
 
     prefect = AsyncMock()
     prefect.create_flow_run_from_deployment.return_value.id = uuid.uuid4()
     monkeypatch.setattr(deployments, "on_standing_server", nullcontext)
     monkeypatch.setattr(deployments, "get_client", lambda: nullcontext(prefect))
+    return prefect
+
+
+def test_the_seeds_of_one_request_share_its_cap(bench, api, prefect):
+    request = {"graph_name": "my_env_graph", "episode_count": 1, "seeds": [0, 1], "max_tokens": 9}
+    started = api.post("/api/eval/v2/start", json=request).json()
+    first, second = (RunFolder.find(bench.out, i).spec.cap_group for i in started["run_ids"])
+    assert first and first == second
+
+
+def test_a_forced_resume_has_the_worker_play_the_changed_graph(bench, api, prefect):
     run_id = bench.evaluate("my_env_graph", episode_count=1).run_id
     changed = acf.load_graph("my_env_graph", workspace=bench.workspace).add("added", "note")
     bench.write("graphs/my_env_graph.json", changed)
