@@ -7,7 +7,6 @@ import copy
 import os
 import traceback
 from collections.abc import Callable, Mapping
-from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -19,7 +18,7 @@ from ..llm.call_record import DOUBT, NOTICE, Booked, CallRecord
 from ..nodes.containers import StateContainer
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList, FireSpec
-from ..nodes.forks import end_child
+from ..nodes.forks import end_child, ending_children
 from ..nodes.importing import place_in_workspace
 from ..nodes.loaded import SERVER_URLS, get_env_panel, settled
 from ..nodes.logged import LoggedError
@@ -70,7 +69,7 @@ class Firer:
         }
         self.bindings: dict[PlanNode, tuple[Any, dict[str, Any], NodeContext]] = {}
         self.call_record = CallRecord(settings.scored, settings.episode_seed)
-        self.call_record.announce = partial(audience.tell, "inner_log")
+        self.call_record.announce = self._announce
         self.watched = bool(audience.listeners("view"))
         self.taps: dict[PlanNode, list[Callable[[dict[str, Any]], None]]] = {}
         self._plan, self._toolbox, self._settings = plan, toolbox, settings
@@ -86,6 +85,11 @@ class Firer:
         if any(nodeset.panel for nodeset in toolbox.nodesets.values()):
             for node in plan.nodes:
                 self._watch(node)
+
+    def _announce(self, entries: list[dict[str, Any]]) -> None:
+        # A forked worker may call a model, but the record is its parent's to write.
+        if os.getpid() == self._pid:
+            self._audience.tell("inner_log", entries)
 
     def env_of(self, node: PlanNode) -> str | None:
         owner = self._toolbox.owners.get(node.type)
@@ -320,7 +324,8 @@ class Firer:
         if result.aggregator:
             folded = aggregate(result.aggregator, results)
         else:
-            folded = await settled(instance.aggregate(results))
+            with ending_children():
+                folded = await settled(instance.aggregate(results))
         if not isinstance(folded, dict):
             raise AgentCanvasError(f"aggregate() returned {type(folded).__name__}, not a dict.")
         return {**result.spawner_outputs, **folded}

@@ -12,6 +12,7 @@ from ..graph.plan import Plan
 from ..nodes.catalog import NodesetEntry
 from ..nodes.env_contract import EnvContract
 from ..nodes.episode import seed_names
+from ..nodes.forks import ending_children
 from ..nodes.loaded import settled
 from ..workspace import OpenGraph
 
@@ -89,7 +90,8 @@ def as_budget(value: Any) -> int | None:
 
 async def _ask(entry: NodesetEntry, method: str, *arguments: Any, **keywords: Any) -> Any:
     try:
-        return await settled(getattr(entry.instance, method)(*arguments, **keywords))
+        with ending_children():
+            return await settled(getattr(entry.instance, method)(*arguments, **keywords))
     except InputError:
         raise
     except Exception as error:

@@ -88,7 +88,8 @@ class LoadedNodeset:
         """Call one of the methods by which the framework drives an Env."""
         if method not in ("_count_episodes", "_begin_episode", "_score_episode"):
             raise InputError(f"an env has no method {method!r}")
-        return getattr(self.nodeset, method)(*arguments)
+        with ending_children():
+            return getattr(self.nodeset, method)(*arguments)
 
     def announce_episode(self, key: str) -> None:
         """A host notes the episode, which is the one to fail should the host crash."""
@@ -111,7 +112,8 @@ class LoadedNodeset:
     async def close(self) -> None:
         if LIVE.get(self.name) is self:
             del LIVE[self.name]
-        await settled(self.nodeset.shutdown())
+        with ending_children():
+            await settled(self.nodeset.shutdown())
 
 
 def get_env_panel(name: str) -> Any:

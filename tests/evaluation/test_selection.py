@@ -98,7 +98,8 @@ def test_retries_are_limited_and_a_late_success_is_announced(bench):
     set_up_quiz(bench, [*QUESTIONS, {}], failures={2: 2, 3: 3})
     summary = bench.evaluate("quiz", start_episode_index=1, retries=2)
     assert noted(bench, "played") == [1, 2, 2, 2, 3, 3, 3]
-    assert (summary.status, summary.coverage) == ("incomplete", "3 of 4 episodes of val, 1 failed")
+    assert summary.status == "incomplete"
+    assert summary.coverage == "3 of 4 episodes of val, 1 failed, 1 repeated after failing"
     assert any(w.startswith("1 ") and "only after failing" in w for w in summary.warnings)
 
 
