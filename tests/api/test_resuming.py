@@ -1,4 +1,4 @@
-"""Starting and resuming over HTTP, with a stand-in for the Prefect server that notes what a worker is sent."""
+"""Submitting over HTTP, with a stand-in for the Prefect server that notes what a worker is sent."""
 
 import asyncio
 import uuid
