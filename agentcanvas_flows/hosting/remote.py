@@ -21,8 +21,8 @@ from ..nodes.base import BaseCanvasNode
 from ..nodes.catalog import NodesetEntry
 from ..nodes.context import Context
 from ..nodes.env_contract import EnvContract
-from ..nodes.importing import note_users_module
 from ..nodes.loaded import LIVE, SERVER_URLS, LoadedNodeset
+from ..nodes.logged import note_users_module
 from ..nodes.panel import BaseEnvPanel
 from .channel import Channel, ChannelClosedError, rebuilt
 from .codec import Codec

@@ -14,11 +14,10 @@ from typing import Any, Iterator, Sequence, TypeVar
 
 from . import compat
 from .forks import ending_children
+from .logged import is_users_module, note_users_module
 
 Base = TypeVar("Base")
 BUNDLED_PACKAGE = "agentcanvas_flows.nodesets"
-# The top-level modules in whose lines an error is placed.
-_users_modules = {"workspace"}
 
 
 def mount_workspace(roots: Sequence[Path]) -> None:
@@ -81,15 +80,6 @@ def mounted_roots() -> list[Path]:
     return [Path(root) for root in getattr(sys.modules.get("workspace"), "__path__", ())]
 
 
-def note_users_module(name: str) -> None:
-    if not name.startswith(("agentcanvas_flows", "functools")):
-        _users_modules.add(name.partition(".")[0])
-
-
-def is_users_module(name: str) -> bool:
-    return name in _users_modules
-
-
 def import_file(file: Path) -> ModuleType:
     """Import a user's file from anywhere. It finds the modules beside it, as a script does."""
     root, parts = file.parent, [] if file.name == "__init__.py" else [file.stem]
@@ -115,7 +105,7 @@ def place_in_workspace(error: BaseException) -> str:
     places = [
         f" ({Path(frame.f_code.co_filename).name}, line {line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if str(frame.f_globals.get("__name__")).partition(".")[0] in _users_modules
+        if is_users_module(str(frame.f_globals.get("__name__")))
     ]
     # One that was rebuilt from another process brings the place that it had there.
     return str(vars(error).get("_remote_place") or "".join(places[-1:]))

@@ -11,8 +11,7 @@ from .base import BaseCanvasNode, BaseNodeSet
 from .containers import StateContainer
 from .env_contract import EnvContract
 from .forks import ending_children
-from .importing import note_users_module
-from .logged import LoggedError, listening_to_logs
+from .logged import LoggedError, listening_to_logs, note_users_module
 from .panel import BaseEnvPanel
 from .panel_reads import WatchedPanel
 

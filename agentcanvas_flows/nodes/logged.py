@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Iterator
 
-from .importing import is_users_module
-
 _MAX_KEPT = 10
+# The top-level modules of the user's own code, wherever it is installed.
+_users_modules = {"workspace"}
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/")
 
@@ -33,6 +33,15 @@ class LoggedError:
 
     def after(self, words: str) -> LoggedError:
         return LoggedError(f"{words}: {self.text}", self.of_library)
+
+
+def note_users_module(name: str) -> None:
+    if not name.startswith(("agentcanvas_flows", "functools")):
+        _users_modules.add(name.partition(".")[0])
+
+
+def is_users_module(name: str) -> bool:
+    return name.partition(".")[0] in _users_modules
 
 
 def _is_library(file: str) -> bool:

@@ -16,8 +16,8 @@ from pydantic import BaseModel, ValidationError
 
 from ...errors import InputError, describe, suggest
 from ..declarations import PortDef
-from ..importing import import_file, mounted_roots, note_users_module, place_in_workspace
-from ..logged import LoggedError, listening_to_logs, log_again
+from ..importing import import_file, mounted_roots, place_in_workspace
+from ..logged import LoggedError, listening_to_logs, log_again, note_users_module
 from ..signatures import Setting
 
 KEY = "python"
