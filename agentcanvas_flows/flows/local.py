@@ -137,7 +137,7 @@ def _drop_unsent_events() -> None:
 
     # It has no public way to give up.
     with suppress(AttributeError):
-        for worker in list(EventsWorker._instances.values()):
+        for worker in list(EventsWorker._instances.values()):  # type: ignore[misc]
             if worker._loop and worker._task:
                 worker._loop.call_soon_threadsafe(worker._task.cancel)
 

@@ -127,7 +127,7 @@ def serve(descriptor: int, kind: str) -> None:
     server, listeners = uvicorn.Server(config), [socket.socket(fileno=descriptor)]
     if kind == "embedded":
         # Uvicorn would handle the signal whatever was set before.
-        server.handle_exit = lambda *_: None  # type: ignore[method-assign, assignment]
+        server.handle_exit = lambda *_: None  # type: ignore[method-assign]
     server.run(listeners)
 
 
