@@ -32,6 +32,7 @@ __all__ = [  # noqa: F405
     "node",
     "observes",
     "open_run",
+    "rerun",
     "rescore",
     "run",
     "save_graph",

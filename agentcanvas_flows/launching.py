@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 from .analysis.sweep_planning import plan_sweep
@@ -16,7 +17,7 @@ from .errors import InputError
 from .evaluation.driver import Evaluation
 from .evaluation.job import plan_job
 from .evaluation.request import EvalRequest
-from .evaluation.resume import plan_resume
+from .evaluation.resume import plan_rerun, plan_resume
 from .flows.server import EmbeddedServer
 from .graph.model import Graph
 from .runs.results import Summary
@@ -32,7 +33,31 @@ def launch_evaluation(
     embedded: EmbeddedServer,
     watch: Watch = nullcontext,
 ) -> Summary:
-    evaluation = prepare_evaluation(graph, options)
+    """Play a new run, or the rest of the one that the options resume."""
+    return _launch(prepare_evaluation(graph, options), embedded, watch)
+
+
+def launch_rerun(
+    run: str,
+    options: Mapping[str, Any],
+    files: Sequence[str | Path],
+    embedded: EmbeddedServer,
+    watch: Watch = nullcontext,
+) -> Summary:
+    """Play a stored run's files again, as a new run."""
+    return _launch(prepare_rerun(run, options, files), embedded, watch)
+
+
+def prepare_rerun(
+    run: str, options: Mapping[str, Any], files: Sequence[str | Path] = ()
+) -> Evaluation:
+    paths = [Path(file).expanduser().absolute() for file in files]
+    for path in (path for path in paths if not path.exists()):
+        raise InputError(f"--file {path}: there is no such file or folder.")
+    return Evaluation(asyncio.run(plan_rerun(run, options, paths)))
+
+
+def _launch(evaluation: Evaluation, embedded: EmbeddedServer, watch: Watch) -> Summary:
     if evaluation.job.request.shard:
         embedded.use_private_database()
 

@@ -36,7 +36,7 @@ from .graph.assistant import AssistantSlot
 from .graph.model import Graph
 from .graph.report import Report
 from .graph.storage import read_graph, write_graph
-from .launching import launch_evaluation, launch_sweep
+from .launching import launch_evaluation, launch_rerun, launch_sweep
 from .nodes import node as node
 from .nodes import observes as observes
 from .options import EvalOptions, RunOptions, spelt_out
@@ -178,6 +178,21 @@ def sweep(
     with EmbeddedServer.started_for(options) as server:
         request = {**options, "seeds": seeds}
         return _off_the_loop(lambda: launch_sweep(graph, values, request, server))
+
+
+def rerun(
+    run: str | Path | Summary | Run,
+    *,
+    files: Sequence[str | Path] = (),
+    **options: Unpack[EvalOptions],
+) -> Summary:
+    """Play a run's stored code, small files, profiles, settings and episodes again, as a new run.
+
+    `files` are files or folders in which to look for what the run did not copy. Of the options, it
+    takes those that a resume may change.
+    """
+    with EmbeddedServer.started_for(options) as server:
+        return _off_the_loop(lambda: launch_rerun(_name_of(run), options, files, server))
 
 
 def compare(

@@ -18,6 +18,7 @@ from .graph.parts import HookDef
 from .graph.plan import Plan, analyse, compile_graph, plan_of
 from .graph.report import Report
 from .graph.storage import graphs_in, read_graph
+from .keys import refuse_keys
 from .llm.profiles import ProfileStore, use_profiles
 from .nodes.catalog import Catalog
 from .nodes.edits import set_config, swap_nodesets
@@ -156,7 +157,7 @@ class Workspace:
             for warning in ProfileStore.read(self.roots).warnings:
                 report.warn(warning)
 
-        for read in (self.hooks, read_profiles):
+        for read in (self.hooks, read_profiles, lambda: _refuse_keys_in(opened.graph)):
             try:
                 read()
             except InputError as error:
@@ -185,18 +186,19 @@ class Workspace:
 
     def compile(self, opened: OpenGraph) -> Plan:
         """The Plan; this also makes the workspace's LLM profiles those of the process."""
-        plan = compile_graph(
-            opened.graph, opened.catalog, opened.name, self.hooks(), opened.trusted
-        )
-        use_profiles(ProfileStore.read(self.roots))
+        profiles, hooks = ProfileStore.read(self.roots), self.hooks()
+        _refuse_keys_in(opened.graph)
+        plan = compile_graph(opened.graph, opened.catalog, opened.name, hooks, opened.trusted)
+        use_profiles(profiles)
         return plan
 
     def hooks(self) -> tuple[HookDef, ...]:
         path = next((r / "hooks.json" for r in self.roots if (r / "hooks.json").exists()), None)
         if path is None:
             return ()
-        report = Report()
-        hooks = read_hooks(read_json(path), str(path), report)
+        report, stated = Report(), read_json(path)
+        refuse_keys(stated, f"In {path},")
+        hooks = read_hooks(stated, str(path), report)
         if not report.ok:
             raise InputError("\n".join(report.errors))
         return hooks
@@ -204,6 +206,12 @@ class Workspace:
     def _graph_folders(self) -> list[Path]:
         own = [root / name for root in self.roots for name in ("graphs", "graph_nodes")]
         return [*own, BUNDLED / "graphs"]
+
+
+def _refuse_keys_in(graph: Graph) -> None:
+    for node_id, node in graph.walk():
+        refuse_keys({node_id: node.config}, "The setting")
+    refuse_keys(graph.to_dict(), "The graph's")
 
 
 def _audit(audit: Audit, report: Report) -> None:

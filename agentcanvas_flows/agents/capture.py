@@ -6,7 +6,7 @@ import base64
 import functools
 import inspect
 import io
-import os
+import pickletools
 import re
 import sys
 import textwrap
@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from ..errors import InputError, describe
+from ..keys import holds_key, keys_in
 from ..nodes.builtin.python_code import PYTHON_VERSION, Code
 from ..nodes.function_node import FunctionNode
 from .references import file_of, is_installed, module_of
@@ -25,9 +26,6 @@ from .variables import refuse_changed_constants
 MAX_PICKLE_BYTES = 4 * 2**20
 _CACHED = type(functools.cache(len))
 _CLASS_ID = re.compile("[0-9a-f]{32}")
-_KEY_NAME = re.compile(r"(API_?KEY|TOKEN|SECRET|PASSWORD)$")
-_KEY_TEXT = re.compile(rb"(?<![A-Za-z])(sk-|hf_|gsk_|AIza)(?=[\w-]*[0-9])[\w-]{28,}")
-_LEAST_KEY_LENGTH = 12
 
 
 def name_of(function: Any) -> str:
@@ -57,10 +55,10 @@ def capture(function: Any, workspaces: Sequence[Path], in_process: bool = False)
     except InputError:
         if not in_process:
             raise
-        return Code(name=name, source="" if _holds_key(source.encode()) else source)
+        return Code(name=name, source="" if holds_key(source.encode()) else source)
     own = [each for each in met if _is_defined_in(each, module) and each is not function]
     source = "\n\n".join(dict.fromkeys(filter(None, [*map(source_of, own), source])))
-    if _holds_key(source.encode()):
+    if holds_key(source.encode()):
         raise _key_error(name)
     files = {file_of(module_of(each)) for each in met if not _is_defined_in(each, module)}
     users = sorted(file for file in files if file is not None and not is_installed(file))
@@ -120,7 +118,7 @@ def _pickled(function: Any) -> tuple[bytes, list[Any]]:
     except Exception as error:
         cause = f"cannot be sent to another process ({describe(error)})"
         raise InputError(f"'{name}' refers to something that {cause}. {load_it}") from error
-    if _holds_key(file.getvalue()):
+    if _pickle_holds_key(file.getvalue()):
         raise _key_error(name)
     return file.getvalue(), met
 
@@ -149,10 +147,15 @@ def _cached_again(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def _holds_key(data: bytes) -> bool:
-    keys = (value for name, value in os.environ.items() if _KEY_NAME.search(name))
-    known = any(len(key) >= _LEAST_KEY_LENGTH and os.fsencode(key) in data for key in keys)
-    return known or _KEY_TEXT.search(data) is not None
+def _pickle_holds_key(pickled: bytes) -> bool:
+    """Return whether any text in a pickle is a key. Its name, if it has one, comes just before."""
+    values = (
+        value for _, value, _ in pickletools.genops(pickled) if isinstance(value, str | bytes)
+    )
+    texts = [value.decode("latin-1") if isinstance(value, bytes) else value for value in values]
+    return any(
+        keys_in([{name[:80]: text} for name, text in zip(["", *texts], texts, strict=False)])
+    )
 
 
 def _key_error(name: str) -> InputError:

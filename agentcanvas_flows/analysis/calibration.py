@@ -113,7 +113,7 @@ def _read_run(run: RunFolder, rule: StoppingRule) -> list[_Played]:
     if summary.shortfall or not summary.episodes:
         raise InputError(
             f"Run {run.run_id} is {summary.status} ({summary.coverage}), and leaving episodes out "
-            f"would bias the result. Finish it with: agentcanvas eval --resume {run.run_id}"
+            f"would bias the result. Finish it with: {run.resume_command}"
         )
     played = []
     for result in summary.episodes:

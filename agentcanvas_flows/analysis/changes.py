@@ -13,6 +13,8 @@ from ..evaluation.request import DEFAULTS
 from ..evaluation.resume import CHANGEABLE
 from ..graph.plan import CODE_TYPES
 from ..graph.storage import read_graph
+from ..llm.profiles import storable
+from ..runs import inputs
 from ..runs.hashes import content_hash
 from .stored import StoredRun
 
@@ -41,11 +43,19 @@ def changes_between(a: StoredRun, b: StoredRun) -> list[Change]:
         "models": _models,
     }
     changes = []
-    for kind, read in readers.items():
-        first, second = read(a), read(b)
+    for kind, facts_of in readers.items():
+        first, second = facts_of(a), facts_of(b)
         for name in first | second:
             if _spelled(first.get(name)) != _spelled(second.get(name)):
                 changes.append(Change(kind=kind, name=name, a=first.get(name), b=second.get(name)))
+    read = inputs.differences(
+        a.inputs, b.inputs, same_episodes=a.episodes.keys() == b.episodes.keys()
+    )
+    # Profiles are among the models.
+    files = [each for each in read if not isinstance(each.a, dict)]
+    changes += [Change(kind="sources", **each._asdict()) for each in files[:_MAX_LISTED]]
+    if more := len(files[_MAX_LISTED:]):
+        changes.append(Change(kind="sources", name="further files", a=None, b=more))
     return changes
 
 
@@ -101,6 +111,7 @@ def _sources(run: StoredRun) -> Facts:
 
 
 def _models(run: StoredRun) -> Facts:
-    profiles = {f"profile {name or '(active)'}": p for name, p in run.spec.profiles.items()}
+    used = run.spec.profiles | {name: p for each in run.inputs for name, p in each.profiles.items()}
+    profiles = {f"profile {n or '(active)'}": inputs.model_of(storable(p)) for n, p in used.items()}
     served = sorted({name for episode in run.summary.episodes for name in episode.served_models})
     return (run.state.loaded or {}) | profiles | {"answered by": served or None}

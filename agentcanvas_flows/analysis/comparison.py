@@ -106,7 +106,7 @@ def compare_runs(
         "A": side_of(a, b, [p.a.key for p in pairs]),
         "B": side_of(b, a, [p.b.key for p in pairs]),
     }
-    warnings = [*own_warnings(scenes, sides, a.notes, b.notes), *one_sided, *rescored_apart(a, b)]
+    warnings = [*own_warnings(scenes, sides, [a], [b]), *one_sided, *rescored_apart(a, b)]
     needed = _needed(values[headline], headline, gap) if headline else None
     if gap and not needed:
         warnings.append(
@@ -225,9 +225,13 @@ def _needed(values: PairedValues, name: str, gap: float | None) -> Needed | None
 
 
 def own_warnings(
-    scenes: list[str], sides: dict[str, Side], notes_a: list[str], notes_b: list[str]
+    scenes: list[str], sides: dict[str, Side], a: list[StoredRun], b: list[StoredRun]
 ) -> list[str]:
-    return [*_scene_warnings(scenes), *_side_warnings(sides), *_inherited(notes_a, notes_b)]
+    """Return the warnings of a comparison of these runs, with those that the runs bring along."""
+    notes = (list(dict.fromkeys(text for run in runs for text in run.notes)) for runs in (a, b))
+    unfinished = (min(runs, key=lambda run: run.summary.completed) for runs in (a, b))
+    resumes = [run.folder.resume_command for run in unfinished]
+    return [*_scene_warnings(scenes), *_side_warnings(sides, resumes), *_inherited(*notes)]
 
 
 def rescored_apart(a: StoredRun, b: StoredRun) -> Iterator[str]:
@@ -257,8 +261,8 @@ def _scene_warnings(scenes: list[str]) -> Iterator[str]:
         yield f"With as few as {count} scenes, intervals that are clustered by scene are rough."
 
 
-def _side_warnings(sides: dict[str, Side]) -> Iterator[str]:
-    for name, side in sides.items():
+def _side_warnings(sides: dict[str, Side], resumes: list[str]) -> Iterator[str]:
+    for (name, side), resume in zip(sides.items(), resumes, strict=True):
         if side.unpaired:
             yield f"{side.unpaired:,} episodes of {name} are left out: the other run lacks them."
         if side.failed or side.not_run:
@@ -266,7 +270,7 @@ def _side_warnings(sides: dict[str, Side]) -> Iterator[str]:
                 f"{side.failed + side.not_run:,} paired episodes failed or did not run in {name}. "
                 "Rates count them as 0, and their intervals allow for any outcome. "
                 "If the fix is in the graph or its code, start a new run; "
-                f"else: agentcanvas eval --resume {side.run_id}"
+                f"else: {resume}"
             )
 
 

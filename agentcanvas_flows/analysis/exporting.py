@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..errors import InputError, suggest
+from ..keys import masked
 from ..runs.results import FORMAT
 from .episode_csv import episodes_as_csv
 from .pairing import pair_episodes
 from .paper_table import as_latex, as_markdown, row_warnings
-from .same_experiment import doubts
 from .seeds import SeedGroup
 from .stored import StoredRun
 
@@ -30,6 +30,11 @@ def _as_json(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
         | {"label": run.label, "coverage": run.summary.coverage}
         | run.spec.model_dump(mode="json", exclude=left_out)
         | {"loaded": run.folder.state().loaded}
+        | {
+            "inputs": {
+                each.name_of(p): f.hash for each in run.inputs for p, f in each.files.items()
+            }
+        }
         for run in runs
     ]
     return json.dumps({"format": FORMAT, "runs": records}, indent=1) + "\n"
@@ -49,13 +54,14 @@ def exported(runs: Sequence[StoredRun], file_format: str, metrics: Sequence[str]
         raise InputError("JSON holds every metric; leave --metrics out.")
     for name in (name for name in metrics or () if name not in known):
         raise InputError(f"--metrics: no run gives '{name}'.{suggest(name, known)}")
-    return FORMATS[file_format].render(runs, metrics or known)
+    # A run of an earlier release may hold a key.
+    return masked(FORMATS[file_format].render(runs, metrics or known))
 
 
 def export_warnings(runs: Sequence[StoredRun]) -> list[str]:
     warnings = [f"Run {run.folder.run_id}: {text}" for run in runs for text in run.notes]
     groups = SeedGroup.among(runs)
-    warnings += [*row_warnings(groups), *(text for group in groups for text in doubts(group.runs))]
+    warnings += row_warnings(groups)
     for run in runs[1:]:
         try:
             shared = len(pair_episodes(runs[0], run))

@@ -49,7 +49,7 @@ def compare_groups(
         sorted(names, key=lambda name: name not in _declared_rates(a, b))
     )
     sides = {"A": _side(a, b, keys), "B": _side(b, a, keys)}
-    warnings = own_warnings(scenes, sides, a.notes, b.notes)
+    warnings = own_warnings(scenes, sides, a.runs, b.runs)
     warnings += [f"Only {'A' if name in first else 'B'} gives '{name}'." for name in sorted(alone)]
     warnings += [
         f"{name} has one seed, so the intervals do not cover how its score varies with the seed."

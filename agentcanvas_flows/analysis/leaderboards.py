@@ -58,7 +58,7 @@ def export_leaderboard(catalog: Catalog, run: RunFolder, to: Path | None) -> dic
     if summary.shortfall or not summary.episodes:
         raise InputError(
             f"Run {run.run_id} is {summary.status} ({summary.coverage}), and a submission needs "
-            f"every episode. Finish it with: agentcanvas eval --resume {run.run_id}"
+            f"every episode. Finish it with: {run.resume_command}"
         )
     folders = [run.episode_dir(episode.key) for episode in summary.episodes]
     benchmark = next((b for b in _benchmarks(catalog) if b.was_played_in(folders[0])), None)

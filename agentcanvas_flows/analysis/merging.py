@@ -10,14 +10,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..errors import InputError
+from ..evaluation.sealing import copy_record
 from ..files import read_json
+from ..runs import inputs
 from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
 from ..runs.labels import Labels
 from ..runs.numerals import counted
 from ..runs.results import Episode, RunSpec, RunState, Summary
 from ..runs.summary import summarise
-from .same_experiment import differences, doubts
+from .same_experiment import differences
 from .stored import StoredRun
 
 
@@ -49,11 +51,16 @@ def merge_runs(folders: Sequence[RunFolder], out: Path, name: str | None = None)
 def _check_same_experiment(parts: list[StoredRun]) -> None:
     # One that never loaded its models has none to compare the others' with.
     first = next((part for part in parts if part.state.loaded is not None), parts[0])
-    for part in parts:
-        if found := differences(first, part):
+    for number, part in enumerate(parts):
+        found = [(first, differences(first, part))]
+        # Two parts may have read a file that the first did not.
+        before = inputs.joined(each for other in parts[:number] for each in other.inputs)
+        if not found[0][1] and inputs.differences(before, part.inputs):
+            found = [(other, differences(other, part)) for other in parts[:number]]
+        for other, names in (each for each in found if each[1]):
             raise InputError(
-                f"Runs {first.folder.run_id} and {part.folder.run_id} cannot be merged, because "
-                f"they differ in: {'; '.join(found)}. Play one of them again like the other."
+                f"Runs {other.folder.run_id} and {part.folder.run_id} cannot be merged, because "
+                f"they differ in: {'; '.join(names)}. Play one of them again like the other."
             )
 
 
@@ -98,7 +105,7 @@ def _spec_of(parts: list[StoredRun]) -> RunSpec:
     fields = {
         "request": first.request | selecting | {"shard": None},
         "episodes": episodes,
-        "notices": list(dict.fromkeys([*notices, *_other_machines(parts), *doubts(parts)])),
+        "notices": list(dict.fromkeys([*notices, *_other_machines(parts)])),
         "audited": all(part.spec.audited for part in parts),
         "merged_from": [part.folder.run_id for part in parts],
     }
@@ -122,7 +129,8 @@ def _shared_labels(parts: list[StoredRun]) -> Labels:
 def _fill(merged: RunFolder, parts: list[StoredRun], labels: Labels) -> Summary:
     with merged.held():
         for part in parts:
-            for name in ("episodes", "attempts", *["sources"] * (part is parts[0])):
+            copy_record(part.folder.path, merged.path)
+            for name in ("episodes", "attempts"):
                 if (source := part.folder.path / name).is_dir():
                     shutil.copytree(
                         source, merged.path / name, copy_function=_link, dirs_exist_ok=True
@@ -152,7 +160,6 @@ def _state_of(merged: RunFolder, parts: list[StoredRun]) -> RunState:
         finished_at=now(),
         elapsed_sec=round(sum(each.elapsed_sec for each in states), 2),
         loaded=next((each.loaded for each in states if each.loaded is not None), None),
-        fired_types=sorted({name for each in states for name in each.fired_types}),
         fingerprints={name: value for each in states for name, value in each.fingerprints.items()},
         written_files=sorted({name for each in states for name in each.written_files}),
         privileged=[way for part in parts for way in part.summary.privileged],
@@ -163,7 +170,7 @@ def _state_of(merged: RunFolder, parts: list[StoredRun]) -> RunState:
     if sum(part.summary.completed for part in parts) < total:
         absent = total - sum(part.summary.total for part in parts)
         missing = f"No part holds {counted(absent, 'episode')}{_absent_shards(parts)}. "
-        resume = f"To play the rest: agentcanvas eval --resume {merged.run_id}"
+        resume = f"To play the rest: {merged.resume_command}"
         state.status, state.error = "incomplete", missing * bool(absent) + resume
     return state
 

@@ -18,6 +18,8 @@ from ..agents.references import References
 from ..agents.variables import variables_of
 from ..errors import InputError, describe, suggest
 from ..evaluation.job import listing_of
+from ..evaluation.sealing import shareable_content
+from ..keys import holds_key
 from ..nodes.builtin.python_code import member_of
 from ..nodes.importing import place_in_workspace
 from ..nodes.signatures import parameters_of
@@ -34,6 +36,7 @@ class MetricFunction:
     """It takes the episode, or those of the episode's parts that its arguments name."""
 
     def __init__(self, given: str | Callable[..., Any], workspace: Path) -> None:
+        private: set[str] = set()
         if isinstance(given, str):
             if not re.search(r"\.py:\w+$", given):
                 raise InputError(f"--metric {given}: expected FILE.py:NAME, a function in a file.")
@@ -41,11 +44,19 @@ class MetricFunction:
             self._function, self.label = member_of(file, self.name), f"{file.name}:{self.name}"
             texts = sources(file, [workspace]).items()
             self.sources = {path.name: text.decode(errors="replace") for path, text in texts}
+            private = {p.name for p, _ in texts if shareable_content(p, [str(file.parent)]) is None}
         else:
             self._function, self.name = given, name_of(given)
             used = dict.fromkeys(map(source_of, References(given).definitions))
             self.label, self.sources = self.name, {f"{self.name}.py": "\n\n".join(used)}
             self.sources["variables"] = "\n".join(variables_of(given, with_collections=False))
+        # They are stored with the run.
+        self.sources = {
+            name: f"# Left out, since it may hold a key. Hash: {content_hash(text)}"
+            if name in private or holds_key(text.encode())
+            else text
+            for name, text in self.sources.items()
+        }
         if not callable(self._function):
             raise InputError(f"{self.label} is not a function.")
         try:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
-from ..evaluation.models import ServedModels, model_changes
-from ..evaluation.provenance import NAMED_FILE
+from ..evaluation.models import model_changes
+from ..evaluation.provenance import is_same_graph, meaning
 from ..evaluation.request import DEFAULTS
 from ..evaluation.resume import CHANGEABLE
+from ..graph.storage import read_graph
+from ..runs import inputs
 from .stored import StoredRun
 
 # The request fields that choose episodes, which the runs' own lists of episodes show.
 _SELECTING = {"shard", "episode_count", "start_episode_index", "episode_indices", "split"}
 # These show in the graph's hash.
 _IN_THE_GRAPH = {"graph_name", "overrides", "swaps", "env", "env_args"}
+_MOST_NAMED = 5
 
 
 def differences(a: StoredRun, b: StoredRun, ignoring: Collection[str] = ()) -> list[str]:
@@ -25,31 +29,26 @@ def differences(a: StoredRun, b: StoredRun, ignoring: Collection[str] = ()) -> l
         for name in first | second
         if first.get(name) != second.get(name)
     ]
-    # A file that a node only may read would not stop a resume either.
-    found += [name for name in _changed_files(a, b) if not name.startswith(NAMED_FILE)]
+    found += _changed_sources(a, b)
+    found += [each.name for each in inputs.differences(a.inputs, b.inputs)][:_MOST_NAMED]
     if a.state.loaded is not None and b.state.loaded is not None:
-        found += [f"models: {change}" for change in model_changes(a.state.loaded, b.state.loaded)]
-    served = ServedModels(a.summary.episodes).mismatches(ServedModels(b.summary.episodes))
-    return found + [f"models: {change}" for change in served]
+        changes = model_changes(a.state.loaded, b.state.loaded, _path_test(a, b))
+        found += [f"models: {change}" for change in changes]
+    return found
 
 
-def doubts(runs: Sequence[StoredRun]) -> list[str]:
-    """A warning, if files that the code names but may not read were not the same for all."""
-    changed = {name for run in runs[1:] for name in _changed_files(runs[0], run)}
-    names = sorted(name for name in changed if name.startswith(NAMED_FILE))
-    ids, more = ", ".join(run.folder.run_id for run in runs), " and more" * (len(names) > 5)
-    warning = (
-        f"This was not the same for the runs {ids}: {', '.join(names[:5])}{more}. "
-        "If the agent reads it, they are not of one experiment."
-    )
-    return [warning] if names else []
+def _path_test(a: StoredRun, b: StoredRun) -> Callable[[str, str], bool]:
+    return partial(inputs.are_same_path, of_a=a.inputs, of_b=b.inputs)
 
 
-def _changed_files(a: StoredRun, b: StoredRun) -> list[str]:
-    """Without those that the nodes write."""
+def _changed_sources(a: StoredRun, b: StoredRun) -> list[str]:
+    """Return the names of the fingerprints that differ."""
     names = {name for name, _ in a.spec.fingerprints.items() ^ b.spec.fingerprints.items()}
     fired = a.state.fingerprints.keys() & b.state.fingerprints.keys()
     names |= {name for name in fired if a.state.fingerprints[name] != b.state.fingerprints[name]}
+    if "graph" in names and a.inputs and b.inputs:
+        graphs = (meaning(read_graph(run.folder.path / "graph.json").to_dict()) for run in (a, b))
+        names -= {"graph"} if is_same_graph(next(graphs), next(graphs), _path_test(a, b)) else set()
     return sorted(names - {*a.state.written_files, *b.state.written_files})
 
 

@@ -23,7 +23,7 @@ from ..runs.statistics import (
 )
 from . import paired
 from .pairing import are_comparable
-from .same_experiment import differences, doubts
+from .same_experiment import differences
 from .stored import StoredRun, status_of, value_of
 
 # One list for each seed, with a value for each episode.
@@ -104,8 +104,7 @@ class SeedGroup:
 
     @property
     def notes(self) -> list[str]:
-        own = (text for run in self.runs for text in run.notes)
-        return list(dict.fromkeys([*own, *doubts(self.runs)]))
+        return list(dict.fromkeys(text for run in self.runs for text in run.notes))
 
     @property
     def coverage(self) -> str:

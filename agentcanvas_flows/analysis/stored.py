@@ -7,6 +7,7 @@ from functools import cached_property
 
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
+from ..runs.inputs import Inputs, read_inputs
 from ..runs.results import Episode, EpisodeResult, RunSpec, RunState
 
 
@@ -20,6 +21,10 @@ class StoredRun:
     @cached_property
     def state(self) -> RunState:
         return self.folder.state()
+
+    @cached_property
+    def inputs(self) -> list[Inputs]:
+        return read_inputs(self.folder.path)
 
     @property
     def seed(self) -> int:

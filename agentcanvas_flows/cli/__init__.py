@@ -33,6 +33,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("eval")(evaluating.evaluate)
+app.command()(evaluating.rerun)
 app.command()(evaluating.episodes)
 app.command()(runs.runs)
 app.command()(runs.show)

@@ -6,6 +6,7 @@ import asyncio
 import atexit
 import gc
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -211,6 +212,51 @@ def evaluate(
                 printer.show(summary := launch_evaluation(graph, options, server, printer.watch))
                 status = summary.status
     if status != "completed":
+        raise typer.Exit(FAILED)
+
+
+def rerun(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, name or folder.")],
+    files: Annotated[
+        list[Path] | None,
+        Option(
+            "--file",
+            metavar="PATH",
+            help="A file that the run did not copy, or a folder to look for such files in. "
+            "Repeatable.",
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None, Option(metavar="K", help="How many episodes to play at once.")
+    ] = None,
+    name: Annotated[str | None, Option(help="A name for the new run.")] = None,
+    cache: Annotated[
+        str | None, Option(help="Which model calls to cache: local, all, replay or off.")
+    ] = None,
+    force: Annotated[
+        bool, Option("--force", help="Play even if a model, a device or an episode has changed.")
+    ] = False,
+    workspace: o.WorkspaceDir = None,
+    out: o.OutDir = None,
+    data: o.DataDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Play a run's stored code, small files and settings again, as a new run."""
+    from ..flows.server import EmbeddedServer
+
+    stop_on_signals()
+    options = {"worker_count": workers, "name": name, "model_cache": cache, "force": force}
+    with working(as_json), EmbeddedServer.started_for(options) as server:
+        from ..launching import launch_rerun
+        from .progress import ResultPrinter
+
+        printer, folders = (
+            ResultPrinter(as_json),
+            {"workspace": workspace, "out": out, "data": data},
+        )
+        summary = launch_rerun(run, options | folders, files or (), server, printer.watch)
+        printer.show(summary)
+    if summary.status != "completed":
         raise typer.Exit(FAILED)
 
 

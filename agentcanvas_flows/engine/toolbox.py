@@ -82,8 +82,11 @@ class Toolbox:
 
     async def find(self, node_type: str) -> BaseCanvasNode:
         """The tool for a type that the graph did not name: that of a fire list's child."""
+        self.catalog.import_deferred(node_type)
         if node_type in self.catalog.owners:
             await self.load(self.catalog.owners[node_type])
+        elif node_type in self.catalog.loose:
+            self.tools[node_type] = self.catalog.loose[node_type]
         if node_type not in self.tools:
             fault = f"unknown type '{node_type}'.{self.catalog.explain_unknown(node_type)}"
             raise InputError(" ".join([fault, *self.catalog.import_failures(node_type)]))

@@ -12,15 +12,19 @@ from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
 from ..errors import AgentCanvasError, InputError, describe
+from ..keys import masked
 from ..lanes.messages import Loaded
 from ..lanes.pool import AnyLanePool, LanePool
+from ..lanes.watch import Heard
 from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
+from ..runs.inputs import some
 from ..runs.results import Episode, EpisodeResult, Summary
 from ..runs.summary import summarise
 from .job import Job
 from .models import ServedModels, model_changes
-from .provenance import DATA_FILE, HOOK_SCRIPT, NAMED_FILE, save_sources
+from .provenance import pickled_sources
+from .sealing import Seal, store_copy
 from .spending_limits import SpendingLimits
 
 # Wraps the playing of one episode, as the flow does with a task.
@@ -29,6 +33,10 @@ _HEARTBEAT_S = 2.0
 _BYSTANDER_REPLAYS = 10
 _MAX_INCIDENTS = 5
 _RESERVE_BYTES = 2**18
+_PRESUMED = (
+    "Files that a native library or another process wrote during the episode that first read them "
+    "count as the run's own, and are not checked:"
+)
 
 
 class Backlog:
@@ -63,8 +71,13 @@ class Evaluation:
         self.job = job
         out, graph = Path(str(job.request.out)), job.subject.opened.graph
         self.folder = job.folder or RunFolder.create(out, job.spec, graph.to_dict())
-        if job.folder is None:
-            save_sources(self.folder.path, job.subject.plan, job.subject.workspace.roots)
+        self._seal = Seal(self.folder.path, job.subject.expected.places)
+        # Once an input has changed, no lane's result may be kept.
+        self._change: InputError | None = None
+        if job.planned is not None:
+            self._seal.record(job.planned)
+            for name, text in pickled_sources(job.subject.plan).items():
+                store_copy(self.folder.path, Path(name), text)
         if job.whole_selection is not None:
             self.folder.write_whole_selection(job.whole_selection)
         if job.request.name is not None or job.request.tags:
@@ -148,7 +161,7 @@ class Evaluation:
             setup, size = self.job.subject.pool_setup(), self._lane_count()
             setup.lane.spending_file = str(self._spending_file)
             self._local_pool = LanePool(
-                setup, self.folder.path / "processes", size, self.accept_models
+                setup, self.folder.path / "processes", size, self.accept_models, self.accept_inputs
             )
         return self._local_pool
 
@@ -166,13 +179,11 @@ class Evaluation:
         if not isinstance(error, Exception):
             self.state.status, self.state.error = "cancelled", "It was cancelled."
         elif isinstance(error, OSError):
-            fix = (
-                f"Make room or mend the cause, then: agentcanvas eval --resume {self.folder.run_id}"
-            )
+            fix = f"Make room or mend the cause, then: {self.folder.resume_command}"
             self.state.status = "incomplete"
             self.state.error = f"Writing to {self.folder.path} failed: {error.strerror}. {fix}"
         else:
-            self.state.status, self.state.error = "incomplete", describe(error)
+            self.state.status, self.state.error = "incomplete", masked(describe(error))
 
     def save_state(self) -> None:
         self.state.elapsed_sec = round(time.monotonic() - self._clock_zero, 2)
@@ -212,7 +223,6 @@ class Evaluation:
         finally:
             heartbeat.cancel()
             pool.kill()
-            self._notice_edits()
 
     async def _work(
         self, pool: AnyLanePool, number: int, backlog: Backlog, as_task: AsTask
@@ -247,11 +257,39 @@ class Evaluation:
             raise
         self.has_loaded, self.phase = True, "playing"
 
+    def accept_inputs(self, heard: Heard) -> None:
+        """Record what the lanes have read. Raise InputError if the run has read something else."""
+        if self._change is None and (changed := self._seal.changes(heard.inputs)):
+            change = f"This changed during the run: {some(changed)}."
+            if self.job.request.force:
+                # The first version stays the run's own.
+                inputs = heard.inputs
+                inputs.files = {
+                    p: file for p, file in inputs.files.items() if inputs.name_of(p) not in changed
+                }
+                told = " ".join(self.job.notices)
+                self.notice(None if some(changed) in told else f"Its results are mixed. {change}")
+            else:
+                self._change = InputError(
+                    f"{change} No result that may depend on the change was kept. If the run "
+                    "writes there itself, put an empty file CACHEDIR.TAG in that folder. "
+                    f"Otherwise undo the change, and go on with: {self.folder.resume_command}"
+                )
+        if self._change is not None:
+            raise self._change
+        self._seal.record(heard.inputs)
+        if heard.presumed_written and not any(_PRESUMED in text for text in self.state.notices):
+            self.notice(f"{_PRESUMED} {some(heard.presumed_written)}.")
+
     def accept_models(self, loaded: Loaded) -> None:
         earlier = self.state.loaded
         if earlier is not None:
-            self._refuse_other_models(model_changes(earlier, loaded.models))
-        self.state.loaded = loaded.models
+            self._refuse_other_models(
+                model_changes(earlier, loaded.models, self._seal.is_same_path)
+            )
+        # Its paths belong to the first start, as do those that a later one is compared with.
+        if earlier is None or self.job.request.force:
+            self.state.loaded = loaded.models
         self.notice(*loaded.warnings)
 
     def _refuse_other_models(self, changes: list[str]) -> None:
@@ -274,14 +312,10 @@ class Evaluation:
             execution_id = f"{self.folder.run_id}_{episode.key}"
             self._pulses.add(pulse := folder / "running")
             result, was_bystander = await pool.play(number, episode, folder, execution_id)
-            self._hash_fired(result.fired_types)
             self._spending_limits.hear(result)
             if not self._spending_limits.interrupted(result):
                 self._refuse_other_models(self._served.add([result]))
                 self._keep(result)
-            if len(self.results) == 1:
-                # Early too, so that a run that is killed knows which files its nodes write.
-                self._notice_edits()
             self._pulses.discard(pulse)
             pulse.unlink(missing_ok=True)
             if result.is_final or self._spending_limits.why_ended():
@@ -292,26 +326,6 @@ class Evaluation:
                 retries -= 1
             else:
                 return result
-
-    def _hash_fired(self, node_types: list[str]) -> None:
-        if new := [name for name in node_types if name not in self.state.fired_types]:
-            self.state.fired_types += new
-            self.state.fingerprints = self.job.subject.hash_fired(new) | self.state.fingerprints
-            self.save_state()
-
-    def _notice_edits(self) -> None:
-        """Python is read once, when a lane starts, but these may be read at every firing."""
-        with contextlib.suppress(InputError, OSError):
-            kinds, known = (DATA_FILE, NAMED_FILE, HOOK_SCRIPT), self.state.written_files
-            changed = [name for name in self.job.subject.changed_files() if name not in known]
-            edited = [name for name in changed if name.startswith(kinds)]
-            known += [name for name in edited if not name.startswith(HOOK_SCRIPT)]
-            # One that was not there at the start is a node's own work.
-            if edited := [name for name in edited if name in self.job.subject.fingerprints]:
-                self.notice(
-                    f"This changed while the run played: {', '.join(edited[:5])}. If a node reads "
-                    "it, the episodes did not all have the same."
-                )
 
     def _keep(self, result: EpisodeResult) -> None:
         """A finished episode is stored even if it is the last that the disk has room for."""

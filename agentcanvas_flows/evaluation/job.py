@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ..audit import Audit
@@ -19,21 +21,24 @@ from ..hosting.placement import SharedHost
 from ..lanes.messages import Begin, Count, LaneSetup
 from ..lanes.query_lane import QueryLane
 from ..lanes.setup import PoolSetup
+from ..lanes.watch import InputWatch
 from ..llm.cache import MODE_VARIABLE, PART_VARIABLE, cache_mode
-from ..llm.profiles import config_of, current_profiles
+from ..llm.profiles import PROFILE_VARIABLE, config_of, current_profiles
 from ..nodes.base import BaseNodeSet
 from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.catalog import NodesetEntry
 from ..paths import host_name, using_data
+from ..reads import RESTORED_VARIABLE
 from ..runs import conventions
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import RunFolder
-from ..runs.hashes import content_hash
+from ..runs.inputs import Inputs, model_of
 from ..runs.results import RULES, Episode, RunSpec
 from ..workspace import OpenGraph, Source, Workspace, open_workspace
 from . import provenance
 from .request import DEFAULTS, EvalRequest
 from .sharding import shard_of
+from .unchanged import refuse_edited_run
 
 
 @dataclass
@@ -53,35 +58,19 @@ class Subject:
     def __post_init__(self) -> None:
         self.env.offer(self.plan, self.request.chosen_dataset)
         self.env_budget = self.env.step_budget
-        self.fingerprints = self._hash_files()
-
-    def changed_files(self) -> list[str]:
-        now = self._hash_files()
-        return sorted({name for name, _ in now.items() ^ self.fingerprints.items()})
+        self.fingerprints = provenance.fingerprints(self.opened, self.plan)
+        self.expected = provenance.expected_inputs(
+            self.opened, self.plan, self.workspace.roots, self.request
+        )
 
     def check_unchanged(self) -> None:
-        """A lane reads the files when it starts, which may be hours after the run did."""
-        # A nodeset may write to its own data files, so a change in those is only announced.
-        data = (provenance.DATA_FILE, provenance.NAMED_FILE)
-        if changed := [name for name in self.changed_files() if not name.startswith(data)]:
+        """Raise InputError if this package has been upgraded since the run was planned."""
+        now = provenance.fingerprints(self.opened, self.plan)
+        if changed := sorted({name for name, _ in now.items() ^ self.fingerprints.items()}):
             raise InputError(
                 f"This changed during the run: {', '.join(changed)}. Undo that and --resume, or "
                 "add --force to mix the results."
             )
-
-    def _hash_files(self) -> dict[str, str]:
-        opened, plan, roots = self.opened, self.plan, self.workspace.roots
-        return {
-            **provenance.fingerprints(opened, plan, roots),
-            **provenance.of_hook_scripts(plan, roots),
-            "workspace hooks": content_hash([hook.model_dump() for hook in self.workspace.hooks()]),
-            "LLM profiles": content_hash(provenance.profiles(opened, plan, roots)),
-        }
-
-    def hash_fired(self, node_types: Sequence[str]) -> dict[str, str]:
-        """The files behind node types that only fire lists use."""
-        hashes = provenance.of_node_types(self.opened.catalog, node_types, self.workspace.roots)
-        return {name: value for name, value in hashes.items() if name not in self.fingerprints}
 
     @classmethod
     async def open(cls, request: EvalRequest, graph: Source | None = None) -> Subject:
@@ -93,7 +82,13 @@ class Subject:
         )
         plan = workspace.compile(opened)
         check_hosted(request, opened, plan)
+        if not request.resume:
+            await refuse_edited_run(opened, plan, workspace.roots, request)
         env, variables = await find_env(opened, plan), {"AGENTCANVAS_DATA": request.data or ""}
+        # A resume is planned in its run's own folders, and its lanes start later.
+        variables["PWD"] = str(Path.cwd())
+        variables["PYTHONPATH"] = os.pathsep.join(provenance.import_path())
+        variables |= {n: os.environ.get(n, "") for n in (PROFILE_VARIABLE, RESTORED_VARIABLE)}
         variables[MODE_VARIABLE] = request.model_cache or cache_mode()
         if request.shard:
             variables[PART_VARIABLE] = f"-{host_name()}"
@@ -138,7 +133,7 @@ class Subject:
         used = [
             LlmCall.profile_of(n.config) for n in self.plan.nodes if n.type == LlmCall.node_type
         ]
-        named = provenance.profiles(self.opened, self.plan, self.workspace.roots)
+        named = provenance.profiles(self.plan)
         used += [current_profiles().find(name) for name in named if name or not used]
         for config in filter(None, map(config_of, used)):
             if not providers.has_price(config):
@@ -151,6 +146,7 @@ class Subject:
             graph=self.opened.graph.to_dict(),
             bundled=self.opened.bundled,
             workspaces=[str(root) for root in self.workspace.roots],
+            unused_files=self._unused_files(),
             env_nodeset=self.env.entry.name,
             log_level=self.request.log_level,
             check_values=self.request.check_values,
@@ -161,6 +157,11 @@ class Subject:
             caps=self.request.caps,
         )
 
+    def _unused_files(self) -> dict[str, list[str]]:
+        used = provenance.node_files(self.opened.catalog, self.plan)
+        offered = self.opened.catalog.types_by_file().items()
+        return {str(file): types for file, types in offered if file not in used}
+
     def pool_setup(self) -> PoolSetup:
         return PoolSetup(
             lane=self.lane_setup(),
@@ -168,6 +169,7 @@ class Subject:
             shareable=[entry for entry in self.shareable if entry.name not in self.request.attach],
             attached=self.attached,
             order=self.order,
+            expected=self.expected,
             check_unchanged=self.check_unchanged,
             startup_timeout_s=self.startup_timeout_s,
             step_time_s=self.step_time_s,
@@ -210,10 +212,14 @@ class Job:
     # Set for a resume; otherwise made when the job starts.
     folder: RunFolder | None = None
     notices: Sequence[str] = ()
-    # Of a resume: those that the run's spec does not hold.
+    # Ways to ground truth that a resume has found, beyond those in the spec.
     privileged: Sequence[Privilege] = ()
     # Of a new shard: the episodes of all the shards.
     whole_selection: list[Episode] | None = None
+    # The code and the profiles that a new run was planned with.
+    planned: Inputs | None = None
+    # The folder in which a rerun's files were restored. It is deleted with the job.
+    restored: object = None
 
     def __post_init__(self) -> None:
         self.subject.rules = self.spec.rules
@@ -244,6 +250,9 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
     opened, plan = subject.opened, subject.plan
     audit = Audit(plan, opened.catalog)
     notices = [*opened.notices, *plan.warnings]
+    # A setting's file is hashed when the run starts, since the runs before it may write to it.
+    code = (await InputWatch(replace(subject.expected, named={})).look()).inputs
+    code.profiles = provenance.profiles(plan)
     spec = RunSpec(
         graph_name=opened.name,
         graph_path=str(opened.path) if opened.path else None,
@@ -260,16 +269,18 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
         if request.shard
         else selection.episodes,
         fingerprints=subject.fingerprints,
+        observed=True,
         audited=True,
         privileged=audit.of_graph(),
         env_outputs=audit.env_outputs(),
         rules=RULES,
         env_budget=subject.env_budget,
-        profiles=provenance.profiles(opened, subject.plan, subject.workspace.roots),
+        profiles={name: model_of(each) for name, each in code.profiles.items()},
         notices=[*notices, *current_profiles().warnings, *_lost_overrides(subject), *bus.warnings],
         environment=provenance.environment(subject.workspace.roots[-1]),
     )
-    return Job(subject, spec, whole_selection=selection.episodes if request.shard else None)
+    whole = selection.episodes if request.shard else None
+    return Job(subject, spec, whole_selection=whole, planned=code)
 
 
 def _lost_overrides(subject: Subject) -> list[str]:

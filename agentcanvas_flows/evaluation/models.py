@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from operator import eq
 from typing import Any
 
 from ..runs.results import EpisodeResult
-
-# The first release did not record these, so their absence from an earlier record is no change.
-_ADDED_LATER = ("device", "dtype", "devices")
+from .provenance import is_same_graph
 
 
-def model_changes(earlier: Any, now: Any, place: str = "") -> list[str]:
-    """What differs between two records of what nodesets loaded, a phrase each."""
+def model_changes(
+    earlier: Any, now: Any, is_same_path: Callable[[str, str], bool] = eq, place: str = ""
+) -> list[str]:
+    """Return what differs between two records of what nodesets loaded, a phrase each."""
     if isinstance(earlier, dict) and isinstance(now, dict):
-        keys = (key for key in earlier | now if key in earlier or key not in _ADDED_LATER)
+        # A record of release 0.1 lacks these, which is no change.
+        keys = (k for k in earlier | now if k in earlier or k not in ("device", "dtype", "devices"))
         parts = [(f"{place} {key}".strip(), earlier.get(key), now.get(key)) for key in keys]
     elif isinstance(earlier, list) and isinstance(now, list) and len(earlier) == len(now):
         parts = [(place, *pair) for pair in zip(earlier, now, strict=True)]
     else:
-        return [] if earlier == now else [f"{place} went from {earlier} to {now}"]
-    return [change for where, a, b in parts for change in model_changes(a, b, where)]
+        is_same = earlier == now or is_same_graph(earlier, now, is_same_path)
+        return [] if is_same else [f"{place} went from {earlier} to {now}"]
+    return [each for where, a, b in parts for each in model_changes(a, b, is_same_path, where)]
 
 
 class ServedModels:

@@ -1,4 +1,7 @@
-"""What a result depends on, as hashes that a resume or a comparison can check."""
+"""What is known of a run before it plays: its graph, its code, its profiles and its machine.
+
+The rest of what it depends on is observed as it plays; see `reads` and `runs.inputs`.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,8 @@ import os
 import platform
 import shlex
 import subprocess
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -15,149 +19,172 @@ from typing import Any
 
 from ..errors import InputError
 from ..graph.plan import CODE_TYPES, Plan
-from ..llm.profiles import ProfileStore
-from ..nodes.builtin.python_code import Code
-from ..nodes.catalog import Catalog
-from ..paths import BUNDLED
-from ..runs.hashes import content_hash, data_files, file_hash, source_hash, sources
+from ..lanes.watch import Expected
+from ..llm.profiles import current_profiles, storable
+from ..nodes.builtin.python_code import KEY, Code
+from ..nodes.catalog import Catalog, NodesetEntry
+from ..paths import cache_dir
+from ..reads import Scope, is_script, version_of
+from ..runs.hashes import content_hash, source_hash, sources
 from ..version import __version__
 from ..workspace import OpenGraph
+from .request import EvalRequest
 
-# These begin the names of the fingerprints that the first release did not take.
-DATA_FILE, HOOK_SCRIPT = "file ", "hook script "
-# A file that a source names, away from its own folder. It may be data, a cache or a record.
-NAMED_FILE = "workspace file "
 _PACKAGES = ("prefect", "numpy", "scipy", "numba", "pillow", "torch", "transformers")
-_MODEL_KEYS: tuple[str, ...] = ("provider", "model", "base_url", "api_type", "revision")
-_MODEL_KEYS += ("params", "omit", "reasoning_effort")
 _COSMETIC_KEYS = ("position", "label", "name", "description")
-_SCRIPT_ENDINGS = (".py", ".sh", ".bash", ".js", ".mjs", ".rb", ".pl", ".jq", ".awk")
 
 
-def fingerprints(opened: OpenGraph, plan: Plan, workspaces: list[Path]) -> dict[str, str]:
-    """Of all that must be the same on every machine that plays the graph."""
+def fingerprints(opened: OpenGraph, plan: Plan) -> dict[str, str]:
+    """Return the hashes of the graph and of the bundled nodesets that it uses."""
+    bundled = (entry for entry in _nodesets(opened.catalog, plan) if entry.bundled)
     return {
         "graph": content_hash(meaning(opened.graph.to_dict())),
-        "hooks": content_hash([hook.model_dump() for hook in plan.hooks]),
-        **of_node_types(opened.catalog, {node.type for node in plan.nodes}, workspaces),
-        **_of_code(plan, workspaces),
-        **_of_state_types(opened.catalog, plan, workspaces),
+        **{f"nodeset {entry.name}": source_hash(entry.file, []) for entry in bundled},
     }
 
 
-def _of_state_types(catalog: Catalog, plan: Plan, workspaces: list[Path]) -> dict[str, str]:
-    used = {state.type for container in plan.containers for state in container.states.values()}
-    return {
-        f"nodeset {entry.name}": source_hash(entry.file, workspaces)
+def _nodesets(catalog: Catalog, plan: Plan) -> list[NodesetEntry]:
+    """Return those whose nodes or state types the graph uses."""
+    states = {state.type for container in plan.containers for state in container.states.values()}
+    return catalog.used_by({node.type for node in plan.nodes}) + [
+        entry
         for entry in catalog.nodesets.values()
-        if any(kind.state_type in used for kind in entry.instance.get_state_types())
-    }
+        if any(kind.state_type in states for kind in entry.instance.get_state_types())
+    ]
 
 
-def _code_files(plan: Plan, workspaces: list[Path]) -> list[Path]:
-    codes = (Code.of(node.config) for node in plan.nodes if node.type in CODE_TYPES)
-    files = sorted({file for code in codes for file in code.files(workspaces)})
-    for file in (file for file in files if not file.is_file()):
+def node_files(catalog: Catalog, plan: Plan) -> set[Path]:
+    """Return the workspace's files that define the graph's nodesets and loose nodes."""
+    loose = {catalog.loose_files.get(node.type) for node in plan.nodes}
+    return {e.file for e in _nodesets(catalog, plan) if not e.bundled} | set(filter(None, loose))
+
+
+def code_files(plan: Plan, workspaces: list[Path]) -> dict[str, Path]:
+    """Return the files of function agents and nodes, by the text that the graph has for each."""
+    found: dict[str, Path] = {}
+    for code in _codes(plan):
+        found |= zip(
+            [code.file] if code.file else code.imports, code.files(workspaces), strict=True
+        )
+    for file in (file for file in found.values() if not file.is_file()):
         raise InputError(
             f"The graph runs code from {file}, which does not exist. To send such a file to "
             "another machine, keep it in the workspace."
         )
-    return files
-
-
-def _of_code(plan: Plan, workspaces: list[Path]) -> dict[str, str]:
-    found = {}
-    for file in _code_files(plan, workspaces):
-        found[f"code {file.parent.name}/{file.name}"] = source_hash(file, workspaces)
-        for path in sorted(data_files(file, [*workspaces, file.parent])):
-            # A folder that it names, such as "outputs", may hold anything.
-            kind = DATA_FILE if path.parent == file.parent else NAMED_FILE
-            found[kind + os.path.relpath(path, file.parent)] = file_hash(path)
     return found
 
 
-def save_sources(folder: Path, plan: Plan, workspaces: list[Path]) -> None:
-    """Keep the text of function agents and nodes, and of what they import from beside them."""
-    files = _code_files(plan, workspaces)
-    texts = {path: text for file in files for path, text in sources(file, workspaces).items()}
-    texts = {
-        path: text for path, text in texts.items() if not path.is_relative_to(BUNDLED / "nodesets")
-    }
-    common = os.path.commonpath([path.parent for path in texts]) if texts else ""
-    named = {path.relative_to(common): text for path, text in texts.items()}
-    for code in (Code.of(node.config) for node in plan.nodes if node.type in CODE_TYPES):
-        if code.source and code.name.isidentifier():
-            named.setdefault(Path(f"{code.name}.py"), code.source.encode())
-    for name, text in named.items():
-        (folder / "sources" / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / "sources" / name).write_bytes(text)
+def _codes(plan: Plan) -> list[Code]:
+    return [Code.of(node.config) for node in plan.nodes if node.type in CODE_TYPES]
 
 
-def of_node_types(catalog: Catalog, types: Iterable[str], workspaces: list[Path]) -> dict[str, str]:
-    found = {}
-    for name, file in sorted(_main_files(catalog, set(types)).items()):
-        found[name] = source_hash(file, workspaces)
-        for path in sorted(data_files(file, workspaces)):
-            root = next((root for root in workspaces if path.is_relative_to(root)), file.parents[1])
-            kind = DATA_FILE if path.is_relative_to(file.parent) else NAMED_FILE
-            found[kind + path.relative_to(root).as_posix()] = file_hash(path)
-    return found
+def expected_inputs(
+    opened: OpenGraph, plan: Plan, roots: list[Path], request: EvalRequest
+) -> Expected:
+    """Return the run's folders, its code, and the files that its settings name."""
+    code = code_files(plan, roots)
+    places = {"cwd": Path.cwd(), "workspace": roots[-1], "out": request.out, "data": request.data}
+    places |= {"overlay": roots[0]} if len(roots) > 1 else {}
+    places |= {f"code {n}": file.parent for n, file in enumerate(code.values())}
+    places |= {f"import path {n}": folder for n, folder in enumerate(import_path())}
+    expected = Expected({role: str(place) for role, place in places.items() if place})
+    expected.code = sorted(map(str, {*code.values(), *node_files(opened.catalog, plan)}))
+    expected.unwatched = [str(root / "profiles.json") for root in roots]
+
+    bases = [Path.cwd(), *roots, *(file.parent for file in code.values())]
+    bases += [Path(request.data)] if request.data else []
+    settings = [{k: v for k, v in node.config.items() if k != KEY} for node in plan.nodes]
+    models = [profile["model"] for profile in profiles(plan).values()]
+    for text in texts_in([settings, request.selectors, request.episode_selectors, models]):
+        found = (os.path.abspath(base / os.path.expanduser(text)) for base in bases)  # noqa: PTH100, PTH111
+        path = next(filter(os.path.exists, found), None) if text.strip("./") else None
+        if path and _may_be_input(path, expected.places):
+            expected.named[text] = path
+    unobserved = [*_hook_scripts(plan, roots), *(root / "hooks.json" for root in roots)]
+    expected.named |= {str(path): str(path) for path in unobserved}
+    expected.named |= {text: str(file) for text, file in code.items()}
+    return expected
 
 
-def of_hook_scripts(plan: Plan, workspaces: list[Path]) -> dict[str, str]:
-    commands = {hook.command for hook in (*plan.hooks, *(h for n in plan.nodes for h in n.hooks))}
-    return {
-        HOOK_SCRIPT + name: source_hash(path, workspaces)
-        if path.suffix == ".py"
-        else file_hash(path)
-        for command in sorted(commands)
-        for name, path in _scripts(command)
-    }
+def _may_be_input(path: str, places: dict[str, str]) -> bool:
+    """Return False for a device, and for a folder that is a place to look in or to write to."""
+    if not Path(path).is_dir():
+        return version_of(path) is not None and not path.startswith(("/proc/", "/sys/"))
+    within = [places.get(role, "") for role in ("cwd", "workspace", "out", "data")]
+    within += [str(Path.home()), tempfile.gettempdir(), str(cache_dir()), "/dev/shm"]
+    return not any(Path(place).is_relative_to(path) for place in within)
 
 
-def _scripts(command: str) -> Iterator[tuple[str, Path]]:
-    """Not every file that a command names: it may write to some."""
-    with suppress(ValueError, OSError):
+def import_path() -> list[str]:
+    """Return the folders of PYTHONPATH."""
+    stated = os.environ.get("PYTHONPATH")
+    return [str(Path(folder).resolve()) for folder in stated.split(os.pathsep)] if stated else []
+
+
+def texts_in(data: Any) -> Iterator[str]:
+    """Yield the strings among the values of JSON data."""
+    if isinstance(data, str) and "\0" not in data:
+        yield data
+    elif isinstance(data, dict | list):
+        for value in data.values() if isinstance(data, dict) else data:
+            yield from texts_in(value)
+
+
+def with_texts(data: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy of JSON data with each string among its values changed."""
+    if isinstance(data, dict):
+        return {key: with_texts(value, change) for key, value in data.items()}
+    if isinstance(data, list):
+        return [with_texts(value, change) for value in data]
+    return change(data) if isinstance(data, str) else data
+
+
+def _hook_scripts(plan: Plan, workspaces: list[Path]) -> Iterator[Path]:
+    for hook in (*plan.hooks, *(hook for node in plan.nodes for hook in node.hooks)):
+        for script in _scripts(hook.command):
+            yield from sources(script, workspaces) if script.suffix == ".py" else [script]
+
+
+def _scripts(command: str) -> Iterator[Path]:
+    """Yield the user's programs that a command names. It may write to its other files."""
+    with suppress(ValueError):
         words = shlex.split(command)
         for before, word in zip(["", *words], words, strict=False):
+            path = os.path.abspath(word.replace(".", "/") + ".py" if before == "-m" else word)  # noqa: PTH100
             if before == "-c" and word != command:
                 yield from _scripts(word)
-                continue
-            path = Path(word.replace(".", "/") + ".py" if before == "-m" else word).absolute()
-            if path.is_file() and (path.suffix in _SCRIPT_ENDINGS or _has_shebang(path)):
-                yield word, path
+            elif is_script(path) and path in Scope([], run_folder="/dev"):
+                yield Path(path)
 
 
-def _has_shebang(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) == b"#!"
+def profiles(plan: Plan) -> dict[str, dict[str, Any]]:
+    """Return the active LLM profile and those that settings name, without their keys."""
+    store = current_profiles()
+    named = sorted(store.profiles.keys() & texts_in([node.config for node in plan.nodes]))
+    return {name: storable(found) for name in ("", *named) if (found := store.find(name))}
 
 
-def profiles(opened: OpenGraph, plan: Plan, workspaces: list[Path]) -> dict[str, Any]:
-    """The model behind each profile that may be used: the active one, and any that is named."""
-    store = ProfileStore.read(workspaces)
-    text = json.dumps([node.config for node in plan.nodes], default=str).encode()
-    files = _main_files(opened.catalog, {node.type for node in plan.nodes}).values()
-    for file in (*files, *_code_files(plan, workspaces)):
-        text += b"".join(sources(file, workspaces).values())
-    # In JSON, the source of a pickled function has its quotes escaped.
-    text = text.replace(b'\\"', b'"')
-    quoted = (n for n in store.profiles if any(f"{q}{n}{q}".encode() in text for q in "'\""))
-    found = {name: store.find(name) for name in ("", *quoted)}
-    return {
-        name: {key: profile[key] for key in _MODEL_KEYS if key in profile}
-        for name, profile in found.items()
-        if profile is not None
-    }
+def pickled_sources(plan: Plan) -> dict[str, bytes]:
+    """Return the text of the functions that the graph holds itself, by a file name for each."""
+    codes = (code for code in _codes(plan) if code.source and code.name.isidentifier())
+    return {f"{code.name}.py": code.source.encode() for code in codes}
 
 
-def _main_files(catalog: Catalog, types: set[str]) -> dict[str, Path]:
-    files = {f"nodeset {entry.name}": entry.file for entry in catalog.used_by(types)}
-    return files | {f"node {t}": catalog.loose_files[t] for t in types & catalog.loose_files.keys()}
+def is_same_graph(a: Any, b: Any, is_same_path: Callable[[str, str], bool]) -> bool:
+    """Return whether the `meaning` of two graphs differs only in where their files are."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        # Which modules a function finds on its search path is observed.
+        keys = (a.keys() | b.keys()) - ({"search_path"} if "format" in a else set())
+        return all(k in a and k in b and is_same_graph(a[k], b[k], is_same_path) for k in keys)
+    if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+        return all(is_same_graph(*pair, is_same_path) for pair in zip(a, b, strict=True))
+    if isinstance(a, str) and isinstance(b, str):
+        return a == b or is_same_path(a, b)
+    return json.dumps(a) == json.dumps(b)
 
 
 def meaning(graph: dict[str, Any]) -> dict[str, Any]:
-    """The graph without what only changes its drawing."""
+    """Return the graph without what only changes its drawing."""
 
     def stripped(part: dict[str, Any]) -> dict[str, Any]:
         kept = {key: value for key, value in part.items() if key not in _COSMETIC_KEYS}
@@ -167,19 +194,27 @@ def meaning(graph: dict[str, Any]) -> dict[str, Any]:
     return stripped(graph) | parts
 
 
-def environment(workspace: Path) -> dict[str, Any]:
+def versions() -> dict[str, Any]:
+    """Return the versions of Python, the system and the main packages."""
     packages = {"agentcanvas-flows": __version__}
     for name in _PACKAGES:
         try:
             packages[name] = version(name)
         except PackageNotFoundError:
             continue
-    folder = workspace if workspace.is_dir() else Path.cwd()
-    commit = _git(folder, "rev-parse", "HEAD")
     return {
         "python": platform.python_version(),
         "platform": platform.platform(),
         "packages": packages,
+    }
+
+
+def environment(workspace: Path) -> dict[str, Any]:
+    """Return the versions, and the state of the workspace's repository."""
+    folder = workspace if workspace.is_dir() else Path.cwd()
+    commit = _git(folder, "rev-parse", "HEAD")
+    return {
+        **versions(),
         "git_commit": commit,
         "git_dirty": bool(_git(folder, "status", "--porcelain", "-uno")) if commit else None,
     }

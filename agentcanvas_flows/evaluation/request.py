@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ..agents import EnvChoice, with_absolute_file
 from ..errors import InputError, suggest
 from ..graph.storage import field_faults
+from ..keys import refuse_keys
 from ..llm.spending import Caps
 from ..paths import out_folder, workspace_folder
 from ..runs.labels import Labels
@@ -150,6 +151,7 @@ class EvalRequest(BaseModel):
         given = {name: value for name, value in fields.items() if value is not None}
         for name in given.keys() - cls.model_fields.keys():
             raise InputError(f"There is no option '{name}'.{suggest(name, cls.model_fields)}")
+        refuse_keys(given, "The option")
         if isinstance(given.get("graph_name"), str):
             given["graph_name"] = with_absolute_file(given["graph_name"])
         given["out"] = out_folder(given.get("out"))

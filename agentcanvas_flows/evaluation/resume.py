@@ -1,9 +1,11 @@
-"""Planning the rest of an earlier run, once it is sure to be the same experiment."""
+"""Planning the rest of an earlier run, or all of it again, as the same experiment."""
 
 from __future__ import annotations
 
+import os
+import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -13,8 +15,9 @@ from ..agents.capture import capture
 from ..agents.references import References
 from ..agents.variables import variables_of
 from ..errors import InputError
+from ..files import read_json
 from ..graph.model import Graph
-from ..graph.storage import read_graph
+from ..graph.storage import parse_graph, read_graph
 from ..lanes.messages import Begin
 from ..nodes.builtin.python_code import Code
 from ..nodes.builtin.python_nodes import PythonAgent
@@ -22,11 +25,15 @@ from ..paths import BUNDLED, using_data
 from ..runs.conventions import STEP_BUDGET
 from ..runs.folder import RunFolder
 from ..runs.hashes import content_hash
+from ..runs.inputs import read_inputs, some
 from ..runs.results import RunSpec, RunState
 from ..version import __version__
 from .job import Job, plan_job
-from .provenance import DATA_FILE, HOOK_SCRIPT, NAMED_FILE
-from .request import EvalRequest
+from .projects import Move, restore
+from .provenance import versions, with_texts
+from .request import DEFAULTS, EvalRequest
+from .sealing import copy_record
+from .unchanged import changed_bundle, changes_since
 
 # What may differ between the starts of one run, since no result depends on it.
 CHANGEABLE = {
@@ -38,51 +45,115 @@ CHANGEABLE = {
 _CONTENT_CHECK_S = 60.0
 
 
-async def plan_resume(request: EvalRequest, agent: Callable[..., Any] | None = None) -> Job:
-    """`agent` is the function agent, if the caller gave it again."""
+async def plan_resume(
+    request: EvalRequest, agent: Callable[..., Any] | None = None, files: Sequence[Path] = ()
+) -> Job:
+    """Plan the episodes that a run lacks, or raise InputError if anything has changed.
+
+    `agent` is the function agent, if the caller gave it again. For a rerun, `files` are further
+    places to look for the files that it did not copy.
+    """
     folder = RunFolder.locate(Path(str(request.out)), str(request.resume))
     if folder.is_held():
         raise InputError(f"Run {folder.run_id} is being run by another process.")
-    earlier = folder.spec
-    merged = _merged(request, earlier)
-    source = Path(earlier.graph_path or "")
-    # A run that waited for a worker plays the graph as it was submitted, whatever was saved since.
-    state = folder.state()
-    first_start = state.status == "queued" and len(state.submissions) == 1 and state.loaded is None
-    as_submitted = first_start and not source.is_relative_to(BUNDLED / "graphs")
-    # An upgrade may have changed a bundled graph.
-    upgraded = source.is_relative_to(BUNDLED / "graphs") and earlier.release != __version__
-    stored = read_graph(folder.path / "graph.json")
-    if agent is not None and not _is_stored(agent, stored):
-        job = await plan_job(merged, agent)
-    elif is_agent_name(merged.graph_name):
-        job = await plan_job(merged)
-    elif source.is_file() and not as_submitted and not upgraded:
-        job = await plan_job(merged.model_copy(update={"graph_name": earlier.graph_path}))
+    earlier, inputs = folder.spec, read_inputs(folder.path)
+    stored, move = read_graph(folder.path / "graph.json"), Move.of(folder, inputs, request)
+    merged = _merged(request, earlier, move)
+    if earlier.rerun_of and earlier.observed:
+        restored = await restore(folder, inputs, merged, move, files)
+        with restored.project.entered():
+            job = await plan_job(_unedited(restored.request), restored.graph)
+        job.restored, notices = restored.folder, list[str]()
+        changes = changed_bundle(job.spec.fingerprints, earlier)
     else:
-        # The stored graph already has the overrides and swaps in it.
-        unedited = merged.model_copy(
-            update={"overrides": {}, "swaps": {}, "env": None, "env_args": {}}
-        )
-        job = await plan_job(unedited, stored)
+        project = move.project(inputs)
+        merged.workspace = merged.workspace and project.workspace_for(merged.workspace)
+        with project.entered():
+            job = await _plan_again(folder, request, merged, agent, stored, move)
+            subject = job.subject
+            changes, notices = await changes_since(
+                folder, subject.opened, subject.plan, subject.workspace.roots, merged
+            )
     job.subject.env_budget = earlier.env_budget
-    changes, notices = _changed_files(job, earlier, state)
     changes += _changed_episodes(earlier, job.spec)
     if not changes and not all(episode.content_hash for episode in earlier.episodes):
         changes, partly = await _changes_in_panel(job, folder)
         notices += partly
     if changes and not request.force:
         raise InputError(
-            f"Run {folder.run_id} cannot be resumed, because this changed: {'; '.join(changes)}. "
-            "Undo that, start a new run, or add --force to mix the results."
+            f"Run {earlier.rerun_of or folder.run_id} cannot be "
+            f"{'played again' if earlier.rerun_of else 'resumed'}, because this changed: "
+            f"{'; '.join(changes)}. Undo that, start a new run, or add --force to mix the results."
         )
     if changes:
         notices.append(
             f"Its results are mixed: it was resumed although this changed: {'; '.join(changes)}."
         )
-    # A forced resume may have wired an oracle in, and the first release did not look for one.
+    # A forced resume may have wired an oracle in, and release 0.1 did not look for one.
     unseen = [way for way in job.spec.privileged if way not in earlier.privileged]
-    return Job(job.subject, earlier, folder, notices, unseen)
+    return Job(job.subject, earlier, folder, notices, unseen, restored=job.restored)
+
+
+async def _plan_again(
+    folder: RunFolder,
+    given: EvalRequest,
+    merged: EvalRequest,
+    agent: Callable[..., Any] | None,
+    stored: Graph,
+    move: Move,
+) -> Job:
+    """Plan from the graph's own source where it still has one, so that an edit is noticed."""
+    earlier, state = folder.spec, folder.state()
+    source = Path(move.path(earlier.graph_path or ""))
+    # A run that waited for a worker plays the graph as it was submitted, whatever was saved since.
+    first_start = state.status == "queued" and len(state.submissions) == 1 and state.loaded is None
+    is_bundled = source.is_relative_to(BUNDLED / "graphs")
+    # An upgrade may have changed a bundled graph.
+    is_superseded = earlier.release != __version__ if is_bundled else first_start
+    if agent is not None and not _is_stored(agent, stored):
+        return await plan_job(merged, agent)
+    if is_agent_name(merged.graph_name) and not earlier.rerun_of:
+        return await plan_job(merged)
+    if source.is_file() and not is_superseded and not earlier.rerun_of:
+        return await plan_job(merged.model_copy(update={"graph_name": str(source)}))
+    moved = parse_graph(with_texts(stored.to_dict(), move.path), earlier.graph_name)
+    return await plan_job(
+        _unedited(merged).model_copy(update={"overrides": given.overrides}), moved
+    )
+
+
+def _unedited(request: EvalRequest) -> EvalRequest:
+    """Return the request for a stored graph, which has the overrides and swaps in it already."""
+    return request.model_copy(update={"overrides": {}, "swaps": {}, "env": None, "env_args": {}})
+
+
+async def plan_rerun(run: str, options: Mapping[str, Any], files: Sequence[Path] = ()) -> Job:
+    """Plan a new run of a stored run's code, files, settings and episodes.
+
+    It is a copy of that run's record with no episode played, which is then resumed.
+    """
+    request = EvalRequest.build(resume=run, **options)
+    for name in sorted(request.model_fields_set - CHANGEABLE):
+        raise InputError(f"A rerun cannot change the run's {name}. Leave that out.")
+    out = Path(str(request.out))
+    source = RunFolder.locate(out, run)
+    of_that_run = {name: DEFAULTS[name] for name in ("name", "tags", "ray_address", "ray_gpus")}
+    fields: dict[str, Any] = {"rerun_of": source.run_id, "merged_from": [], "cap_group": None}
+    fields["request"] = source.spec.request | of_that_run
+    fields["environment"] = source.spec.environment | versions()
+    spec, state = source.spec.model_copy(update=fields), source.state()
+    folder = RunFolder.create(out, spec, read_json(source.path / "graph.json"))
+    try:
+        copy_record(source.path, folder.path)
+        if (whole := source.whole_selection()) is not None:
+            folder.write_whole_selection(whole)
+        kept = state.model_dump(include={"loaded", "fingerprints", "written_files"})
+        folder.write_state(RunState(**kept))
+        request.resume = str(folder.path)
+        return await plan_resume(request, files=files)
+    except BaseException:
+        shutil.rmtree(folder.path, ignore_errors=True)
+        raise
 
 
 def _is_stored(agent: Callable[..., Any], stored: Graph) -> bool:
@@ -103,45 +174,27 @@ def _behaviour(agent: Callable[..., Any]) -> tuple[list[str], set[object]]:
     return variables_of(agent), {code.co_code for code in codes} | literals
 
 
-def _merged(request: EvalRequest, earlier: RunSpec) -> EvalRequest:
+def _merged(request: EvalRequest, earlier: RunSpec, move: Move) -> EvalRequest:
+    """Return the run's request, with its paths moved and with what the resume may change."""
     given = request.model_dump(exclude_unset=True)
-    stored = EvalRequest.model_validate(earlier.request).model_dump() | {"force": False}
-    named = Path(given.pop("graph_name", "") or earlier.graph_name)
-    same_graph = (
-        earlier.graph_name in (named.name, named.stem) or str(named) == stored["graph_name"]
-    )
+    stored = EvalRequest.model_validate(with_texts(earlier.request, move.path)).model_dump()
+    named = given.pop("graph_name", "") or earlier.graph_name
+    if is_agent_name(named) and Path(named).name == Path(stored["graph_name"]).name:
+        stored["graph_name"] = named
+    same_graph = earlier.graph_name in (Path(named).name, Path(named).stem)
+    # A setting may name its file in a new place. The graphs are compared later.
+    overrides = given.get("overrides", {})
+    if overrides and all(os.path.exists(os.path.expanduser(str(v))) for v in overrides.values()):  # noqa: PTH110, PTH111
+        stored["overrides"] |= given.pop("overrides")
     fixed = [name for name in given.keys() - CHANGEABLE if given[name] != stored[name]]
-    if fixed or not same_graph:
+    if fixed or not (same_graph or named == stored["graph_name"]):
         names = ", ".join(sorted(fixed) or ["graph_name"])
         raise InputError(
             f"A resume cannot change the run's {names}. Leave that out, or start a new run."
         )
     # A host that the first start attached to need not be up, and the labels may have been changed.
-    return EvalRequest.model_validate(stored | {"attach": [], "name": None, "tags": []} | given)
-
-
-def _changed_files(job: Job, earlier: RunSpec, state: RunState) -> tuple[list[str], list[str]]:
-    """What forbids a resume, and notices of changes that may be harmless."""
-    before = state.fingerprints | earlier.fingerprints
-    now = job.subject.hash_fired(state.fired_types) | job.spec.fingerprints
-    changes = [name for name in sorted({*before, *now}) if before.get(name) != now.get(name)]
-    changes = [name for name in changes if name not in state.written_files]
-    if earlier.audited:
-        unsure = [name for name in changes if name.startswith(NAMED_FILE)]
-        notice = f"This changed between two starts of the run: {_some(unsure)}."
-    else:
-        bundled = {f"nodeset {entry.name}" for entry in job.subject.nodesets if entry.bundled}
-        kinds = (DATA_FILE, NAMED_FILE, HOOK_SCRIPT)
-        unsure = [name for name in changes if name in bundled or name.startswith(kinds)]
-        notice = (
-            "An earlier release began this run, so its resume could not check that these are the "
-            f"same: {_some(unsure)}."
-        )
-    return [name for name in changes if name not in unsure], [notice] if unsure else []
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (" and more" if len(names) > 5 else "")
+    of_one_start = {"force": False, "attach": [], "name": None, "tags": []}
+    return EvalRequest.model_validate(stored | of_one_start | given)
 
 
 def _changed_episodes(earlier: RunSpec, current: RunSpec) -> list[str]:
@@ -157,7 +210,7 @@ def _changed_episodes(earlier: RunSpec, current: RunSpec) -> list[str]:
 
 
 def _named(indices: list[int]) -> list[str]:
-    return [f"the content of episode {_some(list(map(str, indices)))}"] if indices else []
+    return [f"the content of episode {some(list(map(str, indices)))}"] if indices else []
 
 
 async def _changes_in_panel(job: Job, folder: RunFolder) -> tuple[list[str], list[str]]:

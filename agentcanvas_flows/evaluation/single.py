@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -23,24 +24,28 @@ from ..episodes.playing import Played, Rollout
 from ..episodes.selection import selectors_of
 from ..episodes.sources import source_of
 from ..errors import InputError
-from ..files import write_json
+from ..files import json_bytes, write_atomically, write_json
 from ..graph.display import to_plain
 from ..graph.plan import Plan
 from ..graph.report import Privilege
 from ..hosting.placement import Placement
+from ..keys import Masker
 from ..llm.profiles import current_profiles
 from ..nodes.builtin.python_code import Code, using_original
 from ..nodes.builtin.python_nodes import PythonAgent
-from ..paths import using_data
+from ..paths import BUNDLED, using_data
 from ..resources import reserve_for_play
 from ..runs.folder import make_dated_folder, now
+from ..runs.hashes import sources
 from ..runs.log import LogLevel
 from ..runs.recording import recording
 from ..runs.results import FORMAT
 from ..workspace import OpenGraph, Source, open_workspace
 from .job import check_hosted
-from .provenance import save_sources
+from .provenance import code_files, pickled_sources
 from .request import EvalRequest
+from .sealing import shareable_content, store_copy
+from .unchanged import refuse_edited_run
 
 
 class RunResult(BaseModel):
@@ -113,6 +118,7 @@ async def run_once(request: EvalRequest, source: Source) -> RunResult:
     )
     plan = workspace.compile(opened)
     check_hosted(request, opened, plan)
+    await refuse_edited_run(opened, plan, workspace.roots, request)
     with (
         using_data(request.data),
         _agent_itself(source, plan),
@@ -128,7 +134,7 @@ async def run_once(request: EvalRequest, source: Source) -> RunResult:
             begun = await begin_episode(toolbox, order, plan)
             folder = make_dated_folder(Path(str(request.out)) / "runs")
             describe_execution(folder, opened, request.log_level)
-            save_sources(folder, plan, workspace.roots)
+            _save_sources(folder, plan, workspace.roots)
             settings = RunSettings(
                 check_values=request.check_values, allow_node_errors=request.allow_node_errors
             )
@@ -138,8 +144,20 @@ async def run_once(request: EvalRequest, source: Source) -> RunResult:
             await toolbox.close()
     result = RunResult.of(played, begun, opened, plan, folder)
     result.loaded = to_plain(loaded)
-    write_json(folder / "result.json", result.to_dict())
+    write_atomically(folder / "result.json", Masker()(json_bytes(result.to_dict())))
     return result
+
+
+def _save_sources(folder: Path, plan: Plan, workspaces: list[Path]) -> None:
+    """Keep the text of function agents and nodes, and of what they import from beside them."""
+    files = {p for file in code_files(plan, workspaces).values() for p in sources(file, workspaces)}
+    files = {path for path in files if not path.is_relative_to(BUNDLED / "nodesets")}
+    common = os.path.commonpath([path.parent for path in files]) if files else ""
+    texts = {path.relative_to(common): shareable_content(path, [common]) for path in files}
+    texts |= {Path(name): text for name, text in pickled_sources(plan).items()}
+    for name, text in texts.items():
+        if text is not None:
+            store_copy(folder, name, text)
 
 
 def _agent_itself(source: Source, plan: Plan) -> AbstractContextManager[None]:

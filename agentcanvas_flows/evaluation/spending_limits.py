@@ -43,7 +43,7 @@ class SpendingLimits:
     def __init__(
         self, request: EvalRequest, folder: RunFolder, so_far: Summary, file: Path
     ) -> None:
-        self._caps, self._resume = request.caps, f"agentcanvas eval --resume {folder.run_id}"
+        self._caps, self._resume = request.caps, folder.resume_command
         self._spent = Counter({name: n for name, n in so_far.usage.items() if name != DENIED})
         self._denial: str | None = None
         file.write_text(json.dumps(self._spent) + "\n")

@@ -8,18 +8,21 @@ import traceback
 from typing import Any, TextIO
 
 from ..errors import AgentCanvasError
+from ..keys import masked
 from ..llm.call_record import current_call_record
 
 
 class _Output:
-    """What is printed also goes into the log entry of the firing that is under way."""
+    """Masks keys. What is `printed` also goes into the log entry of the current firing."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: TextIO, printed: bool) -> None:
+        self._stream, self._printed = stream, printed
 
     def write(self, text: str) -> int:
+        text = masked(text) if isinstance(text, str) and len(text) >= 8 else text
         written = self._stream.write(text)
-        current_call_record().note_printed(text)
+        if self._printed:
+            current_call_record().note_printed(text)
         return written
 
     def __getattr__(self, name: str) -> Any:
@@ -39,4 +42,5 @@ class _NoInput(io.StringIO):
 
 
 def take_over_streams() -> None:
-    sys.stdout, sys.stdin = _Output(sys.stdout), _NoInput()
+    sys.stdout, sys.stderr = _Output(sys.stdout, printed=True), _Output(sys.stderr, printed=False)
+    sys.stdin = _NoInput()

@@ -18,6 +18,7 @@ from typing import Any
 
 from ..errors import InputError, describe
 from ..llm.profiles import ProfileStore, use_profiles
+from ..reads import begin_noting
 from .nodeset_server import HostSetup, NodesetServer
 from .process import begin_as_child
 
@@ -100,6 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 async def _serve(listener: socket.socket, token: str, setup: HostSetup) -> None:
+    begin_noting(setup.workspaces)
     use_profiles(ProfileStore.read([Path(root) for root in setup.workspaces]))
     nodeset_server = NodesetServer(setup)
     stderr = logging.StreamHandler()

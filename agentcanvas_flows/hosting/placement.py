@@ -23,6 +23,8 @@ class SharedHost:
     log: str = ""
     # The hash that its code must have.
     source_hash: str = ""
+    # Where a host that outlasts the run notes what it reads.
+    journal: str = ""
 
 
 @dataclass

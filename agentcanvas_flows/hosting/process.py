@@ -14,6 +14,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ..keys import Masker
 from ..network import ACCESS_VARIABLES, bypass_proxy_for_loopback
 from . import descendants
 from .console import take_over_streams
@@ -47,6 +48,7 @@ class Child:
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 env={**inherited, "PYTHONUNBUFFERED": "1", **(env or {}), self.marker: "1"},
+                cwd=(env or {}).get("PWD"),
                 pass_fds=pass_fds,
                 start_new_session=True,
             )
@@ -110,6 +112,7 @@ class Child:
                 descendants.end_marked(self.marker)
             self._watchdog.kill()
             self._watchdog.communicate()
+            _mask_keys(self.log, self._log_start)
 
     def cause_of_death(self) -> str:
         code = self._process.poll()
@@ -139,11 +142,22 @@ def begin_as_child(descriptor: int) -> socket.socket:
     return socket.socket(fileno=descriptor)
 
 
+def _mask_keys(log: Path, start: int) -> None:
+    """Overwrite the keys in a log that native code, or a process's own children, have printed."""
+    mask = Masker()
+    with contextlib.suppress(OSError), log.open("r+b") as file:
+        file.seek(start)
+        while text := file.read(_READ_BYTES) + file.readline(_READ_BYTES):
+            if (clean := mask(text)) != text:
+                file.seek(-len(text), os.SEEK_CUR)
+                file.write(clean)
+
+
 def tail_of(log: Path, start: int = 0) -> str:
     try:
         with log.open("rb") as file:
             file.seek(max(start, log.stat().st_size - _READ_BYTES))
-            text = file.read().decode(errors="replace")
+            text = Masker()(file.read()).decode(errors="replace")
     except OSError:
         return ""
     # After a crash, Python lists every extension module, which buries the stack.

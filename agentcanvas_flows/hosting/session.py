@@ -16,6 +16,7 @@ from ..nodes.containers import KEPT_SNAPSHOTS, copy_values
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList
 from ..nodes.loaded import LoadedNodeset, get_env_panel, settled
+from ..reads import note_episode
 from .batching import Batcher
 from .call_globals import Call, CallGlobals
 from .channel import Channel, portable
@@ -144,6 +145,7 @@ class Session:
 
     def on_episode(self, key: str) -> None:
         self.episode = key
+        note_episode()
 
     def on_signal(self, name: str) -> None:
         if name == "run_start":

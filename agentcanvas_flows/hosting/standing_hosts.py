@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from ..errors import InputError, suggest
 from ..nodes.catalog import NodesetEntry
 from ..paths import cache_dir
+from ..reads import JOURNAL_VARIABLE
 from ..runs.hashes import source_hash
 from ..workspace import Workspace
 from .host import Host
@@ -53,7 +54,9 @@ async def serve(workspace: Workspace, name: str, report: Callable[[str], None]) 
         while True:
             address_file.unlink(missing_ok=True)
             code = source_hash(entry.file, workspace.roots)
-            host = Host(entry, workspace.roots, address_file.with_suffix(""), source_hash=code)
+            (journal := _file(name, "reads")).unlink(missing_ok=True)
+            stem, variables = address_file.with_suffix(""), {JOURNAL_VARIABLE: str(journal)}
+            host = Host(entry, workspace.roots, stem, variables, code)
             try:
                 _publish(address_file, host)
                 probe = RemoteNodeset(entry, host.address, code)
@@ -98,5 +101,5 @@ async def _find(name: str, code: str) -> SharedHost:
             await asyncio.sleep(0.1)
         else:
             probe.close()
-            return SharedHost(**address, source_hash=code)
+            return SharedHost(**address, source_hash=code, journal=str(_file(name, "reads")))
     raise InputError(f"No host of '{name}' is up. Start one with: agentcanvas host {name}")

@@ -23,8 +23,11 @@ from ..graph.storage import parse_graph
 from ..hosting.activity import ActivityWriter
 from ..hosting.placement import Placement
 from ..hosting.process import begin_as_child
+from ..keys import Masker
 from ..llm.spending import Spending, use_spending
+from ..nodes.catalog import Catalog
 from ..nodes.forks import ending_children
+from ..reads import begin_noting, note_episode
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import CONTENT_FILE
 from ..runs.recording import recording
@@ -44,12 +47,14 @@ class LaneWorker(Observer):
         self._setup = setup = request.setup
         # Its GPU may have been chosen after the process began.
         os.environ.update(setup.environment)
+        begin_noting(setup.workspaces)
         self._activity = ActivityWriter(Path(request.activity_file))
         use_spending(
             Spending(setup.caps, Path(setup.spending_file) if setup.spending_file else None)
         )
         workspace = Workspace(*map(Path, reversed(setup.workspaces)))
-        catalog = workspace.catalog.for_bundled_graph() if setup.bundled else workspace.catalog
+        catalog = Catalog.discover(workspace.roots, setup.unused_files)
+        catalog = catalog.for_bundled_graph() if setup.bundled else catalog
         graph = parse_graph(setup.graph, setup.graph_name)
         self._plan = workspace.compile(OpenGraph(setup.graph_name, graph, catalog))
         stem = Path(request.activity_file).with_suffix("")
@@ -76,6 +81,7 @@ class LaneWorker(Observer):
 
     async def begin(self, request: Begin) -> BegunEpisode:
         self._activity.set(request.order.key)
+        note_episode()
         self._begun = await begin_episode(self._toolbox, request.order, self._plan)
         return self._begun
 
@@ -99,7 +105,7 @@ class LaneWorker(Observer):
             "content": to_plain(self._begun.content),
             "log_bytes": log_bytes,
         }
-        Path(request.folder, CONTENT_FILE).write_text(json.dumps(content))
+        Path(request.folder, CONTENT_FILE).write_bytes(Masker()(json.dumps(content).encode()))
         end_episode(toolbox, self._begun)
         self._activity.set()
         return _outcome(played, setup.strict)
@@ -151,7 +157,7 @@ async def serve(channel: socket.socket) -> None:
             reply.error = to_plain(describe(error))
             reply.errno = number if isinstance(number, int) else None
         reply.lost_hosts = worker.lost_hosts if worker else []
-        writer.write(json.dumps(vars(reply)).encode() + b"\n")
+        writer.write(Masker()(json.dumps(vars(reply)).encode()) + b"\n")
         await writer.drain()
 
 

@@ -22,6 +22,9 @@ class LaneSetup(BaseModel):
     graph: dict[str, Any]
     bundled: bool
     workspaces: list[str]
+    # The workspace's files that the graph does not use, with their node types. A lane imports
+    # one only when a fire list asks for it, so that they are no inputs of the run.
+    unused_files: dict[str, list[str]] = {}
     env_nodeset: str
     log_level: LogLevel = "full"
     check_values: bool = False

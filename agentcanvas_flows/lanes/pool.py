@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Protocol
 
 from ..errors import InputError
+from ..reads import JOURNAL_VARIABLE
 from ..runs.results import Episode, EpisodeResult
 from .lane import Lane, LaneLostError
 from .messages import Loaded, Prepare
 from .player import Player
 from .setup import PoolSetup
 from .shared_hosts import SharedHosts
+from .watch import Heard, InputWatch
 
 _START_ATTEMPTS = 3
 _MOST_SPAWNED_EARLY = 8
@@ -46,12 +48,22 @@ class AnyLanePool(Protocol):
 
 
 class LanePool:
-    """`on_loaded` hears what a lane has loaded, and may refuse it."""
+    """`on_loaded` hears what a lane has loaded, and `on_read` what was read. Both may refuse."""
 
     def __init__(
-        self, setup: PoolSetup, folder: Path, size: int, on_loaded: Callable[[Loaded], None]
+        self,
+        setup: PoolSetup,
+        folder: Path,
+        size: int,
+        on_loaded: Callable[[Loaded], None],
+        on_read: Callable[[Heard], None],
     ) -> None:
         self.size = size
+        self._watch, self._on_read = InputWatch(setup.expected), on_read
+        self._journal = folder / "reads.jsonl"
+        self._journal.unlink(missing_ok=True)
+        self._watch.follow(self._journal)
+        self._has_loaded = False
         self.lanes = [Lane(number, setup.lane, folder) for number in range(size)]
         self._setup, self._folder, self._on_loaded = setup, folder, on_loaded
         self.place([])
@@ -67,7 +79,9 @@ class LanePool:
         """Deal the lanes out to these GPUs in turn. Those on one GPU share their hosts."""
         count, hosts = len(gpu_variables) or 1, []
         for number, variables in enumerate(gpu_variables or [{}]):
-            environment = self._setup.lane.environment | variables
+            environment = (
+                self._setup.lane.environment | variables | {JOURNAL_VARIABLE: str(self._journal)}
+            )
             placed = self._setup.lane.model_copy(update={"environment": environment})
             for lane in (lanes := self.lanes[number::count]):
                 lane.setup = placed
@@ -113,6 +127,7 @@ class LanePool:
     async def _start(self, lane: Lane) -> None:
         timeout_s, hosts = self._setup.startup_timeout_s, self._hosts_of(lane)
         try:
+            await self._watch.begin()
             await hosts.addresses()
             await lane.start(timeout_s)
             # One at a time: many GL contexts that open at once crash the driver.
@@ -120,6 +135,10 @@ class LanePool:
                 shared = await hosts.addresses()
                 loaded = await lane.ask(Prepare(shared=shared), timeout_s)
             self._setup.check_unchanged()
+            for host in (host for host in shared.values() if host.journal):
+                self._watch.follow(Path(host.journal))
+            first_load, self._has_loaded = None if self._has_loaded else self._journal, True
+            self._on_read(await self._watch.look(first_load))
             self._on_loaded(loaded)
         except LaneLostError as error:
             raise InputError(f"The nodesets cannot load. {error}\n{error.output}".strip()) from None
@@ -133,12 +152,15 @@ class LanePool:
         player = Player(self.lanes[number], self._setup, hosts)
         hosts.playing.add(episode.key)
         try:
-            return await player.play(episode, folder, execution_id), player.was_bystander
+            result = await player.play(episode, folder, execution_id)
         finally:
             hosts.playing.discard(episode.key)
+        self._on_read(await self._watch.look())
+        return result, player.was_bystander
 
     async def dismiss(self, number: int) -> None:
         await self.lanes[number].close()
+        self._on_read(await self._watch.look(at_end=True))
 
     def close(self) -> None:
         for hosts in self._hosts:

@@ -10,6 +10,7 @@ from ..hosting.placement import SharedHost
 from ..nodes.catalog import Catalog, NodesetEntry
 from ..runs.results import Episode
 from .messages import LaneSetup
+from .watch import Expected
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,8 @@ class PoolSetup:
     # Gives the hosts that are up already, and that the run attaches to.
     attached: Callable[[], Awaitable[dict[str, SharedHost]]]
     order: Callable[[Episode], EpisodeOrder]
-    # Raises InputError if the sources are no longer those that the run recorded.
+    expected: Expected
+    # Raises InputError if the bundled nodesets are no longer those that the run recorded.
     check_unchanged: Callable[[], None]
     startup_timeout_s: float
     step_time_s: float

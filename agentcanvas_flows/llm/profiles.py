@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, suggest
 from ..files import read_json
+from ..keys import MASK, keys_in, remember
+from ..reads import note_profile
 from .call_record import current_call_record
 from .key_names import KeyNames, library_names, usual_names
 
 SCHEMA_VERSION = 1
+PROFILE_VARIABLE = "AGENTCANVAS_LLM_PROFILE"
 NO_PROFILE_REPLY = "(no LLM profile active)"
 _SHIPPED: dict[str, dict[str, Any]] = {"echo": {"provider": "echo", "model": "echo"}}
 _LEAST = {"retries": 0, "timeout_s": 0.1, "max_concurrent": 1}
@@ -27,6 +31,12 @@ _KNOWN_KEYS = (
     *("provider", "model", "base_url", "api_type", "api_key_env", "api_key", "revision", "device"),
     *("description", *_LEAST, *_KINDS),
 )
+# A user and a password, a key in the query, and a random part of the path.
+_IN_AN_ADDRESS = re.compile(
+    r"(?i)://([^/]+)@|[?&](?:[\w-]*(?:key|token|secret|password|auth)|sig|code)=([^&#]+)"
+    r"|/((?=[\w-]*\d)(?=[\w-]*[a-z0-9]{16})[\w-]+)(?=[/?]|$)"
+)
+_SECRET_HEADER = re.compile(r"(?i)auth|key|token|secret|cookie|password|credential")
 # The call itself sets these.
 _RESERVED_PARAMS = ("model", "messages", "n", "stream", "api_key")
 
@@ -71,7 +81,7 @@ class ProfileStore:
         for path in (workspace / "profiles.json" for workspace in reversed(workspaces)):
             if path.exists():
                 store._merge(read_json(path), path)
-        store.active = os.environ.get("AGENTCANVAS_LLM_PROFILE") or store.active
+        store.active = os.environ.get(PROFILE_VARIABLE) or store.active
         if store.active and store.active not in store.profiles:
             hint = suggest(store.active, store.profiles)
             raise InputError(f"The active LLM profile '{store.active}' is not defined.{hint}")
@@ -105,6 +115,8 @@ class ProfileStore:
                 variable = key_variables(profile)[0]
                 raise InputError(f"{path}: move the key of '{name}' to the variable {variable}.")
             self._check_request_keys(profile, f"{path}: profile '{name}'")
+            for key in (*_secrets_in(profile), os.environ.get(variable, "").strip()):
+                remember(key)
         self.profiles.update(profiles)
         self.active = str(data.get("active") or self.active)
 
@@ -119,8 +131,11 @@ class ProfileStore:
             self.warnings.append(f'{place} has the key "{key:.60}", which is not used.{hint}')
 
     def find(self, name: str) -> dict[str, Any] | None:
-        """A profile by name; the empty name is the active one."""
-        return self.profiles.get(name or self.active)
+        """Return a profile by name; the empty name is the active one."""
+        profile = self.profiles.get(name or self.active)
+        if profile is not None:
+            note_profile(name, lambda: storable(profile))
+        return profile
 
     def why_unusable(self, name: str) -> str | None:
         """What stops a call through this profile, or None."""
@@ -133,6 +148,35 @@ class ProfileStore:
             'no LLM profile is active. Name one as "active" in the workspace\'s profiles.json, '
             "or in AGENTCANVAS_LLM_PROFILE."
         )
+
+
+def storable(profile: dict[str, Any]) -> dict[str, Any]:
+    """Return the profile with a mask in place of each key in its address and its headers."""
+    secrets = sorted(_secrets_in(profile), key=len, reverse=True)
+
+    def without_secrets(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_secrets(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(without_secrets, value))
+        for secret in secrets if isinstance(value, str) else ():
+            value = value.replace(secret, MASK)
+        return value
+
+    names = {key: profile[key] for key in ("provider", "model") if key in profile}
+    return dict(without_secrets(profile), **names)
+
+
+def _secrets_in(profile: dict[str, Any]) -> set[str]:
+    address = str(profile.get("base_url") or "")
+    found = {part for match in _IN_AN_ADDRESS.finditer(address) for part in match.groups() if part}
+    for _, text in keys_in({k: v for k, v in profile.items() if k != "base_url"}):
+        found.add(text.split()[-1])
+    for name, headers in dict(profile.get("params") or {}).items():
+        if "header" in name.lower() or "query" in name.lower():
+            stated = headers.items() if isinstance(headers, dict) else ()
+            found |= {str(v).split(" ")[-1] for k, v in stated if _SECRET_HEADER.search(k) and v}
+    return found - {MASK}
 
 
 def key_variables(profile: dict[str, Any]) -> tuple[str, ...]:

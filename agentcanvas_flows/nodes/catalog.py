@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -66,12 +66,18 @@ class Catalog:
     loose_errors: dict[str, list[LoggedError]] = field(default_factory=dict)
     failures: list[ImportFailure] = field(default_factory=list)
     owners: dict[str, NodesetEntry] = field(default_factory=dict)
+    # Files that are not imported until one of these node types of theirs is asked for.
+    deferred: dict[str, list[str]] = field(default_factory=dict)
+    _importers: dict[str, Callable[[Catalog], object]] = field(default_factory=dict)
 
     @classmethod
-    def discover(cls, workspaces: Sequence[Path] = ()) -> Catalog:
+    def discover(
+        cls, workspaces: Sequence[Path] = (), deferred: Mapping[str, list[str]] = {}
+    ) -> Catalog:
         """Import the bundled nodesets and those of the workspaces, of which the first wins."""
         mount_workspace(workspaces)
         catalog = cls(loose={node.node_type: node() for node in BUILTIN_NODES})
+        catalog.deferred = dict(deferred)
         catalog._scan(BUNDLED / "nodesets", BUNDLED_PACKAGE, BUNDLED / "nodesets")
         catalog.bundled = dict(catalog.nodesets)
         for workspace in reversed(workspaces):
@@ -79,6 +85,27 @@ class Catalog:
             catalog._scan_loose(workspace / "nodes")
         catalog._index()
         return catalog
+
+    def types_by_file(self) -> dict[Path, list[str]]:
+        """Return the node types of each of the workspace's files. A broken file has none."""
+        # One that was to override a bundled nodeset has to fail in a lane too.
+        broken = (f for f in self.failures if not {f.name, *f.stated} & self.bundled.keys())
+        found: dict[Path, list[str]] = {failure.file: [] for failure in broken}
+        for entry in (entry for entry in self.nodesets.values() if not entry.bundled):
+            found.setdefault(entry.file, []).extend(entry.tools)
+        for node_type, file in self.loose_files.items():
+            found.setdefault(file, []).append(node_type)
+        return found
+
+    def import_deferred(self, node_type: str) -> None:
+        """Import the file that offers this type; for an unknown type, all that may explain it."""
+        files = [file for file, types in self.deferred.items() if node_type in types]
+        is_known = node_type in self.owners or node_type in self.loose
+        for file in files or ([] if is_known else list(self.deferred)):
+            del self.deferred[file]
+            if file in self._importers:
+                self._importers.pop(file)(self)
+            self._index()
 
     def for_bundled_graph(self) -> Catalog:
         """This catalogue, with no bundled nodeset or built-in node overridden."""
@@ -176,6 +203,9 @@ class Catalog:
 
     def _load(self, module: str, file: Path, root: Path) -> bool:
         """Register the nodesets of one module. False if it imports but defines none."""
+        if str(file) in self.deferred:
+            self._importers[str(file)] = lambda catalog: catalog._load(module, file, root)
+            return True
         try:
             with listening_to_logs() as logged:
                 classes = list(subclasses_in(import_source(module, file), BaseNodeSet, "name"))
@@ -200,19 +230,23 @@ class Catalog:
 
     def _scan_loose(self, folder: Path) -> None:
         for name, file in _candidates(folder):
-            if file.is_dir():
-                continue
-            try:
-                with listening_to_logs() as logged:
-                    module = import_source(f"workspace.nodes.{name}", file)
-                functions = (type(v) for v in vars(module).values() if isinstance(v, FunctionNode))
-                own = [kind for kind in functions if kind.__module__ == module.__name__]
-                for node_class in (*subclasses_in(module, BaseCanvasNode, "node_type"), *own):
-                    self.loose[node_class.node_type] = node_class()
-                    self.loose_files[node_class.node_type] = file
-                    self.loose_errors[node_class.node_type] = logged.errors
-            except (Exception, SystemExit) as error:  # noqa: BLE001 - reported; the scan goes on
-                self.failures.append(ImportFailure(name, file, _cause(error, folder)))
+            if str(file) in self.deferred:
+                self._importers[str(file)] = partial(Catalog._load_loose, name=name, file=file)
+            elif not file.is_dir():
+                self._load_loose(name, file)
+
+    def _load_loose(self, name: str, file: Path) -> None:
+        try:
+            with listening_to_logs() as logged:
+                module = import_source(f"workspace.nodes.{name}", file)
+            functions = (type(v) for v in vars(module).values() if isinstance(v, FunctionNode))
+            own = [kind for kind in functions if kind.__module__ == module.__name__]
+            for node_class in (*subclasses_in(module, BaseCanvasNode, "node_type"), *own):
+                self.loose[node_class.node_type] = node_class()
+                self.loose_files[node_class.node_type] = file
+                self.loose_errors[node_class.node_type] = logged.errors
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - reported; the scan goes on
+            self.failures.append(ImportFailure(name, file, _cause(error, file.parent)))
 
 
 @cache

@@ -12,6 +12,7 @@ from typing import Any, Callable, Mapping, NamedTuple
 
 from ..errors import InputError
 from ..graph.wire_types import WIRE_TYPES, item_type
+from ..keys import keys_in
 from .declarations import ConfigField, PortDef
 
 CONTEXT = "ctx"
@@ -82,6 +83,9 @@ def settings_of(function: Callable[..., Any]) -> list[Setting]:
             continue
         # JSON would turn the keys of {0: "left"} into text, and an enum into its value.
         if not _survives_json(default):
+            continue
+        # A setting is stored. The function still gets a key, as its own default.
+        if any(keys_in(plain, name)):
             continue
         if name in _RESERVED:
             raise InputError(f"A setting cannot be called '{name}'. Rename that argument.")

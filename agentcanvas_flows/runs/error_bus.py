@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field
 from ..engine.records import NODE_ERROR, REJECTED, EngineWarning, Failure, Observer
 from ..graph.display import to_plain
 from ..graph.plan import PlanNode
+from ..keys import masked
 from ..nodes.logged import ErrorHandler, LoggedError
 from .numerals import without_numbers
 
@@ -59,14 +60,14 @@ class ErrorEnvelope(BaseModel):
 
 
 def envelope(**fields: Any) -> ErrorEnvelope:
-    """An envelope whose text can be stored, and holds no host's token."""
+    """An envelope whose text can be stored, and holds no key and no host's token."""
     return ErrorEnvelope(**_clean(to_plain(fields)))
 
 
 def _clean(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _clean(item) for key, item in value.items()}
-    return _HOST_TOKEN.sub(r"\1***", value[:20_000]) if isinstance(value, str) else value
+    return _HOST_TOKEN.sub(r"\1***", masked(value[:20_000])) if isinstance(value, str) else value
 
 
 class Distinct:

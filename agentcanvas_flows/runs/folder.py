@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import itertools
 import os
+import shlex
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +17,7 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from ..files import write_atomically, write_json
+from ..paths import out_folder
 from . import conventions
 from .labels import Labels
 from .log import read_usage
@@ -30,6 +32,7 @@ _RECORD_FILES = (
     "summary.json",
     "labels.json",
     "shard.json",
+    "inputs.jsonl",
 )
 
 
@@ -134,6 +137,16 @@ class RunFolder:
         if spec.rules == 1:
             spec.conventions = conventions.of_earlier_run(spec, self.path / "graph.json")
         return spec
+
+    @property
+    def resume_command(self) -> str:
+        """The command that continues this run, from the current folder."""
+        out = self.path.parents[1]
+        if self.path.parent.name != "eval_runs":
+            return f"agentcanvas eval --resume {shlex.quote(str(self.path))}"
+        is_usual = out == out_folder() == Path("outputs").resolve()
+        option = "" if is_usual else f" --out {shlex.quote(str(out))}"
+        return f"agentcanvas eval --resume {self.run_id}{option}"
 
     def write_spec(self, spec: RunSpec) -> None:
         write_record(self.path / "spec.json", spec)

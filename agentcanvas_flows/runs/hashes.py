@@ -1,26 +1,27 @@
-"""Hashes of data and of nodesets' files, by which a run tells that something has changed."""
+"""Hashes of data, files and sources, by which a run tells that something has changed."""
 
 from __future__ import annotations
 
 import ast
+import asyncio
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ..files import write_atomically
 from ..graph.display import to_plain
+from ..keys import without_shaped_keys
 from ..nodes.importing import BUNDLED_PACKAGE, module_files
-from ..paths import BUNDLED
+from ..paths import BUNDLED, cache_dir
+from ..reads import Version, version_of
 
 SMALL_FILE_BYTES = 2**20
-MAX_PACKAGE_FILES = 1000
-# What editors, compilers and loggers leave in a package.
-_BY_PRODUCTS = (".pyc", ".nbi", ".nbc", ".log", ".lock", ".tmp", ".swp", ".bak", "~")
+_CHUNK_BYTES = 2**25
 
 
 def content_hash(data: Any) -> str:
@@ -32,86 +33,82 @@ def _whole(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else to_plain(value)
 
 
+async def file_hash(path: str, version: Version) -> str | None:
+    """Return the hash of this version of a file, or None if the file is another by now.
+
+    A large file's hash is kept in the cache, so each version is read once.
+    """
+    memo = cache_dir() / "file-hashes-1" / content_hash([os.path.realpath(path), version])
+    try:
+        if version is None or version[1] <= SMALL_FILE_BYTES:
+            digest = small_file_hash(Path(path).read_bytes())
+        elif memo.exists():
+            return memo.read_text()
+        else:
+            digest = await _large_file_hash(path)
+            with suppress(OSError):
+                if version_of(path) == version:
+                    memo.parent.mkdir(parents=True, exist_ok=True)
+                    write_atomically(memo, digest.encode(), durable=True)
+    except PermissionError:
+        return "unreadable"
+    except FileNotFoundError:
+        return None
+    return digest if version_of(path) == version else None
+
+
+def small_file_hash(content: bytes) -> str:
+    """Return a hash that a text's line endings, or a new API key in it, do not change."""
+    with suppress(UnicodeDecodeError):
+        if "\0" not in content.decode():
+            content = without_shaped_keys(content.replace(b"\r\n", b"\n"))
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+async def _large_file_hash(path: str) -> str:
+    digest = hashlib.sha256()
+    with Path(path).open("rb") as file:
+        # In pieces, so that a run can be cancelled meanwhile.
+        while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
+            await asyncio.to_thread(digest.update, chunk)
+    return digest.hexdigest()[:16]
+
+
 def source_hash(file: Path, workspaces: Sequence[Path]) -> str:
+    """Return one hash for all the `sources` of a module."""
     texts = sources(file, workspaces).values()
     return content_hash(sorted(hashlib.sha256(text).hexdigest() for text in texts))
 
 
-def file_hash(file: Path) -> str:
-    """Of a large file, such as a model's weights, only the size counts."""
-    try:
-        if (size := file.stat().st_size) > SMALL_FILE_BYTES:
-            return f"{size} bytes"
-        return hashlib.sha256(_read(file)).hexdigest()[:16]
-    except OSError:
-        return "unreadable"
-
-
 def sources(file: Path, workspaces: Sequence[Path]) -> dict[Path, bytes]:
-    """A module, its package, and what they import from the workspace or the bundle."""
+    """Return a module, its package, and what their import statements name nearby.
+
+    This is for code that no lane imports, such as a hook's script. A lane's imports are observed.
+    """
     pending = module_files(file)
     seen: dict[Path, bytes] = {}
     while pending:
         path = pending.pop()
         if path not in seen:
-            seen[path] = _read(path)
+            seen[path] = path.read_bytes().replace(b"\r\n", b"\n")
             pending += _local_imports(path, seen[path], workspaces)
     return seen
 
 
-def data_files(file: Path, workspaces: Sequence[Path]) -> set[Path]:
-    """The other files of a package, and those of a workspace that the sources name."""
-    package = _files_below(file.parent) if file.name == "__init__.py" else ()
-    found = set(islice(filter(_is_data, package), MAX_PACKAGE_FILES))
-    for path, source in sources(file, workspaces).items():
-        if any(path.is_relative_to(root) for root in workspaces):
-            found.update(filter(_is_data, _named_files(path, source, workspaces)))
-    return found
-
-
-def _is_data(path: Path) -> bool:
-    return not path.name.endswith((".py", *_BY_PRODUCTS))
-
-
-def _read(path: Path) -> bytes:
-    return path.read_bytes().replace(b"\r\n", b"\n")
-
-
-def _files_below(folder: Path) -> Iterator[Path]:
-    for place, below, names in os.walk(folder):
-        below[:] = sorted(n for n in below if not n.startswith(".") and n != "__pycache__")
-        yield from (Path(place, name) for name in sorted(names) if not name.startswith("."))
-
-
-def _named_files(file: Path, source: bytes, workspaces: Sequence[Path]) -> Iterator[Path]:
-    """A one-file nodeset keeps its prompt.txt, or its folder of prompts, beside it."""
-    for text in _parsed(source)[1]:
-        with suppress(OSError, ValueError):
-            for path in (folder / text for folder in (file.parent, *workspaces)):
-                if path.is_file():
-                    yield path
-            beside = file.parent / text
-            # A folder with Python in it is another nodeset.
-            if beside.is_dir() and not any(beside.glob("*.py")):
-                yield from islice(_files_below(beside), MAX_PACKAGE_FILES)
-
-
 @lru_cache(maxsize=1024)
-def _parsed(source: bytes) -> tuple[list[ast.Import | ast.ImportFrom], set[str]]:
-    """Its import statements, and those of its strings that could be a relative path."""
+def _import_statements(source: bytes) -> list[ast.Import | ast.ImportFrom]:
     try:
-        nodes = list(ast.walk(ast.parse(source)))
+        return [
+            n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Import | ast.ImportFrom)
+        ]
     except (SyntaxError, ValueError):
-        return [], set()
-    texts = (n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str))
-    paths = {t for t in texts if 0 < len(t) < 200 and t[0] not in "./" and ".." not in t}
-    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)], paths
+        return []
 
 
 def _local_imports(file: Path, source: bytes, workspaces: Sequence[Path]) -> Iterable[Path]:
     roots = [("workspace.", root) for root in workspaces] + [("", r.parent) for r in workspaces]
     roots += [(f"{BUNDLED_PACKAGE}.", BUNDLED / "nodesets"), ("", file.parent)]
-    for statement in _parsed(source)[0]:
+    for statement in _import_statements(source):
         places = roots
         if isinstance(statement, ast.Import):
             names = [alias.name for alias in statement.names]

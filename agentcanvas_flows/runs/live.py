@@ -17,6 +17,7 @@ from ..engine.records import Observer, Outcome, Peephole
 from ..files import write_atomically
 from ..graph.display import to_plain
 from ..graph.plan import Plan
+from ..keys import Masker
 from .nav_step import NavTracker, encode
 
 LIVE_FORMAT = 1
@@ -105,7 +106,7 @@ class LiveWriter(Observer):
             version = (clock, step, self.nav.changes, self._view_count, self.finished)
             if version != self._written:
                 state = self._state(self._peephole, self.nav, self.finished)
-                write_atomically(self._folder / _FILE, json.dumps(state).encode())
+                write_atomically(self._folder / _FILE, Masker()(json.dumps(state).encode()))
                 self._written = version
 
     def _state(self, peephole: Peephole, nav: NavTracker, finished: bool) -> dict[str, Any]:

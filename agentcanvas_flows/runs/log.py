@@ -16,6 +16,7 @@ from ..engine.records import Firing, Observer
 from ..graph.display import to_plain
 from ..graph.plan import PlanNode
 from ..graph.wire_types import item_type
+from ..keys import Masker
 from .assets import AssetWriter, is_frame
 from .log_changes import MIN_GROWTH, ChangeReader, ChangeWriter
 
@@ -59,7 +60,7 @@ class ExecutionLogger(Observer):
         # For each node: the fields that never change, and its ports that carry frames.
         self._known: dict[PlanNode, tuple[dict[str, Any], dict[str, str]]] = {}
         self._count = 0
-        self._changes = ChangeWriter()
+        self._changes, self._mask = ChangeWriter(), Masker()
         self._failure: OSError | None = None
 
     def node_finish(self, firing: Firing) -> None:
@@ -83,6 +84,7 @@ class ExecutionLogger(Observer):
         except TypeError:  # A cycle, a huge integer, or text that is not Unicode.
             line = orjson.dumps({k: _narrowed(to_plain(v)) for k, v in entry.items()} | _at(entry))
             line += b"\n"
+        line = self._mask(line)
         if len(line) > MIN_GROWTH:
             line = self._changes.shortened(entry, line, os.lseek(self._file, 0, os.SEEK_END))
         try:

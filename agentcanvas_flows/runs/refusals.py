@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import AwareDatetime, BaseModel, Field
 
 from ..files import write_json
+from ..keys import masked
 from .results import FORMAT
 
 MAX_KEPT = 20
@@ -29,6 +30,7 @@ class Refusal(BaseModel):
 
 def record_refusal(out: Path, flow_run_id: str, refusal: Refusal) -> None:
     """A file each, since flow runs are refused side by side. `out` may be what was refused."""
+    refusal.cause = masked(refusal.cause)
     with suppress(OSError):
         (out / "refusals").mkdir(parents=True, exist_ok=True)
         write_json(out / "refusals" / f"{flow_run_id}.json", refusal.model_dump(mode="json"))

@@ -164,8 +164,11 @@ class RunSpec(_Record):
     # How the env computes its metrics, where evaluators differ.
     conventions: dict[str, Any] = {}
     episodes: list[Episode]
-    # Hashes by what they cover: the graph, each nodeset's sources and files, hooks and profiles.
+    # The hashes of the graph and of each bundled nodeset. Unless the run was `observed`, they also
+    # cover the workspace's code and files, the hooks and the profiles.
     fingerprints: dict[str, str]
+    # Whether inputs.jsonl records what it read. Releases 0.1 and 0.2 did not write that.
+    observed: bool = False
     # False for a run of the first release, which hashed only Python and had no audit.
     audited: bool = False
     privileged: list[Privilege] = []
@@ -181,6 +184,8 @@ class RunSpec(_Record):
     notices: list[str] = []
     environment: dict[str, Any] = {}
     merged_from: list[str] = []
+    # The run whose stored files it plays.
+    rerun_of: str | None = None
     # The runs of one sweep or group of seeds have the same one, and share their spending caps.
     cap_group: str | None = None
 
@@ -213,10 +218,9 @@ class RunState(_Record):
     flow_run_url: str | None = None
     # What each nodeset's `prepare` returned: models, with their revisions, devices and precisions.
     loaded: dict[str, Any] | None = None
-    # The node types that fire lists have fired, and the hashes of the files behind them.
-    fired_types: list[str] = []
+    # Only in a run that was not `observed`: the hashes of the files behind fire lists' nodes, and
+    # the names of those fingerprints whose files the nodes wrote.
     fingerprints: dict[str, str] = {}
-    # Data files that changed while episodes were played, as those do that a nodeset writes.
     written_files: list[str] = []
     # What a resume found in the graph, beyond the spec's.
     privileged: list[Privilege] = []
@@ -236,6 +240,7 @@ class Summary(_Record):
     # As "I/N".
     shard: str | None = None
     merged_from: list[str] = []
+    rerun_of: str | None = None
     status: RunStatus
     error: str | None
     # Why a queued run waits.

@@ -64,6 +64,7 @@ def summarise(
         seed=spec.request.get("seed", 0),
         shard=spec.request.get("shard"),
         merged_from=spec.merged_from,
+        rerun_of=spec.rerun_of,
         status="incomplete" if short else "queued" if waiting else state.status,
         waiting=waiting,
         error=state.error,

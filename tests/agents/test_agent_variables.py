@@ -122,21 +122,3 @@ def test_a_scripts_class_gives_the_same_graph_in_every_process(bench, tmp_path):
     )
     command = [sys.executable, "script.py"]
     assert subprocess.check_output(command) == subprocess.check_output(command)
-
-
-def test_shards_that_read_other_prompts_are_not_merged_in_silence(bench, tmp_path):
-    (tmp_path / "mine/more").mkdir()
-    (tmp_path / "mine/reader.py").write_text(
-        "FILES = 'prompt.txt', 'more/hint.txt'\ndef act(obs):\n    return 0\n"
-    )
-
-    def shard(part, prompt, hint):
-        (tmp_path / "mine/prompt.txt").write_text(prompt)
-        (tmp_path / "mine/more/hint.txt").write_text(hint)
-        return bench.evaluate("mine/reader.py:act", env="corridor", episode_count=2, shard=part)
-
-    first = shard("0/2", "a", "a")
-    with pytest.raises(InputError, match=r"differ in: file prompt\.txt"):
-        acf.merge([first, shard("1/2", "b", "a")], out=bench.out)
-    (warning,) = acf.merge([first, shard("1/2", "a", "b")], out=bench.out).warnings
-    assert "more/hint.txt" in warning

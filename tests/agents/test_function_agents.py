@@ -52,7 +52,7 @@ def test_an_agent_in_a_file_is_evaluated_recorded_and_resumed(bench, tmp_path, m
     shutil.rmtree(run.path / "episodes/ep0003")
     monkeypatch.chdir(bench.out)
     (tmp_path / "mine/doors.py").write_text(f"{DOORS}EDITED = True\n")
-    with pytest.raises(InputError, match=r"this changed: code mine/walker\.py"):
+    with pytest.raises(InputError, match=r"this changed: mine/doors\.py"):
         bench.evaluate(resume=summary.run_id)
     (tmp_path / "mine/doors.py").write_text(DOORS)
     assert bench.evaluate(resume=summary.run_id).completed == 4

@@ -13,6 +13,7 @@ import agentcanvas_flows as acf
 from agentcanvas_flows.runs.index.location import Location
 from agentcanvas_flows.runs.index.store import Store
 from tests.compatibility.test_stored_formats import holds, runs_in
+from tests.harness import Bench
 
 
 @pytest.fixture
@@ -60,3 +61,17 @@ def test_a_function_agents_graph_plays(out, graph):
             acf.run(graph, **folders)
     else:
         assert acf.run(graph, **folders).metrics == {"success": 1}
+
+
+def test_a_run_resumes_in_its_moved_project_unless_its_code_has_changed(out):
+    bench, path = Bench(out.parent / "workspace", out), runs_in(out)[0]
+    before = acf.open_run(path).summary
+    shutil.rmtree(path / "episodes" / before.episodes[0].key)
+    source = (bench.workspace / "writer.py").read_text()
+    bench.write("writer.py", f"{source}# edited\n")
+    with pytest.raises(acf.InputError, match=r"this changed: code workspace/writer\.py"):
+        bench.evaluate(resume=path.name)
+    bench.write("writer.py", source)
+    resumed = bench.evaluate(resume=path.name)
+    assert (resumed.status, resumed.metrics) == ("completed", before.metrics)
+    assert resumed.episodes[0].seed == before.episodes[0].seed

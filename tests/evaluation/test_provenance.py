@@ -15,7 +15,7 @@ NODESET = """
     import os
     from agentcanvas_flows.nodes import BaseCanvasNode, BaseNodeSet
 
-    PROMPT = {prompt!r}
+    PROMPT = open(os.path.join(os.path.dirname(__file__), {prompt!r})).read()
 
     class Idle(BaseCanvasNode):
         node_type = "{name}__idle"
@@ -32,12 +32,7 @@ NODESET = """
         async def prepare(self, nodes):
             return {{"models": [{{"id": "m", "dtype": os.environ.get("DTYPE", "float32")}}]}}
 """
-FILES = {
-    "nodesets/packed/deep/prompt.txt": "file nodesets/packed/deep/prompt.txt",
-    "nodesets/beside.txt": "file nodesets/beside.txt",
-    "nodesets/fired.py": "nodeset fired",
-    "hook.py": "hook script .*hook.py",
-}
+FILES = ("nodesets/packed/deep/prompt.txt", "nodesets/beside.txt", "nodesets/fired.py", "hook.py")
 
 
 @pytest.fixture
@@ -46,9 +41,11 @@ def begun(bench):
     install(bench)
     for name in ("nodesets/packed/deep/prompt.txt", "nodesets/beside.txt", "hook.py"):
         bench.write(name, "0\n")
-    bench.write("nodesets/packed/__init__.py", NODESET.format(name="packed", prompt=""))
+    bench.write(
+        "nodesets/packed/__init__.py", NODESET.format(name="packed", prompt="deep/prompt.txt")
+    )
     bench.write("nodesets/single.py", NODESET.format(name="single", prompt="beside.txt"))
-    bench.write("nodesets/fired.py", NODESET.format(name="fired", prompt=""))
+    bench.write("nodesets/fired.py", NODESET.format(name="fired", prompt="fired.py"))
     fires = "FireList([FireSpec('fired__idle')], aggregator={'kind': 'merge_all'})"
     graph = control(
         {"a": ("packed__idle", {}), "b": ("single__idle", {}), "c": fires}, "step.info > c"
@@ -60,11 +57,11 @@ def begun(bench):
 
 
 def test_an_edit_to_any_file_stops_a_resume(bench, begun):
-    for name, said in FILES.items():
+    for name in FILES:
         path = bench.workspace / name
         before = path.read_text()
         path.write_text(before + "# edited\n")
-        with pytest.raises(acf.InputError, match=f"this changed: {said}\\."):
+        with pytest.raises(acf.InputError, match=f"this changed: workspace/{name}\\."):
             bench.evaluate(resume=begun.run_id)
         path.write_bytes(before.replace("\n", "\r\n").encode())
     bench.write("nodesets/packed/debug.log", "by-product")
@@ -86,7 +83,7 @@ def test_a_record_from_before_devices_were_kept_is_no_change():
     assert model_changes(then, now) == ["vlm models revision went from r to s"]
 
 
-def test_a_run_of_the_first_release_resumes(bench):
+def test_a_run_of_release_0_1_resumes(bench):
     stored = TESTS / "compatibility/format-1/results/eval_runs/20261225_145013"
     folder = Path(shutil.copytree(stored, bench.out / "eval_runs" / stored.name))
     before = acf.open_run(folder).summary
@@ -97,22 +94,3 @@ def test_a_run_of_the_first_release_resumes(bench):
 
     assert (resumed.status, resumed.metrics) == ("completed", before.metrics)
     assert (resumed.audited, resumed.warnings) == (False, before.warnings)
-
-
-def test_a_file_that_a_node_writes_or_merely_names_only_warns(bench):
-    install(bench)
-    source = NODESET.format(name="single", prompt="notes.txt").replace(
-        "return {}",
-        "open(os.path.join(os.path.dirname(__file__), 'seen.txt'), 'a').write('x'); return {}",
-    )
-    bench.write("nodesets/single.py", source)
-    bench.write("notes.txt", "one")
-    graph = control({"a": ("single__idle", {})}, "")
-    first = bench.evaluate(bench.write("graphs/g.json", graph.to_dict()))
-    shutil.rmtree(Path(first.run_dir) / "episodes/ep0003")
-    bench.write("notes.txt", "two")
-    resumed = bench.evaluate(resume=first.run_id)
-    assert (
-        "This changed between two starts of the run: workspace file notes.txt." in resumed.warnings
-    )
-    assert resumed.status == "completed"

@@ -48,6 +48,8 @@ def test_only_missing_and_failed_episodes_are_played_and_then_nothing(bench):
 @pytest.mark.parametrize("listed", [True, False])
 def test_changed_episode_content_is_refused_until_it_is_undone(listed, bench):
     run_id = incomplete_run(bench, listed).run_id
+    # As if a native library read the episodes, so that only their content can tell.
+    (bench.out / "eval_runs" / run_id / "inputs.jsonl").unlink()
     set_up_quiz(bench, [*QUESTIONS[:2], {"instruction": "Another?"}], FAILURES, listed)
     with pytest.raises(acf.InputError, match="this changed: the content of episode 2"):
         bench.evaluate(resume=run_id)
@@ -62,11 +64,13 @@ def test_another_experiment_is_refused_and_leaves_the_run_as_it_was(bench):
             bench.evaluate(resume=first.run_id, force=True, **{name: value})
     changes = {
         "graph": lambda: edit_node(bench, config={"strict": True}),
-        "nodeset quiz": lambda: edit_source(bench),
-        "the selected episodes, from 3 to 4": lambda: set_up_quiz(bench, [*QUESTIONS, {}]),
+        "workspace/nodesets/quiz.py": lambda: edit_source(bench),
+        ".*the selected episodes, from 3 to 4": lambda: set_up_quiz(
+            bench, [*QUESTIONS, {}], FAILURES
+        ),
     }
     for named, change in changes.items():
-        set_up_quiz(bench)
+        set_up_quiz(bench, failures=FAILURES)
         change()
         with pytest.raises(acf.InputError, match=f"this changed: {named}\\. .*--force"):
             bench.evaluate(resume=first.run_id)
@@ -82,11 +86,11 @@ def test_a_forced_run_says_for_ever_that_it_is_mixed(bench):
     bench.write("quiz.json", set_up)
     forced = bench.evaluate(resume=first.run_id, force=True)
     (mixed,) = (warning for warning in forced.warnings if "mixed" in warning)
-    assert "graph; nodeset quiz; the content of episode 0" in mixed
+    assert all(said in mixed for said in ("graph; ", "nodesets/quiz.py", "content of episode 0"))
     with pytest.raises(acf.InputError, match="this changed"):
         bench.evaluate(resume=first.run_id)
 
-    set_up_quiz(bench)
+    set_up_quiz(bench, failures=FAILURES)
     assert bench.evaluate(resume=first.run_id).status == "completed"
     assert mixed in acf.open_run(first.run_dir).summary.warnings
 
@@ -104,20 +108,25 @@ GreedyPolicy.forward = _edit_and_crash
     source.write_text(source.read_text() + crash)
     summary = bench.evaluate("my_env_graph", episode_count=3)
     assert (summary.errors, summary.pending) == (1, 2)
-    assert "changed during the run: nodeset my_env" in summary.error
+    assert "changed during the run: workspace/nodesets/env/my_env.py" in summary.error
 
 
-def test_a_profile_that_a_node_names_counts_but_its_timeout_does_not(bench):
+def test_a_profile_that_a_node_uses_counts_but_its_timeout_does_not(bench):
     def profile(**fields):
         bench.write("profiles.json", {"profiles": {"planner": {"provider": "echo", **fields}}})
 
     profile(model="small")
     source = bench.workspace / "nodesets/env/my_env.py"
-    source.write_text(source.read_text() + "PROFILE = 'planner'")
+    uses = """
+from agentcanvas_flows.nodes import get_llm_config
+_usual = GreedyPolicy.forward
+GreedyPolicy.forward = lambda *arguments: get_llm_config("planner") and _usual(*arguments)
+"""
+    source.write_text(source.read_text() + uses)
     bench.write("graphs/gpt4.1.json", (bench.workspace / "graphs/my_env_graph.json").read_text())
     run_id = bench.evaluate("gpt4.1", episode_count=1).run_id
     profile(model="small", timeout_s=9)
     assert bench.evaluate(resume=run_id).status == "completed"
     profile(model="large")
-    with pytest.raises(acf.InputError, match="LLM profiles"):
+    with pytest.raises(acf.InputError, match="the LLM profile 'planner'"):
         bench.evaluate(resume=run_id)

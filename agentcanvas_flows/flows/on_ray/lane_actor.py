@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ...lanes.messages import Loaded
 from ...lanes.pool import LanePool
+from ...lanes.watch import Heard
 from ...runs.results import Episode, EpisodeResult
 from .packing import FOLDER_LIMIT_MB, PackedFolder, pack_folder
 from .remote_setup import RemoteSetup
@@ -48,6 +49,7 @@ class LaneActor:
         self._logs, self._episode_dir = self._folder / "processes", self._folder / "episode"
         self._logs.mkdir()
         self._loaded: list[Loaded] = []
+        self._heard: list[Heard] = []
         self._latest: tuple[int, asyncio.Task[EpisodeResult]] | None = None
 
     async def place(self) -> str:
@@ -58,14 +60,21 @@ class LaneActor:
     async def open(self, remote_setup: RemoteSetup) -> list[str]:
         """It gives the libraries whose versions are not the driver's."""
         subject = await remote_setup.open(self._folder / "workspaces")
-        self._pool = LanePool(subject.pool_setup(), self._logs, 1, self._loaded.append)
+        self._pool = LanePool(
+            subject.pool_setup(), self._logs, 1, self._loaded.append, self._heard.append
+        )
         return remote_setup.other_packages(self._folder)
 
-    async def ready(self) -> list[Loaded]:
-        """Have the lane running. It gives what was loaded, if the lane had to start."""
+    async def ready(self) -> tuple[list[Loaded], list[Heard]]:
+        """Have the lane running. Return what it loaded and read, if it had to start."""
         self._loaded.clear()
         await self._pool.ready(0)
-        return self._loaded
+        return self._loaded, self._take_heard()
+
+    def _take_heard(self) -> list[Heard]:
+        heard = self._heard.copy()
+        self._heard.clear()
+        return heard
 
     async def play(self, attempt: Attempt) -> EpisodeResult:
         """An attempt is played once, however often it is asked for."""
@@ -81,8 +90,8 @@ class LaneActor:
         )
         return result
 
-    async def collect(self, attempt: Attempt) -> tuple[EpisodeResult, PackedFolder]:
-        """The attempt's result and files. It is played now if its task never asked for it."""
+    async def collect(self, attempt: Attempt) -> tuple[EpisodeResult, PackedFolder, list[Heard]]:
+        """Return the attempt's result, files and inputs. Play it now if its task never did."""
         result = await self.play(attempt)
         packed, left = pack_folder(self._episode_dir)
         if left:
@@ -90,7 +99,7 @@ class LaneActor:
                 f"Its files are over {FOLDER_LIMIT_MB} MB, so the largest {len(left)} were not "
                 f"fetched from Ray, such as {left[-1]}."
             )
-        return result, packed
+        return result, packed, self._take_heard()
 
     async def close(self) -> PackedFolder:
         """Let the nodesets shut down. It gives the logs of the lane and its hosts."""
@@ -98,5 +107,5 @@ class LaneActor:
         return pack_folder(self._logs)[0]
 
     async def kill(self) -> None:
-        if hasattr(self, "_crew"):
+        if hasattr(self, "_pool"):
             self._pool.kill()

@@ -79,12 +79,14 @@ class RayLanePool:
         for _ in range(_START_ATTEMPTS):
             try:
                 placed = self._placed_actors.get(number) or await self._start(number)
-                loaded = await placed.actor.ready.remote()
+                loaded, heard = await placed.actor.ready.remote()
             except RayTaskError as error:
                 raise InputError(self._refusal(number, error)) from None
             except RayError as error:
                 cause = self._lose(number, error)
             else:
+                for each in heard:
+                    self._evaluation.accept_inputs(each)
                 for prepared in loaded:
                     self._evaluation.accept_models(prepared)
                 return
@@ -114,13 +116,15 @@ class RayLanePool:
         attempt = Attempt(next(self._attempts), episode, execution_id)
         await self._tasks.run(placed.actor, attempt)
         try:
-            result, packed = await placed.actor.collect.remote(attempt)
+            result, packed, heard = await placed.actor.collect.remote(attempt)
         except RayTaskError as error:
             raise AgentCanvasError(self._refusal(number, error)) from None
         except RayError as error:
             lost = EpisodeOutcome(status="error", error=self._lose(number, error))
             return EpisodeResult.of(episode, lost, number, time.monotonic() - began), True
         unpack(packed, folder)
+        for each in heard:
+            self._evaluation.accept_inputs(each)
         result.worker_id = number
         return result, False
 

@@ -11,10 +11,11 @@ from typing import Any
 from ...episodes.envs import find_env
 from ...errors import InputError
 from ...evaluation.job import Job, Subject
-from ...evaluation.provenance import environment, fingerprints
+from ...evaluation.provenance import environment
 from ...evaluation.request import EvalRequest
 from ...graph.storage import parse_graph
 from ...llm.cache import MODE_VARIABLE, cache_mode
+from ...llm.profiles import PROFILE_VARIABLE
 from ...runs.hashes import content_hash
 from ...version import __version__
 from ...workspace import OpenGraph, Workspace
@@ -63,10 +64,10 @@ class RemoteSetup:
             graph=opened.graph.to_dict(),
             bundled=opened.bundled,
             workspaces=[(root.name, pack_workspace(root, unsent)) for root in roots],
-            fingerprints=fingerprints(opened, job.subject.plan, roots),
+            fingerprints=job.subject.fingerprints,
             packages=job.spec.environment.get("packages", {}),
             conventions=job.subject.env.conventions,
-            active_profile=os.environ.get("AGENTCANVAS_LLM_PROFILE", ""),
+            active_profile=job.subject.environment[PROFILE_VARIABLE],
             split=job.spec.split,
             env_budget=job.spec.env_budget,
             content_hashes={
@@ -118,11 +119,11 @@ class RemoteSetup:
         return Workspace(*reversed(roots))
 
     def _check_sources(self, subject: Subject) -> None:
-        found = fingerprints(subject.opened, subject.plan, subject.workspace.roots)
+        found = subject.fingerprints
         if differing := sorted({name for name, _ in found.items() ^ self.fingerprints.items()}):
             raise InputError(
                 f"Its sources differ from this machine's: {', '.join(differing)}. Install the same "
-                "agentcanvas-flows on every node, and keep your own modules inside the workspace."
+                "agentcanvas-flows on every node."
             )
 
     async def _check_episodes(self, subject: Subject) -> None:

@@ -1,0 +1,57 @@
+"""Checking the fingerprints that releases 0.1 and 0.2 stored in place of inputs.jsonl."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+from ..graph.plan import Plan
+from ..nodes.catalog import Catalog
+from ..runs.hashes import SMALL_FILE_BYTES, content_hash, source_hash
+from ..runs.results import RunSpec, RunState
+from .provenance import code_files
+
+# The graph and the profiles are stored whole, and "hooks" covers those of the workspace.
+_CHECKED_ELSEWHERE = ("graph", "LLM profiles", "workspace hooks")
+
+
+def changed_fingerprints(
+    spec: RunSpec, state: RunState, catalog: Catalog, plan: Plan, roots: list[Path]
+) -> tuple[list[str], list[str]]:
+    """Return the names of those that differ, and apart from them those of bundled nodesets.
+
+    A bundled nodeset changes with the upgrade itself, which must not keep a run from resuming.
+    """
+    modules = {f"nodeset {name}": entry.file for name, entry in catalog.nodesets.items()}
+    modules |= {f"node {node_type}": file for node_type, file in catalog.loose_files.items()}
+    code = list(code_files(plan, roots).values())
+    bases = [*roots, *(file.parent for file in code), *(f.parents[1] for f in modules.values())]
+
+    def hashes_now(name: str) -> list[str]:
+        kind, _, rest = name.removeprefix("workspace ").removeprefix("hook ").partition(" ")
+        if kind == "hooks":
+            return [content_hash([hook.model_dump() for hook in plan.hooks])]
+        if kind == "code":
+            return [source_hash(file, roots) for file in code if file.name == Path(rest).name]
+        if kind == "script":
+            files = [Path(rest), Path(rest.replace(".", "/") + ".py")]
+            found = [file.absolute() for file in files if file.is_file()]
+            return [source_hash(f, roots) if f.suffix == ".py" else _file_hash(f) for f in found]
+        if kind == "file":
+            return [_file_hash(base / rest) for base in bases if (base / rest).is_file()]
+        return [source_hash(modules[name], roots)] if name in modules else []
+
+    changed = [
+        name
+        for name, digest in sorted((state.fingerprints | spec.fingerprints).items())
+        if name not in (*_CHECKED_ELSEWHERE, *state.written_files)
+        and digest not in hashes_now(name)
+    ]
+    bundled = {f"nodeset {name}" for name, entry in catalog.nodesets.items() if entry.bundled}
+    return [n for n in changed if n not in bundled], [n for n in changed if n in bundled]
+
+
+def _file_hash(file: Path) -> str:
+    if (size := file.stat().st_size) > SMALL_FILE_BYTES:
+        return f"{size} bytes"
+    return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]

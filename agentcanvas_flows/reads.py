@@ -1,0 +1,212 @@
+"""Noting which files a lane or a host reads and writes, through Python's audit hook.
+
+Each note is a line of JSON in a journal, which the run's own process follows. Runs on Python 3.8.
+"""
+
+from __future__ import annotations
+
+import builtins
+import io
+
+# Paths stay strings here, because the hook runs at every `open`.
+# ruff: noqa: PTH100, PTH110, PTH111, PTH116, PTH118, PTH120
+import json
+import os
+import site
+import stat
+import sys
+import time
+from contextlib import suppress
+from importlib.util import source_from_cache
+from typing import Any, Callable, NamedTuple, Optional, Sequence, Tuple
+
+from .paths import BUNDLED, cache_dir, prefect_home
+
+JOURNAL_VARIABLE = "AGENTCANVAS_READS"
+# In a rerun: the folder that holds the run's files, each below its original absolute path.
+RESTORED_VARIABLE = "AGENTCANVAS_RESTORED"
+# A file's inode, size and two times, or None if there is no such file.
+Version = Optional[Tuple[int, int, int, int]]
+_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/var/run", "/var/cache", "/System", "/nix")
+_OF_A_PREFIX = ("lib", "lib64", "bin", "sbin", "share", "include", "etc", "ssl", "conda-meta")
+_CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "NUMBA_CACHE_DIR")
+_NEVER_INPUTS = ("site-packages", "dist-packages", "__pycache__", ".git", ".egg-info", ".dist-info")
+_SCRIPT_ENDINGS = (".py", ".sh", ".bash", ".js", ".mjs", ".rb", ".pl", ".jq", ".awk")
+# Files' times come from a clock that lags by up to one tick of the kernel.
+_TICK_NS = 10_000_000
+
+
+class Note(NamedTuple):
+    # read; update, which opens a file for reading and writing; write; mkdir; or profile.
+    kind: str
+    # An absolute path, or the name of an LLM profile.
+    name: str
+    # A file's Version, or the profile.
+    value: Any = None
+    # Whether the file was made or changed during the episode that reads it.
+    is_fresh: bool = False
+
+
+def version_of(path: str) -> Version:
+    """Return what changes whenever the file's content does."""
+    try:
+        found = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    is_file = stat.S_ISREG(found.st_mode)
+    return (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) if is_file else None
+
+
+def is_script(path: str) -> bool:
+    """Return whether a word of a command names a program of the user's, and not its data."""
+    return version_of(path) is not None and (
+        path.endswith(_SCRIPT_ENDINGS) or os.access(path, os.X_OK)
+    )
+
+
+class Scope:
+    """Tells the user's files from those of installed packages, the system and caches."""
+
+    def __init__(self, own_folders: Sequence[str], run_folder: str) -> None:
+        self._home = os.path.expanduser("~")
+        prefixes = {sys.prefix, sys.base_prefix, "/", "/usr", "/usr/local"}
+        others = [os.path.join(prefix, name) for prefix in prefixes for name in _OF_A_PREFIX]
+        others += [*_SYSTEM, site.getusersitepackages(), str(cache_dir()), str(prefect_home())]
+        others += [os.path.dirname(__file__), str(BUNDLED / "nodesets"), run_folder]
+        others += filter(None, map(os.environ.get, _CACHE_VARIABLES))
+        # The innermost folder decides, so that a project may lie in a cache or a hidden folder.
+        self._known = dict.fromkeys(
+            ["/", "//", "/dev/shm", "/run/media", os.path.abspath(".")], True
+        )
+        self._known.update(dict.fromkeys(map(os.path.abspath, others), False))
+        self._known.update(dict.fromkeys(own_folders, True))
+
+    def __contains__(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        if folder not in self._known:
+            self._known[folder] = folder in self and not is_cache(folder)
+        is_other = name.endswith(_NEVER_INPUTS) or (folder == self._home and name[:1] == ".")
+        return self._known[folder] and not is_other
+
+
+def is_cache(folder: str) -> bool:
+    """Return whether the folder has the standard mark of a cache."""
+    return os.path.exists(os.path.join(folder, "CACHEDIR.TAG"))
+
+
+class _Journal:
+    def __init__(self, path: str, own_folders: Sequence[str]) -> None:
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._scope = Scope(own_folders, run_folder=os.path.dirname(os.path.dirname(path)))
+        self._noted: dict[tuple[str, str], Any] = {}
+        self.episode_began_ns = sys.maxsize
+        self.handlers: dict[str, Callable[..., None]] = {
+            "open": self._open,
+            "import": lambda _, file, *rest: self.file("read", file),
+            "ctypes.dlopen": lambda file: self.file("read", file if "/" in str(file) else None),
+            "sqlite3.connect": lambda file: self.file("update", file),
+            "subprocess.Popen": self._spawn,
+            "os.mkdir": lambda path, *_: self.file("mkdir", None if os.path.exists(path) else path),
+            "os.remove": lambda path, at: self.file("write", path if at in (None, -1) else None),
+            "os.truncate": lambda path, _: self.file("write", path),
+            "os.rename": self._rename,
+            "os.link": lambda _, path, *rest: self.file("write", path),
+            "os.symlink": lambda _, path, *rest: self.file("write", path),
+        }
+
+    def add(self, note: Note) -> None:
+        if self._noted.get(note[:2], self) != note.value:
+            # It comes first: if it cannot be written, the file must not be read unnoticed.
+            os.write(self._file, json.dumps(note).encode() + b"\n")
+            self._noted[note[:2]] = note.value
+
+    def file(self, kind: str, given: Any) -> None:
+        if not isinstance(given, (str, bytes, os.PathLike)):
+            return
+        path = os.path.abspath(os.fsdecode(given))
+        if "\0" in path or path not in self._scope or ("write", path) in self._noted:
+            return
+        if kind in ("write", "mkdir"):
+            self.add(Note(kind, path))
+            return
+        version = version_of(path)
+        if version is not None or not os.path.exists(path):
+            is_fresh = version is not None and version[3] >= self.episode_began_ns
+            self.add(Note(kind, path, version, is_fresh))
+
+    def _open(self, path: Any, mode: Any, flags: int) -> None:
+        access = flags & os.O_ACCMODE
+        if access == os.O_WRONLY or flags & (os.O_TRUNC | os.O_EXCL):
+            self.file("write", path)
+        elif access == os.O_RDWR:
+            self.file("update", path)
+        elif isinstance(path, str) and path.endswith(".pyc") and "__pycache__" in path:
+            with suppress(ValueError):
+                self._import(source_from_cache(path), path)
+        else:
+            self.file("read", path)
+
+    def _import(self, source: str, bytecode: str) -> None:
+        self.file("read", source)
+        if os.path.abspath(source) in self._scope:
+            written, compiled = version_of(source), version_of(bytecode)
+            # Python matches the two by size and whole seconds, and could run the code of before
+            # a quick edit. This error makes it read the source.
+            if written and compiled and written[3] >= compiled[2]:
+                raise FileNotFoundError(bytecode)
+
+    def _rename(self, old: Any, new: Any, *_: Any) -> None:
+        self.file("write", old)
+        self.file("write", new)
+
+    def _spawn(self, program: Any, words: Any, folder: Any, _: Any) -> None:
+        """Note the scripts that a command names, since another process passes no hook."""
+        for word in [words] if isinstance(words, (str, bytes, os.PathLike)) else words:
+            for part in {os.fsdecode(word), *os.fsdecode(word).split()[:50]}:
+                path = os.path.join(os.fsdecode(folder or ""), part)
+                if is_script(path):
+                    self.file("read", path)
+
+
+_journal: _Journal | None = None
+
+
+def begin_noting(own_folders: Sequence[str]) -> None:
+    """From now on, note this process's files in the journal that its parent has named, if any."""
+    global _journal
+    if _journal is None and os.environ.get(JOURNAL_VARIABLE):
+        data = os.environ.get("AGENTCANVAS_DATA")
+        _journal = _Journal(os.environ[JOURNAL_VARIABLE], [*own_folders, *filter(None, [data])])
+        handlers = _journal.handlers
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in handlers:
+                handlers[event](*arguments)
+
+        sys.addaudithook(hook)
+        if os.environ.get(RESTORED_VARIABLE):
+            _open_restored_files(os.environ[RESTORED_VARIABLE])
+
+
+def _open_restored_files(root: str) -> None:
+    """Have `open` give a rerun's copy of a file that the code names by its absolute path."""
+    usual = builtins.open
+
+    def open_restored(file: Any, *arguments: Any, **keywords: Any) -> Any:
+        path = os.fsdecode(file) if isinstance(file, (str, bytes, os.PathLike)) else ""
+        is_restored = path.startswith("/") and os.path.exists(root + os.path.normpath(path))
+        return usual(root + os.path.normpath(path) if is_restored else file, *arguments, **keywords)
+
+    builtins.open = io.open = open_restored
+
+
+def note_episode() -> None:
+    """Note that an episode begins."""
+    if _journal is not None:
+        _journal.episode_began_ns = time.time_ns() - _TICK_NS
+
+
+def note_profile(name: str, profile: Callable[[], dict[str, Any]]) -> None:
+    """Note that an LLM profile is used. `profile` gives it without its keys."""
+    if _journal is not None and ("profile", name) not in _journal._noted:
+        _journal.add(Note("profile", name, profile()))
