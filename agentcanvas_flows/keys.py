@@ -32,11 +32,25 @@ _IN_A_QUERY = re.compile(
     rb"(?i)[?&](?:[\w-]*(?:key|token|secret|password)|sig|code)=([\w.%~+-]{8,})"
 )
 _ASSIGNED = re.compile(r"""([A-Za-z][\w-]{0,60})["']?(?:: *str)? *[:=] *b?["']?([^\s"',;()]{8,})""")
+# As in os.environ["NAME"] = "...", getenv("NAME", "..."), or an option's or a typed default.
+_HANDED = re.compile(
+    r"""(?<!\w)([A-Za-z][\w-]{0,60})(?:["'][\])]?\s*(?:[:=,]|or\b)(?:[^\n()]{0,80}default *=)?"""
+    r"""|(?:: *[\w.\[\]| ]{1,30})?\s*=)[\s\[(]*["'](?:\w+ )?([^\s"']{16,})["']"""
+)
+# In a pickle, a few bytes lie between a name and its value.
+_PICKLED = re.compile(r"(?s)([A-Za-z][\w-]{0,60})(?:\x94\x8c.|q.X.\0\0\0)(?=([!-~]{16,}))")
 _ISSUERS = "api|access|auth|secret|private|subscription|bearer|openai|azure|anthropic|gemini|google"
 _SECRET_NAME = re.compile(
     rf"(?i)(^|[_.-])(({_ISSUERS}|hf|hub|wandb|github)[_-]?(key|token)|secret|passw(or)?d|"
     r"authorization|auth_string|cookie)$"
 )
+# A random text under such a name, as a line of code or a printed dict has it, in JSON or not.
+_UNDER_A_NAME = re.compile(
+    rb"(?i)(?:(?:%b|hf|hub|wandb|github)[_-]?(?:key|token)|secret|password)[\\\"'\]]{0,4} *[:=] *"
+    rb"(?:\\*[\"'])?((?=[\w-]{0,99}\d)(?=[\w-]{0,99}[a-z])(?=[\w-]{0,99}[a-z0-9]{16})[\w-]+)"
+    % _ISSUERS.encode()
+)
+_NAME_MARKS = (b"_key", b"-key", b"ikey", b"_token", b"-token", b"secret", b"password")
 # These also name what is no secret, as in `eos_token` and `image_key`.
 _LOOSE_NAME = re.compile(r"(?i)(key|token|auth|credentials?)s?(_?\d+)?$")
 _BARE_NAME = re.compile(r"(?i)(^|\.)(key|token|auth)$")
@@ -50,6 +64,17 @@ def remember(key: str) -> None:
     """Treat this text as a key from now on, in this process."""
     if _could_be_key(key):
         _remembered.add(key)
+
+
+def remember_those_in(content: bytes, file_name: str) -> None:
+    """Treat as a key what a file has under a key's name, which may be the file's own."""
+    content = os.fsencode(file_name.partition(".")[0]) + b"=" + content
+    for key in _UNDER_A_NAME.findall(content) if _may_name_a_key(content) else ():
+        remember(key.decode())
+
+
+def _may_name_a_key(data: bytes) -> bool:
+    return any(map(data.lower().__contains__, _NAME_MARKS))
 
 
 def _could_be_key(text: str) -> bool:
@@ -77,14 +102,19 @@ class Masker:
 
     def __init__(self) -> None:
         values = {n: os.environ.get(n, "").strip() for n in os.environ if _name_kind(n)}
-        keys = {text for name, text in values.items() if _is_named_key(name, text)} | _remembered
-        self._keys = sorted(map(os.fsencode, keys), key=len, reverse=True)
+        listed = ((n, part.strip()) for n, text in values.items() for part in text.split(","))
+        keys = {t for n, t in (*values.items(), *listed) if _is_named_key(n, t)}
+        self._of_variables, self._remembered_count = keys, -1
 
     def __call__(self, data: bytes) -> bytes:
+        if self._remembered_count != len(_remembered):
+            self._remembered_count, keys = len(_remembered), self._of_variables | _remembered
+            self._keys = sorted(map(os.fsencode, keys), key=len, reverse=True)
         for key in self._keys:
             if key in data:
                 data = data.replace(key, b"*" * len(key))
-        return without_shaped_keys(data)
+        data = without_shaped_keys(data)
+        return _UNDER_A_NAME.sub(_overwritten, data) if _may_name_a_key(data) else data
 
 
 def without_shaped_keys(data: bytes) -> bytes:
@@ -108,11 +138,20 @@ def masked(text: str) -> str:
     return Masker()(text.encode("utf-8", "surrogatepass")).decode("utf-8", "surrogatepass")
 
 
-def holds_key(content: bytes) -> bool:
+def holds_key(content: bytes, file_name: str = "") -> bool:
     """Return whether a file or a piece of source holds a key, or assigns what may be one."""
+    is_binary = b"\0" in content
+    # There, the byte before a text is its length, which may look like a letter.
+    for prefix in map(str.encode, _PREFIXES) if is_binary else ():
+        content = content.replace(prefix, b" " + prefix)
     if Masker()(content) != content:
         return True
     text = content.decode("latin-1")
+    pairs = (_PICKLED if is_binary else _HANDED).findall(text)
+    # A file such as azure_key.txt may hold nothing but the key.
+    pairs += [(name, word) for name in file_name.split(".") for word in text[:500].split()]
+    if any(_is_named_key(name, word) and _RANDOM.search(word) for name, word in pairs):
+        return True
     for found in _ASSIGNED.finditer(text):
         is_literal = text[found.start(2) - 1] in "\"'" or bool(_RANDOM.search(found[2]))
         if is_literal and _is_named_key(found[1], found[2]):

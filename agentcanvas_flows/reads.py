@@ -9,17 +9,21 @@ import builtins
 import io
 
 # Paths stay strings here, because the hook runs at every `open`.
-# ruff: noqa: PTH100, PTH110, PTH111, PTH116, PTH118, PTH120
+# ruff: noqa: PTH100, PTH110, PTH111, PTH116, PTH118, PTH119, PTH120
 import json
 import os
 import site
 import stat
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.machinery import PathFinder
 from importlib.util import source_from_cache
-from typing import Any, Callable, NamedTuple, Optional, Sequence, Tuple
+from types import SimpleNamespace
+from typing import Any, Callable, Iterator, NamedTuple, Optional, Sequence, Tuple
+from urllib.parse import unquote, urlsplit
 
+from .keys import remember_those_in
 from .paths import BUNDLED, cache_dir, prefect_home
 
 JOURNAL_VARIABLE = "AGENTCANVAS_READS"
@@ -34,17 +38,25 @@ _NEVER_INPUTS = ("site-packages", "dist-packages", "__pycache__", ".git", ".egg-
 _SCRIPT_ENDINGS = (".py", ".sh", ".bash", ".js", ".mjs", ".rb", ".pl", ".jq", ".awk")
 # Files' times come from a clock that lags by up to one tick of the kernel.
 _TICK_NS = 10_000_000
+_SEARCHED_BYTES = 2**16
+_MOST_LISTINGS, _MOST_LISTED = 200, 1000
+# These list a folder for whoever calls them.
+_LISTERS = ("os", "glob", "pathlib", "pathlib._local", "pathlib._abc", __name__)
+# Variables that name a place to work in, and choose no file.
+_PLACE_VARIABLES = ("PWD", "OLDPWD", "HOME", "TMPDIR", "PYTHONPATH", "AGENTCANVAS_DATA")
 
 
 class Note(NamedTuple):
-    # read; update, which opens a file for reading and writing; write; mkdir; or profile.
+    # read; update, which opens a file for reading and writing; write; mkdir; list; or profile.
     kind: str
     # An absolute path, or the name of an LLM profile.
     name: str
-    # A file's Version, or the profile.
+    # A file's Version, the names in a folder, or the profile.
     value: Any = None
     # Whether the file was made or changed during the episode that reads it.
     is_fresh: bool = False
+    # How an environment variable names the file that an episode reads, as in "$MODELS/head.pt".
+    variable: str = ""
 
 
 def version_of(path: str) -> Version:
@@ -100,11 +112,16 @@ class _Journal:
         self._scope = Scope(own_folders, run_folder=os.path.dirname(os.path.dirname(path)))
         self._noted: dict[tuple[str, str], Any] = {}
         self.episode_began_ns = sys.maxsize
+        # The names of environment variables, by the paths in them. Known from the first episode.
+        self.variables: dict[str, str] | None = None
+        self._listed: set[str] = set()
         self.handlers: dict[str, Callable[..., None]] = {
             "open": self._open,
             "import": lambda _, file, *rest: self.file("read", file),
             "ctypes.dlopen": lambda file: self.file("read", file if "/" in str(file) else None),
-            "sqlite3.connect": lambda file: self.file("update", file),
+            "sqlite3.connect": self._connect,
+            "os.listdir": self._list,
+            "os.scandir": self._list,
             "subprocess.Popen": self._spawn,
             "os.mkdir": lambda path, *_: self.file("mkdir", None if os.path.exists(path) else path),
             "os.remove": lambda path, at: self.file("write", path if at in (None, -1) else None),
@@ -132,7 +149,46 @@ class _Journal:
         version = version_of(path)
         if version is not None or not os.path.exists(path):
             is_fresh = version is not None and version[3] >= self.episode_began_ns
-            self.add(Note(kind, path, version, is_fresh))
+            is_new = (kind, path) not in self._noted
+            self.add(Note(kind, path, version, is_fresh, self._variable_of(path)))
+            # The code may print a key that it reads.
+            if is_new and kind == "read" and version and version[1] <= _SEARCHED_BYTES:
+                with suppress(OSError), open(path, "rb") as file:  # noqa: PTH123
+                    remember_those_in(file.read(), os.path.basename(path))
+
+    def _variable_of(self, path: str) -> str:
+        place = path
+        while self.variables and place.strip("/"):
+            if place in self.variables:
+                return f"${self.variables[place]}{path[len(place) :]}"
+            place = os.path.dirname(place)
+        return ""
+
+    def _connect(self, database: Any) -> None:
+        if isinstance(database, str) and database.startswith("file:"):
+            kind = "read" if "mode=ro" in database else "update"
+            self.file(kind, unquote(urlsplit(database).path))
+        else:
+            self.file("update", database)
+
+    def _list(self, given: Any) -> None:
+        """Note what the user's own code finds in a folder, since it may choose among that."""
+        if isinstance(given, int) or len(self._listed) >= _MOST_LISTINGS:
+            return
+        folder, frame = os.path.abspath(os.fsdecode(given or ".")), sys._getframe()
+        while frame.f_back and frame.f_globals.get("__name__") in _LISTERS:
+            frame = frame.f_back
+        caller = frame.f_code.co_filename
+        is_users = caller in self._scope if caller[:1] == "/" else caller in ("<stdin>", "<string>")
+        if is_users and folder not in self._listed and f"{folder}/*" in self._scope:
+            self._listed.add(folder)
+            try:
+                with os.scandir(folder) as entries:
+                    names = [e.name + "/" * e.is_dir() for e in entries if e.name[0] != "."]
+            except (OSError, ValueError):
+                return
+            if len(names) <= _MOST_LISTED:
+                self.add(Note("list", folder, sorted(names)))
 
     def _open(self, path: Any, mode: Any, flags: int) -> None:
         access = flags & os.O_ACCMODE
@@ -169,6 +225,7 @@ class _Journal:
 
 
 _journal: _Journal | None = None
+_for_good = ExitStack()
 
 
 def begin_noting(own_folders: Sequence[str]) -> None:
@@ -185,11 +242,12 @@ def begin_noting(own_folders: Sequence[str]) -> None:
 
         sys.addaudithook(hook)
         if os.environ.get(RESTORED_VARIABLE):
-            _open_restored_files(os.environ[RESTORED_VARIABLE])
+            _for_good.enter_context(using_restored(os.environ[RESTORED_VARIABLE]))
 
 
-def _open_restored_files(root: str) -> None:
-    """Have `open` give a rerun's copy of a file that the code names by its absolute path."""
+@contextmanager
+def using_restored(root: str) -> Iterator[None]:
+    """Have `open` and `import` give a rerun's copy of a file that is named by its whole path."""
     usual = builtins.open
 
     def open_restored(file: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -197,13 +255,32 @@ def _open_restored_files(root: str) -> None:
         is_restored = path.startswith("/") and os.path.exists(root + os.path.normpath(path))
         return usual(root + os.path.normpath(path) if is_restored else file, *arguments, **keywords)
 
+    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
+        entries = map(os.path.abspath, sys.path if path is None else path)
+        folders = [each for entry in entries for each in (root + entry, entry)]
+        spec = PathFinder.find_spec(name, folders, target)
+        return spec if spec and (spec.origin or "").startswith(root) else None
+
+    finder = SimpleNamespace(find_spec=find_spec)
     builtins.open = io.open = open_restored
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
+    try:
+        yield
+    finally:
+        builtins.open = io.open = usual
+        sys.meta_path.remove(finder)
 
 
 def note_episode() -> None:
     """Note that an episode begins."""
     if _journal is not None:
         _journal.episode_began_ns = time.time_ns() - _TICK_NS
+        if _journal.variables is None:
+            _journal.variables = {
+                os.path.abspath(os.path.expanduser(value)): name
+                for name, value in sorted(os.environ.items())
+                if value.strip("0123456789") and name not in _PLACE_VARIABLES
+            }
 
 
 def note_profile(name: str, profile: Callable[[], dict[str, Any]]) -> None:

@@ -12,9 +12,10 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from ..errors import InputError, describe
 from ..keys import holds_key, keys_in
@@ -118,7 +119,7 @@ def _pickled(function: Any) -> tuple[bytes, list[Any]]:
     except Exception as error:
         cause = f"cannot be sent to another process ({describe(error)})"
         raise InputError(f"'{name}' refers to something that {cause}. {load_it}") from error
-    if _pickle_holds_key(file.getvalue()):
+    if _pickle_holds_key(file.getvalue(), met):
         raise _key_error(name)
     return file.getvalue(), met
 
@@ -147,15 +148,27 @@ def _cached_again(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def _pickle_holds_key(pickled: bytes) -> bool:
+def _pickle_holds_key(pickled: bytes, met: list[Any]) -> bool:
     """Return whether any text in a pickle is a key. Its name, if it has one, comes just before."""
-    values = (
-        value for _, value, _ in pickletools.genops(pickled) if isinstance(value, str | bytes)
-    )
-    texts = [value.decode("latin-1") if isinstance(value, bytes) else value for value in values]
-    return any(
-        keys_in([{name[:80]: text} for name, text in zip(["", *texts], texts, strict=False)])
-    )
+    texts, memo, value = [""], list[Any](), None
+    for code, argument, _ in pickletools.genops(pickled):
+        if code.name == "MEMOIZE":
+            memo.append(value)
+        elif code.name != "FRAME":
+            # A text that comes again is written as its number.
+            value = memo[cast(int, argument)] if code.name.endswith("GET") else argument
+            if isinstance(value, str | bytes):
+                texts.append(value.decode("latin-1") if isinstance(value, bytes) else value)
+    named = [{name[:80]: text} for name, text in pairwise(texts)]
+    # A closure's variables are pickled apart from their names.
+    for function in filter(inspect.isfunction, met):
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):
+                if isinstance(cell.cell_contents, str) and cell.cell_contents in texts:
+                    named.append({name: cell.cell_contents})
+    return any(keys_in(named))
 
 
 def _key_error(name: str) -> InputError:

@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from ..graph.model import Graph
 from ..graph.storage import parse_graph, read_graph
 from ..keys import MASK
 from ..llm.profiles import PROFILE_VARIABLE, ProfileStore, storable
-from ..reads import RESTORED_VARIABLE, version_of
+from ..reads import RESTORED_VARIABLE, using_restored, version_of
 from ..runs.folder import RunFolder
 from ..runs.hashes import SMALL_FILE_BYTES, file_hash, small_file_hash
 from ..runs.inputs import ABSENT, InputFile, Inputs, model_of, profile_name, some
@@ -41,8 +41,9 @@ class Project:
         before, search_path = {name: os.environ.get(name) for name in variables}, sys.path.copy()
         os.environ.update(variables)
         sys.path[:0] = [folder for folder in self.import_path if folder not in sys.path]
+        root = self.variables.get(RESTORED_VARIABLE)
         try:
-            with chdir(self.folder):
+            with chdir(self.folder), using_restored(root) if root else nullcontext():
                 yield
         finally:
             sys.path[:] = search_path
@@ -163,6 +164,9 @@ async def restore(
     own = {role: inside(place) for role, place in places.items() if role not in ("out", "data")}
     for folder in (*own.values(), *(inside(path).parent for path in inputs[0].written)):
         folder.mkdir(parents=True, exist_ok=True)
+    for listed, names in inputs[0].listed.items():
+        for name in (n for n in names if f"{listed}/{n}" not in inputs[0].written):
+            _stand_in(inside(f"{listed}/{name}"), is_folder=name.endswith("/"))
     active = _write_profiles(own.get("overlay", own["workspace"]), inputs, request)
     folders = [str(place) for role, place in own.items() if role.startswith("import path")]
     # A package that was installed as editable is found without PYTHONPATH.
@@ -195,6 +199,15 @@ async def restore(
         request.model_copy(update=fields),
         parse_graph(with_texts(stored.to_dict(), restored), run.spec.graph_name),
     )
+
+
+def _stand_in(path: Path, is_folder: bool) -> None:
+    """Have a listing show what the run saw there and did not read. Such a file cannot be read."""
+    with suppress(FileExistsError, NotADirectoryError):
+        (path if is_folder else path.parent).mkdir(parents=True, exist_ok=True)
+        # An empty one of these would be loaded.
+        if not is_folder and path.suffix != ".py" and path.name != "profiles.json":
+            path.touch(0o200, exist_ok=False)
 
 
 def _files_of(inputs: list[Inputs]) -> dict[str, InputFile]:

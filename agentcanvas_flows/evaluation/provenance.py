@@ -24,7 +24,7 @@ from ..llm.profiles import current_profiles, storable
 from ..nodes.builtin.python_code import KEY, Code
 from ..nodes.catalog import Catalog, NodesetEntry
 from ..paths import cache_dir
-from ..reads import Scope, is_script, version_of
+from ..reads import Scope, is_cache, is_script, version_of
 from ..runs.hashes import content_hash, source_hash, sources
 from ..version import __version__
 from ..workspace import OpenGraph
@@ -107,9 +107,10 @@ def expected_inputs(
 
 
 def _may_be_input(path: str, places: dict[str, str]) -> bool:
-    """Return False for a device, and for a folder that is a place to look in or to write to."""
+    """Return False for a device, a cache's file, and a folder to look in or to write to."""
     if not Path(path).is_dir():
-        return version_of(path) is not None and not path.startswith(("/proc/", "/sys/"))
+        is_other = path.startswith(("/proc/", "/sys/")) or is_cache(str(Path(path).parent))
+        return version_of(path) is not None and not is_other
     within = [places.get(role, "") for role in ("cwd", "workspace", "out", "data")]
     within += [str(Path.home()), tempfile.gettempdir(), str(cache_dir()), "/dev/shm"]
     return not any(Path(place).is_relative_to(path) for place in within)

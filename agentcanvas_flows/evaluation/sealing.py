@@ -89,7 +89,7 @@ def shareable_content(path: Path, places: Iterable[str]) -> bytes | None:
         parts = [*_own_parts(path, places), *_own_parts(path.resolve(), places)]
         if path.stat().st_size <= SMALL_FILE_BYTES and not any(map(_is_private, parts)):
             content = path.read_bytes()
-            return None if holds_key(content) else content
+            return None if holds_key(content, path.name) else content
     return None
 
 

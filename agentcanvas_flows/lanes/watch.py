@@ -116,6 +116,10 @@ class InputWatch:
             heard.inputs.profiles[note.name] = note.value
         elif note.kind == "mkdir":
             self._made_folders.add(note.name)
+        elif note.kind == "list":
+            paths = {name: f"{note.name}/{name}".rstrip("/") for name in note.value}
+            found = [name for name, path in paths.items() if path not in self._made_folders]
+            heard.inputs.listed.setdefault(note.name, found)
         elif note.kind == "update":
             self._updatable.add(note.name)
         elif note.kind == "write" and note.name not in self._expected.code:
@@ -138,6 +142,8 @@ class InputWatch:
                 heard.presumed_written.append(heard.inputs.name_of(path))
         else:
             await self._hash(path, version, heard.inputs, at_load)
+            if note.variable:
+                heard.inputs.variables[note.variable] = path
             # A module is read once, so a later edit reaches only a lane that reads it again.
             is_kept_open = version is not None and not path.endswith(".py")
             if is_new and is_kept_open and len(self._rechecked) < _MOST_RECHECKED:
@@ -176,11 +182,13 @@ def _files_below(folder: str) -> list[str]:
 
 
 def _walk(folder: str) -> Iterator[str]:
-    for place, below, names in os.walk(folder):
+    seen = set()
+    for place, below, names in os.walk(folder, followlinks=True):
         below[:] = sorted(n for n in below if n[0] != "." and n != "__pycache__")
-        if is_cache(place):
+        if is_cache(place) or os.path.realpath(place) in seen:
             below.clear()
         else:
+            seen.add(os.path.realpath(place))
             paths = (f"{place}/{name}" for name in sorted(names) if name[0] != ".")
             yield from (path for path in paths if version_of(path))
 

@@ -12,7 +12,7 @@ from typing import Any, Callable, Mapping, NamedTuple
 
 from ..errors import InputError
 from ..graph.wire_types import WIRE_TYPES, item_type
-from ..keys import keys_in
+from ..keys import keys_in, remember
 from .declarations import ConfigField, PortDef
 
 CONTEXT = "ctx"
@@ -85,7 +85,9 @@ def settings_of(function: Callable[..., Any]) -> list[Setting]:
         if not _survives_json(default):
             continue
         # A setting is stored. The function still gets a key, as its own default.
-        if any(keys_in(plain, name)):
+        if keys := [text for _, text in keys_in(plain, name)]:
+            for key in keys:
+                remember(key)
             continue
         if name in _RESERVED:
             raise InputError(f"A setting cannot be called '{name}'. Rename that argument.")

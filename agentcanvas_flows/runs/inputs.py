@@ -47,6 +47,10 @@ class Inputs(BaseModel):
     written: set[str] = set()
     # The hash of the file or folder that a setting names, by the setting's text.
     named: dict[str, str] = {}
+    # The paths of files that episodes read, by how a variable names them: "$MODELS/head.pt".
+    variables: dict[str, str] = {}
+    # The names that the user's code first found in a folder. Those of folders end in a slash.
+    listed: dict[str, list[str]] = {}
     # The LLM profiles that were used, without their keys. "" is the active one.
     profiles: dict[str, dict[str, Any]] = {}
     # Whether a lane has loaded, so that all the files `at_load` are known.
@@ -62,6 +66,15 @@ class Inputs(BaseModel):
         self.written |= other.written
         self.named, self.profiles = other.named | self.named, other.profiles | self.profiles
         self.loaded |= other.loaded
+        for name, path in other.variables.items():
+            self.variables.setdefault(name, path)
+        self.listed = other.listed | self.listed
+
+    def lacked(self, path: str) -> bool:
+        """Return whether a listing shows that this file, or a folder of it, was not there."""
+        parts = (part for part in (Path(path), *Path(path).parents) if part.name[:1] != ".")
+        listings = ((part.name, self.listed.get(str(part.parent))) for part in parts if part.name)
+        return any(n is not None and name not in n and f"{name}/" not in n for name, n in listings)
 
     def name_of(self, path: str) -> str:
         """Return the path as its user would write it."""
@@ -145,6 +158,23 @@ def _differences(
         if is_other and not is_written(b, path):
             explained |= {file.hash, *others}
             yield Difference(b.name_of(path), others[0] if others else None, file.hash)
+    for name in sorted(b.variables.keys() & a.variables.keys()):
+        then, now = a.files.get(a.variables[name]), b.files.get(b.variables[name])
+        is_own = is_written(a, a.variables[name]) or is_written(b, b.variables[name])
+        if then and now and not is_own and now.hash not in (then.hash, *explained):
+            explained |= {then.hash, now.hash}
+            yield Difference(name, then.hash, now.hash)
+    # One side chose, as the newest checkpoint, a file that the other had looked for in vain.
+    for own, other in ((a, b), (b, a)):
+        for path, file in own.files.items() if other.listed else ():
+            if (
+                any(map(other.lacked, {own.paths_in(path, other.places)[0], path}))
+                and not is_written(own, path)
+                and file.hash not in {ABSENT, *explained, *(f.hash for f in other.files.values())}
+            ):
+                explained.add(file.hash)
+                sides = (file.hash, ABSENT) if own is a else (ABSENT, file.hash)
+                yield Difference(own.name_of(path), *sides)
     for name in sorted(a.profiles.keys() & b.profiles.keys()):
         if (first := model_of(a.profiles[name])) != (second := model_of(b.profiles[name])):
             yield Difference(profile_name(name), first, second)

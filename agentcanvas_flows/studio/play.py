@@ -16,8 +16,9 @@ from ..episodes.beginning import BegunEpisode, EpisodeOrder, begin_episode, end_
 from ..episodes.playing import Rollout
 from ..errors import InputError, describe
 from ..evaluation.single import RunResult, describe_execution
-from ..files import write_json
+from ..files import json_bytes, write_atomically
 from ..graph.plan import Plan
+from ..keys import Masker
 from ..runs.error_bus import ErrorEnvelope, envelope
 from ..runs.executions import find_execution
 from ..runs.folder import make_dated_folder
@@ -147,7 +148,7 @@ class Play:
         self._record.live.write()
         self._relay.flush()
         try:
-            write_json(self.folder / "result.json", result.to_dict())
+            write_atomically(self.folder / "result.json", Masker()(json_bytes(result.to_dict())))
         except OSError as error:
             self._publish_crash(error, "The run's result could not be saved")
             result.status, result.errors = "error", [*result.errors, describe(error)]

@@ -1,10 +1,11 @@
 import json
+import textwrap
 from pathlib import Path
 
 from agentcanvas_flows.nodes.seeding import derive_seed
 from agentcanvas_flows.runs.live import read_live
 from tests.api.playing import GRID, ODD, PANEL, RUN, counter, odd, play, post, settled
-from tests.engine.graphs import const, graph
+from tests.engine.graphs import const, graph, out
 from tests.harness import wait_for
 
 
@@ -124,3 +125,17 @@ def test_edited_code_is_used_by_the_next_run_and_the_selection_is_kept(api, benc
     assert result_of(play(api, loop_definition=odd()))["outputs"]["y"][0] == "other"
     assert api.get(f"{PANEL}/state").json()["episode_index"] == 7
     assert play(api, **GRID)["episode"]["episode_id"] == "val_seen-007"
+
+
+def test_live_play_stores_no_key_that_a_node_returns(api, bench):
+    source = """
+        from agentcanvas_flows.nodes import node
+
+        @node(node_type="my__leaky")
+        def leaky():
+            return "sk-FAKE-" + "0123456789abcdefghij"
+    """
+    bench.write("nodes/leaky.py", textwrap.dedent(source))
+    leaky = graph({"leaky": ("my__leaky", {}), "y": out("y")}, "leaky > y").to_dict()
+    outputs = result_of(play(api, loop_definition=leaky, step_delay_ms=0))["outputs"]
+    assert outputs == {"y": "*" * 28}

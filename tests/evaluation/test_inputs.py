@@ -111,7 +111,7 @@ def test_scratch_files_caches_and_unused_nodesets_disturb_nothing(project):
             Path("index.cache").write_text(Path("corpus.txt").read_text())
         INDEX = Path("index.cache").read_text()
 
-        def act(obs, notes="notes.txt", frames="frames"):
+        def act(obs, notes="notes.txt", frames="frames", video="tagged/x"):
             number = str(obs["number"])
             before = Path(notes).read_text()
             Path(notes).write_text(before + number)
@@ -125,7 +125,7 @@ def test_scratch_files_caches_and_unused_nodesets_disturb_nothing(project):
             return float(Path(f"data/{number}.txt").read_text())
     """
     project.write("agent.py", agent)
-    for name in ("notes.txt", "corpus.txt", "frames/old", "tagged/CACHEDIR.TAG"):
+    for name in ("notes.txt", "corpus.txt", "frames/old", "tagged/CACHEDIR.TAG", "tagged/x"):
         project.write(name, name)
     for number in range(4):
         project.write(f"data/{number}.txt", str(10 * number))
@@ -220,3 +220,35 @@ def test_a_file_that_only_one_episode_looks_for_is_compared_by_its_place():
 
     assert differences(read("/a", one="1"), read("/b", two="2")) == []
     assert differences(read("/a", one="absent"), read("/b", one="2")) == [("one", "absent", "2")]
+
+
+def test_files_that_an_episode_chooses_by_a_variable_or_a_listing_do_not_merge(
+    project, monkeypatch
+):
+    agent = """
+        import glob, os, sqlite3
+
+        def act(obs, native="model"):
+            sqlite3.connect("file:facts.db?mode=ro", uri=True).close()
+            scene = sorted(glob.glob("scenes/*"))[obs["number"]]
+            paths = os.environ["PROMPT"], os.environ["HEAD"] + "/w", max(glob.glob("saved/*.pt"))
+            return sum(float(open(path).read()) for path in (*paths, scene))
+    """
+    project.write("agent.py", agent)
+    for number in range(4):
+        project.write(f"scenes/{number}", str(1000 * number))
+    project.write("model/config.json", "")
+    (project.folder / "model/encoder").symlink_to(project.folder / "encoder")
+    (project.folder / "model/loop").symlink_to(project.folder / "model")
+    runs = []
+    for number in (1, 2):
+        project.write(f"saved/{number}.pt", str(number))
+        project.write("encoder/w.onnx", f"encoder {number}")
+        project.write("facts.db", f"facts {number}")
+        monkeypatch.setenv("PROMPT", str(project.write(f"prompt{number}", str(10 * number))))
+        monkeypatch.setenv("HEAD", project.write(f"head{number}/w", str(100 * number)).parent.name)
+        runs.append(project.play(episode_indices=[number]))
+    assert list(map(values, runs)) == [[1111], [2222]]
+    found = differences(*(read_inputs(Path(run.run_dir)) for run in runs))
+    names = ["$HEAD/w", "$PROMPT", "facts.db", "model/encoder/w.onnx", "saved/2.pt"]
+    assert sorted(each.name for each in found) == names

@@ -1,11 +1,15 @@
 """No API key reaches a run folder, an export, a log or Prefect."""
 
 import json
+import pickle
+import re
 from pathlib import Path
 
 import pytest
 
 import agentcanvas_flows as acf
+from agentcanvas_flows.agents.capture import capture
+from agentcanvas_flows.evaluation.sealing import shareable_content
 from agentcanvas_flows.keys import holds_key, keys_in, masked
 from agentcanvas_flows.llm.profiles import storable
 from tests.evaluation.project import project, values  # noqa: F401
@@ -114,6 +118,8 @@ def test_ordinary_names_and_ids_are_no_keys(monkeypatch):
         "model": "hf_llava_v1_6_mistral_7b_instruct",
         "task": "task-0123456789abcdefghijklmn in val_unseen_2024 is EMPTY",
         "url": "ws://localhost:8000/v1?api-version=2024-01-01",
+        "secret": 12345678901234567890,
+        "said": "The secret: \n1234567890123456",
     }
     assert list(keys_in(settings)) == []
     assert masked(json.dumps(settings)) == json.dumps(settings)
@@ -125,3 +131,70 @@ def test_a_stored_profile_keeps_all_but_its_keys():
     assert stored["base_url"] == "http://***@127.0.0.1/v1?api-version=2&key=***"
     assert stored["params"] == {"extra_headers": {"X-Auth": "Basic ***", "X-Title": "paper"}}
     assert storable(stored) == stored
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.py", f"os.environ['MISTRAL_API_KEY'] = '{PLAIN}'"),
+        ("a.py", f"os.getenv('MISTRAL_API_KEY', '{PLAIN}')"),
+        ("a.py", f"key = os.environ.get('MISTRAL_API_KEY') or '{PLAIN}'"),
+        ("a.py", f"parser.add_argument('--api-key', type=str, default='{PLAIN}')"),
+        ("a.py", f"def act(obs, api_key: Optional[str] = '{PLAIN}'): ..."),
+        ("a.py", f"API_KEYS = [\n    '{PLAIN}',\n]"),
+        ("a.json", json.dumps({"Authorization": f"Token {PLAIN}"})),
+        ("azure_key.txt", f"{PLAIN}\n"),
+        ("together.key", PLAIN),
+        # A pickle has this length as the digit 3, just before the text.
+        ("a.pkl", pickle.dumps([SHAPED.ljust(51, "x")])),
+        ("a.pt", b"PK\3\4" + pickle.dumps({"api_key": PLAIN}, protocol=2)),
+    ],
+)
+def test_a_file_with_a_key_is_not_copied(tmp_path, name, content):
+    path, content = tmp_path / name, content if isinstance(content, bytes) else content.encode()
+    path.write_bytes(content)
+    assert shareable_content(path, [str(tmp_path)]) is None
+    path.write_bytes(harmless := re.sub(rb"FAKE[\w-]+", b"none", content))
+    assert shareable_content(path, [str(tmp_path)]) == harmless
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "API_KEY = typed\ndef act(obs): return len(API_KEY)",
+        "def act(obs, api_key=typed): return len(api_key)",
+        "act = (lambda api_key: lambda obs: len(api_key))(typed)",
+        "class Client:\n  def __init__(self): self.api_key = given.pop()\n"
+        "given = [typed]\nclient = Client()\ndef act(obs): return len(client.api_key)",
+    ],
+)
+def test_a_key_of_no_known_shape_in_a_notebook_is_refused(cell):
+    exec(cell, notebook := {"typed": PLAIN, "__name__": "__main__"})
+    with pytest.raises(acf.InputError, match="refers to an API key"):
+        capture(notebook["act"], ())
+
+
+def test_each_key_of_a_variable_that_lists_several_is_masked(monkeypatch):
+    monkeypatch.setenv("MY_API_KEYS", f"{PLAIN},{PLAIN[::-1]}")
+    assert masked(f"Bad key {PLAIN}.") == f"Bad key {'*' * len(PLAIN)}."
+
+
+def test_a_key_of_no_known_shape_is_masked_wherever_the_agent_got_it(project):
+    agent = f"""
+        import json
+        API_KEY = "{PLAIN}1"
+
+        def act(obs, token="{PLAIN}2"):
+            print(API_KEY, token, open("azure_key.txt").read(), *json.load(open("a.json")).values())
+            return int(api_key="{PLAIN}3")
+    """
+    project.write("agent.py", agent)
+    project.write("azure_key.txt", f"{PLAIN}4")
+    project.write(
+        "a.json", json.dumps({"api_key": f"{PLAIN}5", "sample_token": "ca9a282c9e77460f"})
+    )
+    summary = project.play(episode_count=1)
+    assert leaks(project.bench.out) == []
+    log = Path(summary.run_dir, "episodes/ep0000/log.jsonl").read_text()
+    assert "*** ca9a282c9e77460f" in log
+    assert masked(f'f(api_key="{PLAIN[::-1]}")') == f'f(api_key="{"*" * len(PLAIN)}")'

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -86,3 +87,23 @@ def test_a_file_that_the_code_names_by_its_whole_path_is_never_played_edited(pro
     prompt.write_text("2")
     again = project.rerun(first.run_dir)
     assert (again.status, values(again)) == ("completed", [1])
+
+
+def test_a_rerun_imports_from_a_whole_path_and_lists_folders_as_the_run_did(project, tmp_path):
+    agent = f"""
+        import glob, sys
+        sys.path.insert(0, {str(tmp_path / "library")!r})
+        import helper
+
+        def act(obs):
+            return helper.OFFSET + float(open(sorted(glob.glob("prompts/*/*.txt"))[1]).read())
+    """
+    project.write("agent.py", agent)
+    project.write("../library/helper.py", "OFFSET = 10")
+    for number in range(3):
+        project.write(f"prompts/{number}/p.txt", str(number))
+    first = project.play(episode_count=1)
+    project.write("../library/helper.py", "raise ValueError")
+    del sys.modules["helper"]
+    again = project.rerun(first.run_dir)
+    assert (again.status, values(again)) == ("completed", [11])
