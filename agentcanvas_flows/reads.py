@@ -12,6 +12,7 @@ import io
 # ruff: noqa: PTH100, PTH110, PTH111, PTH116, PTH118, PTH119, PTH120
 import json
 import os
+import re
 import site
 import stat
 import sys
@@ -33,6 +34,11 @@ RESTORED_VARIABLE = "AGENTCANVAS_RESTORED"
 Version = Optional[Tuple[int, int, int, int]]
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/var/run", "/var/cache", "/System", "/nix")
 _OF_A_PREFIX = ("lib", "lib64", "bin", "sbin", "share", "include", "etc", "ssl", "conda-meta")
+# The hidden entries of a home that hold programs, caches, tools' settings and credentials.
+_OF_A_HOME = re.compile(
+    r"\.(cache|local|config|conda|pyenv|nv|triton|cupy|keras|matplotlib|ipython|jupyter|aws|azure|"
+    r"ssh|kube|docker|huggingface|mujoco|\w*(rc|config|history|authority))$"
+)
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "NUMBA_CACHE_DIR")
 _NEVER_INPUTS = ("site-packages", "dist-packages", "__pycache__", ".git", ".egg-info", ".dist-info")
 _SCRIPT_ENDINGS = (".py", ".sh", ".bash", ".js", ".mjs", ".rb", ".pl", ".jq", ".awk")
@@ -97,7 +103,7 @@ class Scope:
         folder, name = os.path.split(path)
         if folder not in self._known:
             self._known[folder] = folder in self and not is_cache(folder)
-        is_other = name.endswith(_NEVER_INPUTS) or (folder == self._home and name[:1] == ".")
+        is_other = name.endswith(_NEVER_INPUTS) or (folder == self._home and _OF_A_HOME.match(name))
         return self._known[folder] and not is_other
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from ..evaluation.models import model_changes
+from ..evaluation.models import ServedModels, model_changes
 from ..evaluation.provenance import is_same_graph, meaning
 from ..evaluation.request import DEFAULTS
 from ..evaluation.resume import CHANGEABLE
@@ -34,7 +34,8 @@ def differences(a: StoredRun, b: StoredRun, ignoring: Collection[str] = ()) -> l
     if a.state.loaded is not None and b.state.loaded is not None:
         changes = model_changes(a.state.loaded, b.state.loaded, _path_test(a, b))
         found += [f"models: {change}" for change in changes]
-    return found
+    served = ServedModels(a.summary.episodes).mismatches(ServedModels(b.summary.episodes))
+    return found + [f"models: {change}" for change in served]
 
 
 def _path_test(a: StoredRun, b: StoredRun) -> Callable[[str, str], bool]:

@@ -263,7 +263,7 @@ class Evaluation:
             change = f"This changed during the run: {some(changed)}."
             if self.job.request.force:
                 # The first version stays the run's own.
-                inputs = heard.inputs
+                inputs, heard.inputs.loaded = heard.inputs, False
                 inputs.files = {
                     p: file for p, file in inputs.files.items() if inputs.name_of(p) not in changed
                 }

@@ -16,7 +16,7 @@ from tests.reference_data import REPO
 
 PAGES = ["concepts.md", "writing-nodes.md", "evaluating.md", "comparing.md", "python-api.md"]
 PAGES += ["ground-truth.md", "agents.md", "gymnasium.md", "building-graphs.md"]
-PAGES += ["cluster.md", "paper.md", "new-env.md"]
+PAGES += ["cluster.md", "paper.md", "new-env.md", "inputs.md"]
 # What keeps the others from running here. test_references.py still parses their commands.
 NOT_RUN = {
     "README.md": "installs, and runs this suite",

@@ -210,6 +210,7 @@ def test_installed_packages_the_system_and_caches_are_no_inputs(tmp_path, monkey
     others = [json.__file__, pytest.__file__, acf.__file__, "/etc/hosts", "/out/run/spec.json"]
     others += [f"{tmp_path}/.cache/torch/x.pt", f"{tmp_path}/.netrc", "/a/b.egg-info/PKG-INFO"]
     own = ["/usr/src/app/x.py", "/dev/shm/data/x", f"{tmp_path}/.work/lab/x", "/out/other/x"]
+    own += [f"{tmp_path}/.my-lab/checkpoint.pt"]
     assert [path for path in (*others, *own) if path in scope] == own
 
 

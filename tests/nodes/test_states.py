@@ -81,5 +81,5 @@ def test_an_edit_to_it_stops_a_resume_even_if_no_node_of_its_nodeset_is_used(ben
     graph.container("shared", {"best": "peaks__largest"})
     run_id = bench.evaluate(graph, episode_count=1).run_id
     bench.write("nodesets/peaks.py", PEAKS.replace("max(", "min("))
-    with pytest.raises(acf.InputError, match="this changed: nodeset peaks"):
+    with pytest.raises(acf.InputError, match="this changed: workspace/nodesets/peaks"):
         bench.evaluate(resume=run_id)
