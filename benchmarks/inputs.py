@@ -2,66 +2,69 @@
 
 from __future__ import annotations
 
-import json
+import asyncio
 import os
-import subprocess
-import sys
 import tempfile
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import psutil
 
 import agentcanvas_flows as acf
+from agentcanvas_flows.evaluation.driver import Evaluation
+from agentcanvas_flows.flows.local import _flush_background_workers
 from agentcanvas_flows.flows.server import EmbeddedServer
+from agentcanvas_flows.launching import prepare_evaluation
 
 from .measuring import verdict
 
-EPISODES, ROUNDS, CHECKPOINT_BYTES = 300, 7, 2 * 2**30
+CHECKPOINT_BYTES = 2 * 2**30
 AGENT = """
 from pathlib import Path
 
 def act(obs, checkpoint=""):
     return int(Path("prompt.txt").read_text())
 """
-COMMAND = "from agentcanvas_flows.cli import main; main()"
-# The peer: the same command, with no audit hook in its lanes and no look at any file.
-UNOBSERVED = f"""
-from agentcanvas_flows.lanes import pool, watch
-
-async def hear_nothing(*_, **__):
-    return watch.Heard(watch.Inputs())
-
-pool.JOURNAL_VARIABLE, watch.InputWatch.look = "UNUSED", hear_nothing
-{COMMAND}
-"""
+OPTIONS = {"env": "gym:CartPole-v1", "step_budget": 1}
 
 
-def seconds_each(program: str) -> float:
-    """Return the median time from the start of a one-step episode to the start of the next."""
-    arguments = ["eval", "agent.py:act", "--env", "gym:CartPole-v1", "--step-budget", "1", "--json"]
-    command = [sys.executable, "-c", program, *arguments, "--episodes", str(EPISODES)]
-    summary = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    starts = sorted(p.stat().st_mtime for p in Path(summary["run_dir"]).glob("episodes/*/started"))
-    # Files' times are coarse, so twenty episodes are timed together.
-    spans = sorted(after - before for before, after in zip(starts, starts[20:], strict=False))
-    return spans[len(spans) // 2] / 20
+async def added_seconds(observed: Evaluation, unobserved: Evaluation) -> float:
+    """Return how much longer an observed episode takes. The two runs' lanes take turns."""
+    pool = unobserved._pool_here()
+    # Its lane gets no journal, and so no audit hook, and its files are not looked at.
+    pool._journal, pool._watch.is_quiet = "", lambda: True
+    turn, times = asyncio.Lock(), ([], [])
+
+    async def timed(seconds: list[float], _: object, play: Callable[[], Awaitable[object]]) -> None:
+        async with turn:
+            began = time.perf_counter()
+            await play()
+            seconds.append(time.perf_counter() - began)
+
+    runs = zip((observed, unobserved), times, strict=True)
+    await asyncio.gather(*(run.play_all(partial(timed, seconds)) for run, seconds in runs))
+    return median(times[0]) - median(times[1])
 
 
 def one_step_episode() -> None:
-    rounds = [(seconds_each(COMMAND), seconds_each(UNOBSERVED)) for _ in range(ROUNDS)]
-    observed, unobserved = map(min, zip(*rounds, strict=True))
-    print(f"A one-step episode: {observed * 1e3:.2f} ms, and {unobserved * 1e3:.2f} unobserved")
-    print(
-        f"  {observed / unobserved - 1:+.1%}; at most 5%: {verdict(observed <= 1.05 * unobserved)}"
-    )
+    played = Path(acf.evaluate("agent.py:act", episode_count=500, **OPTIONS).run_dir, "episodes")
+    starts = [path.stat().st_mtime for path in played.glob("*/started")]
+    whole = (max(starts) - min(starts)) / (len(starts) - 1)
+    runs = [prepare_evaluation("agent.py:act", OPTIONS | {"episode_count": 2000}) for _ in "ab"]
+    with runs[0].held(), runs[1].held():
+        added = asyncio.run(added_seconds(*runs))
+    share = added / (whole - added)
+    print(f"A one-step episode takes {whole * 1e3:.1f} ms, of which observing is {added * 1e3:.2f}")
+    print(f"  {share:+.1%}; at most 5%: {verdict(share <= 0.05)}")
 
 
 def checkpoint() -> None:
     with Path("checkpoint.bin").open("wb") as file:
         file.writelines(os.urandom(2**20) for _ in range(CHECKPOINT_BYTES // 2**20))
-    options = {"env": "gym:CartPole-v1", "episode_count": 1, "step_budget": 1}
-    acf.evaluate("agent.py:act", **options)
+    options = OPTIONS | {"episode_count": 1}
     for run in ("first", "second"):
         before, began = psutil.Process().io_counters().read_chars, time.perf_counter()
         acf.evaluate("agent.py:act", overrides={"agent.checkpoint": "checkpoint.bin"}, **options)
@@ -84,6 +87,7 @@ def main() -> None:
             os.environ.update(PREFECT_API_URL=server.api_url, PREFECT_API_AUTH_STRING=server.secret)
             one_step_episode()
             checkpoint()
+            _flush_background_workers()
 
 
 if __name__ == "__main__":

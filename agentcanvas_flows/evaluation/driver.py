@@ -312,6 +312,9 @@ class Evaluation:
             execution_id = f"{self.folder.run_id}_{episode.key}"
             self._pulses.add(pulse := folder / "running")
             result, was_bystander = await pool.play(number, episode, folder, execution_id)
+            # Another lane may have been the one to hear of it.
+            if self._change is not None:
+                raise self._change
             self._spending_limits.hear(result)
             if not self._spending_limits.interrupted(result):
                 self._refuse_other_models(self._served.add([result]))

@@ -36,8 +36,6 @@ class Seal:
 
     def changes(self, inputs: Inputs) -> list[str]:
         """Return the names of the files and profiles that contradict the record."""
-        if not (inputs.files or inputs.profiles or inputs.loaded):
-            return []
         return [each.name for each in differences(self._known, [inputs])]
 
     def record(self, inputs: Inputs) -> None:

@@ -155,7 +155,8 @@ class LanePool:
             result = await player.play(episode, folder, execution_id)
         finally:
             hosts.playing.discard(episode.key)
-        self._on_read(await self._watch.look())
+        if not self._watch.is_quiet():
+            self._on_read(await self._watch.look())
         return result, player.was_bystander
 
     async def dismiss(self, number: int) -> None:

@@ -68,6 +68,15 @@ class InputWatch:
             if self._folders is None:
                 await self._hash_expected(self._unreported)
 
+    def is_quiet(self) -> bool:
+        """Return whether a look would find nothing new, as it does after most episodes."""
+        sizes = (((version_of(str(j)) or (0, 0))[1], done) for j, done in self._journals.items())
+        return (
+            not self._turn.locked()
+            and all(size <= done for size, done in sizes)
+            and all(version_of(path) == self._versions[path] for path in self._rechecked)
+        )
+
     async def look(self, loaded_from: Path | None = None, at_end: bool = False) -> Heard:
         """Return what is new. `loaded_from` is the journal of a first lane that has just loaded."""
         await self.begin()
