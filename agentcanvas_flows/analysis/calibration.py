@@ -11,7 +11,7 @@ import orjson
 
 from ..errors import InputError
 from ..nodes.catalog import Catalog
-from ..nodes.scoring_hooks import ScoreHistory, StoppingRule
+from ..nodes.scoring import ScoreHistory, StoppingRule
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
 from ..runs.log import read_firings

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from ..nodes.catalog import Catalog
-from ..nodes.scoring_hooks import Benchmark
+from ..nodes.scoring import Benchmark
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
 from ..runs.statistics import summarise_metrics

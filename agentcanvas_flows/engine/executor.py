@@ -21,7 +21,7 @@ from .controls import Controls
 from .firing import Firer, FirstError
 from .hooks import run_hooks
 from .loops import Loops
-from .metrics import Metric, Scorer
+from .metrics import Metric, Tally
 from .observers import Audience
 from .records import Observer, Outcome, Peephole, RunSettings
 from .scheduler import Scheduler
@@ -256,16 +256,16 @@ class GraphExecutor:
         firer, audience = self._firer, self._audience
         is_scored = self._settings.scored or self.plan.graph.eval_graph
         fail = firer.record_failure if is_scored else audience.remark
-        scorer = Scorer(self._settings.rates, fail, audience.doubt, audience.remark)
+        tally = Tally(self._settings.rates, fail, audience.doubt, audience.remark)
         claims = claims_of_outputs(
-            self.plan, self._received, self._scheduler.offers, firer.fired_at, scorer.is_rate
+            self.plan, self._received, self._scheduler.offers, firer.fired_at, tally.is_rate
         )
         # After a failure an output is None as its effect, and not as a second fault.
         claims = (claim for claim in claims if claim.value is not None or not firer.failures)
-        scorer.take([*claims, *firer.verdicts.values()])
-        tables = await self._scores_of_envs(scorer.metrics)
-        scorer.check_against(tables, only_warn=self._settings.earlier_rules)
-        metrics = scorer.metrics
+        tally.take([*claims, *firer.verdicts.values()])
+        tables = await self._scores_of_envs(tally.metrics)
+        tally.check_against(tables, only_warn=self._settings.earlier_rules)
+        metrics = tally.metrics
         if self._settings.scored and not (metrics or firer.failures or stopped):
             silent = [node.id for node in self.plan.outputs if node not in self._received]
             cause = f" Nothing reached {', '.join(silent)}." if silent else ""

@@ -11,8 +11,27 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..graph.plan import PlanNode
+from ..nodes.scoring import Metric
 
-KNOWN_RATES = ("success", "sr", "osr", "spl", "ndtw", "sdtw", "cls", "rgs", "rgspl")
+# The defaults for envs that declare nothing, by lower-case name. The best-known come first.
+KNOWN = {
+    metric.name: metric
+    for metric in (
+        Metric.rate("success", "Success"),
+        *(Metric.rate(name, name.upper()) for name in ("sr", "osr", "spl")),
+        Metric.rate("ndtw", "nDTW"),
+        *(Metric.rate(name, name.upper()) for name in ("sdtw", "cls", "rgs", "rgspl")),
+        Metric("return", better="higher", display_name="Return"),
+        Metric("gp", better="higher", display_name="GP (m)"),
+        Metric("ne", better="lower", display_name="NE (m)"),
+        Metric("dtw", better="lower", display_name="DTW"),
+        Metric("oracle_error", better="lower"),
+        Metric("distance_to_goal", better="lower"),
+        Metric("tl", display_name="TL (m)"),
+        Metric("steps", display_name="Steps"),
+    )
+}
+KNOWN_RATES = tuple(name for name, metric in KNOWN.items() if metric.is_rate)
 TABLE = "metrics"
 # Says what is wrong, about which node, under which code.
 Complain = Callable[[PlanNode, str, str], None]
@@ -28,16 +47,18 @@ class Claim:
 
 
 @dataclass(frozen=True)
-class Metric:
+class Given:
     value: float
     node: PlanNode
 
 
-class Scorer:
+class Tally:
+    """Collects an episode's metrics, and refuses those that are no number or disagree."""
+
     def __init__(
         self, rates: Collection[str], fail: Complain, doubt: Complain, remark: Complain
     ) -> None:
-        self.metrics: dict[str, Metric] = {}
+        self.metrics: dict[str, Given] = {}
         self._rates = rates
         self._fail, self._doubt, self._remark = fail, doubt, remark
         self._refused: set[str] = set()
@@ -46,7 +67,7 @@ class Scorer:
         return name.lower() in KNOWN_RATES or name in self._rates
 
     def take(self, claims: Iterable[Claim]) -> None:
-        """Tables first, since an output that holds text counts only where no table has its rate."""
+        """Add the claims, tables first: an output's text counts only if no table has its rate."""
         for claim in sorted(claims, key=lambda claim: claim.name != TABLE):
             if claim.name != TABLE:
                 self._take_output(claim)
@@ -65,7 +86,7 @@ class Scorer:
             numbers = {giver: single_number(table.get(name)) for giver, table in tables.items()}
             given = {giver: number for giver, number in numbers.items() if number is not None}
             if agreeing := [number for number in given.values() if _agree(number, metric.value)]:
-                self.metrics[name] = Metric(metric.value if only_warn else agreeing[0], metric.node)
+                self.metrics[name] = Given(metric.value if only_warn else agreeing[0], metric.node)
             elif given:
                 giver, theirs = given.popitem()
                 fault = (
@@ -109,7 +130,7 @@ class Scorer:
                 f"({known.node.type}) gave {known.value:g}. Let only one of them reach the score.",
             )
         elif known is None and name not in self._refused:
-            self.metrics[name] = Metric(value, node)
+            self.metrics[name] = Given(value, node)
 
     def _refuse(self, node: PlanNode, name: str, fault: str) -> None:
         self._refused.add(name)
@@ -118,7 +139,7 @@ class Scorer:
 
 
 def as_table(value: Any) -> dict[Any, Any] | None:
-    """A copy of a dict of metrics, or of its JSON text; None for anything else."""
+    """Return a copy of a dict of metrics, or of its JSON text; None for anything else."""
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
@@ -126,7 +147,7 @@ def as_table(value: Any) -> dict[Any, Any] | None:
 
 
 def single_number(value: Any) -> float | None:
-    """NumPy and torch scalars are numbers too, and so is an array or a list of just one."""
+    """Return the value as a float if it is a number, or an array, tensor or list of just one."""
     if isinstance(value, list | tuple) and len(value) == 1:
         value = value[0]
     if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
@@ -142,7 +163,7 @@ def single_number(value: Any) -> float | None:
 
 
 def _agree(a: float, b: float) -> bool:
-    """One may have passed through float32, or have been rounded for display."""
+    """Say whether they are equal, but for float32 or for rounding for display."""
     rounded = any(round(a, places) == b or round(b, places) == a for places in range(3, 7))
     return rounded or math.isclose(a, b, rel_tol=1e-6)
 

@@ -13,6 +13,7 @@ from ..graph.report import Report
 from ..graph.wire_types import RETIRED_WIRE_TYPES, WIRE_TYPES, canonical_wire_type, item_type
 from ..hosting.placement import Placement
 from ..nodes.catalog import NodesetEntry
+from ..nodes.scoring import Metric
 from ..paths import using_data
 from ..workspace import Workspace
 from .env_trial import Trial, Visit, ports_of, verbs
@@ -64,7 +65,8 @@ async def _read_metadata(entry: NodesetEntry, report: Report) -> FoundEnv | None
         report.error("It has no `env_panel`, so no episode can be chosen.")
     for key in ("splits", "metrics", "rates"):
         names = metadata.get(key) or []
-        if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
+        kinds = (str, Metric) if key == "metrics" else str
+        if not isinstance(names, list | tuple) or not all(isinstance(n, kinds) for n in names):
             report.error(f"Its metadata's `{key}` must be a list of names, but is {names!r:.60}.")
     counts = metadata.get("episode_counts") or {}
     if not isinstance(counts, dict) or not all(type(n) is int for n in counts.values()):

@@ -14,6 +14,7 @@ from ..nodes.env_contract import EnvContract
 from ..nodes.episode import seed_names
 from ..nodes.forks import ending_children
 from ..nodes.loaded import settled
+from ..nodes.scoring import Metric, declared_metrics
 from ..workspace import OpenGraph
 
 
@@ -25,8 +26,12 @@ class FoundEnv:
     offered: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def metrics(self) -> list[Metric]:
+        return declared_metrics(self.metadata.get("metrics"), self.metadata.get("rates") or ())
+
+    @property
     def rates(self) -> list[str]:
-        return [str(name) for name in self.metadata.get("rates") or ()]
+        return [metric.name for metric in self.metrics if metric.is_rate]
 
     @property
     def step_budget(self) -> int | None:

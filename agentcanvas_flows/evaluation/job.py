@@ -27,6 +27,7 @@ from ..llm.profiles import PROFILE_VARIABLE, config_of, current_profiles
 from ..nodes.base import BaseNodeSet
 from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.catalog import NodesetEntry
+from ..nodes.scoring import Metric
 from ..paths import host_name, using_data
 from ..reads import RESTORED_VARIABLE
 from ..runs import conventions
@@ -261,7 +262,8 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
         env_nodeset=subject.env.entry.name,
         split=selection.split,
         split_size=selection.split_size,
-        rates=subject.env.rates,
+        rates=[each.name for each in subject.env.metrics if each == Metric.rate(each.name)],
+        metrics=subject.env.metrics,
         conventions=subject.env.conventions
         | conventions.of_settings(subject.env.entry.tools, subject.env.offered["nodes"])
         | conventions.of_budget(request.step_budget, subject.env_budget),

@@ -32,7 +32,7 @@ from .function_node import node, observes
 from .interpreters import conda_env_python
 from .loaded import get_env_panels
 from .panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
-from .scoring_hooks import Benchmark, Replay, ScoredPredictions, ScoreHistory, StoppingRule
+from .scoring import Benchmark, Metric, Replay, ScoredPredictions, ScoreHistory, StoppingRule
 from .settings import NodeSettings
 from .states import AccumulatorState, BaseState, CounterState, LastWriteState
 
@@ -61,6 +61,7 @@ __all__ = [
     "FireSpec",
     "InputError",
     "LastWriteState",
+    "Metric",
     "MissingExtraError",
     "ModelCache",
     "NodeSettings",

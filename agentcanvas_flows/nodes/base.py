@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Sequence
 from .context import Context
 from .declarations import PORTS_MODES, ContainerDef, NodeUIConfig, PortDef, configured_ports
 from .panel import BaseEnvPanel
-from .scoring_hooks import Benchmark, StoppingRule
+from .scoring import Benchmark, StoppingRule
 from .states import BaseState
 
 # A node with `batched = True` gets {SAMPLES_KEY: [inputs, ...]} in a host, and answers

@@ -12,6 +12,7 @@ from .env_contract import EnvContract
 from .env_nodes import standard_nodes
 from .env_panel import EnvPanel
 from .episode import Episode, described
+from .scoring import declared_metrics
 
 _REQUIRED = ("episodes", "begin", "observe", "step", "score")
 
@@ -44,6 +45,8 @@ class Env(EnvContract):
             "splits": list(self.splits_of(usual.dataset)),
             "default_split": usual.split,
             "datasets": list(self.datasets),
+            # From the class, since an env may keep its episode's numbers under this name.
+            "metrics": declared_metrics(type(self).metrics),
             "rates": list(self.rates),
             "step_budget": type(self).step_budget,
             "default_episode_count": self.default_episode_count,

@@ -11,6 +11,7 @@ from . import seeding
 from .base import BaseNodeSet
 from .declarations import PortDef
 from .episode import ChosenEpisode, Episode, described, episode_seed, world_seed
+from .scoring import Metric
 
 
 class Choice(NamedTuple):
@@ -30,7 +31,9 @@ class EnvContract(BaseNodeSet):
     datasets: ClassVar[Sequence[str]] = ()
     observation_ports: ClassVar[Sequence[PortDef]] = ()
     action_port: ClassVar[PortDef] = PortDef("action", "DISCRETE_ACTION")
-    # Metrics in 0..1 where higher is better, beyond the usual names.
+    # What the numbers of `score` mean. Well-known names need no declaration.
+    metrics: ClassVar[Sequence[Metric]] = ()
+    # The short way to declare metrics from 0 to 1 of which higher is better.
     rates: ClassVar[Sequence[str]] = ()
     # For an env whose episodes have no end: how many are played unless a number is asked for.
     # Its `episodes` gives a Sequence that makes each one on demand.

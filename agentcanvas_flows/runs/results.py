@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from ..graph.report import Privilege
+from ..nodes.scoring import Metric
 from .numerals import without_numbers
 
 FORMAT = 1
@@ -109,7 +110,10 @@ _RESULT_FIELDS = set(EpisodeResult.model_fields)
 
 
 class MetricSummary(_Record):
-    """With failed or unplayed episodes, only a rate has a `mean`, and they count in it as 0."""
+    """A metric over a run. Failed and unplayed episodes count as its value on failure.
+
+    If it has no such value, they leave it without a `mean`.
+    """
 
     mean: float | None
     # It allows for episodes that share a scene, wherever there are enough scenes.
@@ -160,7 +164,9 @@ class RunSpec(_Record):
     env_nodeset: str
     split: str
     split_size: int | None
+    # What the env declared. Releases up to 0.3 wrote only `rates`.
     rates: list[str]
+    metrics: list[Metric] = []
     # How the env computes its metrics, where evaluators differ.
     conventions: dict[str, Any] = {}
     episodes: list[Episode]
@@ -266,6 +272,8 @@ class Summary(_Record):
     # The ids of the nodes that gave the metrics.
     scored_by: list[str] = []
     rescored: list[Rescored] = []
+    # What its env and its scorers declared. Well-known names have their defaults besides.
+    declared: list[Metric] = []
     # How many scenes its episodes name.
     scenes: int = 0
     by_task: dict[str, TaskSummary]

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from ..engine.metrics import KNOWN_RATES
+from ..engine.metrics import KNOWN, KNOWN_RATES
+from ..nodes.scoring import Metric
 from .results import MetricSummary
 
 Z95 = 1.959963984540054
@@ -14,13 +16,31 @@ Z95 = 1.959963984540054
 MIN_SCENES = 5
 
 
+def metric_named(
+    name: str, declared: Iterable[Metric] = (), values: Iterable[float | None] = ()
+) -> Metric:
+    """Return what the name means: as declared, else as it is well known, else nothing.
+
+    Declarations that disagree count as none. Bounds and a value on failure hold only if all the
+    values keep to them, since a failure could otherwise raise the score.
+    """
+    known, own = KNOWN.get(name.lower(), Metric(name)), [m for m in declared if m.name == name]
+    shown = next(filter(None, (each.display_name for each in (*own, known))), name)
+    if len(set(own)) > 1:
+        return Metric(name, display_name=shown)
+    metric = replace(own[0] if own else known, name=name, display_name=shown)
+    is_bounded = metric.bounds != (None, None) or metric.on_failure is not None
+    if not is_bounded or all(metric.allows(value) for value in set(values) if value is not None):
+        return metric
+    return Metric(name, better=metric.better if own else None, display_name=shown)
+
+
 def is_rate(name: str, values: Sequence[float], declared: Collection[str] = ()) -> bool:
-    named = name.lower() in KNOWN_RATES or name in declared
-    return named and all(-1e-6 <= value <= 1 + 1e-6 for value in values)
+    return metric_named(name, map(Metric.rate, declared), values).is_rate
 
 
 def headline_of(names: Iterable[str]) -> str | None:
-    """The best-known of these metrics, else the first."""
+    """Return the best-known of these metrics, else the first."""
     places = {name: place for place, name in enumerate(KNOWN_RATES)}
     return min(names, key=lambda name: places.get(name.lower(), len(places)), default=None)
 
@@ -28,7 +48,7 @@ def headline_of(names: Iterable[str]) -> str | None:
 def summarise_metrics(
     episodes: Sequence[Mapping[str, float] | None],
     scenes: Sequence[str] = (),
-    rates: Collection[str] = (),
+    declared: Sequence[Metric] = (),
 ) -> dict[str, MetricSummary]:
     """Summarise the selected episodes' metrics, which are None where one did not complete."""
     scenes, completed = scenes or [""] * len(episodes), [e for e in episodes if e is not None]
@@ -36,16 +56,17 @@ def summarise_metrics(
     for name in dict.fromkeys(name for metrics in completed for name in metrics):
         each = [metrics.get(name) if metrics else None for metrics in episodes]
         values = [value for value in each if value is not None]
-        rate, absent = is_rate(name, values, rates), len(each) - len(values)
-        if rate and absent:
-            # An episode that completed without this rate counts as 0 too.
-            counted = [value or 0.0 for value in each]
+        metric, absent = metric_named(name, declared, values), len(each) - len(values)
+        if absent and metric.on_failure is not None:
+            counted = [value for value in map(metric.counted, each) if value is not None]
+            at_best = None if metric.best is None else mean(values + [metric.best] * absent)
+            centre = mean(counted)
             summaries[name] = MetricSummary(
-                mean=mean(counted),
-                ci95=interval(counted, scenes, rate),
+                mean=centre,
+                ci95=interval(counted, scenes, metric.is_rate),
                 n=len(counted),
                 mean_completed=mean(values),
-                bounds=(mean(counted), mean(values + [1.0] * absent)),
+                bounds=None if at_best is None else (min(centre, at_best), max(centre, at_best)),
             )
         elif len(completed) < len(episodes):
             summaries[name] = MetricSummary(
@@ -54,7 +75,7 @@ def summarise_metrics(
         else:
             own = [scene for scene, value in zip(scenes, each, strict=True) if value is not None]
             summaries[name] = MetricSummary(
-                mean=mean(values), ci95=interval(values, own, rate), n=len(values)
+                mean=mean(values), ci95=interval(values, own, metric.is_rate), n=len(values)
             )
     return summaries
 
@@ -98,14 +119,14 @@ def can_cluster(scenes: Sequence[str]) -> bool:
 
 
 def standard_error(values: Sequence[float]) -> float:
-    """Nothing is squared, which huge values would overflow and tiny ones turn into certainty."""
+    """Return the mean's standard error, without squares, which would overflow or vanish."""
     centre, count = mean(values), len(values)
     deviation = math.hypot(*(value - centre for value in values))
     return deviation / math.sqrt((count - 1) * count)
 
 
 def clustered_error(values: Sequence[float], scenes: Sequence[str]) -> tuple[float, float]:
-    """Of the mean, with its degrees of freedom: Bell and McCaffrey's, for unequal scenes."""
+    """Return the mean's error and degrees of freedom over scenes, by Bell and McCaffrey."""
     centre, count = mean(values), len(values)
     residuals: dict[str, list[float]] = defaultdict(list)
     for value, scene in zip(values, scenes, strict=True):

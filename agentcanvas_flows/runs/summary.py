@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..graph.report import Privilege
+from ..nodes.scoring import Metric, declared_metrics
 from .folder import RunFolder
 from .numerals import counted, without_numbers
 from .rescores import with_rescores
@@ -34,6 +35,7 @@ def summarise(
     results = folder.results() if results is None else results
     results, rescored, stale = with_rescores(folder.path, results)
     rates = [*spec.rates, *(rate for each in rescored for rate in each.rates)]
+    declared = declared_metrics(spec.metrics, rates)
     completed = [result for result in results if result.status == "completed"]
     # An env without a listing names an episode's scene only once it is played.
     scenes = {episode.key: episode.scene_id for episode in (*spec.episodes, *results)}
@@ -82,9 +84,10 @@ def summarise(
         audited=spec.audited,
         scored_by=list(dict.fromkeys(node for result in completed for node in result.scored_by)),
         rescored=rescored,
+        declared=declared,
         scenes=len(set(scenes.values()) - {""}),
-        metrics=_metrics(spec.episodes, results, rates),
-        by_task=_by_task(spec, results, rates),
+        metrics=_metrics(spec.episodes, results, declared),
+        by_task=_by_task(spec, results, declared),
         chance=_chance(spec.episodes),
         conventions=spec.conventions,
         usage=dict(usage),
@@ -100,14 +103,14 @@ def summarise(
 
 
 def _metrics(
-    episodes: Sequence[Episode], results: Iterable[EpisodeResult], rates: list[str]
+    episodes: Sequence[Episode], results: Iterable[EpisodeResult], declared: list[Metric]
 ) -> dict[str, MetricSummary]:
     scenes = {episode.key: episode.scene_id for episode in episodes}
     values: dict[str, dict[str, float] | None] = dict.fromkeys(scenes)
     for result in results:
         scenes[result.key] = result.scene_id
         values[result.key] = result.metrics if result.status == "completed" else None
-    return summarise_metrics(list(values.values()), list(scenes.values()), rates)
+    return summarise_metrics(list(values.values()), list(scenes.values()), declared)
 
 
 def _privileges(records: list[RunSpec | RunState | EpisodeResult]) -> list[Privilege]:
@@ -128,7 +131,7 @@ def _chance(episodes: Sequence[Episode]) -> float | None:
 
 
 def _by_task(
-    spec: RunSpec, results: list[EpisodeResult], rates: list[str]
+    spec: RunSpec, results: list[EpisodeResult], declared: list[Metric]
 ) -> dict[str, TaskSummary]:
     tasks: dict[str, list[Episode]] = defaultdict(list)
     for episode in spec.episodes:
@@ -142,7 +145,7 @@ def _by_task(
             total=len(episodes),
             errors=sum(result.status != "completed" for result in played),
             chance=_chance(episodes),
-            metrics=_metrics(episodes, played, rates),
+            metrics=_metrics(episodes, played, declared),
         )
     return summaries
 

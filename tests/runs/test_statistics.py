@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from agentcanvas_flows.nodes import Metric
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.statistics import summarise_metrics
 from agentcanvas_flows.runs.summary import summarise
@@ -39,7 +40,7 @@ def test_an_episode_that_failed_before_it_named_its_scene_does_not_narrow_the_in
 
 def test_failed_episodes_count_as_zero_in_a_rate_and_void_any_other_mean():
     done = [{"spl": 1.0, "mine": 0.5, "length": 3.0}] * 3
-    metrics = summarise_metrics([*done, None], rates=["mine"])
+    metrics = summarise_metrics([*done, None], declared=[Metric.rate("mine")])
     assert (metrics["spl"].mean, metrics["spl"].bounds) == (0.75, (0.75, 1.0))
     assert (metrics["mine"].mean, metrics["mine"].mean_completed) == (0.375, 0.5)
     assert (metrics["length"].mean, metrics["length"].mean_completed) == (None, 3.0)

@@ -24,7 +24,7 @@ from ..statistics import headline_of
 from ..summary import summarise
 
 # The cache has three lines: the stamp, the RunOutline, and the episodes.
-_CACHE, _CACHE_LAYOUT = ".summary-cache", 3
+_CACHE, _CACHE_LAYOUT = ".summary-cache", 4
 
 
 class RunListing(BaseModel):
