@@ -10,9 +10,8 @@ from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 from . import notebook
 from .agents import EnvChoice
-from .analysis.comparison import Comparison
+from .analysis.comparison import Comparison, compare_groups
 from .analysis.episode_csv import episodes_as_frame
-from .analysis.group_comparison import compare_groups
 from .analysis.merging import merge_runs
 from .analysis.rescoring import MetricFunction, rescore_run
 from .analysis.seeds import SeedGroup

@@ -7,9 +7,10 @@ from contextlib import suppress
 import streamlit as st
 
 from agentcanvas_flows.analysis import wording
-from agentcanvas_flows.analysis.comparison import Comparison, compare_runs
+from agentcanvas_flows.analysis.comparison import Comparison, compare_groups
 from agentcanvas_flows.analysis.divergence import first_divergence
 from agentcanvas_flows.analysis.pairing import pair_episodes
+from agentcanvas_flows.analysis.seeds import SeedGroup
 from agentcanvas_flows.analysis.stored import StoredRun
 from agentcanvas_flows.errors import InputError
 from agentcanvas_flows.runs.executions import Execution
@@ -31,8 +32,8 @@ def show() -> None:
         st.info("There is nothing to compare until there are two evaluations.")
         return
     choices, answer = st.container(horizontal=True), st.container()
-    stored = StoredRun(runs[0]), StoredRun(runs[1])
-    comparison = compare_runs(*stored)
+    stored = SeedGroup([StoredRun(runs[0])]), SeedGroup([StoredRun(runs[1])])
+    comparison = compare_groups(*stored)
     if comparison.headline is not None:
         with choices:
             comparison = _refined(stored, comparison, comparison.headline)
@@ -76,12 +77,12 @@ def _baseline_for(b: str, listed: list[RunListing]) -> str:
     return others[0].run_id
 
 
-def _refined(runs: tuple[StoredRun, StoredRun], usual: Comparison, headline: str) -> Comparison:
+def _refined(runs: tuple[SeedGroup, SeedGroup], usual: Comparison, headline: str) -> Comparison:
     metric = choose("Metric", "metric", list(usual.metrics), resets=("episode",), default=headline)
     gap = st.number_input(
         "Gap to detect", 0.001, value=None, step=0.01, format="%g", key="gap", bind="query-params"
     )
-    return usual if (metric, gap) == (headline, None) else compare_runs(*runs, metric, gap)
+    return usual if (metric, gap) == (headline, None) else compare_groups(*runs, metric, gap)
 
 
 def _flips(runs: tuple[RunFolder, RunFolder], comparison: Comparison) -> None:

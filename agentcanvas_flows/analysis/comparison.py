@@ -1,4 +1,4 @@
-"""Is B better than A? The paired comparison of two stored runs."""
+"""Is B better than A? The paired comparison of two runs, or of two groups of seeds."""
 
 from __future__ import annotations
 
@@ -10,20 +10,32 @@ from pydantic import BaseModel
 
 from ..errors import InputError, suggest
 from ..graph.report import Privilege
-from ..runs.results import Episode, EpisodeResult
-from ..runs.statistics import MIN_SCENES, can_cluster, headline_of
+from ..runs.results import Episode
+from ..runs.statistics import MIN_SCENES, can_cluster, headline_of, mean
 from . import paired
 from .changes import Change, changes_between
 from .metric_differences import MetricDifference, PairedValues
 from .pairing import Pair, pair_episodes
-from .stored import StoredRun, metrics_of_other_code, status_of, value_of
+from .seeds import SeedGroup, given_values
+from .stored import (
+    REJECTED_ADVICE,
+    StoredRun,
+    is_final,
+    metrics_of_other_code,
+    scores_of,
+    status_of,
+)
 
 _USUAL_GAP = 0.05
 _ENOUGH_SCENES = 10
 
 
 class Side(BaseModel):
-    run_id: str
+    """A or B of a comparison. Its counts are over all its runs."""
+
+    # One for each seed.
+    run_ids: list[str]
+    seeds: list[int]
     label: str
     status: str
     coverage: str
@@ -37,9 +49,6 @@ class Side(BaseModel):
     privileged: list[Privilege] = []
     # The env's outputs that its agent uses and the other's does not, in words.
     also_reads: list[str] = []
-    # One for each run, of which a group of seeds has several. The counts above are over them all.
-    run_ids: list[str] = []
-    seeds: list[int] = []
 
 
 class Flip(BaseModel):
@@ -84,85 +93,107 @@ class Comparison(BaseModel):
         return self.model_dump(mode="json")
 
 
-def compare_runs(
-    a: StoredRun, b: StoredRun, metric: str | None = None, gap: float | None = None
+def compare_groups(
+    a: SeedGroup, b: SeedGroup, metric: str | None = None, gap: float | None = None
 ) -> Comparison:
+    """Compare B with A. A single run is a group of one seed."""
+    has_seeds = len(a.runs) > 1 or len(b.runs) > 1
+    if gap is not None and has_seeds:
+        raise InputError(
+            "--gap is for two single runs. It does not estimate how many seeds to use."
+        )
     if gap is not None and not 1e-9 <= gap <= 1e9:
         raise InputError(f"--gap {gap}: expected a number above 0, such as 0.05.")
-    pairs = pair_episodes(a, b)
-    names, one_sided = _metric_names(pairs)
-    names = scored_alike(names, a, b, metric)
-    if metric is not None and metric not in names:
-        raise InputError(f"These runs do not both give '{metric}'.{suggest(metric, names)}")
-    rates = {*a.rates, *b.rates}
-    values = {name: PairedValues(name, pairs, rates) for name in names}
+    pairs = pair_episodes(a.first, b.first)
+    keys = [pair.a.key for pair in pairs]
+    scenes = [a.scenes[key] or b.scenes[key] for key in keys]
+    names, left_out = _metric_names(a, b, keys, metric)
+    values = {name: PairedValues(name, a, b, keys, scenes) for name in names}
     metrics = {name: each.difference() for name, each in values.items()}
-    if a.folder.path.resolve() == b.folder.path.resolve():
+    if not has_seeds and a.first.folder.path.resolve() == b.first.folder.path.resolve():
         for same in (m for m in metrics.values() if m.difference is not None):
             same.ci95, same.p, same.bounds = (0.0, 0.0), 1.0, None
-    headline = metric or headline_of(sorted(names, key=lambda name: name not in rates))
-    scenes = [pair.known.scene_id for pair in pairs]
-    sides = {
-        "A": side_of(a, b, [p.a.key for p in pairs]),
-        "B": side_of(b, a, [p.b.key for p in pairs]),
-    }
-    warnings = [*own_warnings(scenes, sides, [a], [b]), *one_sided, *rescored_apart(a, b)]
-    needed = _needed(values[headline], headline, gap) if headline else None
+    headline = metric or headline_of(sorted(names, key=lambda name: name not in a.rates | b.rates))
+    sides = {"A": _side(a, b, keys), "B": _side(b, a, keys)}
+    warnings = [
+        *_scene_warnings(scenes),
+        *_side_warnings("A", sides["A"], a, keys),
+        *_side_warnings("B", sides["B"], b, keys),
+        *_inherited(a.notes, b.notes),
+        *left_out,
+    ]
+    warnings += [
+        f"{name} has one seed, so the intervals do not cover how its score varies with the seed."
+        for name, side in sides.items()
+        if has_seeds and len(side.seeds) == 1
+    ]
+    needed = _needed(values[headline], headline, gap) if headline and not has_seeds else None
     if gap and not needed:
         warnings.append(
             f"--gap {gap:g}: the number of episodes cannot be estimated, because the difference "
             "between these runs does not vary from episode to episode."
         )
+    changes = changes_between(a.first, b.first)
     return Comparison(
         a=sides["A"],
         b=sides["B"],
-        paired=len(pairs),
-        coverage=coverage_of(a, len(pairs), sides),
+        paired=len(keys),
+        coverage=_coverage(a.first, len(keys), sides),
         scenes=len(set(scenes) - {""}),
         clustered=can_cluster(scenes),
         headline=headline,
         metrics=metrics,
-        flipped=list(_flips(pairs, headline or "")),
-        changes=changes_between(a, b),
+        flipped=list(_flips(a, b, pairs, headline or "")),
+        changes=[c for c in changes if not has_seeds or (c.kind, c.name) != ("settings", "seed")],
         needed=needed,
         warnings=warnings,
     )
 
 
-def _metric_names(pairs: list[Pair]) -> tuple[list[str], list[str]]:
-    """Those to compare, and a warning for each that one run does not compute."""
+def _metric_names(
+    a: SeedGroup, b: SeedGroup, keys: list[str], asked: str | None
+) -> tuple[list[str], list[str]]:
+    """Return the metrics that both sides compute alike, and warnings about the others."""
     first, second = (
-        dict.fromkeys(
-            name
-            for episode in episodes
-            if isinstance(episode, EpisodeResult) and episode.status == "completed"
-            for name in episode.metrics
-        )
-        for episodes in zip(*pairs, strict=True)
+        dict.fromkeys(name for e in group.episodes(keys) for name in scores_of(e))
+        for group in (a, b)
     )
-    # A run that completed nothing has no metrics, yet its rates are 0.
+    # A side that completed nothing has no metrics, yet its rates are 0.
     alone = first.keys() ^ second.keys() if first and second else set()
     warnings = [f"Only {'A' if n in first else 'B'} gives '{n}'." for n in sorted(alone)]
-    return [name for name in first | second if name not in alone], warnings
+    if unlike := metrics_of_other_code([a.first, b.first]):
+        warnings.append(
+            f"{', '.join(unlike)} came from other code in A than in B, and cannot be compared. "
+            "Rescore both with one file."
+        )
+        if asked in unlike:
+            raise InputError(warnings[-1])
+    names = [name for name in first | second if name not in {*alone, *unlike}]
+    if asked is not None and asked not in names:
+        raise InputError(f"These runs do not both give '{asked}'.{suggest(asked, names)}")
+    return names, warnings
 
 
-def side_of(run: StoredRun, other: StoredRun, paired_keys: list[str]) -> Side:
-    statuses = [status_of(run.episodes[key]) for key in paired_keys]
-    failed_before = run.folder.failed_before().intersection(paired_keys)
+def _side(group: SeedGroup, other: SeedGroup, keys: list[str]) -> Side:
+    episodes = group.episodes(keys)
+    statuses = [status_of(episode) for episode in episodes]
+    worst = min(group.runs, key=lambda run: run.summary.completed)
+    retried = (
+        run.episodes[key] for run in group.runs for key in run.folder.failed_before() & set(keys)
+    )
     return Side(
-        run_id=run.folder.run_id,
-        label=run.label,
-        status=run.summary.status,
-        coverage=run.summary.coverage,
+        run_ids=[run.folder.run_id for run in group.runs],
+        seeds=group.seeds,
+        label=group.label,
+        status=worst.summary.status,
+        coverage=group.coverage,
         failed=statuses.count("error"),
         not_run=statuses.count("not run"),
-        with_node_errors=sum(_has_node_errors(run.episodes[key]) for key in paired_keys),
-        repeated=sum(status_of(run.episodes[key]) == "completed" for key in failed_before),
-        unpaired=len(run.episodes) - len(paired_keys),
-        privileged=run.summary.privileged,
-        also_reads=_also_reads(run, other),
-        run_ids=[run.folder.run_id],
-        seeds=[run.seed],
+        with_node_errors=sum(map(_has_node_errors, episodes)),
+        repeated=sum(status_of(episode) == "completed" for episode in retried),
+        unpaired=len(group.first.episodes) - len(keys),
+        privileged=group.privileged,
+        also_reads=_also_reads(worst, other.first),
     )
 
 
@@ -180,7 +211,7 @@ def _also_reads(run: StoredRun, other: StoredRun) -> list[str]:
     ]
 
 
-def coverage_of(a: StoredRun, count: int, sides: dict[str, Side]) -> str:
+def _coverage(a: StoredRun, count: int, sides: dict[str, Side]) -> str:
     clean = {"errors": 0, "pending": 0, "with_node_errors": 0, "repeated": 0, "privileged": []}
     shared = a.summary.model_copy(update={"total": count, **clean})
     missing = (
@@ -198,18 +229,20 @@ def coverage_of(a: StoredRun, count: int, sides: dict[str, Side]) -> str:
     return ", ".join((shared.coverage, *missing, *privileged))
 
 
-def _flips(pairs: list[Pair], metric: str) -> Iterator[Flip]:
+def _flips(a: SeedGroup, b: SeedGroup, pairs: list[Pair], metric: str) -> Iterator[Flip]:
     for pair in pairs:
-        first, second = (value_of(episode, metric) for episode in pair)
-        status_a, status_b = map(status_of, pair)
+        (first, status_a), (second, status_b) = (_outcome(g, pair.a.key, metric) for g in (a, b))
         if first != second or (status_a == "completed") != (status_b == "completed"):
-            yield Flip(
-                **pair.known.model_dump(include=set(Flip.model_fields)),
-                a=first,
-                b=second,
-                status_a=status_a,
-                status_b=status_b,
-            )
+            known = pair.known.model_dump(include=set(Flip.model_fields))
+            yield Flip(**known, a=first, b=second, status_a=status_a, status_b=status_b)
+
+
+def _outcome(group: SeedGroup, key: str, metric: str) -> tuple[float | None, str]:
+    """Return an episode's mean over the seeds, and its status: failed, if it failed with any."""
+    statuses = map(status_of, group.episodes([key]))
+    status = next((each for each in statuses if each != "completed"), "completed")
+    values = given_values(group.values(metric, [key]))
+    return mean(values) if len(values) == len(group.runs) else None, status
 
 
 def _needed(values: PairedValues, name: str, gap: float | None) -> Needed | None:
@@ -224,32 +257,6 @@ def _needed(values: PairedValues, name: str, gap: float | None) -> Needed | None
     return Needed(gap=gap, episodes=count, scenes=in_scenes if can_cluster(scenes) else None)
 
 
-def own_warnings(
-    scenes: list[str], sides: dict[str, Side], a: list[StoredRun], b: list[StoredRun]
-) -> list[str]:
-    """Return the warnings of a comparison of these runs, with those that the runs bring along."""
-    notes = (list(dict.fromkeys(text for run in runs for text in run.notes)) for runs in (a, b))
-    unfinished = (min(runs, key=lambda run: run.summary.completed) for runs in (a, b))
-    resumes = [run.folder.resume_command for run in unfinished]
-    return [*_scene_warnings(scenes), *_side_warnings(sides, resumes), *_inherited(*notes)]
-
-
-def rescored_apart(a: StoredRun, b: StoredRun) -> Iterator[str]:
-    if names := metrics_of_other_code([a, b]):
-        yield (
-            f"{', '.join(names)} came from other code in A than in B, and cannot be compared. "
-            "Rescore both with one file."
-        )
-
-
-def scored_alike(names: list[str], a: StoredRun, b: StoredRun, asked: str | None) -> list[str]:
-    """Return the metrics that one code gave in both runs. Refuses if another was asked for."""
-    unlike = metrics_of_other_code([a, b])
-    if asked in unlike:
-        raise InputError(next(rescored_apart(a, b)))
-    return [name for name in names if name not in unlike]
-
-
 def _scene_warnings(scenes: list[str]) -> Iterator[str]:
     count = len(set(scenes) - {""})
     naive = "The intervals take the episodes as independent, and may be too narrow."
@@ -261,17 +268,18 @@ def _scene_warnings(scenes: list[str]) -> Iterator[str]:
         yield f"With as few as {count} scenes, intervals that are clustered by scene are rough."
 
 
-def _side_warnings(sides: dict[str, Side], resumes: list[str]) -> Iterator[str]:
-    for (name, side), resume in zip(sides.items(), resumes, strict=True):
-        if side.unpaired:
-            yield f"{side.unpaired:,} episodes of {name} are left out: the other run lacks them."
-        if side.failed or side.not_run:
-            yield (
-                f"{side.failed + side.not_run:,} paired episodes failed or did not run in {name}. "
-                "Rates count them as 0, and their intervals allow for any outcome. "
-                "If the fix is in the graph or its code, start a new run; "
-                f"else: {resume}"
-            )
+def _side_warnings(name: str, side: Side, group: SeedGroup, keys: list[str]) -> Iterator[str]:
+    if side.unpaired:
+        yield f"{side.unpaired:,} episodes of {name} are left out: the other run lacks them."
+    if side.failed or side.not_run:
+        advice = REJECTED_ADVICE
+        if resumable := [r for r in group.runs if not all(is_final(r.episodes[k]) for k in keys)]:
+            resume = min(resumable, key=lambda run: run.summary.completed).folder.resume_command
+            advice = f"If the fix is in the graph or its code, start a new run; else: {resume}"
+        yield (
+            f"{side.failed + side.not_run:,} paired episodes failed or did not run in {name}. "
+            f"Rates count them as 0, and their intervals allow for any outcome. {advice}"
+        )
 
 
 def _inherited(first: list[str], second: list[str]) -> Iterator[str]:

@@ -11,7 +11,9 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from ..errors import InputError
+from ..graph.report import Privilege
 from ..runs.numerals import counted
+from ..runs.results import Episode
 from ..runs.statistics import (
     can_cluster,
     clustered_error,
@@ -103,6 +105,14 @@ class SeedGroup:
         return list(dict.fromkeys(name for run in self.runs for name in run.summary.metrics))
 
     @property
+    def rates(self) -> set[str]:
+        return {rate for run in self.runs for rate in run.rates}
+
+    @property
+    def privileged(self) -> list[Privilege]:
+        return list({str(way): way for run in self.runs for way in run.summary.privileged}.values())
+
+    @property
     def notes(self) -> list[str]:
         return list(dict.fromkeys(text for run in self.runs for text in run.notes))
 
@@ -113,14 +123,15 @@ class SeedGroup:
             return summaries[0].coverage
         counts = ("errors", "pending", "with_node_errors", "repeated")
         together = {name: sum(getattr(each, name) for each in summaries) for name in counts}
-        ways = [way for each in summaries for way in each.privileged]
-        caveats = summaries[0].model_copy(update={**together, "privileged": ways}).caveats
+        caveats = (
+            summaries[0].model_copy(update={**together, "privileged": self.privileged}).caveats
+        )
         selection = f"{summaries[0].selection} with {counted(len(summaries), 'seed')}"
         return ", ".join(filter(None, (selection, caveats)))
 
     @cached_property
     def scenes(self) -> dict[str, str]:
-        """By episode key. An env without a listing names a scene only once it is played."""
+        """Each episode's scene, by key. An env without a listing names it only once played."""
         return {
             key: max(run.episodes[key].scene_id for run in self.runs) for key in self.first.episodes
         }
@@ -128,12 +139,15 @@ class SeedGroup:
     def values(self, name: str, keys: Sequence[str]) -> list[list[float | None]]:
         return [[value_of(run.episodes[key], name) for key in keys] for run in self.runs]
 
+    def episodes(self, keys: Sequence[str]) -> list[Episode]:
+        return [run.episodes[key] for run in self.runs for key in keys]
+
     def all_completed(self, keys: Sequence[str]) -> bool:
-        return all(status_of(run.episodes[key]) == "completed" for run in self.runs for key in keys)
+        return all(status_of(episode) == "completed" for episode in self.episodes(keys))
 
     def is_rate(self, name: str) -> bool:
         given = given_values(self.values(name, list(self.scenes)))
-        return is_rate(name, given, {rate for run in self.runs for rate in run.rates})
+        return is_rate(name, given, self.rates)
 
     def score(self, name: str) -> SeedScore:
         keys, rate = list(self.scenes), self.is_rate(name)
@@ -171,6 +185,10 @@ def episode_means(table: Table) -> list[float]:
     return [mean(over_seeds) for over_seeds in zip(*table, strict=True)]
 
 
+def episode_gaps(a: Table, b: Table) -> list[float]:
+    return [y - x for x, y in zip(episode_means(a), episode_means(b), strict=True)]
+
+
 class Spread(NamedTuple):
     """One source of uncertainty in a mean."""
 
@@ -190,8 +208,10 @@ def _interval(table: Table, scenes: Sequence[str], rate: bool) -> tuple[float, f
 def estimate(
     a: Table, b: Table, scenes: Sequence[str], same_seeds: bool, binary: bool
 ) -> paired.Estimate | None:
-    """The 95% interval of B - A over other scenes and other seeds, and p for its being 0."""
-    gaps = [y - x for x, y in zip(episode_means(a), episode_means(b), strict=True)]
+    """Return the 95% interval of B - A over other scenes and seeds, and p for its being 0."""
+    gaps = episode_gaps(a, b)
+    if len(a) == len(b) == 1:
+        return paired.estimate(gaps, scenes, binary)
     if len(gaps) < 2:
         return None
     if same_seeds:

@@ -5,10 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
+from ..errors import InputError
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
 from ..runs.inputs import Inputs, read_inputs
-from ..runs.results import Episode, EpisodeResult, RunSpec, RunState
+from ..runs.results import Episode, EpisodeResult, RunSpec, RunState, Summary
+
+REJECTED_ADVICE = (
+    "No resume plays an episode again whose action or answer was rejected, so mend the agent and "
+    "start a new run."
+)
 
 
 class StoredRun:
@@ -57,6 +63,17 @@ class StoredRun:
         return self.spec.graph_name + (f" ({edits})" if edits else "")
 
 
+def whole_summary(run: RunFolder, why: str) -> Summary:
+    """Return the Summary of a run whose episodes all completed. Refuse any other, saying `why`."""
+    summary = stored_summary(run)
+    if summary.shortfall or not summary.episodes:
+        advice = REJECTED_ADVICE if summary.rejected else f"Finish it with: {run.resume_command}"
+        raise InputError(
+            f"Run {run.run_id} is {summary.status} ({summary.coverage}), and {why}. {advice}"
+        )
+    return summary
+
+
 def _budget_of(spec: RunSpec) -> int | None:
     """The budget in force, if the request asked for one."""
     asked = spec.request.get("step_budget")
@@ -79,11 +96,19 @@ def status_of(episode: Episode) -> str:
     return episode.status if isinstance(episode, EpisodeResult) else "not run"
 
 
-def value_of(episode: Episode, metric: str) -> float | None:
-    """A failed episode's numbers are not scores."""
+def is_final(episode: Episode) -> bool:
+    return isinstance(episode, EpisodeResult) and episode.is_final
+
+
+def scores_of(episode: Episode) -> dict[str, float]:
+    """Return its metrics if it completed. A failed episode's numbers are not scores."""
     if isinstance(episode, EpisodeResult) and episode.status == "completed":
-        return episode.metrics.get(metric)
-    return None
+        return episode.metrics
+    return {}
+
+
+def value_of(episode: Episode, metric: str) -> float | None:
+    return scores_of(episode).get(metric)
 
 
 def metrics_of_other_code(runs: Sequence[StoredRun]) -> list[str]:

@@ -13,9 +13,8 @@ from ..runs.folder import RunFolder
 from ..runs.numerals import number, numerals, p_value
 from ..runs.results import Summary
 from ..runs.statistics import headline_of
-from .comparison import Comparison
+from .comparison import Comparison, compare_groups
 from .episode_csv import episodes_as_frame
-from .group_comparison import compare_groups
 from .seeds import SeedGroup, SeedScore
 from .stored import StoredRun
 from .wording import Row, brief, difference_cells

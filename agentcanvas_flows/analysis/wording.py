@@ -10,7 +10,6 @@ from ..runs.log import NodeLogEntry
 from ..runs.numerals import counted, numerals, p_value
 from ..runs.results import MetricSummary, Summary
 from .comparison import Comparison, Flip
-from .group_comparison import seeds_in_words
 from .metric_differences import MetricDifference
 
 Row = dict[str, str]
@@ -23,8 +22,11 @@ def conclusions(comparison: Comparison) -> list[str]:
         return ["These runs have no metric in common."]
     metric = comparison.metrics[name]
     basis = f"clustered by {comparison.scenes} scenes" if comparison.clustered else "not clustered"
-    if len(comparison.a.seeds) > 1 or len(comparison.b.seeds) > 1:
-        basis += f", and over {seeds_in_words([comparison.a, comparison.b])}"
+    of_a, of_b = len(comparison.a.seeds), len(comparison.b.seeds)
+    if max(of_a, of_b) > 1:
+        basis += (
+            f", and over {of_a} seeds" if of_a == of_b else f", and over {of_a} and {of_b} seeds"
+        )
     lines = [_verdict(name, metric), f"Paired over {comparison.coverage}; {basis}."]
     for label, side in (("A", comparison.a), ("B", comparison.b)):
         if side.also_reads:
