@@ -125,7 +125,7 @@ def _server(evaluation: Evaluation, embedded: EmbeddedServer) -> Iterator[None]:
         try:
             yield
         finally:
-            if not server.child.alive:
+            if not server.alive:
                 _drop_unsent_events()
             _flush_background_workers()
             embedded.keep_records(evaluation.folder.path / "processes")

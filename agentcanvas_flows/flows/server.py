@@ -9,7 +9,6 @@ import http.client
 import os
 import secrets
 import socket
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -19,7 +18,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..errors import InputError
-from ..hosting.process import Child
+from ..hosting.process import Child, module_command
 from ..paths import noted_server, prefect_home
 from . import database
 
@@ -41,8 +40,8 @@ def is_up(api_url: str) -> bool:
         connection.close()
 
 
-class Server:
-    """It starts at once, on loopback, and needs seconds before it answers."""
+class Server(Child):
+    """A Prefect server on loopback. It starts at once, and needs seconds before it answers."""
 
     def __init__(self, kind: str, log: Path, port: int, secret: str, home: Path) -> None:
         self.secret = secret
@@ -62,18 +61,17 @@ class Server:
                 variables["PREFECT_SERVER_API_AUTH_STRING"] = secret
             if kind == "embedded":
                 variables["PREFECT_SERVER_REGISTER_BLOCKS_ON_START"] = "false"
-            command = [sys.executable, "-P", "-m", f"{__package__}.server_process"]
-            command += [str(listener.fileno()), kind]
-            self.child = Child(command, log, variables, [listener.fileno()])
+            command = module_command(f"{__package__}.server_process", listener.fileno(), kind)
+            super().__init__("The Prefect server", command, log, variables, [listener.fileno()])
 
     def wait_until_up(self) -> None:
-        child, deadline = self.child, time.monotonic() + _START_TIMEOUT_S
+        deadline = time.monotonic() + _START_TIMEOUT_S
         while not is_up(self.api_url):
-            if child.exit_status == REFUSED:
-                raise InputError(child.output_tail().rpartition("\n")[2])
-            if not child.alive or time.monotonic() > deadline:
-                last_words = child.output_tail().rpartition("\n")[2][-600:]
-                raise InputError(f"The Prefect server {child.cause_of_death()}. {last_words}")
+            if self.exit_status == REFUSED:
+                raise InputError(self.output_tail().rpartition("\n")[2])
+            if not self.alive or time.monotonic() > deadline:
+                last_words = self.output_tail().rpartition("\n")[2][-600:]
+                raise InputError(f"{self.obituary()}. {last_words}")
             time.sleep(0.1)
 
 
@@ -92,7 +90,7 @@ class EmbeddedServer:
 
     @classmethod
     def started_for(cls, options: Mapping[str, Any]) -> EmbeddedServer:
-        """Started now if this request looks to need it. Only Prefect knows if a profile has one."""
+        """Return one, started if the request seems to need it. A profile may yet name another."""
         embedded, noted = cls(), (noted_server() or {}).get("api_url")
         if options.get("shard"):
             embedded.use_private_database()
@@ -125,14 +123,14 @@ class EmbeddedServer:
             self._home = self._folder if self._private else prefect_home()
             log, secret = self._folder / "prefect.log", secrets.token_urlsafe()
             self._server = Server("embedded", log, 0, secret, self._home)
-            self._cleanup.callback(self._server.child.end)
+            self._cleanup.callback(self._server.end)
         return self._server
 
     def keep_records(self, folder: Path) -> None:
         """Copy its log, and a private database, which would be deleted with it."""
         if self._server is not None:
             with suppress(OSError), (folder / "prefect.log").open("ab") as log:
-                log.write(self._server.child.log.read_bytes())
+                log.write(self._server.log.read_bytes())
             if self._private:
                 database.copy(self._home / database.FILE, folder / database.FILE)
 
@@ -155,7 +153,7 @@ def dedicated_server(log: Path, port: int, secret: str = "") -> Iterator[str]:
             server.wait_until_up()
             yield server.api_url
         finally:
-            server.child.end(grace_s=3)
+            server.end(grace_s=3)
 
 
 def _listener(port: int) -> socket.socket:

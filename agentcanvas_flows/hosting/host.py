@@ -1,4 +1,4 @@
-"""The parent's handle on a host process."""
+"""Starting a host, and the address at which it listens."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..nodes.catalog import NodesetEntry
-from .activity import Activity, read_activity
-from .nodeset_server import HostSetup
+from .messages import HostSetup
 from .process import Child, fixed_hash_seed
 
 _SHUTDOWN_S = 10.0
@@ -22,9 +21,15 @@ _SHUTDOWN_S = 10.0
 
 @dataclass(frozen=True)
 class Address:
+    """Where a host listens."""
+
     port: int
     token: str = field(repr=False)
     log: str = ""
+    # The hash that its code must have.
+    source_hash: str = ""
+    # Where a host that outlasts the run notes what it reads.
+    journal: str = ""
 
     @property
     def url(self) -> str:
@@ -37,8 +42,8 @@ def needs_own_interpreter(entry: NodesetEntry) -> bool:
     return python is not None and Path(python).expanduser().absolute() != Path(sys.executable)
 
 
-class Host:
-    """It listens at once, and answers when its nodeset has loaded."""
+class Host(Child):
+    """A process that serves one nodeset. It listens at once, and answers when that has loaded."""
 
     def __init__(
         self,
@@ -50,15 +55,15 @@ class Host:
     ) -> None:
         """`stem` is the path of its log and activity files, less their endings."""
         self.name = entry.name
-        log, self._activity_file = Path(f"{stem}.log"), Path(f"{stem}.activity")
-        roots = [str(root) for root in workspaces]
+        log, roots = Path(f"{stem}.log"), [str(root) for root in workspaces]
         setup = HostSetup(
-            entry.name, entry.module, str(entry.file), roots, str(self._activity_file), source_hash
+            entry.name, entry.module, str(entry.file), roots, f"{stem}.activity", source_hash
         )
         python = os.path.expanduser(entry.instance.server_python or sys.executable)  # noqa: PTH111
         with socket.create_server(("127.0.0.1", 0), backlog=512) as listener:
-            self.address = Address(listener.getsockname()[1], secrets.token_hex(16), str(log))
-            handover = json.dumps([listener.fileno(), self.address.token, asdict(setup)])
+            token = secrets.token_hex(16)
+            self.address = Address(listener.getsockname()[1], token, str(log), source_hash)
+            handover = json.dumps([listener.fileno(), token, asdict(setup)])
             variables = {
                 **fixed_hash_seed(),
                 **(environment or {}),
@@ -67,21 +72,14 @@ class Host:
             }
             command = [python, str(Path(__file__).with_name("host_bootstrap.py"))]
             try:
-                self.child = Child(command, log, variables, [listener.fileno()])
+                title = f"The host of '{entry.name}'"
+                super().__init__(title, command, log, variables, [listener.fileno()])
             except (FileNotFoundError, PermissionError) as error:
                 raise InputError(
                     f"Nodeset '{entry.name}' asks for the interpreter {python}, which cannot be "
                     f"run: {error.strerror}. Install it, or change the nodeset's server_python."
                 ) from None
 
-    @property
-    def activity(self) -> Activity:
-        return read_activity(self._activity_file)
-
-    def obituary(self) -> str:
-        self.child.wait(2)
-        return f"The host of '{self.name}' {self.child.cause_of_death()}"
-
     def close(self) -> None:
         """Let the nodeset shut down, and end the process."""
-        self.child.end(_SHUTDOWN_S)
+        self.end(_SHUTDOWN_S)

@@ -19,7 +19,8 @@ from typing import Any
 from ..errors import InputError, describe
 from ..llm.profiles import ProfileStore, use_profiles
 from ..reads import begin_noting
-from .nodeset_server import HostSetup, NodesetServer
+from .messages import HostSetup
+from .nodeset_server import NodesetServer
 from .process import begin_as_child
 
 MAX_BODY_BYTES = 256 * 2**20

@@ -17,6 +17,18 @@ PROTOCOL = 3
 
 
 @dataclass
+class HostSetup:
+    """All that a host needs to import the nodeset that its parent found."""
+
+    nodeset: str
+    module: str
+    file: str
+    workspaces: list[str]
+    activity_file: str
+    source_hash: str = ""
+
+
+@dataclass
 class NodeManifest:
     input_ports: list[PortDef]
     output_ports: list[PortDef]
@@ -108,6 +120,6 @@ RECORDS: dict[str, Any] = {
 
 
 def as_declared(kind: Any, declaration: Any) -> Any:
-    """A port, field or action of a user's own subclass, as the class that the codec knows."""
+    """Convert a port, field or action of a user's own subclass to the class the codec knows."""
     known = (name for name in kind.__dataclass_fields__ if hasattr(declaration, name))
     return kind(**{name: getattr(declaration, name) for name in known})

@@ -22,20 +22,8 @@ from ..nodes.serialization import deserialize_value, serialize_value
 from .activity import ActivityWriter
 from .batching import Batcher
 from .call_globals import Call, CallGlobals
-from .messages import PROTOCOL, Manifest, NodeManifest, PanelManifest, as_declared
+from .messages import PROTOCOL, HostSetup, Manifest, NodeManifest, PanelManifest, as_declared
 from .session import Session
-
-
-@dataclass
-class HostSetup:
-    """All that a host needs to import the nodeset that its parent found."""
-
-    nodeset: str
-    module: str
-    file: str
-    workspaces: list[str]
-    activity_file: str
-    source_hash: str = ""
 
 
 @dataclass

@@ -10,50 +10,33 @@ from pathlib import Path
 from ..engine.toolbox import load_in_process
 from ..nodes.catalog import NodesetEntry
 from ..nodes.loaded import LoadedNodeset
+from .host import Address, Host, needs_own_interpreter
+from .host import Address as SharedHost  # noqa: F401
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class SharedHost:
-    """A host that somebody else owns."""
-
-    port: int
-    token: str = field(repr=False)
-    log: str = ""
-    # The hash that its code must have.
-    source_hash: str = ""
-    # Where a host that outlasts the run notes what it reads.
-    journal: str = ""
-
-
 @dataclass
 class Placement:
-    """A Toolbox's loader."""
+    """A Toolbox's loader. `shared` has the hosts that other processes own."""
 
     workspaces: Sequence[Path | str]
     # The logs of this process's own hosts are named `<stem>-<nodeset>.log`.
     stem: Path
     # Nodesets that get a host although they could run here.
     hosted: Sequence[str] = ()
-    shared: dict[str, SharedHost] = field(default_factory=dict)
+    shared: dict[str, Address] = field(default_factory=dict)
 
     def __call__(self, entry: NodesetEntry) -> LoadedNodeset:
-        asked = entry.name in self.shared or entry.name in self.hosted
-        if not asked and entry.instance.server_python is None:
+        place: Host | Address | None = self.shared.get(entry.name)
+        if place is None and (entry.name in self.hosted or needs_own_interpreter(entry)):
+            place = Host(entry, self.workspaces, Path(f"{self.stem}-{entry.name}"))
+        if place is None:
             return _in_process(entry)
-        # Imported here, since they load NumPy.
-        from .host import Address, Host, needs_own_interpreter
+        # Imported here, since it loads NumPy.
         from .remote import RemoteNodeset
 
-        if entry.name in self.shared:
-            host = self.shared[entry.name]
-            return RemoteNodeset(entry, Address(host.port, host.token, host.log), host.source_hash)
-        if asked or needs_own_interpreter(entry):
-            return RemoteNodeset(
-                entry, Host(entry, self.workspaces, Path(f"{self.stem}-{entry.name}"))
-            )
-        return _in_process(entry)
+        return RemoteNodeset(entry, place)
 
 
 def _in_process(entry: NodesetEntry) -> LoadedNodeset:

@@ -1,9 +1,11 @@
-"""Child processes that end with their parent, and can say why they ended."""
+"""Child processes: the parent's one handle on any of them, and how a child begins."""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import faulthandler
+import io
 import os
 import re
 import signal
@@ -11,47 +13,70 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, TextIO
 
-from ..keys import Masker
+from ..errors import AgentCanvasError
+from ..keys import Masker, masked
+from ..llm.call_record import current_call_record
 from ..network import ACCESS_VARIABLES, bypass_proxy_for_loopback
 from . import descendants
-from .console import take_over_streams
+from .activity import Activity, read_activity
 
+_WATCH_S = 0.2
 _TAIL_CHARACTERS = 3000
 _READ_BYTES = 2**18
 # One thread's part of what faulthandler prints: its heading and innermost frames, then the rest.
 _STACK = re.compile(r"^((?:Current t|T)hread 0x.*\n(?:  .*\n){0,8})(?:  .*\n)*", re.MULTILINE)
 
 
+def spawn(
+    command: Sequence[str], log: Path, env: Mapping[str, str], fds: Sequence[int], cwd: str | None
+) -> subprocess.Popen[bytes]:
+    """Start a process that leads a session of its own, and appends its output to `log`."""
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env=env,
+            cwd=cwd,
+            pass_fds=fds,
+            start_new_session=True,
+        )
+
+
+def module_command(module: str, *arguments: object) -> list[str]:
+    """Return the command that runs a module in this interpreter."""
+    # -P: a file in the user's folder must not shadow a library.
+    return [sys.executable, "-P", "-m", module, *map(str, arguments)]
+
+
 class Child:
-    """A process that is ended with all that it has started. `marker` is of one that it replaces."""
+    """A lane, a host or a server. It ends with its parent, and so does all that it has started.
+
+    `title` names it in messages. `marker` is that of an earlier child whose descendants it adopts.
+    """
 
     def __init__(
         self,
+        title: str,
         command: Sequence[str],
         log: Path,
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, str],
         pass_fds: Sequence[int] = (),
         marker: str | None = None,
     ) -> None:
-        self.log, self.marker = log, marker or descendants.new_marker()
+        self.title, self.log, self.marker = title, log, marker or descendants.new_marker()
         bypass_proxy_for_loopback()
         # A node or a hook that prints its environment must not put the token in a log.
         inherited = {k: v for k, v in os.environ.items() if k not in ACCESS_VARIABLES}
-        with log.open("ab") as output:
-            self._log_start = output.tell()
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                env={**inherited, "PYTHONUNBUFFERED": "1", **(env or {}), self.marker: "1"},
-                cwd=(env or {}).get("PWD"),
-                pass_fds=pass_fds,
-                start_new_session=True,
-            )
+        variables = {**inherited, "PYTHONUNBUFFERED": "1", **env, self.marker: "1"}
+        self._log_start = log.stat().st_size if log.exists() else 0
+        self._process = spawn(command, log, variables, pass_fds, env.get("PWD"))
         self.pid = self._process.pid
         # The pipe closes however we die. A watcher inside the child would not do: a C call that
         # holds the interpreter's lock would starve it.
@@ -73,13 +98,31 @@ class Child:
     def exit_status(self) -> int | None:
         return self._process.poll()
 
-    def wait(self, timeout_s: float) -> bool:
-        """Whether the process ended within the time."""
+    @property
+    def activity(self) -> Activity:
+        """What a lane or a host is doing, or was doing when it died."""
+        return read_activity(self.log.with_suffix(".activity"))
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """Have the child's socket close if it dies while the block awaits its answer.
+
+        Its death alone is not enough: a process that it forked keeps the socket open.
+        """
+        loop = asyncio.get_running_loop()
+
+        def look() -> None:
+            nonlocal timer
+            if self.alive:
+                timer = loop.call_later(_WATCH_S, look)
+            else:
+                self.end()
+
+        timer = loop.call_later(_WATCH_S, look)
         try:
-            self._process.wait(timeout_s)
-        except subprocess.TimeoutExpired:
-            return False
-        return True
+            yield
+        finally:
+            timer.cancel()
 
     def descendants(self) -> set[int]:
         import psutil
@@ -88,22 +131,19 @@ class Child:
             return {child.pid for child in psutil.Process(self.pid).children(recursive=True)}
         return set()
 
-    def send(self, signal_number: int) -> None:
-        self._process.send_signal(signal_number)
-
     def dump_stack(self) -> None:
         """Have a lane or a host write to its log where it stands."""
-        self.send(signal.SIGUSR1)
+        self._process.send_signal(signal.SIGUSR1)
         time.sleep(0.1)
 
     def end(self, grace_s: float = 0.0, spare_detached: bool = False) -> None:
-        """End it all: with SIGTERM and this much patience first, if any is given."""
+        """Kill it and its descendants. With `grace_s`, it first gets SIGTERM and that long."""
         if self._watchdog.returncode is not None:
             return
         try:
             if grace_s and self.alive:
                 self._process.terminate()
-                self.wait(grace_s)
+                self._wait(grace_s)
         finally:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
@@ -114,32 +154,69 @@ class Child:
             self._watchdog.communicate()
             _mask_keys(self.log, self._log_start)
 
-    def cause_of_death(self) -> str:
-        code = self._process.poll()
+    def obituary(self) -> str:
+        """Say how it ended, in a sentence without its full stop."""
+        # A process closes its socket a moment before it can be waited for.
+        code = self._wait(2)
         if code is None:
-            return "stopped answering"
+            return f"{self.title} stopped answering"
         if code >= 0:
-            return f"exited with status {code}"
+            return f"{self.title} exited with status {code}"
         name = next((s.name for s in signal.Signals if s == -code), f"signal {-code}")
         notes = {"SIGSEGV": " (segmentation fault)", "SIGKILL": " (by someone, or out of memory)"}
-        return f"was killed by {name}{notes.get(name, '')}"
+        return f"{self.title} was killed by {name}{notes.get(name, '')}"
 
     def output_tail(self) -> str:
         return tail_of(self.log, self._log_start)
 
+    def _wait(self, timeout_s: float) -> int | None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout_s)
+        return self.exit_status
+
 
 def fixed_hash_seed() -> dict[str, str]:
-    """The variable that gives sets one order in every process that runs nodes."""
+    """Return the variable that gives sets one order in every process that runs nodes."""
     return {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")}
 
 
 def begin_as_child(descriptor: int) -> socket.socket:
-    """In a Child: write stacks on a crash and for `dump_stack`, and take the parent's socket."""
-    take_over_streams()
+    """Set up the streams and stack dumps of a lane, a host or live play. Return its socket."""
+    sys.stdout, sys.stderr = _Output(sys.stdout, printed=True), _Output(sys.stderr, printed=False)
+    sys.stdin = _NoInput()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     os.set_inheritable(descriptor, False)
     return socket.socket(fileno=descriptor)
+
+
+class _Output:
+    """Masks keys. What is `printed` also goes into the log entry of the current firing."""
+
+    def __init__(self, stream: TextIO, printed: bool) -> None:
+        self._stream, self._printed = stream, printed
+
+    def write(self, text: str) -> int:
+        text = masked(text) if isinstance(text, str) and len(text) >= 8 else text
+        written = self._stream.write(text)
+        if self._printed:
+            current_call_record().note_printed(text)
+        return written
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+class _NoInput(io.StringIO):
+    """Empty input that refuses a debugger, which would quit with a bare BdbQuit."""
+
+    def readline(self, size: int = -1) -> str:  # type: ignore[override]
+        if any(frame.f_globals.get("__name__") == "pdb" for frame, _ in traceback.walk_stack(None)):
+            raise AgentCanvasError(
+                "it reached a breakpoint, but this process has no terminal. To debug, play the "
+                "episode with `agentcanvas run ... --index N`."
+            )
+        return ""
 
 
 def _mask_keys(log: Path, start: int) -> None:
@@ -154,6 +231,7 @@ def _mask_keys(log: Path, start: int) -> None:
 
 
 def tail_of(log: Path, start: int = 0) -> str:
+    """Return the last output and the stacks that a log holds past `start`, with keys masked."""
     try:
         with log.open("rb") as file:
             file.seek(max(start, log.stat().st_size - _READ_BYTES))

@@ -6,6 +6,7 @@ import asyncio
 import logging
 import socket
 from concurrent.futures import Future
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -40,21 +41,19 @@ from .messages import (
 from .process import tail_of
 from .remote_state import RemoteContainer, operate
 
-_WATCH_S = 0.5
-
 
 class HostLostError(AgentCanvasError):
     """A host died during a call."""
 
 
 class RemoteNodeset(LoadedNodeset):
-    """`place` is a host that this process owns, or the address of somebody else's."""
+    """A nodeset in a host. `place` is a host that this process owns, or another's address."""
 
-    def __init__(self, entry: NodesetEntry, place: Host | Address, source_hash: str = "") -> None:
+    def __init__(self, entry: NodesetEntry, place: Host | Address) -> None:
         self.name, self.nodeset = entry.name, None  # type: ignore[assignment]
         self.tools, self.containers, self.panel = {}, {}, None
         self.is_env, self.load_errors = isinstance(entry.instance, EnvContract), []
-        self._entry, self._source_hash = entry, source_hash
+        self._entry = entry
         note_users_module(type(entry.instance).__module__)
         self._host = place if isinstance(place, Host) else None
         self._address = place.address if isinstance(place, Host) else place
@@ -71,7 +70,7 @@ class RemoteNodeset(LoadedNodeset):
             await self._open()
         except BaseException as error:
             if self._host is not None:
-                self._host.child.end()
+                self._host.end()
             if isinstance(error, HostLostError):
                 raise InputError(f"Nodeset '{self.name}' cannot load. {error}") from None
             raise
@@ -84,10 +83,8 @@ class RemoteNodeset(LoadedNodeset):
             raise self._loss() from None
         self._channel = channel = Channel(connection, self, Codec())
         profiles = current_profiles()
-        manifest = await self._ask("open", profiles.active, profiles.profiles)
-        # A host of the first release answers with a dict.
-        is_current = isinstance(manifest, Manifest) and manifest.protocol == PROTOCOL
-        if not is_current or manifest.source_hash != self._source_hash:
+        manifest: Manifest = await self._ask("open", profiles.active, profiles.profiles)
+        if (manifest.protocol, manifest.source_hash) != (PROTOCOL, self._address.source_hash):
             raise InputError(
                 f"The host of '{self.name}' has loaded another version of the code than this run "
                 f"uses. Stop it, and run `agentcanvas host {self.name}` again."
@@ -184,7 +181,7 @@ class RemoteNodeset(LoadedNodeset):
         return await complete(config, request)
 
     def disconnected(self) -> None:
-        """Nothing to do: the next call reports it."""
+        """Do nothing, since the next call reports the loss."""
 
     def _notify(self, name: str, *arguments: Any) -> None:
         if self._channel is not None and not self._channel.closed:
@@ -203,27 +200,16 @@ class RemoteNodeset(LoadedNodeset):
 
     async def _ask(self, name: str, *arguments: Any) -> Any:
         try:
-            reply = asyncio.wrap_future(self._request(name, *arguments))
-            watch = self._watch_host(reply)
-            try:
-                return await reply
-            finally:
-                watch.cancel()
+            with self._host.watched() if self._host else nullcontext():
+                return await asyncio.wrap_future(self._request(name, *arguments))
         except ChannelClosedError:
             raise self._loss() from None
-
-    def _watch_host(self, reply: asyncio.Future[Any]) -> asyncio.TimerHandle:
-        """The socket alone cannot tell of a death: a process that the host forked keeps it open."""
-        if self._host is not None and not reply.done() and not self._host.child.alive:
-            self._host.child.end()
-        loop = asyncio.get_running_loop()
-        return loop.call_later(_WATCH_S, lambda: reply.done() or self._watch_host(reply))
 
     def _loss(self) -> HostLostError:
         if self._host is None:
             cause, output = f"The host of '{self.name}' has gone", tail_of(Path(self._address.log))
         else:
-            cause, output = self._host.obituary(), self._host.child.output_tail()
+            cause, output = self._host.obituary(), self._host.output_tail()
         return HostLostError(f"{cause}." + (f" Its last output:\n{output}" if output else ""))
 
 
@@ -258,7 +244,7 @@ def _connect(address: Address) -> socket.socket:
 
 
 def _unpacked(outcome: CallOutcome) -> Any:
-    """The value of a call, once its effects on this process have been carried over."""
+    """Carry a call's effects over to this process, then return its value or raise its error."""
     if outcome.generators is not None:
         seeding.restore(outcome.generators)
     for name, level, file, message in outcome.records:

@@ -7,7 +7,6 @@ import json
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,8 +17,7 @@ from ..paths import cache_dir
 from ..reads import JOURNAL_VARIABLE
 from ..runs.hashes import source_hash
 from ..workspace import Workspace
-from .host import Host
-from .placement import SharedHost
+from .host import Address, Host
 from .remote import RemoteNodeset
 
 FORMAT = 1
@@ -59,11 +57,11 @@ async def serve(workspace: Workspace, name: str, report: Callable[[str], None]) 
             host = Host(entry, workspace.roots, stem, variables, code)
             try:
                 _publish(address_file, host)
-                probe = RemoteNodeset(entry, host.address, code)
+                probe = RemoteNodeset(entry, host.address)
                 await probe.open()
                 await probe.close()
                 report(f"'{name}' is up. Use --attach {name}, or the address in {address_file}.")
-                while host.child.alive:
+                while host.alive:
                     await asyncio.sleep(0.1)
                 report(f"{host.obituary()}{host.activity.place}. Starting it again.")
             finally:
@@ -72,15 +70,16 @@ async def serve(workspace: Workspace, name: str, report: Callable[[str], None]) 
 
 
 def _publish(path: Path, host: Host) -> None:
-    record = {"format": FORMAT, "url": host.address.url, "address": asdict(host.address)}
+    address = {"port": host.address.port, "token": host.address.token, "log": host.address.log}
+    record = {"format": FORMAT, "url": host.address.url, "address": address}
     with open(path, "w", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
         json.dump(record, file)
 
 
 async def attached(
     names: Sequence[str], entries: Sequence[NodesetEntry], workspaces: Sequence[Path]
-) -> dict[str, SharedHost]:
-    """The hosts of `names`, which must be among the graph's shareable `entries`."""
+) -> dict[str, Address]:
+    """Return the hosts of `names`, which must be among the graph's shareable `entries`."""
     shareable, found = {entry.name: entry for entry in entries}, {}
     for name in names:
         if name not in shareable:
@@ -91,7 +90,7 @@ async def attached(
     return found
 
 
-async def _find(name: str, code: str) -> SharedHost:
+async def _find(name: str, code: str) -> Address:
     deadline = time.monotonic() + _RESTART_PATIENCE_S
     while _is_up(name) and time.monotonic() < deadline:
         try:
@@ -101,5 +100,5 @@ async def _find(name: str, code: str) -> SharedHost:
             await asyncio.sleep(0.1)
         else:
             probe.close()
-            return SharedHost(**address, source_hash=code, journal=str(_file(name, "reads")))
+            return Address(**address, source_hash=code, journal=str(_file(name, "reads")))
     raise InputError(f"No host of '{name}' is up. Start one with: agentcanvas host {name}")

@@ -63,14 +63,16 @@ class Supervisor:
         path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"}
         access = {name: os.environ[name] for name in ACCESS_VARIABLES if name in os.environ}
         variables = {**path, **access, **self._variables, **service.variables}
-        self.children[service.name] = Child(service.command, log, variables, marker=marker)
+        self.children[service.name] = Child(
+            f"The {service.name}", service.command, log, variables, marker=marker
+        )
         self._started_at[service.name] = time.monotonic()
 
     def _revive(self, service: Service) -> None:
         child = self.children[service.name]
         if child.alive:
             return
-        cause = f"The {service.name} {child.cause_of_death()}; see {child.log}."
+        cause = f"{child.obituary()}; see {child.log}."
         if time.monotonic() - self._started_at[service.name] < _HEALTHY_AFTER_S:
             raise InputError(f"{cause}\n{child.output_tail()[-600:]}")
         self._say(f"{cause} Starting it again.")

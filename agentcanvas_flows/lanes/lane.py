@@ -1,4 +1,4 @@
-"""The parent's handle on a lane process."""
+"""A lane as its parent sees it: a child process that is asked one thing at a time."""
 
 from __future__ import annotations
 
@@ -9,16 +9,14 @@ import json
 import os
 import signal
 import socket
-import sys
-import time
 from pathlib import Path
 
 from ..errors import AgentCanvasError, InputError
-from ..hosting.activity import Activity, read_activity
-from ..hosting.process import Child, fixed_hash_seed, tail_of
+from ..hosting.activity import Activity
+from ..hosting.process import Child, fixed_hash_seed, module_command, tail_of
 from .messages import Answer, Close, LaneSetup, Open, Reply, Request
 
-_POLL_S = 0.2
+_LAST_LOOK_S = 0.2
 _SHUTDOWN_S = 10.0
 
 
@@ -26,16 +24,17 @@ class LaneLostError(AgentCanvasError):
     """The lane died, or was ended for taking too long."""
 
     def __init__(self, cause: str, activity: Activity, output: str, timed_out: bool) -> None:
-        super().__init__(f"The lane {cause}{activity.place}.")
+        super().__init__(f"{cause}{activity.place}.")
         self.activity, self.output, self.timed_out = activity, output, timed_out
 
 
 class Lane:
+    """One of a run's workers. It can be started again after its process has ended."""
+
     def __init__(self, number: int, setup: LaneSetup, folder: Path) -> None:
         self.number = number
         self.setup = setup
         self._log = folder / f"lane-{number}.log"
-        self._activity_file = folder / f"lane-{number}.activity"
         self.child: Child | None = None
         # The ports of the hosts that the lane has found dead, as of its latest answer.
         self.lost_hosts: list[int] = []
@@ -51,17 +50,16 @@ class Lane:
 
     @property
     def activity(self) -> Activity:
-        return read_activity(self._activity_file)
+        return self.child.activity if self.child else Activity()
 
     def spawn(self) -> None:
         """Start the process ahead of `start`. It imports only the framework."""
         self.kill()
         ours, theirs = socket.socketpair()
         with theirs:
-            # -P: a file in the user's folder must not shadow a library.
-            command = [sys.executable, "-P", "-m", f"{__package__}.main", str(theirs.fileno())]
+            command = module_command(f"{__package__}.main", theirs.fileno())
             env = {**fixed_hash_seed(), **self.setup.environment}
-            self.child = Child(command, self._log, env, [theirs.fileno()])
+            self.child = Child("The lane", command, self._log, env, [theirs.fileno()])
         self._unopened = ours
 
     async def start(self, timeout_s: float) -> None:
@@ -71,29 +69,19 @@ class Lane:
         self._host_log_starts = {log: log.stat().st_size for log in self._host_logs()}
         ours, self._unopened = self._unopened, None
         self._streams = await asyncio.open_connection(sock=ours, limit=2**28)
-        await self.ask(Open(setup=self.setup, activity_file=str(self._activity_file)), timeout_s)
+        activity_file = str(self._log.with_suffix(".activity"))
+        await self.ask(Open(setup=self.setup, activity_file=activity_file), timeout_s)
 
     async def ask(self, request: Request[Answer], timeout_s: float) -> Answer:
-        """The lane's answer. It raises InputError for a refusal, and OSError for a full disk."""
+        """Return the lane's answer. Raise InputError for a refusal, and OSError for a full disk."""
         if self.child is None or self._streams is None:
-            raise LaneLostError("is not running", Activity(), "", timed_out=False)
-        reader, writer = self._streams
+            raise LaneLostError("The lane is not running", Activity(), "", timed_out=False)
+        child, (reader, writer) = self.child, self._streams
         writer.write(json.dumps(request.model_dump()).encode() + b"\n")
-        deadline, line, hopeful = time.monotonic() + timeout_s, b"", True
-        # The socket alone cannot tell of a death: a process that the lane forked keeps it open.
-        while hopeful:
-            # One more look once hope is gone: the answer may have come while we were busy.
-            hopeful = self.child.alive and time.monotonic() < deadline
-            try:
-                async with asyncio.timeout(_POLL_S):
-                    line = await reader.readline()
-                break
-            except TimeoutError:
-                continue
-            except ConnectionError:
-                break
-        if not line.endswith(b"\n"):
-            raise self._lost(self.child, timeout_s, time.monotonic() >= deadline)
+        with child.watched():
+            line = await _read_line(reader, timeout_s)
+        if line is None or not line.endswith(b"\n"):
+            raise self._lost(child, timeout_s, overdue=line is None)
         reply = Reply(**json.loads(line))
         self.lost_hosts = reply.lost_hosts
         if reply.errno and reply.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -130,19 +118,31 @@ class Lane:
             for log in self._host_logs():
                 if tail := tail_of(log, self._host_log_starts.get(log, 0)):
                     outputs.append(f"{log.name}:\n{tail}")
-        else:
-            child.wait(2)
-        cause = f"timed out after {timeout_s:g} s" if timed_out else child.cause_of_death()
+        cause = f"The lane timed out after {timeout_s:g} s" if timed_out else child.obituary()
         self.kill()
         output = "\n\n".join([child.output_tail(), *outputs])
-        return LaneLostError(cause, self.activity, output, timed_out)
+        return LaneLostError(cause, child.activity, output, timed_out)
 
     def _host_logs(self) -> list[Path]:
         return sorted(self._log.parent.glob(f"{self._log.stem}-*.log"))
 
 
+async def _read_line(reader: asyncio.StreamReader, timeout_s: float) -> bytes | None:
+    """Return the next line, which is cut short if the peer has gone, or None if it is overdue."""
+    # A second look, since the answer may have come while this process was busy.
+    for patience_s in (timeout_s, _LAST_LOOK_S):
+        try:
+            async with asyncio.timeout(patience_s):
+                return await reader.readline()
+        except TimeoutError:
+            continue
+        except ConnectionError:
+            return b""
+    return None
+
+
 def _dump_stacks_of_hosts(lane: Child) -> None:
-    """A lane that waits for its own host has nothing to tell; the host has."""
+    """Have the lane's own hosts log their stacks, since it may only be waiting for one."""
     import psutil
 
     with contextlib.suppress(psutil.Error):

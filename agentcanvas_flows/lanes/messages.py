@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 from pydantic import BaseModel, Field, TypeAdapter
 
 from ..episodes.beginning import BegunEpisode, EpisodeOrder
-from ..hosting.placement import SharedHost
+from ..hosting.host import Address
 from ..llm.spending import Caps
 from ..runs.log import LogLevel
 from ..runs.results import EpisodeOutcome
@@ -56,7 +56,7 @@ class Open(Request[None]):
 class Prepare(Request[Loaded]):
     kind: Literal["prepare"] = "prepare"
     answer = TypeAdapter(Loaded)
-    shared: dict[str, SharedHost]
+    shared: dict[str, Address]
 
 
 class Count(Request[int | None]):

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from ..episodes.beginning import EpisodeOrder
-from ..hosting.placement import SharedHost
+from ..hosting.host import Address
 from ..nodes.catalog import Catalog, NodesetEntry
 from ..runs.results import Episode
 from .messages import LaneSetup
@@ -20,7 +20,7 @@ class PoolSetup:
     # The nodesets of which several lanes share one host.
     shareable: list[NodesetEntry]
     # Gives the hosts that are up already, and that the run attaches to.
-    attached: Callable[[], Awaitable[dict[str, SharedHost]]]
+    attached: Callable[[], Awaitable[dict[str, Address]]]
     order: Callable[[Episode], EpisodeOrder]
     expected: Expected
     # Raises InputError if the bundled nodesets are no longer those that the run recorded.

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..hosting.activity import Activity
-from ..hosting.host import Host
-from ..hosting.placement import SharedHost
+from ..hosting.host import Address, Host
 from .setup import PoolSetup
 
 
@@ -37,30 +36,30 @@ class SharedHosts:
 
     @property
     def pids(self) -> list[int]:
-        return [host.child.pid for host in self._hosts.values()]
+        return [host.pid for host in self._hosts.values()]
 
-    async def addresses(self) -> dict[str, SharedHost]:
-        """Where each is. One that is not running is started."""
+    async def addresses(self) -> dict[str, Address]:
+        """Return the address of each host, after starting those that are not running."""
         self.reap()
         lane = self._setup.lane
         for entry in (entry for entry in self._entries if entry.name not in self._hosts):
             stem = self._stem.with_name(f"{self._stem.name}-{entry.name}")
             self._hosts[entry.name] = Host(entry, lane.workspaces, stem, lane.environment)
-        own = {name: SharedHost(**asdict(host.address)) for name, host in self._hosts.items()}
+        own = {name: host.address for name, host in self._hosts.items()}
         return own | await self._setup.attached()
 
     def reap(self) -> None:
-        for host in [host for host in self._hosts.values() if not host.child.alive]:
+        for host in [host for host in self._hosts.values() if not host.alive]:
             self._bury(host, host.obituary())
 
     def death_at(self, ports: list[int]) -> Death | None:
-        """The end of a host that a lane has lost, by its port."""
+        """Return the death of a host that a lane has lost at one of these ports, if any."""
         for host in [host for host in self._hosts.values() if host.address.port in ports]:
             self._bury(host, host.obituary())
         return next((self._death_by_port[p] for p in ports if p in self._death_by_port), None)
 
     async def end_blocked(self, key: str, node_type: str, began: float) -> Death | None:
-        """After an episode timed out in this node: end its host, if a call is stuck in there."""
+        """End the host of the node in which an episode timed out, if a call is stuck in there."""
         owner = self._setup.catalog.owners.get(node_type)
         if owner is None:
             return None
@@ -79,15 +78,15 @@ class SharedHosts:
             if doing.episode == key or overdue:
                 break
             await asyncio.sleep(0.05)
-        host.child.dump_stack()
-        return self._bury(host, f"The host of '{host.name}' was blocked for too long, and ended")
+        host.dump_stack()
+        return self._bury(host, f"{host.title} was blocked for too long, and ended")
 
     def end_out_of_memory(self, key: str, node_type: str, began: float) -> None:
         """End the node's host, if it has one that has not been replaced since `began`."""
         owner = self._setup.catalog.owners.get(node_type)
         host = self._hosts.get(owner.name) if owner else None
         if host and not any(d.nodeset == host.name and d.at > began for d in self.deaths):
-            cause = f"The host of '{host.name}' ran out of memory, and was replaced"
+            cause = f"{host.title} ran out of memory, and was replaced"
             self._bury(host, cause, Activity(key))
 
     def close(self) -> None:
@@ -96,12 +95,12 @@ class SharedHosts:
 
     def kill(self) -> None:
         while self._hosts:
-            self._hosts.popitem()[1].child.end()
+            self._hosts.popitem()[1].end()
 
     def _bury(self, host: Host, cause: str, blamed: Activity | None = None) -> Death:
-        host.child.end()
+        host.end()
         del self._hosts[host.name]
-        doing, output = blamed or host.activity, host.child.output_tail()
+        doing, output = blamed or host.activity, host.output_tail()
         death = Death(f"{cause}{doing.place}.", doing, output, host.name, time.monotonic())
         self.deaths.append(death)
         self._death_by_port[host.address.port] = death

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import socket
-import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,13 +13,13 @@ from typing import Any
 from ..errors import InputError
 from ..hosting.channel import Channel, ChannelClosedError
 from ..hosting.codec import Codec
-from ..hosting.process import Child, fixed_hash_seed
+from ..hosting.process import Child, fixed_hash_seed, module_command
 from .protocol import NotFoundError, ProcessLostError
 
 _SHUTDOWN_S = 5.0
 
 
-class StudioProcess:
+class StudioProcess(Child):
     """`hear(name, value)` gets what the process tells, and "death"; always on the event loop."""
 
     def __init__(self, log: Path, hear: Callable[[str, Any], None]) -> None:
@@ -34,18 +33,19 @@ class StudioProcess:
         self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         ours, theirs = _connected_pair()
         with theirs:
-            command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())]
-            command.append(self._scratch.name)
-            self._child = Child(command, log, fixed_hash_seed(), [theirs.fileno()])
+            command = module_command(f"{__package__}.worker", theirs.fileno(), self._scratch.name)
+            title = "The process that holds the nodesets"
+            super().__init__(title, command, log, fixed_hash_seed(), [theirs.fileno()])
         self._channel = Channel(ours, self, Codec())
 
     async def ask(self, name: str, *arguments: Any) -> Any:
         try:
             # Sending can block, if a node keeps the other interpreter to itself.
             reply = await asyncio.to_thread(self._channel.request, name, *arguments)
-            return await asyncio.wrap_future(reply)
+            with self.watched():
+                return await asyncio.wrap_future(reply)
         except ChannelClosedError:
-            raise ProcessLostError(self._obituary()) from None
+            raise ProcessLostError(self._cause_of_loss()) from None
         except InputError as error:
             if type(error).__name__ == NotFoundError.__name__:
                 raise NotFoundError(str(error)) from None
@@ -61,7 +61,7 @@ class StudioProcess:
             with suppress(TimeoutError, ProcessLostError):
                 await asyncio.wait_for(self.ask("close"), patience_s)
         finally:
-            await asyncio.to_thread(self._child.end)
+            await asyncio.to_thread(self.end)
             self._channel.close()
             self._scratch.cleanup()
 
@@ -75,17 +75,15 @@ class StudioProcess:
 
     def disconnected(self) -> None:
         if not self._dismissed:
-            death = (self._obituary(), self._child.output_tail())
-            self._child.end()
+            death = (self._cause_of_loss(), self.output_tail())
+            self.end()
             self._scratch.cleanup()
             self._hear("death", death)
 
-    def _obituary(self) -> str:
+    def _cause_of_loss(self) -> str:
         if self._dismissed:
-            return "The process that holds the nodesets was ended by a reset."
-        self._child.wait(1)
-        cause = self._child.cause_of_death()
-        return f"The process that holds the nodesets {cause}. Its output is in {self._child.log}."
+            return f"{self.title} was ended by a reset."
+        return f"{self.obituary()}. Its output is in {self.log}."
 
 
 def _connected_pair() -> tuple[socket.socket, socket.socket]:

@@ -13,7 +13,7 @@ from agentcanvas_flows.engine.records import RunSettings
 from agentcanvas_flows.engine.runner import LoopRunner
 from agentcanvas_flows.engine.toolbox import Toolbox
 from agentcanvas_flows.hosting.host import Host
-from agentcanvas_flows.hosting.placement import Placement, SharedHost
+from agentcanvas_flows.hosting.placement import Placement
 from agentcanvas_flows.runs.log import read_lines
 from agentcanvas_flows.workspace import Workspace
 from tests.engine.graphs import const, container, counting, graph, loop, out
@@ -53,7 +53,7 @@ def test_every_conformance_case_gives_the_same_in_a_host(bench, tmp_path):
     host = Host(workspace.catalog.nodesets["probe"], workspace.roots, tmp_path / "host")
     places = [
         Placement([], tmp_path),
-        Placement([], tmp_path, shared={"probe": SharedHost(**vars(host.address))}),
+        Placement([], tmp_path, shared={"probe": host.address}),
     ]
     graphs = [json.loads(case.read_text())["graph"] for case in CASES]
     files = [bench.write(f"graphs/case{n}.json", each) for n, each in enumerate(graphs)]

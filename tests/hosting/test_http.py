@@ -37,4 +37,4 @@ def test_only_a_caller_with_the_token_is_served(host):
         refused.append(client.post("/call/lab__crash", json={}))
         served = client.get("/manifest", headers={"Authorization": f"Bearer {token}"})
     assert [reply.status_code for reply in refused] == [401] * 4
-    assert served.status_code == 200 and token not in host.child.log.read_text()
+    assert served.status_code == 200 and token not in host.log.read_text()
