@@ -1,8 +1,10 @@
+import hashlib
 import os
 import signal
 
 import pytest
 
+from tests import forking
 from tests.harness import TESTS, Bench, make_workspace
 from tests.stack import brought_up
 
@@ -37,7 +39,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_home(tmp_path_factory):
+def _private_home(tmp_path_factory, pytestconfig):
     """Keep the tests away from the user's Prefect database, caches and settings."""
     home = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
@@ -45,12 +47,16 @@ def _private_home(tmp_path_factory):
             del os.environ[name]
     os.environ["PREFECT_HOME"] = str(home / "prefect")
     os.environ["AGENTCANVAS_CACHE"] = str(home / "cache")
-    # Compiling the kernels takes a minute, so pytest's workers share them.
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    os.environ["NUMBA_CACHE_DIR"] = str(shared / "numba")
+    # Compiling the kernels takes a minute, so they are kept. numba would not notice an edit to a
+    # kernel that another calls, so the folder is named for all their sources.
+    kernels = [p.read_bytes() for p in sorted((TESTS.parent / "nodesets").rglob("*.py"))]
+    digest = hashlib.sha256(b"".join(k for k in kernels if b"compiled" in k or b"numba" in k))
+    os.environ["NUMBA_CACHE_DIR"] = str(
+        pytestconfig.cache.mkdir(f"numba-{digest.hexdigest()[:12]}")
+    )
     # Or one test's calls would answer another's.
     os.environ["AGENTCANVAS_MODEL_CACHE"] = "off"
+    forking.prepare()
 
 
 @pytest.fixture(scope="session")

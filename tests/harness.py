@@ -17,6 +17,7 @@ import pytest
 import agentcanvas_flows as acf
 from agentcanvas_flows.launching import carry_out, prepare_evaluation
 from agentcanvas_flows.public import _off_the_loop
+from tests import forking
 
 TESTS = Path(__file__).parent
 COMMAND = str(Path(sys.executable).parent / "agentcanvas")
@@ -44,6 +45,18 @@ def install_wheel(tmp_path):
     site, (wheel,) = tmp_path / "site", (tmp_path / "dist").glob("*.whl")
     install = [*python, "pip", "install", "--no-deps", "--no-index", "--target", site, wheel]
     subprocess.run(install, check=True, capture_output=True)
+    # The kernels are the checkout's, so the two can share what numba has compiled.
+    from numba.core.caching import UserProvidedCacheLocator
+
+    def cache_of(file):
+        subfolder = UserProvidedCacheLocator.get_suitable_cache_subpath(str(file))
+        return Path(os.environ["NUMBA_CACHE_DIR"], subfolder)
+
+    bundled = site / "agentcanvas_flows/_bundled"
+    for package in bundled.glob("nodesets/**/__init__.py"):
+        (shared := cache_of(TESTS.parent / package.relative_to(bundled))).mkdir(exist_ok=True)
+        cache_of(package).unlink(missing_ok=True)
+        cache_of(package).symlink_to(shared)
     return site
 
 
@@ -98,10 +111,16 @@ class Bench:
         )
 
     def command(self, *arguments, **variables):
-        process = self.start(*arguments, **variables)
-        stdout, stderr = process.communicate()
-        assert "Traceback" not in stderr, stderr
-        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+        self._skip_if_quick()
+        if any(name.startswith("PYTHON") for name in variables):
+            process = self.start(*arguments, **variables)
+            streams = process.communicate()
+            done = subprocess.CompletedProcess(arguments, process.returncode, *streams)
+        else:
+            env = self.environment(**variables)
+            done = forking.run_command(list(map(str, arguments)), env, self.workspace.parent)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
 
     def json(self, *arguments, exits=0, **variables):
         done = self.command(*arguments, "--json", **variables)
