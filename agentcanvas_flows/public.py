@@ -18,7 +18,7 @@ from .analysis.seeds import SeedGroup
 from .analysis.stored import StoredRun
 from .analysis.stored_episode import StoredEpisode as StoredEpisode
 from .analysis.sweeps import Sweep
-from .assisting import WorkspaceAssistant
+from .builder.graph import Graph, NodeHandle
 from .editing import drawing
 from .editing.drawing import Drawing
 from .editing.level import read_level
@@ -31,10 +31,8 @@ from .evaluation.request import EvalRequest
 from .evaluation.single import RunResult, run_once
 from .files import write_atomically
 from .flows.server import EmbeddedServer
-from .graph.assistant import AssistantSlot
-from .graph.model import Graph
 from .graph.report import Report
-from .graph.storage import read_graph, write_graph
+from .graph.storage import read_graph_as, write_graph
 from .launching import launch_evaluation, launch_rerun, launch_sweep
 from .nodes import node as node
 from .nodes import observes as observes
@@ -49,7 +47,6 @@ from .workspace import Source, open_workspace
 Result = TypeVar("Result")
 # Ids, names or folders.
 Runs: TypeAlias = "str | Path | Summary | Run | Sweep | Sequence[str | Path | Summary | Run]"
-AssistantSlot.make = WorkspaceAssistant
 for _kind, _html in (
     (Summary, notebook.summary_html),
     (Comparison, notebook.comparison_html),
@@ -62,7 +59,7 @@ Summary.to_dataframe = lambda self: open_run(self.run_dir).to_dataframe()  # typ
 
 def load_graph(name_or_path: str | Path, *, workspace: str | Path | None = None) -> Graph:
     """Read a graph from a file, or by name from the workspace or the bundled graphs."""
-    graph = read_graph(open_workspace(workspace).find_graph(str(name_or_path)))
+    graph = read_graph_as(Graph, open_workspace(workspace).find_graph(str(name_or_path)))
     return graph.use_workspace(workspace) if workspace else graph
 
 
@@ -74,7 +71,8 @@ def agent_graph(
     workspace: str | Path | None = None,
 ) -> Graph:
     """The graph that a function agent compiles to: to draw, to extend, or to save and deploy."""
-    graph = open_workspace(workspace).open(agent, env=EnvChoice.of(env, env_args)).graph
+    opened = open_workspace(workspace).open(agent, env=EnvChoice.of(env, env_args))
+    graph = Graph.model_validate(opened.graph.model_dump(by_alias=True, exclude_unset=True))
     return graph.use_workspace(workspace) if workspace else graph
 
 
@@ -92,7 +90,9 @@ def validate(
     env_args: Mapping[str, Any] | None = None,
 ) -> Report:
     """Every fault of a graph: see the result's `ok`, `errors` and `warnings`."""
-    return open_workspace(workspace).check(graph, swaps, env=EnvChoice.of(env, env_args))
+    return open_workspace(workspace).check(
+        _unchained(graph), swaps, env=EnvChoice.of(env, env_args)
+    )
 
 
 def draw(
@@ -102,7 +102,7 @@ def draw(
     path = None if to is None else Path(to).expanduser()
     if path and path.suffix.lower() != ".svg":
         raise InputError(f"{path}: the picture is an SVG. End its name with .svg.")
-    opened = open_workspace(workspace).open(graph)
+    opened = open_workspace(workspace).open(_unchained(graph))
     picture = drawing.draw(read_level(opened.graph, opened.catalog))
     if path:
         with writing(path):
@@ -136,7 +136,7 @@ def run(
         raise InputError(f"run() has no option '{name}'. It has: {', '.join(known)}.")
     indices = None if episode_index is None else [episode_index]
     request = EvalRequest.build(episode_indices=indices, **options)
-    return _off_the_loop(lambda: asyncio.run(run_once(request, graph)))
+    return _off_the_loop(lambda: asyncio.run(run_once(request, _unchained(graph))))
 
 
 @overload
@@ -161,8 +161,10 @@ def evaluate(
     """
     with EmbeddedServer.started_for(options) as server:
         if seeds is None:
-            return _off_the_loop(lambda: launch_evaluation(graph, options, server))
-        return _off_the_loop(lambda: launch_sweep(graph, None, {**options, "seeds": seeds}, server))
+            return _off_the_loop(lambda: launch_evaluation(_unchained(graph), options, server))
+        return _off_the_loop(
+            lambda: launch_sweep(_unchained(graph), None, {**options, "seeds": seeds}, server)
+        )
 
 
 @spelt_out(EvalOptions)
@@ -176,7 +178,7 @@ def sweep(
     """Evaluate every combination of `values`, keyed "NODE.KEY", on the same episodes and seeds."""
     with EmbeddedServer.started_for(options) as server:
         request = {**options, "seeds": seeds}
-        return _off_the_loop(lambda: launch_sweep(graph, values, request, server))
+        return _off_the_loop(lambda: launch_sweep(_unchained(graph), values, request, server))
 
 
 def rerun(
@@ -228,6 +230,11 @@ def rescore(
     return _off_the_loop(lambda: rescore_run(folder, function, rates))
 
 
+def _unchained(graph: Any) -> Any:
+    """Return the graph of a chain of calls that ended with `add`, and anything else as it is."""
+    return graph.graph if isinstance(graph, NodeHandle) else graph
+
+
 def _located(runs: Runs, out: str | Path | None, shards: bool = False) -> list[RunFolder]:
     if isinstance(runs, Sweep):
         runs = runs.summaries
@@ -251,7 +258,7 @@ class Run:
     @property
     def graph(self) -> Graph:
         """The graph as it was run, with overrides and swaps applied."""
-        return read_graph(self.path / "graph.json")
+        return read_graph_as(Graph, self.path / "graph.json")
 
     def log(self, episode_index: int) -> Iterator[NodeLogEntry]:
         """The firings of an episode's latest attempt, in order."""

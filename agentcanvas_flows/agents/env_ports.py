@@ -48,13 +48,6 @@ class EnvPorts:
         self.reset, self.observe, self.step, self.evaluate = (
             self._node_for(verb, nodeset) for verb in ENV_VERBS
         )
-        limits = ((self.reset, 0), (self.observe, 0), (self.step, 1), (self.evaluate, 1))
-        for node, most in limits:
-            if len(node.needs) > most:
-                raise InputError(
-                    f"A function agent cannot give {node.node_type} its inputs "
-                    f"{', '.join(node.needs)}. Build a graph for this env."
-                )
         actions = self.step.needs or [port for port in self.step.ports.inputs if port != TRIGGER]
         if not actions:
             raise InputError(f"{self.step.node_type} takes no action.")
@@ -64,6 +57,16 @@ class EnvPorts:
         self.given = {key: o for key, o in standard.items() if not o.is_ground_truth}
         self.on_request = {key: o for key, o in standard.items() if o.is_ground_truth}
         self._add_further_nodes(set(standard))
+
+    def check_inputs(self) -> None:
+        """Refuse an env whose nodes need more than an action and an answer."""
+        limits = ((self.reset, 0), (self.observe, 0), (self.step, 1), (self.evaluate, 1))
+        for node, most in limits:
+            if len(node.needs) > most:
+                raise InputError(
+                    f"A function agent cannot give {node.node_type} its inputs "
+                    f"{', '.join(node.needs)}. Build a graph for this env."
+                )
 
     def outputs(self, node: EnvNodeInfo) -> list[Observation]:
         hidden = self._roles.ground_truth(node.node_type, node.ports)
@@ -76,7 +79,7 @@ class EnvPorts:
         return nodes.get(verb) or nodes.get(_USUAL.get(verb, "")) or next(iter(nodes.values()))
 
     def _add_further_nodes(self, taken: set[str]) -> None:
-        """Those that only look. A key is the port's name, or NODE_PORT where that is not free."""
+        """Offer the outputs of nodes that only look, by port, or as NODE_PORT if that is taken."""
         looking = [
             node
             for node in self._nodes

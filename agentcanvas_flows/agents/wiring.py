@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, suggest
-from ..graph.model import Graph
+from ..graph.model import Graph, NodeDef
+from ..graph.parts import Config, EdgeDef
 from ..nodes.builtin.python_code import Code, member_of
 from ..nodes.builtin.python_nodes import ACTION, ANSWER, STOP, PythonAgent
 from ..nodes.catalog import Catalog
 from ..nodes.declarations import PortDef
 from ..nodes.verbs import ENDINGS, TRIGGER
 from .capture import capture, code_in_file
-from .env_ports import EnvNodeInfo, EnvPorts, Observation
+from .env_ports import EnvPorts, Observation
 from .interface import Interface, read_interface
 from .naming import EnvChoice, split_agent_name
 
 AGENT_ID = "agent"
-_START, _END = "loop_in", "loop_out"
 
 
 def agent_graph(
@@ -30,7 +30,7 @@ def agent_graph(
     workspaces: Sequence[Path],
     in_process: bool = False,
 ) -> Graph:
-    """`source` is FILE.py:NAME, or the agent itself. With `in_process`, it need not be pickled."""
+    """Compile an agent, or its FILE.py:NAME. With `in_process`, it need not be pickled."""
     if isinstance(source, str):
         file, name = split_agent_name(source, workspaces)
         agent, code = member_of(file, name), code_in_file(file, name, workspaces)
@@ -45,24 +45,21 @@ def agent_graph(
     interface = read_interface(agent, code.name)
     try:
         ports = EnvPorts(catalog, env.nodeset)
+        ports.check_inputs()
     except InputError as error:
         hint = "" if env.nodeset in catalog.nodesets else f" For Gymnasium, write gym:{env.name}."
         raise InputError(f"{error}{hint}") from None
     observed = _observed(ports, interface)
-    graph = Graph(
-        name=f"{Path(code.file).stem}.{code.name}" if code.file else code.name,
-        description=(agent.__doc__ or "").strip().partition("\n")[0] if _has_doc(agent) else "",
-    )
-    _wire(graph, ports, observed, _with_ports(code, interface, ports, observed), env)
+    config = _with_ports(code, interface, ports, observed).to_config()
+    graph = env_loop(ports, observed, env.reset_config(), config)
+    graph.name = f"{Path(code.file).stem}.{code.name}" if code.file else code.name
+    has_doc = inspect.isfunction(agent) or inspect.isclass(agent)
+    graph.description = (agent.__doc__ or "").strip().partition("\n")[0] if has_doc else ""
     return graph
 
 
-def _has_doc(agent: Any) -> bool:
-    return inspect.isfunction(agent) or inspect.isclass(agent)
-
-
 def _observed(ports: EnvPorts, interface: Interface) -> dict[str, Observation]:
-    """Naming an observation is enough to get it, unless it is ground truth."""
+    """Return what the agent is given. Naming an observation is enough, but for ground truth."""
     every = ports.given | ports.on_request
     for key in (key for key in interface.asked if key not in every):
         raise InputError(f"@observes: the env has no '{key}'.{suggest(key, every)}")
@@ -71,10 +68,6 @@ def _observed(ports: EnvPorts, interface: Interface) -> dict[str, Observation]:
         for key, each in ports.on_request.items()
         if key in interface.asked or (key in interface.named and not each.is_ground_truth)
     }
-
-
-def _observers(ports: EnvPorts, observed: dict[str, Observation]) -> dict[str, EnvNodeInfo]:
-    return {o.node.name: o.node for o in observed.values() if o.node is not ports.reset}
 
 
 def _with_ports(
@@ -98,44 +91,67 @@ def _with_ports(
     return code.model_copy(update=stated)
 
 
-def _wire(
-    graph: Graph, ports: EnvPorts, observed: dict[str, Observation], code: Code, env: EnvChoice
-) -> None:
+def env_loop(
+    ports: EnvPorts, observed: dict[str, Observation], reset_config: Config, agent_config: Config
+) -> Graph:
+    """Return an env's loop around an agent node that is given `observed`.
+
+    A stored run resumes only if its graph is the same, so the ids and their order must not change.
+    """
     reset, step, evaluate = ports.reset, ports.step, ports.evaluate
-    from_reset = {key: each for key, each in observed.items() if each.node is reset}
-    if not from_reset:
+    kept = {key: each for key, each in observed.items() if each.node is reset}
+    if not kept:
         raise InputError(
             f"A function agent cannot play in this env: {reset.node_type} needs an output that is "
             "not ground truth, to start the agent's loop."
         )
     closing = next(port for port in ("reward", *step.ports.outputs) if port in step.ports.outputs)
     carried = [closing, *([ANSWER] if evaluate.needs else [])]
-    observers = _observers(ports, observed)
+    observers = {o.node.name: o.node for o in observed.values() if o.node is not reset}
+    seeds = [
+        {"name": key, "wire_type": each.wire_type, "persist": True}
+        for key, each in kept.items()
+        if key not in carried
+    ]
+    slots = [{"name": name, "wire_type": "ANY"} for name in carried]
+    graph = Graph(nodes=[], edges=[])
 
-    graph.add("reset", reset.node_type, **env.reset_config())
-    kept = [(key, each.wire_type) for key, each in from_reset.items()]
-    loop = graph.loop(_START, init=kept, carry=carried, end=_END)
+    def add(node_id: str, node_type: str, /, **config: Any) -> None:
+        graph.nodes.append(NodeDef(id=node_id, type=node_type, config=config))
+
+    def wire(source: str, output: str, target: str, port: str) -> None:
+        ends = {"source": source, "sourceHandle": output, "target": target, "targetHandle": port}
+        graph.edges.append(EdgeDef(id=f"e{len(graph.edges) + 1}", **ends))
+
+    add("reset", reset.node_type, **reset_config)
+    add("loop_in", "iterIn", pairedWith="loop_out", initPorts=seeds)
     for name, observer in observers.items():
-        graph.add(name, observer.node_type).connect(f"{_START}.step", f"{name}.{TRIGGER}")
-    graph.add(AGENT_ID, PythonAgent.node_type, **code.to_config())
-    graph.add("step", step.node_type)
-    loop.close()
-    graph.add("evaluate", evaluate.node_type).add("metrics", "graphOut", portName="metrics")
+        add(name, observer.node_type)
+        wire("loop_in", "step", name, TRIGGER)
+    add(AGENT_ID, PythonAgent.node_type, **agent_config)
+    add("step", step.node_type)
+    add("loop_out", "iterOut", pairedWith="loop_in", ports=slots)
+    add("evaluate", evaluate.node_type)
+    add("metrics", "graphOut", portName="metrics")
 
-    graph.connect(f"{_START}.step", f"{AGENT_ID}.{TRIGGER}")
+    wire("loop_in", "step", AGENT_ID, TRIGGER)
     for key, each in observed.items():
-        if key in from_reset:
-            graph.connect(f"reset.{each.port}", loop.seed(key))
-        source = loop.feed(key) if key in from_reset else f"{each.node.name}.{each.port}"
-        graph.connect(source, f"{AGENT_ID}.{key}")
-    graph.connect(f"{AGENT_ID}.{ACTION}", f"step.{ports.action_port}")
-    graph.connect(f"step.{closing}", loop.carry(closing))
+        if key in kept:
+            # A carried value is seeded in its own slot.
+            slot = f"iterout_{key}" if key in carried else f"init_{key}"
+            wire("reset", each.port, "loop_in", slot)
+            wire("loop_in", slot, AGENT_ID, key)
+        else:
+            wire(each.node.name, each.port, AGENT_ID, key)
+    wire(AGENT_ID, ACTION, "step", ports.action_port)
+    wire("step", closing, "loop_out", closing)
     for ending in (port for port in ENDINGS if port in step.ports.outputs):
-        graph.connect(f"step.{ending}", loop.stop())
+        wire("step", ending, "loop_out", "stop")
     if evaluate.needs:
-        graph.connect(f"{AGENT_ID}.{ANSWER}", loop.carry(ANSWER))
-        graph.connect(f"{AGENT_ID}.{STOP}", loop.stop())
-        graph.connect(loop.final(ANSWER), f"evaluate.{evaluate.needs[0]}")
+        wire(AGENT_ID, ANSWER, "loop_out", ANSWER)
+        wire(AGENT_ID, STOP, "loop_out", "stop")
+        wire("loop_out", f"final_{ANSWER}", "evaluate", evaluate.needs[0])
     if not evaluate.needs or TRIGGER in evaluate.ports.required:
-        graph.connect(loop.final(), f"evaluate.{TRIGGER}")
-    graph.connect("evaluate.metrics", "metrics.value")
+        wire("loop_out", "final_stop", "evaluate", TRIGGER)
+    wire("evaluate", "metrics", "metrics", "value")
+    return graph

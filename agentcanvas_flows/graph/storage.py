@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -16,25 +16,30 @@ MAX_EDGES = 200_000
 MAX_LOOPS = 200
 MAX_COMPOSITE_DEPTH = 20
 _MAX_FAULTS = 50
+AnyGraph = TypeVar("AnyGraph", bound=Graph)
 
 
 def graphs_in(folder: Path) -> dict[str, Path]:
-    """The graph files that are not hidden, by their path below `folder`, without `.json`."""
+    """Return the graph files that are not hidden, by their path below `folder`, without `.json`."""
     files = sorted(path for path in folder.rglob("*.[jJ][sS][oO][nN]") if path.is_file())
     named = {path.relative_to(folder).with_suffix("").as_posix(): path for path in files}
     return {name: path for name, path in named.items() if "/." not in f"/{name}"}
 
 
-@collector_paused()
 def read_graph(path: Path) -> Graph:
-    return _parse(read_json(path, lambda data: _check_size(data, str(path))), str(path))
+    return read_graph_as(Graph, path)
+
+
+@collector_paused()
+def read_graph_as(kind: type[AnyGraph], path: Path) -> AnyGraph:
+    return _parse(kind, read_json(path, lambda data: _check_size(data, str(path))), str(path))
 
 
 def parse_graph(data: Any, origin: str) -> Graph:
-    """A Graph from parsed JSON; `origin` names it in errors."""
+    """Return a Graph from parsed JSON; `origin` names it in errors."""
     _check_size(data, origin)
     check_depth(data, origin)
-    return _parse(data, origin)
+    return _parse(Graph, data, origin)
 
 
 def write_graph(graph: Graph, path: Path) -> None:
@@ -48,7 +53,7 @@ def graph_schema() -> dict[str, Any]:
 
 
 def field_faults(error: ValidationError, data: Any, prefix: str = "") -> list[str]:
-    """Pydantic's findings as sentences that name list items by their id where they have one."""
+    """Return pydantic's findings as sentences that name list items by their ids, if any."""
     faults = []
     for finding in error.errors(include_url=False)[:_MAX_FAULTS]:
         place, value = prefix, data
@@ -75,15 +80,15 @@ def _child(value: Any, key: Any) -> Any:
         return None
 
 
-def _parse(data: Any, origin: str) -> Graph:
+def _parse(kind: type[AnyGraph], data: Any, origin: str) -> AnyGraph:
     try:
-        return Graph.model_validate(data)
+        return kind.model_validate(data)
     except ValidationError as error:
         raise GraphError(origin, field_faults(error, data)) from None
 
 
 def _check_size(data: Any, origin: str) -> None:
-    """Count on the raw data, since building the models is what takes time."""
+    """Refuse a graph over the limits, before its models are built, since that takes time."""
     if not isinstance(data, dict):
         raise GraphError(origin, ['a graph is one JSON object, with "nodes" and "edges".'])
 

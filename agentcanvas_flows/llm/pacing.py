@@ -14,6 +14,13 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from filelock import FileLock, Timeout
+from tenacity import (
+    AsyncRetrying,
+    RetryCallState,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_exponential,
+)
 
 from ..errors import ModelCallError, describe
 from ..paths import cache_dir, host_name
@@ -28,7 +35,7 @@ _TRANSPORT_ERRORS = {"TransportError", "APIConnectionError", "ClientError", "OSE
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low")
 _NO_MODEL = re.compile(r"(invalid|unknown) model|not a valid model|model not exist", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")
-# Not the global generator, whose draws belong to the episode.
+# Tenacity's jitter uses the global generator, whose draws belong to the episode.
 _jitter = random.Random()
 
 
@@ -36,39 +43,59 @@ class AbortedError(ModelCallError):
     """The server began a reply and gave up."""
 
 
+class _PassingError(CallError):
+    """A failure that another attempt may get past, after the pause that the server asked for."""
+
+    def __init__(self, message: str, asked_s: float) -> None:
+        super().__init__(message)
+        self.asked_s = asked_s
+
+
 async def paced(
     config: LLMConfig, send: Callable[[], Awaitable[Any]], usage: Counter[str], has_answered: bool
 ) -> Any:
-    """The answer. Retries are counted in `usage`."""
-    limit, timeout_s = int(config.options.get("retries", 5)), config.options.get("timeout_s", 120)
-    retries = 0
-    while True:
-        async with _slot(config):
-            # Other lanes may have reached the cap, or have been denied, during the wait.
-            current_spending().check()
-            try:
-                async with asyncio.timeout(timeout_s):
-                    return await send()
-            except Exception as error:  # noqa: BLE001 - each provider has errors of its own
-                status, asked_s = getattr(error, "status_code", None), _retry_after_s(error)
-                timed_out = type(error) is TimeoutError
-                said = f"no reply in {timeout_s:g} s" if timed_out else describe(error)
-                cause = (f"HTTP {status}, {said}" if status else said)[:1000]
-                if _is_denial(error, status, has_answered):
-                    # Before the slot is free, so that no lane that waits for it asks again.
-                    current_spending().add({DENIED: 1})
-                    raise CallError(cause, {DENIED: 1}) from None
-                last = retries >= limit or asked_s > _LONGEST_RETRY_AFTER_S
-                if last or not _may_pass(error, status):
-                    raise CallError(f"{cause} (attempts: {retries + 1})") from None
-        backoff_s = min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2**retries) * _jitter.uniform(0.5, 1)
-        await asyncio.sleep(max(asked_s, backoff_s))
-        retries += 1
-        usage["retries"] += 1
+    """Return the answer, after as many attempts as the profile allows. `usage` counts retries."""
+    timeout_s = config.options.get("timeout_s", 120)
+    async for attempt in AsyncRetrying(
+        retry=retry_if_exception_type(_PassingError),
+        stop=stop_after_attempt(int(config.options.get("retries", 5)) + 1),
+        wait=_pause_s,
+        before_sleep=lambda _: usage.update(retries=1),
+        reraise=True,
+    ):
+        with attempt:
+            async with _slot(config):
+                # Other lanes may have reached the cap, or have been denied, during the wait.
+                current_spending().check()
+                try:
+                    async with asyncio.timeout(timeout_s):
+                        return await send()
+                except Exception as error:  # noqa: BLE001 - each provider has errors of its own
+                    number = attempt.retry_state.attempt_number
+                    raise _failure(error, timeout_s, number, has_answered) from None
+
+
+def _failure(error: Exception, timeout_s: float, attempts: int, has_answered: bool) -> CallError:
+    """Return a provider's error as ours. A denial is booked, so that no waiting lane asks again."""
+    status, asked_s = getattr(error, "status_code", None), _retry_after_s(error)
+    said = f"no reply in {timeout_s:g} s" if type(error) is TimeoutError else describe(error)
+    cause = (f"HTTP {status}, {said}" if status else said)[:1000]
+    if _is_denial(error, status, has_answered):
+        current_spending().add({DENIED: 1})
+        return CallError(cause, {DENIED: 1})
+    if _may_pass(error, status) and asked_s <= _LONGEST_RETRY_AFTER_S:
+        return _PassingError(f"{cause} (attempts: {attempts})", asked_s)
+    return CallError(f"{cause} (attempts: {attempts})")
+
+
+def _pause_s(state: RetryCallState) -> float:
+    """Return a backoff with jitter, or the pause that the server asked for if that is longer."""
+    backoff_s = wait_exponential(_FIRST_PAUSE_S, _LONGEST_PAUSE_S)(state) * _jitter.uniform(0.5, 1)
+    return max(backoff_s, getattr(state.outcome and state.outcome.exception(), "asked_s", 0))
 
 
 def _is_denial(error: Exception, status: int | None, has_answered: bool) -> bool:
-    """Whether every later call would fail alike: a wrong key or model, or no credit."""
+    """Return whether every later call would fail alike: a wrong key or model, or no credit."""
     if status in (401, 402) or _NO_CREDIT.search(f"{getattr(error, 'code', '')} {error}"):
         return True
     # A model that has answered exists, and a router may forbid one prompt alone.
@@ -88,7 +115,7 @@ def _may_pass(error: Exception, status: int | None) -> bool:
 
 
 def _retry_after_s(error: Exception) -> float:
-    """The header holds seconds, or a date. Gemini puts its delay in the body."""
+    """Return the pause that the server asks for: in seconds, as a date, or in Gemini's body."""
     origin = getattr(error, "original_exception", None)
     if in_body := _RETRY_DELAY.search(f"{origin} {error}"):
         return float(in_body[1])
@@ -104,7 +131,7 @@ def _retry_after_s(error: Exception) -> float:
 
 @asynccontextmanager
 async def _slot(config: LLMConfig) -> AsyncIterator[None]:
-    """File locks, so that the cap holds over all of this user's lanes and runs on the machine."""
+    """Hold one of a server's slots: file locks, shared by all of this user's lanes and runs."""
     server = hashlib.sha256(f"{config.provider} {config.base_url}".encode()).hexdigest()[:16]
     # Machines may share a home folder.
     folder = cache_dir() / "llm-slots" / host_name()

@@ -13,10 +13,10 @@ from agentcanvas_flows.analysis import stored_episode
 from agentcanvas_flows.api.app import create_app
 from agentcanvas_flows.api.events import router as events
 from agentcanvas_flows.api.settings import Settings
+from agentcanvas_flows.builder.graph import NodeHandle
+from agentcanvas_flows.builder.handles import Loop, Port
 from agentcanvas_flows.cli import app
 from agentcanvas_flows.cli.exporting import ExportFormat
-from agentcanvas_flows.graph.handles import Loop, Port
-from agentcanvas_flows.graph.model import NodeHandle
 from agentcanvas_flows.nodes.catalog import Catalog
 from agentcanvas_flows.options import RunOptions
 from agentcanvas_flows.paths import BUNDLED
@@ -25,7 +25,7 @@ PINNED = Path(__file__).with_name("surface.txt")
 METHODS = {
     "Graph": (
         *("add", "connect", "to_dict", "to_code", "use_workspace", "loop"),
-        *("graph_in", "graph_out", "container", "grant", "hook"),
+        *("graph_in", "graph_out", "container", "grant", "hook", "replace", "remove"),
     ),
     "Run": ("log", "to_dataframe"),
     "Summary": ("to_dict", "to_dataframe"),

@@ -197,7 +197,7 @@ def test_a_ready_loop_lacks_only_its_agent(bench):
             "metrics",
         }
     desk = Desk(bench, Draft(ready_loop("new", "my_env", catalog, bench.workspace)))
-    (agent,) = desk.add("my_env__greedy_policy", target=("step_discrete", "action"))
+    (agent,) = desk.add("my_env__greedy_policy", target=("step", "action"))
     desk.connect("observe_egocentric.pose", agent)
     desk.connect("loop_in.init_instruction", agent)
     assert bench.run(desk.graph).metrics["success"] == 1

@@ -80,18 +80,65 @@ def test_a_mistake_raises_where_it_is_written(graph):
     assert graph.edges == []
 
 
-def test_what_add_gives_is_still_the_graph(bench):
+def test_calls_can_be_chained_on_a_handle(bench):
     graph = acf.Graph(name="chained")
-    last = graph.add("a", "probe__const", value=1, label="config").add(
-        "o", "graphOut", portName="o"
-    )
-    assert last.connect("a.value", "o.value").add("typo", "nothing") == graph == last
-    last.eval_graph, last.nodes = False, last.nodes[:2]
-    assert isinstance(last, acf.Graph) and last.to_dict() == graph.to_dict()
-    assert bench.run(last).outputs == {"o": 1} and graph.nodes[0].config["label"] == "config"
-    for twin in (copy.deepcopy(last), last.model_copy(deep=True), pickle.loads(pickle.dumps(last))):
-        twin.add("more", "note")
-        assert type(twin) is acf.Graph and (len(twin.nodes), len(graph.nodes)) == (3, 2)
+    last = graph.add("a", "probe__const", value=1).add("o", "graphOut", portName="o")
+    assert last.connect("a.value", "o.value") is graph is last.graph
+    assert not isinstance(last, acf.Graph) and last != graph
+    with pytest.raises(AttributeError):
+        last.eval_graph = False
+    graph.eval_graph = False
+    assert bench.run(last).outputs == {"o": 1}
+
+
+def test_a_copied_or_loaded_graph_can_be_edited_at_every_depth(graph, tmp_path):
+    graph.add("box", acf.Graph().add("n", "note")).add("a", "probe__const").out("value")
+    acf.save_graph(graph, tmp_path / "g.json")
+    twins = copy.deepcopy(graph), pickle.loads(pickle.dumps(graph))
+    assert all(twin == graph and twin.add("b", "probe__inc").in_("value") for twin in twins)
+    for twin in (*twins, acf.load_graph(tmp_path / "g.json")):
+        twin.nodes[0].subgraph.add("more", "note")
+        assert [len(each.nodes[0].subgraph.nodes) for each in (twin, graph)] == [2, 1]
+
+
+def test_a_replaced_node_keeps_its_place_and_its_wires(bench, graph):
+    def double(value):
+        return 2 * value
+
+    inner = acf.Graph()
+    inner.graph_in("value") >> inner.graph_out("value")
+    three, middle = graph.add("three", "probe__const", value=3), graph.add("middle", "probe__inc")
+    three.out("value") >> middle.update(label="Middle").in_("value")
+    middle.out("value") >> graph.graph_out("y")
+    before = graph.to_dict()
+    with pytest.raises(InputError, match=r"'middle' \(note\) has no output 'value'"):
+        graph.replace(middle, "note")
+    with pytest.raises(InputError, match="Did you mean 'middle'"):
+        graph.replace("midle", "note")
+    assert graph.to_dict() == before
+    for kind, expected in ((double, 6), (inner, 3), ("probe__inc", 4)):
+        graph.replace("middle", kind)
+        assert bench.run(graph).outputs == {"y": expected}
+    assert graph.to_dict() == before
+    assert graph.replace(three, "probe__const").node.config == {}
+
+
+def test_a_removed_node_takes_its_wires_and_grants_and_the_other_end_of_its_loop(graph):
+    one, loop = graph.add("one", "probe__const", value=1), graph.loop(carry=["x"])
+    inc = graph.add("inc", "probe__inc")
+    one.out("value") >> graph.graph_out("y")
+    one.out("value") >> loop.seed("x")
+    loop.feed("x") >> inc.in_("value")
+    inc.out("value") >> loop.carry("x")
+    graph.grant(inc, graph.container("notes")).grant(one, "notes")
+    with pytest.raises(InputError, match="end of a loop"):
+        graph.replace(loop.end, "note")
+    with pytest.raises(InputError, match="another graph"):
+        graph.remove(acf.Graph().add("inc", "note"))
+    graph.remove(inc).remove("loop_end")
+    assert [node.id for node in graph.nodes] == ["one", "y"]
+    assert [(edge.source, edge.target) for edge in graph.edges] == [("one", "y")]
+    assert [grant.node_id for grant in graph.access_grants] == ["one"]
 
 
 def test_any_graph_comes_back_from_its_script():

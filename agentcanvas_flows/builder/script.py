@@ -5,16 +5,19 @@ from __future__ import annotations
 import keyword
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from .handles import WireTypes, port_entries
-from .wire_types import mismatch
+from ..editing.raw import Json
+from ..errors import InputError
+from ..graph.model import NodeDef
+from ..graph.ports import Ports
+from ..graph.wire_types import mismatch
+from .handles import free_id, port_entries
+from .lookup import Lookup
 
-Json = dict[str, Any]
-# A node's inputs and outputs, or None if they are not known.
-PortsOf = Callable[[Json], tuple[WireTypes, WireTypes] | None]
 # A port as an expression, and its wire type.
 Expression = tuple[str, str | None]
 
@@ -22,22 +25,16 @@ _WIDTH = 100
 _LISTS = ("nodes", "edges", "containers", "access_grants", "hooks")
 
 
-def free_id(prefix: str, taken: Iterable[str]) -> str:
-    """The next id of a series such as e1, e2."""
-    used = set(taken)
-    return next(f"{prefix}{n}" for n in count(len(used) + 1) if f"{prefix}{n}" not in used)
-
-
-def write_script(graph: Json, ports_of: PortsOf, workspace: str | None) -> str:
+def write_script(graph: Json, lookup: Lookup) -> str:
     names = {"acf", "graph", "inf", "nan"}
-    body = "\n".join(_Level(graph, "graph", names, ports_of, workspace).lines())
+    body = "\n".join(_Level(graph, "graph", names, lookup).lines())
     # These are how Python prints two floats that it has no literal for.
     numbers = "from math import inf, nan\n\n" if re.search(r"\b(inf|nan)\b[,)\]}]", body) else ""
     return f"{numbers}import agentcanvas_flows as acf\n\n{body}\n"
 
 
 def _literal(value: Any) -> str:
-    """On one line if it is short, else with a line for each item or each line of text."""
+    """Return a value as Python: on one line if it is short, else with a line for each item."""
     if len(repr(value)) <= _WIDTH - 24:
         return repr(value)
     if isinstance(value, dict):
@@ -76,11 +73,9 @@ def _rest(part: Json, *keys: str) -> Json:
 class _Level:
     """The graph itself, or the inside of one composite."""
 
-    def __init__(
-        self, graph: Json, name: str, names: set[str], ports_of: PortsOf, workspace: str | None
-    ) -> None:
+    def __init__(self, graph: Json, name: str, names: set[str], lookup: Lookup) -> None:
         self._graph, self._name, self._names = graph, name, names
-        self._ports_of, self._workspace = ports_of, workspace
+        self._lookup = lookup
         self._nodes: list[Json] = graph.get("nodes", [])
         # By node id, and then by port.
         self._inputs: dict[str, dict[str, Expression]] = {}
@@ -92,8 +87,8 @@ class _Level:
         graph, name = self._graph, self._name
         fields = {key: value for key, value in graph.items() if key not in _LISTS or not value}
         yield _call(f"{name} = acf.Graph", (), fields)
-        if self._workspace:
-            yield _call(f"{name}.use_workspace", [repr(self._workspace)])
+        if self._lookup.folder:
+            yield _call(f"{name}.use_workspace", [repr(str(self._lookup.folder))])
         for place, node in enumerate(self._nodes):
             yield from self._node(place, node)
         yield ""
@@ -129,9 +124,7 @@ class _Level:
             handle, kind = self._variable(node["id"]), repr(node.get("type", ""))
             if node.get("subgraph"):
                 kind = self._variable(f"{handle}_inside")
-                inner = _Level(
-                    rest.pop("subgraph"), kind, self._names, self._ports_of, self._workspace
-                )
+                inner = _Level(rest.pop("subgraph"), kind, self._names, self._lookup)
                 yield from ("", *inner.lines(), "")
                 rest |= (
                     {} if node.get("type") == "compositeNode" else {"type": node.get("type", "")}
@@ -139,7 +132,10 @@ class _Level:
             yield _call(
                 f"{handle} = {self._name}.add", [repr(node["id"]), kind], node.get("config")
             )
-            inputs, outputs = self._ports_of(node) or ({}, {})
+            ports = Ports({}, {})
+            with suppress(InputError):
+                ports = self._lookup.ports_of(NodeDef.model_validate(node))
+            inputs, outputs = ports.inputs, ports.outputs
             self._inputs[node["id"]] = {p: (f"{handle}.in_({p!r})", t) for p, t in inputs.items()}
             self._outputs[node["id"]] = {p: (f"{handle}.out({p!r})", t) for p, t in outputs.items()}
         rest |= {} if "config" in node else {"config": None}
@@ -147,7 +143,7 @@ class _Level:
             yield _call(f"{handle}.update", (), rest)
 
     def _end_of_loop(self, place: int, start: Json) -> int | None:
-        """The place of an iterIn's iterOut, if `Graph.loop` can write the two as they are."""
+        """Return the place of an iterIn's iterOut, if `Graph.loop` can write both as they are."""
         config = start.get("config") or {}
         places = [n for n, node in enumerate(self._nodes) if node["id"] == config.get("pairedWith")]
         if start.get("type") != "iterIn" or len(places) != 1 or places[0] < place:
@@ -217,6 +213,6 @@ def _is_port_list(entries: Any) -> bool:
 
 
 def _short(entry: Json, **usual: Any) -> Any:
-    """The shortest form that `Graph.loop` reads as this entry."""
+    """Return the shortest form that `Graph.loop` reads as this entry."""
     forms: tuple[Any, ...] = (entry["name"], (entry["name"], entry.get("wire_type")))
     return next((form for form in forms if port_entries([form], **usual) == [entry]), entry)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 from ..errors import InputError, suggest
@@ -30,6 +31,12 @@ class Port:
         return f"{self.node_id}.{self.name}"
 
 
+def free_id(prefix: str, taken: Iterable[str]) -> str:
+    """Return the next id of a series such as e1, e2."""
+    used = set(taken)
+    return next(f"{prefix}{n}" for n in count(len(used) + 1) if f"{prefix}{n}" not in used)
+
+
 def checked_name(name: str, known: WireTypes, owner: str, kind: str) -> str:
     if name not in known:
         raise InputError(f"{owner} has no {kind} '{name}'.{suggest(name, known)}")
@@ -53,40 +60,40 @@ class Loop:
 
     def __init__(self, start: Any, end: Any, init: WireTypes, carry: WireTypes) -> None:
         self.start, self.end, self._init, self._carry = start, end, init, carry
-        self._name = f"The loop '{start.id}'"
+        self._graph, self._name = start.graph, f"The loop '{start.id}'"
 
     def seed(self, name: str) -> Port:
-        """The input for a value that the loop starts with."""
+        """Return the input for a value that the loop starts with."""
         return self._slot(name, is_output=False)
 
     def feed(self, name: str) -> Port:
-        """The output that gives a value to each iteration."""
+        """Return the output that gives a value to each iteration."""
         return self._slot(name, is_output=True)
 
     def step(self) -> Port:
-        """The output that counts the iterations of the outermost loop, from 0."""
-        return Port(self.start, self.start.id, "step", None, True)
+        """Return the output that counts the iterations of the outermost loop, from 0."""
+        return Port(self._graph, self.start.id, "step", None, True)
 
     def carry(self, name: str) -> Port:
-        """The input for a value that the next iteration gets."""
+        """Return the input for a value that the next iteration gets."""
         wire_type = self._carry[checked_name(name, self._carry, self._name, "carried value")]
-        return Port(self.end, self.end.id, name, wire_type, False)
+        return Port(self._graph, self.end.id, name, wire_type, False)
 
     def stop(self) -> Port:
-        """The input on which any true value ends the loop."""
-        return Port(self.end, self.end.id, "stop", None, False)
+        """Return the input on which any true value ends the loop."""
+        return Port(self._graph, self.end.id, "stop", None, False)
 
     def final(self, name: str = "stop") -> Port:
-        """The output that gives a carried value once, after the loop; by default, just True."""
+        """Return the output that gives a carried value after the loop; by default, just True."""
         wire_type = None if name == "stop" else self.carry(name).wire_type
-        return Port(self.end, self.end.id, f"final_{name}", wire_type, True)
+        return Port(self._graph, self.end.id, f"final_{name}", wire_type, True)
 
     def close(self) -> None:
         """List the iterOut after the nodes that were added since. The wires are not changed."""
-        self.end.nodes = sorted(self.end.nodes, key=lambda node: node.id == self.end.id)
+        self._graph.nodes = sorted(self._graph.nodes, key=lambda node: node.id == self.end.id)
 
     def _slot(self, name: str, is_output: bool) -> Port:
         known = {**self._carry, **self._init}
         checked_name(name, known, self._name, "value")
         handle = f"init_{name}" if name in self._init else f"iterout_{name}"
-        return Port(self.start, self.start.id, handle, known[name], is_output)
+        return Port(self._graph, self.start.id, handle, known[name], is_output)

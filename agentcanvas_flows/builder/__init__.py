@@ -1,0 +1,1 @@
+"""Building a graph in a script, and writing one as a script."""
