@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import streamlit as st
 
 from agentcanvas_flows.cli.options import pairs, parse_value
-from agentcanvas_flows.evaluation.request import MAX_WORKERS
+from agentcanvas_flows.runs.options import MAX_WORKERS
 
 from . import client
 from .places import workspace

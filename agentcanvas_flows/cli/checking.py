@@ -25,6 +25,7 @@ def print_report(report: Report, if_not_ok: str) -> None:
         print(f"  privileged: {printable(way)}")
 
 
+@o.taking("env_args", "workspace", "data")
 def check_env(
     nodeset: Annotated[
         str,
@@ -32,13 +33,11 @@ def check_env(
             metavar="ENV", help="The name of the env's nodeset, or gym:ID for a Gymnasium env."
         ),
     ],
-    env_args: o.EnvArgs = None,
     split: Annotated[
         str | None, typer.Option(help="The split to check. Default: the env's default split.")
     ] = None,
-    workspace: o.WorkspaceDir = None,
-    data: o.DataDir = None,
     as_json: o.Json = False,
+    **flags: Any,
 ) -> None:
     """Check that an env is written correctly.
 
@@ -48,9 +47,7 @@ def check_env(
     from .. import public
 
     with working(as_json, {"name": nodeset, "ok": False, "warnings": []}):
-        report = public.check_env(
-            nodeset, workspace=workspace, split=split, data=data, env_args=o.env_arguments(env_args)
-        )
+        report = public.check_env(nodeset, split=split, **o.parse(flags))
     if as_json:
         print_json(report_fields(report))
     else:

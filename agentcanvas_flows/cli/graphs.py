@@ -4,29 +4,25 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..errors import InputError
+from ..runs.options import RunOptions, options_of
 from . import options as o
 from .checking import print_report, report_fields
 from .output import FAILED, REFUSED, print_json, print_table, warn, working
 
 
+@o.taking("env", "env_args", "overrides", "swaps", *o.FOLDERS)
 def validate(
     graphs: Annotated[list[str] | None, typer.Argument(metavar="GRAPH...")] = None,
     every: Annotated[
         bool, typer.Option("--all", help="Validate every graph, both bundled and your own.")
     ] = False,
-    env: o.Env = None,
-    env_args: o.EnvArgs = None,
-    sets: o.Sets = None,
-    swaps: o.Swaps = None,
-    workspace: o.WorkspaceDir = None,
-    out: o.OutDir = None,
-    data: o.DataDir = None,
     as_json: o.Json = False,
+    **flags: Any,
 ) -> None:
     """Check graphs for errors without running them. This needs no simulator, model or GPU."""
     from ..agents import EnvChoice
@@ -35,10 +31,11 @@ def validate(
     with working(as_json):
         if not graphs and not every:
             raise InputError("Name the graphs to validate, or give --all.")
-        space, edits = open_workspace(workspace), o.edits(sets, swaps)
+        given = o.parse(flags)
+        space = open_workspace(given.get("workspace"))
         sources = [*(graphs or ()), *(space.graph_files().values() if every else ())]
-        choice = EnvChoice.of(env, o.env_arguments(env_args))
-        reports = space.check_all(sources, edits["swaps"], edits["overrides"], choice)
+        choice = EnvChoice.of(given.get("env"), given.get("env_args"))
+        reports = space.check_all(sources, given.get("swaps"), given.get("overrides"), choice)
     if as_json:
         graphs_found = [
             report_fields(report) | {"privileged": [way.model_dump() for way in report.privileged]}
@@ -52,28 +49,14 @@ def validate(
         raise typer.Exit(REFUSED)
 
 
+@o.taking(*options_of(RunOptions))
 def run(
     graph: o.GraphName,
-    env: o.Env = None,
-    env_args: o.EnvArgs = None,
-    dataset: o.Dataset = None,
-    sets: o.Sets = None,
-    swaps: o.Swaps = None,
-    split: o.Split = None,
     index: Annotated[
         int | None, typer.Option(metavar="N", help="The index of the episode to play. Default: 0.")
     ] = None,
-    selects: o.Selects = None,
-    hosted: o.Hosted = None,
-    seed: o.Seed = None,
-    step_budget: o.StepBudget = None,
-    log_level: o.LogLevel = None,
-    check_values: o.CheckValues = False,
-    allow_node_errors: o.AllowNodeErrors = False,
-    workspace: o.WorkspaceDir = None,
-    out: o.OutDir = None,
-    data: o.DataDir = None,
     as_json: o.Json = False,
+    **flags: Any,
 ) -> None:
     """Run a graph or a function agent once, for debugging.
 
@@ -85,24 +68,7 @@ def run(
     from ..runs.numerals import counted
 
     with working(as_json, public.RunResult(status="rejected").to_dict()), ended_afterwards():
-        result = public.run(
-            graph,
-            episode_index=index,
-            env=env,
-            env_args=o.env_arguments(env_args),
-            dataset=dataset,
-            split=split,
-            hosted=hosted,
-            seed=seed,
-            step_budget=step_budget,
-            log_level=log_level,  # type: ignore[arg-type]
-            check_values=check_values,
-            allow_node_errors=allow_node_errors,
-            workspace=workspace,
-            out=out,
-            data=data,
-            **o.edits(sets, swaps, selects),
-        )
+        result = public.run(graph, episode_index=index, **o.parse(flags))
     warn(result.warnings)
     warn(map(str, result.privileged), "Privileged")
     warn(result.errors, "Error")
@@ -119,19 +85,19 @@ def run(
         raise typer.Exit(FAILED)
 
 
+@o.taking("env", "env_args")
 def draw(
     graph: o.GraphName,
     to: Annotated[Path, typer.Option(metavar="FILE.svg", help="The file to write.")],
-    env: o.Env = None,
-    env_args: o.EnvArgs = None,
     workspace: o.WorkspaceDir = None,
+    **flags: Any,
 ) -> None:
     """Draw a graph as an SVG picture, for a paper or a slide."""
     from .. import public
 
     with working(False):
-        arguments = o.env_arguments(env_args)
-        built = env and public.agent_graph(graph, env, env_args=arguments, workspace=workspace)
+        given = o.parse(flags)
+        built = given.get("env") and public.agent_graph(graph, workspace=workspace, **given)
         public.draw(built or graph, to=to, workspace=workspace)
     print(to)
 

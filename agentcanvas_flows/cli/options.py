@@ -1,28 +1,93 @@
-"""Options that several commands take, and their conversion to request fields."""
+"""The arguments and flags that commands share. A request's flags derive from its fields."""
 
 from __future__ import annotations
 
+import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from typer import Argument, Option
 
 from ..errors import InputError, suggest
+from ..runs.options import DEFAULTS, OPTIONS, TYPES
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def _folder(name: str, text: str) -> Any:
-    return Option(
-        f"--{name}", metavar="DIR", help=f"{text} Can also be set with AGENTCANVAS_{name.upper()}."
-    )
+def taking(*names: str) -> Callable[[Command], Command]:
+    """Give a command a flag for each of these options. It gets them as `**flags`, to `parse`."""
+
+    def decorate(command: Any) -> Any:
+        *own, rest = inspect.signature(command, eval_str=True).parameters.values()
+        flags = [
+            inspect.Parameter(
+                name,
+                rest.KEYWORD_ONLY,
+                default=None,
+                annotation=Annotated[_typed_as(name) | None, _flag(name)],
+            )
+            for name in names
+            if OPTIONS[name].flag is not None
+        ]
+        command.__signature__ = inspect.Signature([*own, *flags])
+        return command
+
+    return decorate
 
 
-def _pairs(flag: str, shape: str, text: str) -> Any:
+def parse(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the request's fields for the flags that were given, or raise InputError."""
+    return {name: _parsed(name, given) for name, given in flags.items() if given not in (None, [])}
+
+
+def _parsed(name: str, given: Any) -> object:
+    kind = _kind(name)
+    if kind == list[int]:
+        return _parse_numbers(given, _spelling(name))
+    if get_origin(kind) is not dict:
+        return given
+    texts = pairs(given, _spelling(name), OPTIONS[name].metavar or "KEY=VALUE")
+    return texts if kind == dict[str, str] else {key: parse_value(texts[key]) for key in texts}
+
+
+def _kind(name: str) -> Any:
+    """Return an option's type, without the None that leaves it unset."""
+    kind = TYPES[name]
+    return get_args(kind)[0] if type(None) in get_args(kind) else kind
+
+
+def _typed_as(name: str) -> Any:
+    """Return the type that Typer reads. The request checks choices and limits."""
+    kind = _kind(name)
+    if kind == list[str] or get_origin(kind) is dict:
+        return list[str]
+    if OPTIONS[name].metavar == "DIR":
+        return Path
+    return kind if kind in (bool, int, float) else str
+
+
+def _spelling(name: str) -> str:
+    return OPTIONS[name].flag or f"--{name.replace('_', '-')}"
+
+
+def _flag(name: str) -> Any:
+    option, kind, default = OPTIONS[name], _typed_as(name), DEFAULTS[name]
+    text = option.help
+    if kind == list[str]:
+        text += " Repeatable."
+    elif kind is not bool and default is not None:
+        text += f" Default: {default}."
+    metavar = option.metavar or ("N" if kind in (int, float) else None)
+    return Option(_spelling(name), metavar=metavar, help=text, envvar=option.envvar)
+
+
+def repeatable(flag: str, shape: str, text: str) -> Any:
     return Option(flag, metavar=shape, help=f"{text} Repeatable.")
 
 
-GRAPH_HELP = "A graph's name or file, or a function agent as FILE.py:NAME."
+GRAPH_HELP = OPTIONS["graph_name"].help
 GraphName = Annotated[str, Argument(metavar="GRAPH", help=GRAPH_HELP)]
 RunId = Annotated[str, Argument(metavar="RUN_ID", help="A run's id, name or folder.")]
 RunIds = Annotated[
@@ -32,148 +97,45 @@ RunIds = Annotated[
     ),
 ]
 NameFilter = Annotated[str | None, Option("--name", help="Only runs of this name.")]
-TagFilter = Annotated[list[str] | None, _pairs("--tag", "TAG", "Only runs that have this tag.")]
+TagFilter = Annotated[list[str] | None, repeatable("--tag", "TAG", "Only runs that have this tag.")]
 GraphFilter = Annotated[str | None, Option("--graph", help="Only runs of this graph.")]
 StatusFilter = Annotated[
     list[str] | None,
-    _pairs("--status", "STATUS", "Only runs with this status, such as incomplete."),
+    repeatable("--status", "STATUS", "Only runs with this status, such as incomplete."),
 ]
-WorkspaceDir = Annotated[
-    Path | None,
-    _folder("workspace", "The folder of your graphs and nodesets. Default: ./workspace."),
-]
-OutDir = Annotated[Path | None, _folder("out", "The folder for results. Default: ./outputs.")]
-DataDir = Annotated[Path | None, _folder("data", "The folder of datasets and scenes.")]
+WorkspaceDir = Annotated[Path | None, _flag("workspace")]
+OutDir = Annotated[Path | None, _flag("out")]
+DataDir = Annotated[Path | None, _flag("data")]
+FOLDERS = ("workspace", "out", "data")
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
-Split = Annotated[
-    str | None,
-    Option(
-        help="The split (a named list of episodes). Default: the one that the graph names, or "
-        "else the env's default."
-    ),
-]
-Dataset = Annotated[str | None, Option(help="The dataset, if the env has several.")]
-Count = Annotated[
-    int | None,
-    Option("--episodes", metavar="N", help="The number of episodes. Default: the whole split."),
-]
-Seed = Annotated[
-    int | None,
-    Option(metavar="N", help="The seed from which each episode's seed is derived. Default: 0."),
-]
-StepBudget = Annotated[
-    int | None,
-    Option(
-        metavar="N",
-        help="The most steps that an episode may take. Default: the env's limit, or else the "
-        "graph's.",
-    ),
-]
-LogLevel = Annotated[
-    str | None,
-    Option(
-        envvar="AGENTCANVAS_LOG_LEVEL",
-        help="How much to log each time a node runs: off, timing, values, or full (values and "
-        "images; the default).",
-    ),
-]
-CheckValues = Annotated[
-    bool,
-    Option("--check-values", help="Check that every value has the type that its port declares."),
-]
-AllowNodeErrors = Annotated[
-    bool,
-    Option(
-        "--allow-node-errors",
-        help="Score an episode in which a node logs an error or a hook fails, and warn.",
-    ),
-]
-Sets = Annotated[
-    list[str] | None,
-    _pairs(
-        "--set",
-        "NODE.KEY=VALUE",
-        "Change a node's setting. NODE is its id, and may contain * wildcards.",
-    ),
-]
-Sweeps = Annotated[
-    list[str] | None,
-    _pairs(
-        "--sweep", "NODE.KEY=A,B", "Make one run for each value of a setting, and compare the runs."
-    ),
-]
-Swaps = Annotated[
-    list[str] | None,
-    _pairs("--swap", "OLD=NEW", "Use the nodeset NEW wherever the graph uses OLD."),
-]
-Hosted = Annotated[
-    list[str] | None, _pairs("--host", "NODESET", "Run a nodeset in a process of its own.")
-]
-Attach = Annotated[
-    list[str] | None,
-    _pairs(
-        "--attach", "NODESET", "Use the copy of this nodeset that `agentcanvas host` keeps loaded."
-    ),
-]
-Selects = Annotated[
-    list[str] | None,
-    _pairs(
-        "--select", "FIELD=VALUE", "Choose episodes by a field of the env's own, such as a task."
-    ),
-]
-Env = Annotated[
-    str | None, Option(metavar="NODESET|gym:ID", help="The env that a function agent plays in.")
-]
-EnvArgs = Annotated[
-    list[str] | None,
-    _pairs("--env-arg", "KEY=VALUE", "For a gym: env, an argument to pass to gymnasium.make."),
-]
 
 
-def pairs(texts: Sequence[str] | None, flag: str, shape: str) -> dict[str, str] | None:
+def pairs(texts: Sequence[str] | None, flag: str, shape: str) -> dict[str, str]:
+    """Split each NAME=VALUE, or raise InputError."""
     for text in texts or ():
         if "=" not in text or text.startswith("="):
             raise InputError(f"{flag} {text}: expected {shape}.")
     split = (text.partition("=") for text in texts or ())
-    return {name.strip(): value for name, _, value in split} or None
+    return {name.strip(): value for name, _, value in split}
 
 
 def parse_value(text: str) -> Any:
-    """JSON where it is JSON, else text. Python's spellings count: the text "False" is truthy."""
+    """Read text as JSON, or as Python's True, False or None. Other text stays text."""
     try:
         return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
     except (ValueError, RecursionError):
         return text
 
 
-def edits(
-    sets: list[str] | None, swaps: list[str] | None, selects: list[str] | None = None
-) -> dict[str, Any]:
-    """The request fields for --set, --swap and --select."""
-    return {
-        "overrides": _typed(pairs(sets, "--set", "NODE.KEY=VALUE")),
-        "swaps": pairs(swaps, "--swap", "OLD=NEW"),
-        "selectors": _typed(pairs(selects, "--select", "FIELD=VALUE")),
-    }
-
-
-def env_arguments(texts: list[str] | None) -> dict[str, Any] | None:
-    return _typed(pairs(texts, "--env-arg", "KEY=VALUE"))
-
-
-def _typed(texts: dict[str, str] | None) -> dict[str, Any] | None:
-    return texts and {name: parse_value(text) for name, text in texts.items()}
-
-
 def parse_sweeps(texts: Sequence[str]) -> dict[str, list[Any]]:
-    lists = pairs(texts, "--sweep", "NODE.KEY=a,b,c") or {}
+    lists = pairs(texts, "--sweep", "NODE.KEY=a,b,c")
     if len(lists) < len(texts):
         raise InputError("--sweep names a setting twice; give all its values in one list.")
     return {target: _parse_list(target, text) for target, text in lists.items()}
 
 
 def _parse_list(target: str, text: str) -> list[Any]:
-    """As JSON if it can be, so that a value may hold commas."""
+    """Split a sweep's values. They are read as JSON if they can be, so one may hold commas."""
     if isinstance(values := parse_value(f"[{text}]"), list):
         return values
     parts = [part.strip() for part in text.split(",")]
@@ -193,9 +155,7 @@ def statuses(given: list[str] | None) -> Sequence[str]:
     return given or ()
 
 
-def parse_numbers(text: str | None, flag: str) -> list[int] | None:
-    if text is None:
-        return None
+def _parse_numbers(text: str, flag: str) -> list[int]:
     try:
         return [int(part) for part in text.split(",") if part.strip()]
     except ValueError:

@@ -9,7 +9,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from agentcanvas_flows.cli import app
-from agentcanvas_flows.cli.options import edits
+from agentcanvas_flows.cli.options import parse
 from agentcanvas_flows.paths import BUNDLED
 from agentcanvas_flows.runs.log import read_lines
 from tests.harness import Bench
@@ -91,7 +91,9 @@ def test_a_run_with_the_threshold_does_what_the_replay_said(bench, whole):
     result = next(split for split in splits if split["steps_saved"])
     assert not set(result["calibration"]["scenes"]) & set(result["test"]["scenes"])
     indices = [e.episode_index for e in whole.episodes if e.scene_id in result["test"]["scenes"]]
-    run = evaluate(bench, "explore_eqa_demo", indices, edits([result["set"]], None)["overrides"])
+    run = evaluate(
+        bench, "explore_eqa_demo", indices, parse({"overrides": [result["set"]]})["overrides"]
+    )
     assert result["episodes"] == [
         {"episode_id": e.episode_id, "steps": e.step_count, "answer": e.outputs["pred_letter"]}
         | {name: e.metrics[name] for name in ("success", "truth_in_set", "set_size")}
