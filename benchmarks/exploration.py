@@ -17,6 +17,7 @@ from agentcanvas_flows.nodesets._simulator import Pose, z_up_to_habitat
 from agentcanvas_flows.nodesets.env.env_hmeqa.environment import Environment
 from agentcanvas_flows.nodesets.env.env_hmeqa.generated import GENERATED_SPLITS
 from agentcanvas_flows.nodesets.env.env_hmeqa.visit import EYE_HEIGHT_M, TILT_RAD
+from agentcanvas_flows.runs.results import Episode
 from agentcanvas_flows.workspace import Workspace
 
 SPLIT = "demo"
@@ -92,7 +93,8 @@ async def explore(workspace: Workspace, top: float, side: float, episodes: int) 
     await toolbox.prepare(plan)
     reaches = []
     for index in range(episodes):
-        order = EpisodeOrder(env="env_hmeqa", selectors={"split": SPLIT}, index=index)
+        episode = Episode(key="", episode_index=index, selectors={"split": SPLIT})
+        order = EpisodeOrder(env="env_hmeqa", episode=episode)
         begun, trail = await begin_episode(toolbox, order, plan), Trail()
         with tempfile.TemporaryDirectory() as folder:
             settings = RunSettings(begun.step_budget, 0, begun.seed, episode_dir=Path(folder))

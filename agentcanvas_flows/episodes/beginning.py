@@ -13,64 +13,57 @@ from ..nodes.episode import episode_seed
 from ..nodes.forks import ending_children
 from ..nodes.logged import LoggedError, listening_to_logs
 from ..nodes.seeding import derive_seed
+from ..runs.results import Episode
 from .envs import FoundEnv
 from .selection import listed_id
 from .sources import source_of
 
 
 class EpisodeOrder(BaseModel):
-    """Which episode to begin."""
+    """Which episode to begin, and under which settings of its run."""
 
     # The env's nodeset; None for a graph that has no env.
     env: str | None
-    # The name of the episode's folder.
-    key: str = ""
-    selectors: dict[str, Any] = {}
-    index: int = 0
-    # The id under which the env lists it, if it does.
-    listed_id: str = ""
-    # What its seed derives from, where other episodes have its id.
-    seed_name: str = ""
+    episode: Episode = Episode(key="", episode_index=0)
     run_seed: int = 0
     # Whether it belongs to a run that began under an earlier release's rules.
     earlier_rules: bool = False
+    # The user's, which wins over a loop's own.
     requested_budget: int | None = None
     # The budget in the env's metadata.
     env_budget: int | None = None
     rates: list[str] = []
 
 
-class BegunEpisode(BaseModel):
-    key: str
-    episode_id: str = ""
-    scene_id: str = ""
-    instruction: str = ""
+class BegunEpisode(EpisodeOrder):
+    """An order that the env has carried out. Its `episode` has what only beginning could tell."""
+
     content: dict[str, Any] = {}
     seed: int
     # Of a loop that has no budget of its own.
     default_budget: int
-    # The user's, which wins over a loop's own.
-    requested_budget: int | None = None
     # That of the root loop: the one in force.
     step_budget: int
-    rates: list[str] = []
     # What was logged while the world was set up.
     errors: list[LoggedError] = []
     warnings: list[str] = []
-    earlier_rules: bool = False
 
 
 async def order_for(
     env: FoundEnv, selectors: dict[str, Any], index: int, run_seed: int = 0
 ) -> EpisodeOrder:
-    """For one episode outside an evaluation, which has its selection to take the id from."""
+    """Return the order for one episode outside an evaluation, with the id that its env lists."""
     listing = await env.listing(selectors) or []
+    episode = Episode(
+        key="",
+        episode_index=index,
+        selectors=selectors,
+        episode_id=listed_id(listing[index], index) if 0 <= index < len(listing) else "",
+        seed_name=(await env.seed_names(selectors, listing or None)).get(index, ""),
+    )
     return EpisodeOrder(
         env=env.entry.name,
-        selectors=selectors,
-        index=index,
-        listed_id=listed_id(listing[index], index) if 0 <= index < len(listing) else "",
-        seed_name=(await env.seed_names(selectors, listing or None)).get(index, ""),
+        episode=episode,
         run_seed=run_seed,
         env_budget=env.step_budget,
         rates=env.rates,
@@ -79,43 +72,46 @@ async def order_for(
 
 async def begin_episode(toolbox: Toolbox, order: EpisodeOrder, plan: Plan | None) -> BegunEpisode:
     """Clear what the last episode left, and have the env set its world up."""
+    episode = order.episode.model_copy()
+    index, listed, seed_name = episode.episode_index, episode.episode_id, episode.seed_name
     if order.env is not None:
         await toolbox.load(toolbox.catalog.nodesets[order.env])
     for nodeset in toolbox.nodesets.values():
-        nodeset.announce_episode(order.key)
+        nodeset.announce_episode(episode.key)
         nodeset.signal("episode_reset")
     if order.env is None:
         seed = derive_seed(order.run_seed, "")
-        return BegunEpisode(key=order.key, seed=seed, **_budgets(order, None, plan))
+        return BegunEpisode(**dict(order) | _budgets(order, None, plan), seed=seed)
     source = source_of(toolbox.nodesets[order.env], toolbox.nodesets.values())
     with listening_to_logs() as logged, ending_children():
-        chosen = await source.begin(order.selectors, order.index, order.run_seed, order.seed_name)
-    if order.listed_id and chosen.episode_id not in ("", order.listed_id):
-        listed = f"lists episode {order.index} as '{order.listed_id}'"
-        raise InputError(f"The env {listed}, but its panel chose '{chosen.episode_id}'.")
-    episode_id = order.listed_id or chosen.episode_id
+        chosen = await source.begin(episode.selectors, index, order.run_seed, seed_name)
+    if listed and chosen.episode_id not in ("", listed):
+        listing = f"lists episode {index} as '{listed}'"
+        raise InputError(f"The env {listing}, but its panel chose '{chosen.episode_id}'.")
+    episode_id = listed or chosen.episode_id
+    # Gymnasium tells a mission only once the env is made.
+    episode.instruction = episode.instruction or chosen.instruction
+    # An episode that its env does not list is known only now.
+    if not episode.content_hash:
+        episode.episode_id, episode.scene_id = episode_id, chosen.scene_id
     said = f"The env '{order.env}' reported an error as the episode began"
     return BegunEpisode(
-        key=order.key,
-        episode_id=episode_id,
-        scene_id=chosen.scene_id,
-        instruction=chosen.instruction,
+        **dict(order, episode=episode) | _budgets(order, chosen.step_budget, plan),
         content=chosen.content,
-        seed=episode_seed(order.run_seed, order.seed_name or episode_id, order.index),
-        rates=order.rates,
-        earlier_rules=order.earlier_rules,
+        seed=episode_seed(order.run_seed, seed_name or episode_id, index),
         errors=[error.after(said) for error in logged.errors],
         warnings=logged.warnings,
-        **_budgets(order, chosen.step_budget, plan),
     )
 
 
 def end_episode(toolbox: Toolbox, begun: BegunEpisode) -> None:
     for nodeset in toolbox.nodesets.values():
-        nodeset.evict(begun.episode_id)
+        nodeset.evict(begun.episode.episode_id)
 
 
-def _budgets(order: EpisodeOrder, of_episode: int | None, plan: Plan | None) -> dict[str, Any]:
+def _budgets(
+    order: EpisodeOrder, of_episode: int | None, plan: Plan | None
+) -> dict[str, int | None]:
     of_graph = plan.graph.budget if plan else 1
     default = order.requested_budget or of_episode or order.env_budget or of_graph
     own = plan.root.budget if plan and plan.root else None

@@ -173,7 +173,7 @@ class _EpisodeCheck:
             report.error("Its panel's on_load() gives no `current_episode`.")
             return
         for index, visit in visits.items():
-            if not visit.begun.episode_id:
+            if not visit.begun.episode.episode_id:
                 report.warn("Its `current_episode` has no `episode_id`.")
             for key in _IDENTITY if listing else ():
                 listed, chosen = listing[index].get(key), getattr(visit.begun, key)

@@ -17,6 +17,7 @@ from ..graph.wire_types import canonical_wire_type, value_fault
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.loaded import SERVER_URLS, get_env_panel
 from ..nodes.seeding import seed_everything
+from ..runs.results import Episode
 from .beginning import BegunEpisode, EpisodeOrder, begin_episode, end_episode
 
 _STEPS = 3
@@ -69,7 +70,8 @@ class Trial:
         self._action_space: Any = None
 
     async def visit(self, selectors: dict[str, Any], index: int) -> Visit:
-        order = EpisodeOrder(env=self._env.name, selectors=selectors, index=index)
+        episode = Episode(key="", episode_index=index, selectors=selectors)
+        order = EpisodeOrder(env=self._env.name, episode=episode)
         begun = await begin_episode(self._toolbox, order, None)
         for error in (*self._toolbox.load_errors(set(self._tools)), *begun.errors):
             self._report.warn(error.text)

@@ -3,36 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..audit import Audit
 from ..engine.records import EngineWarning, Observer, Outcome, RunSettings
 from ..engine.runner import LoopRunner
 from ..engine.toolbox import Toolbox
+from ..graph.display import to_plain
 from ..graph.plan import Plan
-from ..graph.report import Privilege
 from ..runs.recording import Recording
+from ..runs.results import EpisodeOutcome
 from .beginning import BegunEpisode
 
 
-@dataclass
-class Played:
-    outcome: Outcome
-    warnings: list[str]
-    # Those of the warnings that put the result in doubt, and those of these that are errors.
-    doubts: list[str]
-    node_errors: list[str]
-    # What the graph's wiring does not show.
-    privileged: list[Privilege]
-    # The node types that fire lists fired.
-    fired_types: list[str]
-    usage: dict[str, int | float]
-    served_models: list[str]
-    answered_by: dict[str, list[str]]
-
-
 class Rollout:
-    """`settings` holds the command's own choices; the episode's seed and budget are added."""
+    """Plays a begun episode. Its seed and budget are added to the command's own `settings`."""
+
+    # What the engine reported of the last `play`.
+    ended: Outcome
 
     def __init__(
         self,
@@ -43,8 +31,8 @@ class Rollout:
         settings: RunSettings,
         observers: Sequence[Observer] = (),
     ) -> None:
-        self._plan, self._toolbox, self._begun, self._record = plan, toolbox, begun, record
-        record.live.instruction = begun.instruction
+        self._plan, self._toolbox, self.begun, self._record = plan, toolbox, begun, record
+        record.live.instruction = begun.episode.instruction
         settings = replace(
             settings,
             step_budget=begun.default_budget,
@@ -59,23 +47,34 @@ class Rollout:
         for error in begun.errors:
             self.runner.executor.report_logged(None, error)
 
-    async def play(self) -> Played:
-        outcome, bus = await self.runner.run(), self._record.bus
+    async def play(self, strict: bool = False) -> EpisodeOutcome:
+        """Play to the end. If `strict`, whatever puts the result in doubt fails the episode."""
+        self.ended = outcome = await self.runner.run()
+        bus, usage = self._record.bus, self._record.usage
         fired = {node_type for types in outcome.fired_types.values() for node_type in types}
-        for text in self._begun.warnings:
+        for text in self.begun.warnings:
             bus.warning(EngineWarning("LOG", text, puts_in_doubt=False))
         privileged = []
         if outcome.panel_reads or fired:
             audit = Audit(self._plan, self._toolbox.catalog)
             privileged = audit.of_episode(outcome.panel_reads, outcome.fired_types)
-        return Played(
-            outcome=outcome,
+        errors = outcome.errors
+        if strict and not errors:
+            errors = [f"With --strict, this fails the episode: {doubt}" for doubt in bus.doubts]
+        return EpisodeOutcome(
+            status="completed" if outcome.status == "done" and not errors else "error",
+            step_count=outcome.steps,
+            metrics=to_plain(outcome.metrics),
+            scored_by=outcome.scored_by,
+            error=to_plain("\n".join(errors)) or None,
+            failed_nodes=outcome.failed,
+            rejected=outcome.rejected,
+            outputs=outcome.outputs,
             warnings=list(bus.warnings),
-            doubts=list(bus.doubts),
             node_errors=list(bus.node_errors),
             privileged=privileged,
             fired_types=sorted(fired),
-            usage=dict(self._record.usage.totals),
-            served_models=sorted(self._record.usage.models),
-            answered_by={k: sorted(v) for k, v in self._record.usage.answered_by.items()},
+            usage=dict(usage.totals),
+            served_models=sorted(usage.models),
+            answered_by={asked: sorted(names) for asked, names in usage.answered_by.items()},
         )

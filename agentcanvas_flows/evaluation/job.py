@@ -184,11 +184,7 @@ class Subject:
     def order(self, episode: Episode) -> EpisodeOrder:
         return EpisodeOrder(
             env=self.env.entry.name,
-            key=episode.key,
-            selectors=episode.selectors,
-            index=episode.episode_index,
-            listed_id=episode.episode_id,
-            seed_name=episode.seed_name,
+            episode=episode,
             run_seed=self.request.seed,
             earlier_rules=self.rules < RULES,
             requested_budget=self.request.step_budget,
@@ -318,7 +314,8 @@ async def list_episodes(request: EvalRequest) -> list[dict[str, Any]]:
                     row = selection.listing[index]
                 else:
                     begun = await query_lane.ask(Begin(order=subject.order(episode)))
-                    shown = {"episode_id", "scene_id", "instruction", "step_budget"}
-                    row = begun.content | begun.model_dump(include=shown)
+                    shown = {"episode_id", "scene_id", "instruction"}
+                    row = begun.content | begun.episode.model_dump(include=shown)
+                    row["step_budget"] = begun.step_budget
                 rows.append({"episode_index": index, **row})
     return rows

@@ -221,7 +221,7 @@ async def _changes_in_panel(job: Job, folder: RunFolder) -> tuple[list[str], lis
         async with job.subject.query_lane() as query_lane:
             # From the end, where a change in the number of episodes shows.
             for result in reversed(finished):
-                order = job.subject.order(result).model_copy(update={"listed_id": ""})
+                order = job.subject.order(result.model_copy(update={"episode_id": ""}))
                 begun = await query_lane.ask(Begin(order=order))
                 if content_hash(begun.content) != result.content_hash:
                     changed.append(result.episode_index)

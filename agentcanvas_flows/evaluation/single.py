@@ -8,26 +8,18 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
-
 from ..audit import Audit
 from ..engine.records import RunSettings
 from ..engine.toolbox import Toolbox
-from ..episodes.beginning import (
-    BegunEpisode,
-    EpisodeOrder,
-    begin_episode,
-    order_for,
-)
+from ..episodes.beginning import EpisodeOrder, begin_episode, order_for
 from ..episodes.envs import find_env, nodesets_of
-from ..episodes.playing import Played, Rollout
+from ..episodes.playing import Rollout
 from ..episodes.selection import selectors_of
 from ..episodes.sources import source_of
 from ..errors import InputError
 from ..files import json_bytes, write_atomically, write_json
 from ..graph.display import to_plain
 from ..graph.plan import Plan
-from ..graph.report import Privilege
 from ..hosting.placement import Placement
 from ..keys import Masker
 from ..llm.profiles import current_profiles
@@ -39,7 +31,7 @@ from ..runs.folder import make_dated_folder, now
 from ..runs.hashes import sources
 from ..runs.log import LogLevel
 from ..runs.recording import recording
-from ..runs.results import FORMAT
+from ..runs.results import FORMAT, Findings
 from ..workspace import OpenGraph, Source, open_workspace
 from .job import check_hosted
 from .provenance import code_files, pickled_sources
@@ -48,56 +40,45 @@ from .sealing import shareable_content, store_copy
 from .unchanged import refuse_edited_run
 
 
-class RunResult(BaseModel):
+class RunResult(Findings):
     """What one execution gave. `outputs` holds the values themselves, arrays too."""
 
     format: int = FORMAT
     status: Literal["done", "error", "stopped", "rejected"]
-    outputs: dict[str, Any] = {}
     steps: int = 0
     firings: dict[str, int] = {}
     failed: list[str] = []
-    metrics: dict[str, float] = {}
     errors: list[str] = []
-    warnings: list[str] = []
-    usage: dict[str, int | float] = {}
     elapsed_sec: float = 0.0
     run_dir: str | None = None
     episode_id: str = ""
     seed: int | None = None
     # The one that was in force.
     step_budget: int | None = None
-    scored_by: list[str] = []
-    node_errors: list[str] = []
-    privileged: list[Privilege] = []
     # What each nodeset's `prepare` returned: models, with their revisions, devices and precisions.
     loaded: dict[str, Any] = {}
 
     @classmethod
-    def of(
-        cls, played: Played, begun: BegunEpisode, opened: OpenGraph, plan: Plan, folder: Path
-    ) -> RunResult:
-        outcome = played.outcome
-        notices = [*opened.notices, *plan.warnings, *current_profiles().warnings]
-        return cls(
-            status=outcome.status,  # type: ignore[arg-type]
-            outputs=outcome.outputs,
-            steps=outcome.steps,
-            firings=outcome.firings,
-            failed=outcome.failed,
-            metrics=outcome.metrics,
-            errors=outcome.errors,
-            warnings=[*notices, *map(str, opened.catalog.failures), *played.warnings],
-            usage=played.usage,
-            elapsed_sec=round(outcome.elapsed_s, 4),
+    async def of(cls, rollout: Rollout, opened: OpenGraph, plan: Plan, folder: Path) -> RunResult:
+        """Play `rollout`, and return what it gave."""
+        outcome, ended, begun = await rollout.play(), rollout.ended, rollout.begun
+        result = cls(
+            **{name: getattr(outcome, name) for name in Findings.model_fields},
+            status=ended.status,  # type: ignore[arg-type]
+            steps=ended.steps,
+            firings=ended.firings,
+            failed=ended.failed,
+            errors=ended.errors,
+            elapsed_sec=round(ended.elapsed_s, 4),
             run_dir=str(folder),
-            episode_id=begun.episode_id,
+            episode_id=begun.episode.episode_id,
             seed=begun.seed,
             step_budget=begun.step_budget,
-            scored_by=outcome.scored_by,
-            node_errors=played.node_errors,
-            privileged=[*Audit(plan, opened.catalog).of_graph(), *played.privileged],
         )
+        notices = [*opened.notices, *plan.warnings, *current_profiles().warnings]
+        result.warnings = [*notices, *map(str, opened.catalog.failures), *result.warnings]
+        result.privileged = [*Audit(plan, opened.catalog).of_graph(), *result.privileged]
+        return result
 
     def to_dict(self) -> dict[str, Any]:
         privileged = [way.model_dump() for way in self.privileged]
@@ -139,10 +120,10 @@ async def run_once(request: EvalRequest, source: Source) -> RunResult:
                 check_values=request.check_values, allow_node_errors=request.allow_node_errors
             )
             with recording(folder, folder.name, "canvas", request.log_level) as record:
-                played = await Rollout(plan, toolbox, begun, record, settings).play()
+                rollout = Rollout(plan, toolbox, begun, record, settings)
+                result = await RunResult.of(rollout, opened, plan, folder)
         finally:
             await toolbox.close()
-    result = RunResult.of(played, begun, opened, plan, folder)
     result.loaded = to_plain(loaded)
     write_atomically(folder / "result.json", Masker()(json_bytes(result.to_dict())))
     return result

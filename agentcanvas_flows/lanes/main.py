@@ -14,7 +14,7 @@ from typing import Any
 from ..engine.records import Observer, RunSettings
 from ..engine.toolbox import Toolbox
 from ..episodes.beginning import BegunEpisode, begin_episode, end_episode
-from ..episodes.playing import Played, Rollout
+from ..episodes.playing import Rollout
 from ..episodes.sources import source_of
 from ..errors import InputError, describe
 from ..graph.display import to_plain
@@ -66,7 +66,7 @@ class LaneWorker(Observer):
         return [port for loaded in self._toolbox.nodesets.values() if (port := loaded.lost_port)]
 
     def node_start(self, node: PlanNode, step: int) -> None:
-        self._activity.set(self._begun.key, step, node.id, node.type)
+        self._activity.set(self._begun.episode.key, step, node.id, node.type)
 
     async def prepare(self, request: Prepare) -> Loaded:
         self._placement.shared = request.shared
@@ -80,7 +80,7 @@ class LaneWorker(Observer):
         return await source_of(env, toolbox.nodesets.values()).count(request.selectors)
 
     async def begin(self, request: Begin) -> BegunEpisode:
-        self._activity.set(request.order.key)
+        self._activity.set(request.order.episode.key)
         note_episode()
         self._begun = await begin_episode(self._toolbox, request.order, self._plan)
         return self._begun
@@ -93,9 +93,8 @@ class LaneWorker(Observer):
         with recording(
             Path(request.folder), request.execution_id, "eval", setup.log_level
         ) as record:
-            played = await Rollout(
-                self._plan, toolbox, self._begun, record, settings, [self]
-            ).play()
+            rollout = Rollout(self._plan, toolbox, self._begun, record, settings, [self])
+            outcome = await rollout.play(setup.strict)
         # Not before, since it holds the ground truth and the nodes can read this folder.
         log = Path(request.folder, "log.jsonl")
         # Logs are not synced, so a reader needs this to tell that one has lost its end.
@@ -108,34 +107,12 @@ class LaneWorker(Observer):
         Path(request.folder, CONTENT_FILE).write_bytes(Masker()(json.dumps(content).encode()))
         end_episode(toolbox, self._begun)
         self._activity.set()
-        return _outcome(played, setup.strict)
+        outputs = to_plain(outcome.outputs).items()
+        outcome.outputs = {k: v for k, v in outputs if len(str(v)) <= _MAX_OUTPUT_CHARACTERS}
+        return outcome
 
     async def close(self, request: Close) -> None:
         await self._toolbox.close()
-
-
-def _outcome(played: Played, strict: bool) -> EpisodeOutcome:
-    outcome, errors = played.outcome, played.outcome.errors
-    if strict and not errors:
-        errors = [f"With --strict, this fails the episode: {doubt}" for doubt in played.doubts]
-    outputs = to_plain(outcome.outputs)
-    return EpisodeOutcome(
-        status="completed" if outcome.status == "done" and not errors else "error",
-        step_count=outcome.steps,
-        metrics=to_plain(outcome.metrics),
-        scored_by=outcome.scored_by,
-        error=to_plain("\n".join(errors)) or None,
-        failed_nodes=outcome.failed,
-        rejected=outcome.rejected,
-        outputs={k: v for k, v in outputs.items() if len(str(v)) <= _MAX_OUTPUT_CHARACTERS},
-        warnings=played.warnings,
-        node_errors=played.node_errors,
-        privileged=played.privileged,
-        fired_types=played.fired_types,
-        usage=played.usage,
-        served_models=played.served_models,
-        answered_by=played.answered_by,
-    )
 
 
 async def serve(channel: socket.socket) -> None:

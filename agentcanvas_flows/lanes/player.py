@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ..episodes.beginning import BegunEpisode
 from ..errors import AgentCanvasError
 from ..runs.error_bus import ErrorBus, envelope
 from ..runs.hashes import content_hash
@@ -41,10 +40,12 @@ class Player:
         self._setup, self._hosts = setup, hosts
 
     async def play(self, episode: Episode, folder: Path, execution_id: str) -> EpisodeResult:
-        """It raises only for what would fail every episode, such as a full disk."""
+        """Play the episode. Raise only for what would fail every episode, such as a full disk."""
         began, setup, begun, death = time.monotonic(), self._setup, None, None
         try:
             begun = await self.lane.ask(Begin(order=setup.order(episode)), setup.startup_timeout_s)
+            episode = begun.episode
+            episode.content_hash = episode.content_hash or content_hash(begun.content)
             limit_s = max(_MIN_TIME_LIMIT_S, begun.step_budget * setup.step_time_s)
             outcome = await self.lane.ask(
                 Play(folder=str(folder), execution_id=execution_id), limit_s
@@ -69,7 +70,7 @@ class Player:
             # is cancelled here, and is not stored as a failure.
             await asyncio.sleep(_CANCEL_PATIENCE_S)
         if begun is not None:
-            _add_what_beginning_told(result, begun)
+            result.seed, result.step_budget = begun.seed, begun.step_budget
         return result
 
     def _replace_if_out_of_memory(self, key: str, folder: Path, began: float) -> None:
@@ -81,18 +82,8 @@ class Player:
                 self._hosts.end_out_of_memory(key, report["scope"].get("node_type", ""), began)
 
 
-def _add_what_beginning_told(result: EpisodeResult, begun: BegunEpisode) -> None:
-    result.seed, result.step_budget = begun.seed, begun.step_budget
-    # Gymnasium tells a mission only once the env is made.
-    result.instruction = result.instruction or begun.instruction
-    # An episode that its env does not list is known only now.
-    if not result.content_hash:
-        result.episode_id, result.scene_id = begun.episode_id, begun.scene_id
-        result.instruction, result.content_hash = begun.instruction, content_hash(begun.content)
-
-
 def _failure(error: AgentCanvasError, folder: Path, execution_id: str) -> EpisodeOutcome:
-    """The outcome of an episode that the lane could not report on itself."""
+    """Return the outcome of an episode that the lane could not report on itself."""
     outcome = EpisodeOutcome(status="error", error=str(error), usage=read_usage(folder))
     report: dict[str, Any] = {"code": "EPISODE_REFUSED"}
     if isinstance(error, LaneLostError):

@@ -47,27 +47,32 @@ class Episode(_Record):
     chance: float | None = None
 
 
-class EpisodeOutcome(_Record):
-    """What playing an episode gave."""
+class Findings(BaseModel):
+    """What any execution of a graph gives, in an evaluation or alone."""
 
-    status: Literal["completed", "error"]
-    step_count: int = 0
     metrics: dict[str, float] = {}
     # The ids of the nodes that gave the metrics.
     scored_by: list[str] = []
-    error: str | None = None
-    failed_nodes: list[str] = []
-    # It failed because the env rejected the agent's action or answer.
-    rejected: bool = False
     outputs: dict[str, Any] = {}
     warnings: list[str] = []
     # Errors that a node or a nodeset reported, and went on from. They are among the warnings too.
     node_errors: list[str] = []
-    # Those that only playing showed. The run's spec has those of the graph's wiring.
+    # In an evaluation, those that only playing showed. Its spec has those of the graph's wiring.
     privileged: list[Privilege] = []
+    usage: dict[str, int | float] = {}
+
+
+class EpisodeOutcome(Findings, _Record):
+    """What playing an episode gave."""
+
+    status: Literal["completed", "error"]
+    step_count: int = 0
+    error: str | None = None
+    failed_nodes: list[str] = []
+    # It failed because the env rejected the agent's action or answer.
+    rejected: bool = False
     # The node types that fire lists fired.
     fired_types: list[str] = []
-    usage: dict[str, int | float] = {}
     served_models: list[str] = []
     # For each model that was asked for, the names that its server gave.
     answered_by: dict[str, list[str]] = {}

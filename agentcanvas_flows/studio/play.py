@@ -12,7 +12,7 @@ from typing import Any
 
 from ..engine.records import RunSettings
 from ..engine.runner import LoopRunner
-from ..episodes.beginning import BegunEpisode, EpisodeOrder, begin_episode, end_episode, order_for
+from ..episodes.beginning import EpisodeOrder, begin_episode, end_episode, order_for
 from ..episodes.playing import Rollout
 from ..errors import InputError, describe
 from ..evaluation.single import RunResult, describe_execution
@@ -55,7 +55,7 @@ class Play:
         )
         self._record.bus.subscribers.append(report)
         self._was_restored = False
-        self._rollout: tuple[Rollout, BegunEpisode] | None = None
+        self._rollout: Rollout | None = None
         self._episode: PlayedEpisode | None = None
         self._result: RunResult | None = None
         # What was asked for while the nodesets were loading.
@@ -114,7 +114,7 @@ class Play:
         self._obey("stop")
         await asyncio.wait([self._task])
         if self._rollout is not None:
-            end_episode(self._loaded_nodesets.toolbox, self._rollout[1])
+            end_episode(self._loaded_nodesets.toolbox, self._rollout.begun)
         try:
             self._open.close()
         except OSError as error:
@@ -132,10 +132,8 @@ class Play:
 
     async def _play(self) -> None:
         try:
-            rollout, begun = self._rollout or await self._set_up()
-            result = RunResult.of(
-                await rollout.play(), begun, self._opened, self._plan, self.folder
-            )
+            rollout = self._rollout or await self._set_up()
+            result = await RunResult.of(rollout, self._opened, self._plan, self.folder)
             if self._was_restored and self._episode is not None:
                 result.warnings.append(_RESTORED)
             if result.status == "stopped":
@@ -154,18 +152,18 @@ class Play:
             result.status, result.errors = "error", [*result.errors, describe(error)]
         self._result = result
 
-    async def _set_up(self) -> tuple[Rollout, BegunEpisode]:
+    async def _set_up(self) -> Rollout:
         toolbox, order = self._loaded_nodesets.toolbox, await self._order()
-        order.key = self.folder.name
+        order.episode.key = self.folder.name
         begun = await begin_episode(toolbox, order, self._plan)
         if order.env is not None:
             self._episode = PlayedEpisode(
                 env=order.env,
-                selectors=order.selectors,
-                episode_index=order.index,
-                episode_id=begun.episode_id,
-                scene_id=begun.scene_id,
-                instruction=begun.instruction,
+                selectors=begun.episode.selectors,
+                episode_index=begun.episode.episode_index,
+                episode_id=begun.episode.episode_id,
+                scene_id=begun.episode.scene_id,
+                instruction=begun.episode.instruction,
                 seed=begun.seed,
                 step_budget=begun.step_budget,
             )
@@ -178,8 +176,8 @@ class Play:
         self._relay.execution_id, self._relay.nav = self.folder.name, self._record.live.nav
         for command, *arguments in self._early:
             getattr(rollout.runner.controls, command)(*arguments)
-        self._rollout = rollout, begun
-        return self._rollout
+        self._rollout = rollout
+        return rollout
 
     async def _order(self) -> EpisodeOrder:
         env = await self._loaded_nodesets.prepare(self._opened, self._plan)
