@@ -34,7 +34,7 @@ def test_the_seeds_of_one_request_share_its_cap(bench, api, prefect):
 def test_a_forced_resume_has_the_worker_play_the_changed_graph(bench, api, prefect):
     run_id = bench.evaluate("my_env_graph", episode_count=1).run_id
     changed = acf.load_graph("my_env_graph", workspace=bench.workspace).add("added", "note")
-    bench.write("graphs/my_env_graph.json", changed)
+    bench.write("graphs/my_env_graph.json", changed.graph)
 
     resume = f"/api/eval/v2/runs/{run_id}/resume"
     refused = api.post(resume)

@@ -191,9 +191,9 @@ def test_every_view_of_a_run_says_so(bench):
 
 
 def test_compare_says_what_only_one_agent_perceives(bench):
-    plain = acf.load_graph("habitat_random").add("mix", "probe__trace")
+    plain = acf.load_graph("habitat_random").add("mix", "probe__trace").graph
     plain.connect("agent.action", "mix.value").connect("mix.value", "loop_out.stop")
-    with_pose = plain.model_copy(deep=True).add("eye", "env_habitat__observe")
+    with_pose = plain.model_copy(deep=True).add("eye", "env_habitat__observe").graph
     with_pose.connect("loop_in.step", "eye.trigger").connect("eye.pose", "mix.value")
     a, b = (
         bench.evaluate(bench.write(f"graphs/{n}.json", built), episode_count=1).run_id

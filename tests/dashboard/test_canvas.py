@@ -195,7 +195,7 @@ def test_settings_and_source_are_edited_and_unsaved_work_survives_a_reload(dashb
     bench = dashboard.bench
     source = bench.write("nodes/scale.py", SCALE)
     config = {"factor": 2, "noise": "0.33", "tries": "4", "unknown": [1]}
-    whole = graph({"a": const(7), "y": out("y")}, "").add("s", "scale", **config)
+    whole = graph({"a": const(7), "y": out("y")}, "").add("s", "scale", **config).graph
     whole.connect("a.value", "s.value").nodes[0].label = MARKUP
     file = bench.write("graphs/scaled.json", placed(whole))
     canvas = Canvas(page, dashboard.url, "graph=scaled&node=a")

@@ -36,7 +36,7 @@ def typed(source, target):
 
 
 def of_type(node_type):
-    return graph({}, "").add("n", node_type)
+    return graph({}, "").add("n", node_type).graph
 
 
 def with_state(**state):
@@ -105,7 +105,7 @@ REFUSED = {
     "a nodeset is misspelt": (of_type("prob__const"), "mean 'probe'"),
     "a built-in is misspelt": (of_type("llmcall"), "mean 'llmCall'"),
     "an edge names no node": (looping(wires="sed > inc"), "'e5'", "mean 'seed'"),
-    "an id is used twice": (of_type("note").add("n", "note"), "'n'", "two nodes"),
+    "an id is used twice": (of_type("note").add("n", "note").graph, "'n'", "two nodes"),
     "the budget is 0": (looping(step_budget=0), "step_budget"),
     "a loop's budget is a word": (looping(pivot("l_in", step_budget="ten")), "'l_in'", "'ten'"),
     "a reducer is misspelt": (with_state(type="acumulator"), "mean 'accumulator'"),

@@ -92,7 +92,7 @@ def test_a_nodeset_that_cannot_import_is_reported_and_stops_no_other(bench, head
 def test_an_import_error_is_told_once_by_each_graph_it_breaks_and_once_by_the_rest(bench, file):
     bench.write(f"nodesets/{file}", nodeset("a", 1, "import absent_simulator"))
     bench.write("nodesets/b.py", nodeset("b", 2))
-    twice = says("a").add("other", "a__other")
+    twice = says("a").add("other", "a__other").graph
     reports = Workspace(bench.workspace).check_all([twice, says("b"), says("b"), twice])
     told = [str(report.findings).count("absent_simulator") for report in reports]
     assert told == [1, 1, 0, 1]
