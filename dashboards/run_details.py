@@ -10,7 +10,7 @@ from agentcanvas_flows.errors import AgentCanvasError
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.numerals import number
 from agentcanvas_flows.runs.results import ACTIVE, EpisodeResult, MetricSummary, Summary
-from agentcanvas_flows.runs.statistics import headline_of
+from agentcanvas_flows.runs.statistics import headline_of, metric_named
 
 from . import client
 from .addresses import link, search
@@ -88,10 +88,21 @@ def _figures(summary: Summary) -> None:
                 metric = summary.metrics[name]
                 interval = metric.ci95 and f"95%: {' to '.join(map(number, metric.ci95))}"
                 mean = number(metric.mean)
-                st.metric(plain(name), mean, delta_description=interval, width="content")
+                st.metric(
+                    plain(_heading(summary, name)),
+                    mean,
+                    delta_description=interval,
+                    width="content",
+                )
             if summary.errors:
                 st.metric(":red[Failed episodes]", f"{summary.errors:,}", width="content")
         st.text(f"{summary.coverage}. {summary.elapsed_sec:,.0f} s.")
+
+
+def _heading(summary: Summary, name: str) -> str:
+    metric = metric_named(name, summary.declared)
+    shown = next((each.display_name for each in summary.declared if each.name == name), "")
+    return (shown or name) + " ↓" * (metric.better == "lower")
 
 
 def _failures(summary: Summary) -> None:
@@ -113,12 +124,15 @@ def show_metrics(summary: Summary) -> None:
 
 
 def _metric_row(name: str, metric: MetricSummary, summary: Summary) -> dict[str, object]:
-    row: dict[str, object] = {"Metric": name, "Mean": number(metric.mean), "n": metric.n}
+    row: dict[str, object] = {"Metric": _heading(summary, name), "Mean": number(metric.mean)}
+    row["n"] = metric.n
     row["95% interval"] = metric.ci95 and " to ".join(map(number, metric.ci95))
     if summary.caveats:
         row["Caveats"] = summary.caveats
     if summary.shortfall:
-        row["With those as 0 and as 1"] = metric.bounds and " to ".join(map(number, metric.bounds))
+        row["With those at either bound"] = metric.bounds and " to ".join(
+            map(number, metric.bounds)
+        )
         row["Over the rest"] = number(metric.mean_completed)
     if summary.chance is not None:
         row["Chance"] = number(summary.chance) if name == "success" else None

@@ -113,7 +113,8 @@ def compare_groups(
     if not has_seeds and a.first.folder.path.resolve() == b.first.folder.path.resolve():
         for same in (m for m in metrics.values() if m.difference is not None):
             same.ci95, same.p, same.bounds = (0.0, 0.0), 1.0, None
-    headline = metric or headline_of(sorted(names, key=lambda name: name not in a.rates | b.rates))
+    declared = {each.name for run in (*a.runs, *b.runs) for each in run.summary.declared}
+    headline = metric or headline_of(sorted(names, key=lambda name: name not in declared))
     sides = {"A": _side(a, b, keys), "B": _side(b, a, keys)}
     warnings = [
         *_scene_warnings(scenes),
@@ -278,7 +279,7 @@ def _side_warnings(name: str, side: Side, group: SeedGroup, keys: list[str]) -> 
             advice = f"If the fix is in the graph or its code, start a new run; else: {resume}"
         yield (
             f"{side.failed + side.not_run:,} paired episodes failed or did not run in {name}. "
-            f"Rates count them as 0, and their intervals allow for any outcome. {advice}"
+            f"They count as the worst value, and the intervals allow for any outcome. {advice}"
         )
 
 

@@ -8,10 +8,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from ..nodes.scoring import Metric
 from ..runs.results import Episode, EpisodeResult
-from ..runs.statistics import is_rate
-from .stored import StoredRun, status_of, value_of
+from .stored import StoredRun, metric_of, status_of, value_of
 
+Row = dict[str, str | float | None]
 _IDENTITY = ("episode_index", "episode_id", "scene_id", "task_id", "instruction", "truth")
 _OUTCOME = ("step_count", "seed", "elapsed_sec", "error")
 _FIXED = ("run_id", "run_label", "run_coverage", *_IDENTITY, "status", *_OUTCOME)
@@ -23,7 +24,7 @@ _FORMULA = re.compile(
 
 
 def episodes_as_csv(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
-    rows = [_row(run, episode, metrics) for run in runs for episode in run.episodes.values()]
+    rows = [row for run in runs for row in _rows(run, metrics)]
     columns = list(dict.fromkeys(name for row in rows for name in row))
     text = io.StringIO()
     table: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
@@ -33,27 +34,32 @@ def episodes_as_csv(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
 
 
 def episodes_as_frame(runs: Sequence[StoredRun]) -> Any:
-    """The CSV's rows in pandas, with each run's seed and the settings that it changed."""
+    """Return the CSV's rows in pandas, with each run's seed and the settings that it changed."""
     import pandas
 
     metrics = list(dict.fromkeys(name for run in runs for name in run.summary.metrics))
     return pandas.DataFrame(
-        {**(run.spec.request.get("overrides") or {}), "run_seed": run.seed}
-        | _row(run, episode, metrics)
+        {**(run.spec.request.get("overrides") or {}), "run_seed": run.seed} | row
         for run in runs
-        for episode in run.episodes.values()
+        for row in _rows(run, metrics)
     )
 
 
-def _row(run: StoredRun, episode: Episode, metrics: Sequence[str]) -> dict[str, Any]:
+def _rows(run: StoredRun, names: Sequence[str]) -> list[Row]:
+    # A metric that only other runs give stays blank. One that completed nothing may lack any.
+    own = run.summary.metrics if run.summary.completed else names
+    metrics = [metric_of(name, [run]) if name in own else Metric(name) for name in names]
+    return [_row(run, episode, metrics) for episode in run.episodes.values()]
+
+
+def _row(run: StoredRun, episode: Episode, metrics: Sequence[Metric]) -> Row:
     known = dict(episode) | {"run_id": run.folder.run_id, "run_label": run.label}
     known |= {"run_coverage": run.summary.coverage, "status": status_of(episode)}
     row = {name: known.get(name) for name in _FIXED}
-    for name in metrics:
-        value = value_of(episode, name)
-        # An average skips blank cells, which would let a crash raise a rate.
-        counts_as_zero = value is None and _is_rate_of(run, name)
-        row[f"metric:{name}" if name in _FIXED else name] = 0.0 if counts_as_zero else value
+    for metric in metrics:
+        # An average skips blank cells, which would let a crash raise a score.
+        column = f"metric:{metric.name}" if metric.name in _FIXED else metric.name
+        row[column] = metric.counted(value_of(episode, metric.name))
     if isinstance(episode, EpisodeResult) and episode.status == "completed":
         row |= {f"output:{k}": v for k, v in episode.outputs.items() if isinstance(v, str)}
     row.pop("output:metrics", None)
@@ -63,12 +69,6 @@ def _row(run: StoredRun, episode: Episode, metrics: Sequence[str]) -> dict[str, 
     if run.summary.privileged:
         row["privileged"] = " ".join(map(str, run.summary.privileged))
     return row
-
-
-def _is_rate_of(run: StoredRun, name: str) -> bool:
-    if not run.summary.completed:
-        return is_rate(name, (), run.rates)
-    return name in run.summary.metrics and run.summary.metrics[name].bounds is not None
 
 
 def _inert(cell: Any) -> Any:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import compress
+from typing import Literal
 
 from pydantic import BaseModel
 
-from ..runs.statistics import is_rate, mean
+from ..runs.statistics import mean
 from . import paired
-from .seeds import SeedGroup, Table, episode_gaps, episode_means, estimate, filled, given_values
+from .seeds import SeedGroup, Table, episode_gaps, episode_means, estimate, given_values
+from .stored import metric_of
 
 
 class McNemar(BaseModel):
@@ -23,8 +25,9 @@ class McNemar(BaseModel):
 
 
 class MetricDifference(BaseModel):
-    """B - A. With values missing, only a rate has a `difference`, and they count in it as 0."""
+    """B - A. Missing values leave a `difference` only to a metric with both bounds."""
 
+    better: Literal["higher", "lower"] | None = None
     a: float | None = None
     b: float | None = None
     difference: float | None = None
@@ -35,7 +38,7 @@ class MetricDifference(BaseModel):
     n: int
     missing_a: int
     missing_b: int
-    # The least and the most that a rate's difference could be. `ci95` and `p` hold for both.
+    # The least and the most that the difference could be. `ci95` and `p` hold for both.
     bounds: tuple[float, float] | None = None
     difference_completed: float | None = None
     mcnemar: McNemar | None = None
@@ -55,7 +58,8 @@ class PairedValues:
     ) -> None:
         self.a, self.b, self.scenes = a.values(name, keys), b.values(name, keys), scenes
         given = given_values([*self.a, *self.b])
-        self.is_rate = is_rate(name, given, a.rates | b.rates)
+        self.metric = metric_of(name, [*a.runs, *b.runs])
+        self.is_rate = self.metric.is_rate
         self.is_binary = self.is_rate and all(value in (0, 1) for value in given)
         self._all_completed = a.all_completed(keys) and b.all_completed(keys)
         self._same_seeds = a.seeds == b.seeds
@@ -78,28 +82,33 @@ class PairedValues:
         undecided = len(self.scenes) - len(completed)
         if completed and undecided:
             result.difference_completed = mean(completed)
-        if self.is_binary:
-            gaps = (episode_gaps(a, b) for a, b in self._cases())
+        if self.is_binary and (cases := self._cases()):
+            gaps = (episode_gaps(a, b) for a, b in cases)
+            sign = self.metric.sign or 1
             result.mcnemar = McNemar(
-                gained=sum(d > 0 for d in completed),
-                lost=sum(d < 0 for d in completed),
+                gained=sum(sign * d > 0 for d in completed),
+                lost=sum(sign * d < 0 for d in completed),
                 undecided=undecided,
                 p=1.0 if _has_either_sign(result) else max(map(paired.mcnemar_p, gaps)),
             )
         return result
 
     def _cases(self) -> list[tuple[Table, Table]]:
-        """Return the values with a missing rate as 0, and then as is worst and best for B."""
-        lacks_any = any(None in each for each in (*self.a, *self.b))
-        # A crash in A would otherwise pass for a gain in B.
-        fillings = [(0, 0), (1, 0), (0, 1)] if self.is_rate and lacks_any else [(0, 0)]
-        return [(filled(self.a, for_a), filled(self.b, for_b)) for for_a, for_b in fillings]
+        """Return the values with missing ones as failures, and then as is worst and best for B."""
+        worst, best = self.metric.on_failure, self.metric.best
+        if worst is None or best is None:
+            return []
+        fillings = [(worst, worst)]
+        if any(None in each for each in (*self.a, *self.b)):
+            # A crash in A would otherwise pass for a gain in B.
+            fillings += [(best, worst), (worst, best)]
+        return [(_filled(self.a, for_a), _filled(self.b, for_b)) for for_a, for_b in fillings]
 
     def _estimated(self) -> MetricDifference:
         missing_a, missing_b = (sum(row.count(None) for row in side) for side in (self.a, self.b))
         result = MetricDifference(n=len(self.scenes), missing_a=missing_a, missing_b=missing_b)
-        cases, scenes = self._cases(), self.scenes
-        if not self.is_rate:
+        result.better, cases, scenes = self.metric.better, self._cases(), self.scenes
+        if not cases:
             given = [[value is not None for value in each] for each in (*self.a, *self.b)]
             result.n = sum(map(all, zip(*given, strict=True)))
             if not (result.n and self._all_completed and all(each == given[0] for each in given)):
@@ -111,13 +120,17 @@ class PairedValues:
         gaps = [mean(episode_gaps(a, b)) for a, b in cases]
         result.a, result.b = (mean(episode_means(side)) for side in cases[0])
         result.difference = gaps[0]
-        result.bounds = (gaps[1], gaps[2]) if len(cases) > 1 else None
+        result.bounds = (min(gaps), max(gaps)) if len(cases) > 1 else None
         estimates = (estimate(a, b, scenes, self._same_seeds, self.is_binary) for a, b in cases)
         if found := list(filter(None, estimates)):
             low, high, p = paired.widest(found)
             result.ci95 = (max(-1.0, low), min(1.0, high)) if self.is_rate else (low, high)
             result.p = 1.0 if _has_either_sign(result) else p
         return result
+
+
+def _filled(values: Sequence[Sequence[float | None]], missing: float) -> Table:
+    return [[missing if value is None else value for value in each] for each in values]
 
 
 def _has_either_sign(result: MetricDifference) -> bool:

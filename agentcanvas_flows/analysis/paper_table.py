@@ -8,11 +8,12 @@ from itertools import combinations
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..nodes.scoring import Metric
 from ..runs.numerals import counted, numerals
 from ..runs.statistics import can_cluster
 from .pairing import pair_episodes
 from .seeds import SeedGroup
-from .stored import StoredRun, metrics_of_other_code
+from .stored import StoredRun, metric_of, metrics_of_other_code
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -26,14 +27,6 @@ _LATEX = {
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
 }
-# As papers spell them.
-_NAMES = {
-    **{name: name.upper() for name in ("sr", "osr", "spl", "sdtw", "cls", "rgs", "rgspl", "dtw")},
-    **{"ndtw": "nDTW", "ne": "NE (m)", "tl": "TL (m)", "gp": "GP (m)"},
-    **{"success": "Success", "return": "Return", "steps": "Steps"},
-}
-# Of the metrics that are no rates, those with a known better end.
-_HIGHER, _LOWER = ("return", "gp"), ("ne", "dtw", "oracle_error", "distance_to_goal")
 
 
 class Cell(NamedTuple):
@@ -99,7 +92,7 @@ def _cells(groups: list[SeedGroup], metrics: Sequence[str]) -> list[list[Cell]]:
 
 
 def _rivals(groups: list[SeedGroup]) -> list[SeedGroup]:
-    """The rows of which one can be called the best: fair agents, on the same episodes."""
+    """Return the rows of which one can be the best: fair agents, on the same episodes."""
     fair = [group for group in groups if not any(run.summary.privileged for run in group.runs)]
     try:
         shared = [len(pair_episodes(fair[0].first, group.first)) for group in fair]
@@ -110,45 +103,37 @@ def _rivals(groups: list[SeedGroup]) -> list[SeedGroup]:
 
 
 def _column(name: str, groups: list[SeedGroup], rivals: list[SeedGroup]) -> list[Cell]:
-    is_rate = all(group.is_rate(name) for group in groups if name in group.metric_names)
-    sign = 1 if is_rate or name.lower() in _HIGHER else -1 if name.lower() in _LOWER else 0
-    cells = {group: _score(group, name, is_rate) for group in groups}
+    metric = metric_of(name, [run for group in groups for run in group.runs])
+    sign, cells = metric.sign, {group: _score(group, metric) for group in groups}
     contest = [cells[group] for group in rivals if sign and cells[group].mean is not None]
     if len(contest) > 1:
         best = max(contest, key=lambda cell: sign * (cell.mean or 0))
         # Rows that read the same are both the best.
         for group in (group for group in rivals if cells[group] in contest):
             cells[group] = cells[group]._replace(is_best=cells[group].text == best.text)
-    heading = _NAMES.get(name.lower(), name) + " (%)" * is_rate + ("", " ↑", " ↓")[sign]
+    heading = metric.display_name + " (%)" * metric.is_rate + ("", " ↑", " ↓")[sign]
     return [Cell(heading), *cells.values()]
 
 
-def _score(group: SeedGroup, name: str, is_rate: bool) -> Cell:
+def _score(group: SeedGroup, metric: Metric) -> Cell:
     def shown(*values: float) -> list[str]:
-        if is_rate:
+        if metric.is_rate:
             return [f"{100 * value:.1f}" for value in values]
         return [f"{v:.2f}" for v in values] if 1 <= abs(values[0]) < 1e12 else numerals(values)
 
-    if name not in group.metric_names:
+    score = group.score(metric.name) if metric.name in group.metric_names else None
+    if score is None or score.mean is None:
         return Cell("n/a")
-    own = [run.summary.metrics.get(name) for run in group.runs]
-    least = min(metric.n if metric else 0 for metric in own)
-    is_partial = least < group.first.summary.total and not (is_rate and len(own) > 1)
-    fewer = f"n = {least:,}" if is_partial else ""
-    if len(group.runs) > 1:
-        score = group.score(name)
-        if score.mean is None or score.sd is None:
-            return Cell("n/a")
+    own = [run.summary.metrics.get(metric.name) for run in group.runs]
+    least = min(each.n if each else 0 for each in own)
+    is_partial = least < group.first.summary.total and metric.on_failure is None
+    fewer, comparable = (f"n = {least:,}", None) if is_partial else ("", score.mean)
+    if score.sd is not None:
         mean, sd = shown(score.mean, score.sd)
-        return Cell(
-            mean, f"± {sd}" + f" ({fewer})" * is_partial, None if is_partial else score.mean
-        )
-    metric = group.first.summary.metrics[name]
-    if metric.mean is None:
-        return Cell("n/a")
-    mean, *ends = shown(metric.mean, *(metric.ci95 or ()))
+        return Cell(mean, f"± {sd}" + f" ({fewer})" * is_partial, comparable)
+    mean, *ends = shown(score.mean, *(score.ci95 or ()))
     spread = "; ".join(filter(None, [", ".join(ends), fewer]))
-    return Cell(mean, spread and f"({spread})", None if is_partial and not is_rate else metric.mean)
+    return Cell(mean, spread and f"({spread})", comparable)
 
 
 def _notes(groups: list[SeedGroup]) -> Iterator[str]:
@@ -156,7 +141,7 @@ def _notes(groups: list[SeedGroup]) -> Iterator[str]:
         yield "A single run has its mean and, in brackets, its 95% interval."
     if any(len(group.runs) > 1 for group in groups):
         yield "Several seeds have the mean and the standard deviation of their means."
-    yield "Rates count an episode that failed or did not run as 0."
+    yield "An episode that failed or did not run counts as the worst value: 0 in a success rate."
     if _rivals(groups):
         yield "Bold is the best mean of the rows that are not privileged. It is no test."
     yield from row_warnings(groups)
@@ -192,7 +177,7 @@ def _one_line(text: str) -> str:
 
 
 def _markdown(text: str) -> str:
-    """An underscore inside a word is no markup."""
+    """Escape Markdown's markup. An underscore inside a word is none."""
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
 
 

@@ -18,7 +18,6 @@ from ..runs.statistics import (
     can_cluster,
     clustered_error,
     interval,
-    is_rate,
     mean,
     standard_error,
     t_quantile,
@@ -26,14 +25,14 @@ from ..runs.statistics import (
 from . import paired
 from .pairing import are_comparable
 from .same_experiment import differences
-from .stored import StoredRun, status_of, value_of
+from .stored import StoredRun, metric_of, status_of, value_of
 
 # One list for each seed, with a value for each episode.
 Table = Sequence[Sequence[float]]
 
 
 class SeedScore(BaseModel):
-    """A metric over seeds. As in one run, failed episodes leave only a rate with a `mean`."""
+    """A metric over seeds. Failed episodes count as they do in one run."""
 
     mean: float | None
     # The standard deviation of the seeds' means.
@@ -105,10 +104,6 @@ class SeedGroup:
         return list(dict.fromkeys(name for run in self.runs for name in run.summary.metrics))
 
     @property
-    def rates(self) -> set[str]:
-        return {rate for run in self.runs for rate in run.rates}
-
-    @property
     def privileged(self) -> list[Privilege]:
         return list({str(way): way for run in self.runs for way in run.summary.privileged}.values())
 
@@ -145,40 +140,32 @@ class SeedGroup:
     def all_completed(self, keys: Sequence[str]) -> bool:
         return all(status_of(episode) == "completed" for episode in self.episodes(keys))
 
-    def is_rate(self, name: str) -> bool:
-        given = given_values(self.values(name, list(self.scenes)))
-        return is_rate(name, given, self.rates)
-
     def score(self, name: str) -> SeedScore:
-        keys, rate = list(self.scenes), self.is_rate(name)
-        values = self.values(name, keys)
-        if rate:
-            by_seed: list[float | None] = [mean(each) for each in filled(values, 0)]
+        metric = metric_of(name, self.runs)
+        values = [list(map(metric.counted, each)) for each in self.values(name, list(self.scenes))]
+        is_whole = not any(None in each for each in values)
+        table = [given_values([each]) for each in values]
+        if is_whole:
+            by_seed: list[float | None] = [mean(each) for each in table]
         else:
             own = (run.summary.metrics.get(name) for run in self.runs)
-            by_seed = [metric.mean if metric else None for metric in own]
+            by_seed = [each.mean if each else None for each in own]
         means = given_values([by_seed])
         if len(means) < len(by_seed):
             return SeedScore(mean=None, sd=None, ci95=None, by_seed=by_seed)
         if len(self.runs) == 1 and (alone := self.first.summary.metrics.get(name)):
             return SeedScore(mean=alone.mean, sd=None, ci95=alone.ci95, by_seed=by_seed)
-        is_whole = rate or len(given_values(values)) == len(keys) * len(self.runs)
+        scenes = list(self.scenes.values())
         return SeedScore(
             mean=mean(means),
             sd=statistics.stdev(means) if len(means) > 1 else None,
-            ci95=_interval(filled(values, 0), list(self.scenes.values()), rate)
-            if is_whole
-            else None,
+            ci95=_interval(table, scenes, metric.is_rate) if is_whole else None,
             by_seed=by_seed,
         )
 
 
 def given_values(values: Sequence[Sequence[float | None]]) -> list[float]:
     return [value for each in values for value in each if value is not None]
-
-
-def filled(values: Sequence[Sequence[float | None]], missing: float) -> list[list[float]]:
-    return [[missing if value is None else value for value in each] for each in values]
 
 
 def episode_means(table: Table) -> list[float]:

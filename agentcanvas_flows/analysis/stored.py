@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from ..errors import InputError
+from ..nodes.scoring import Metric
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
 from ..runs.inputs import Inputs, read_inputs
 from ..runs.results import Episode, EpisodeResult, RunSpec, RunState, Summary
+from ..runs.statistics import metric_named
 
 REJECTED_ADVICE = (
     "No resume plays an episode again whose action or answer was rejected, so mend the agent and "
@@ -35,11 +37,6 @@ class StoredRun:
     @property
     def seed(self) -> int:
         return self.summary.seed
-
-    @property
-    def rates(self) -> list[str]:
-        """Those beyond the well-known ones."""
-        return [*self.spec.rates, *(rate for each in self.summary.rescored for rate in each.rates)]
 
     @property
     def step_budget(self) -> int | None:
@@ -111,8 +108,15 @@ def value_of(episode: Episode, metric: str) -> float | None:
     return scores_of(episode).get(metric)
 
 
+def metric_of(name: str, runs: Sequence[StoredRun]) -> Metric:
+    """Return what the name means in these runs together."""
+    declared = (metric for run in runs for metric in run.summary.declared)
+    values = (value_of(episode, name) for run in runs for episode in run.summary.episodes)
+    return metric_named(name, declared, values)
+
+
 def metrics_of_other_code(runs: Sequence[StoredRun]) -> list[str]:
-    """Those that `rescore` did not compute with the same code in all the runs that have them."""
+    """Return the metrics that `rescore` did not compute alike in all the runs that have them."""
     hashes: dict[str, set[str]] = {}
     for run in runs:
         added = {name: each.source_hash for each in run.summary.rescored for name in each.metrics}

@@ -9,6 +9,7 @@ from typing import Any
 from ..runs.log import NodeLogEntry
 from ..runs.numerals import counted, numerals, p_value
 from ..runs.results import MetricSummary, Summary
+from ..runs.statistics import metric_named
 from .comparison import Comparison, Flip
 from .metric_differences import MetricDifference
 
@@ -16,7 +17,7 @@ Row = dict[str, str]
 
 
 def conclusions(comparison: Comparison) -> list[str]:
-    """The answer first, then what it rests on."""
+    """Return the comparison's answer, and then what it rests on."""
     name = comparison.headline
     if name is None:
         return ["These runs have no metric in common."]
@@ -70,10 +71,15 @@ def _note(summary: Summary, name: str) -> str:
     metric, notes = summary.metrics[name], [summary.caveats] if summary.caveats else []
     if summary.split_size not in (None, summary.total):
         notes.insert(0, f"{summary.total:,} of {summary.split_size:,}")
-    if metric.bounds:
-        notes.append(f"counted as 0; as 1 it would be {metric.bounds[1]:.3f}")
+    meaning = metric_named(name, summary.declared)
+    if metric.mean_completed is not None and metric.mean is not None:
+        at_best = metric.bounds and metric.bounds[meaning.sign > 0]
+        other = f"; as {meaning.best:g} it would be {at_best:.3f}" if metric.bounds else ""
+        notes.append(f"counted as {meaning.on_failure:g}{other}")
     elif metric.mean_completed is not None:
         notes.append(f"{metric.mean_completed:.3f} over the rest")
+    if meaning.better == "lower":
+        notes.append("lower is better")
     if name == "success" and summary.chance is not None:
         notes.append(f"chance {summary.chance:.3f}")
     return ", ".join(notes)
@@ -81,7 +87,8 @@ def _note(summary: Summary, name: str) -> str:
 
 def metric_rows(comparison: Comparison) -> list[Row]:
     rows = [
-        {"Metric": name, **dict(zip("AB", numerals([m.a, m.b]), strict=True))}
+        {"Metric": name + " ↓" * (m.better == "lower")}
+        | dict(zip("AB", numerals([m.a, m.b]), strict=True))
         | difference_cells(m)
         | {"n": f"{m.n:,}", "Missing": _missing(m)}
         for name, m in comparison.metrics.items()
@@ -100,7 +107,7 @@ def change_rows(comparison: Comparison) -> list[Row]:
 
 
 def port_values(firing: NodeLogEntry) -> dict[str, Any]:
-    """Named as in a Divergence's `ports`."""
+    """Return a firing's inputs and outputs, named as in a Divergence's `ports`."""
     sides = {"inputs": firing.inputs, "outputs": firing.outputs}
     return {f"{side}.{port}": v for side, values in sides.items() for port, v in values.items()}
 
@@ -120,7 +127,7 @@ def brief(value: Any, limit: int = 200) -> str:
 
 
 def contrast(a: Any, b: Any, limit: int = 200) -> Row:
-    """Both in brief. Long prompts often begin alike, so they are cut where they differ."""
+    """Return both values in brief, cut where they differ, since prompts often begin alike."""
     first, second = _spelled(a), _spelled(b)
     alike = next((n for n, (x, y) in enumerate(zip_longest(first, second)) if x != y), 0)
     start = alike - limit // 4 if alike > limit * 3 // 4 else 0
@@ -142,7 +149,10 @@ def _verdict(name: str, metric: MetricDifference) -> str:
     cells = difference_cells(metric)
     figures = f"{cells['B - A']} (95% interval {cells['95% interval']})"
     if metric.is_clear:
-        return f"B's {name} is {'higher' if metric.difference > 0 else 'lower'}: {figures}."
+        way = "higher" if metric.difference > 0 else "lower"
+        if metric.better == "lower":
+            way += f", which is {'better' if way == 'lower' else 'worse'}"
+        return f"B's {name} is {way}: {figures}."
     if missing := metric.missing_a + metric.missing_b:
         return f"Cannot tell, with {counted(missing, 'result')} missing: {name} {figures}."
     return f"No clear difference in {name}: {figures}."

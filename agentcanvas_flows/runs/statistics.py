@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..engine.metrics import KNOWN, KNOWN_RATES
@@ -21,22 +21,19 @@ def metric_named(
 ) -> Metric:
     """Return what the name means: as declared, else as it is well known, else nothing.
 
-    Declarations that disagree count as none. Bounds and a value on failure hold only if all the
-    values keep to them, since a failure could otherwise raise the score.
+    Of declarations that disagree, only a shared direction holds. Bounds and a value on failure
+    hold only if all the values keep to them, since a failure could otherwise raise the score.
     """
     known, own = KNOWN.get(name.lower(), Metric(name)), [m for m in declared if m.name == name]
     shown = next(filter(None, (each.display_name for each in (*own, known))), name)
     if len(set(own)) > 1:
-        return Metric(name, display_name=shown)
+        better = own[0].better if len({each.better for each in own}) == 1 else None
+        return Metric(name, better=better, display_name=shown)
     metric = replace(own[0] if own else known, name=name, display_name=shown)
     is_bounded = metric.bounds != (None, None) or metric.on_failure is not None
     if not is_bounded or all(metric.allows(value) for value in set(values) if value is not None):
         return metric
     return Metric(name, better=metric.better if own else None, display_name=shown)
-
-
-def is_rate(name: str, values: Sequence[float], declared: Collection[str] = ()) -> bool:
-    return metric_named(name, map(Metric.rate, declared), values).is_rate
 
 
 def headline_of(names: Iterable[str]) -> str | None:
