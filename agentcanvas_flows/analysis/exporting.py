@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..errors import InputError, suggest
 from ..keys import masked
-from ..runs.results import FORMAT
+from ..runs.results import FORMAT, Summary
 from .episode_csv import episodes_as_csv
 from .pairing import pair_episodes
 from .paper_table import as_latex, as_markdown, row_warnings
@@ -22,9 +22,8 @@ class Format(NamedTuple):
 
 
 def _as_json(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
-    left_out = {"format", "run_id", "created_at", "episodes", "conventions", "notices"}
-    # The Summary's list also has what only playing showed.
-    left_out.add("privileged")
+    # The Summary's fields win, since they also have what only playing showed.
+    left_out = {*Summary.model_fields, "notices"}
     records = [
         run.summary.to_dict()
         | {"label": run.label, "coverage": run.summary.coverage}
