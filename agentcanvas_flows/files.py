@@ -1,4 +1,4 @@
-"""Reading JSON as people save it, and writing files so that a crash leaves the old or the new."""
+"""Reading JSON as people save it, writing files in one step, and locking them."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import contextlib
 import fcntl
 import gc
 import json
+import math
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from .errors import InputError
 
@@ -20,7 +22,7 @@ MAX_JSON_DEPTH = 100
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """For work that only allocates: collecting makes its time grow faster than its input."""
+    """Pause garbage collection, which slows work that only allocates more than linearly."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -36,7 +38,7 @@ def read_json(path: Path, screen: Callable[[Any], None] | None = None) -> Any:
 
 
 def read_bounded(path: Path) -> bytes:
-    """The file's bytes; of one that is too large, just enough for `parse_json` to refuse it."""
+    """Return the file's bytes, or just enough of too large a file for `parse_json` to refuse."""
     try:
         with path.open("rb") as file:
             return file.read(MAX_JSON_BYTES + 1)
@@ -138,11 +140,35 @@ def write_json(path: Path, data: Any, durable: bool = False) -> None:
     write_atomically(path, json_bytes(data), durable=durable)
 
 
-def has_holder(lock: Path) -> bool:
-    """Whether any process has this file locked, alone or shared."""
-    with lock.open("a") as file:
+@contextlib.contextmanager
+def locked(path: Path, wait_s: float = math.inf, shared: bool = False) -> Iterator[TextIO | None]:
+    """Lock a file for the block, and yield it. Yield None if others held it for all of `wait_s`.
+
+    The system lets go of the lock when its process dies.
+    """
+    pid = os.getpid()
+    with path.open("a+") as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+            yield file if _lock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX, wait_s) else None
+        finally:
+            # A forked child shares the lock. It must neither keep it on, nor end it early.
+            if os.getpid() == pid:
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def is_locked(path: Path) -> bool:
+    """Return whether a process holds this file's lock, unshared. It needs no right to write."""
+    with contextlib.suppress(FileNotFoundError), path.open() as file:
+        return not _lock(file, fcntl.LOCK_SH, wait_s=0)
     return False
+
+
+def _lock(file: TextIO, mode: int, wait_s: float) -> bool:
+    deadline = time.monotonic() + wait_s
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(file, mode if wait_s == math.inf else mode | fcntl.LOCK_NB)
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.05)

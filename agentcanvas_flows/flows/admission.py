@@ -1,38 +1,58 @@
-"""Holding an evaluation back until its memory is free, and measuring what it then takes."""
+"""Holding an evaluation back until its memory is free, and measuring what it then takes.
+
+A run first reserves among this user's jobs, on disk. It then asks the Prefect server, which knows
+the host's other users: its queue is the flow runs in the state Queued, each with its claim as a
+label, and its memory is counted in concurrency limits.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import time
-from collections.abc import AsyncIterator
-from dataclasses import replace
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import asdict, replace
 from functools import partial
+from uuid import UUID
 
+import httpx
+import psutil
 from prefect import get_client
 from prefect.client.orchestration import PrefectClient
-from prefect.client.schemas import FlowRun
+from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.context import FlowRunContext
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
+from prefect.states import Running, State
+from prefect.types import KeyValueLabels
 
+from ..errors import InputError
 from ..evaluation.driver import Evaluation
-from ..resources.demand import Demand, declared, spread
-from ..resources.machine import Gpu, Machine, measure, why_no_gpu
-from ..resources.meter import Meter
-from ..resources.peaks import store_peak
-from ..resources.reservations import Reservations, claim_for
-from ..resources.rules import PRIORITIES, Verdict
-from .admission_queue import queued_claims, show
-from .admission_slots import PATIENCE_S, UNREACHABLE, Slots, ram_limit, usable_vram, vram_limit
+from ..paths import host_name
+from ..resources.demand import Demand, declared, spread, store_peak
+from ..resources.machine import Gpu, measure, why_no_gpu
+from ..resources.reservations import Reservation, claim_for, parse_claim
+from ..resources.rules import PRIORITIES, Claim, Verdict
 from .connecting import denial, is_denial, is_embedded
 
 _POLL_S = 0.25
 # Between attempts that reached the server, which all hosts share.
 _SERVER_POLL_S = 1.0
+# Prefect's client retries for a minute, so each use of it has a time limit.
+_PATIENCE_S = 10.0
+_RELEASE_PATIENCE_S = 3.0
+_UNREACHABLE = (httpx.HTTPError, TimeoutError, ObjectNotFound)
+# The shortest that Prefect allows. Renewed this often, it outlasts an outage of 45 s.
+_LEASE_S = 60.0
+_RENEWAL_S = 5.0
+_QUEUED = "Queued"
+_HOST, _CLAIM, _STARTED = "agentcanvas.host", "agentcanvas.claim", "agentcanvas.process-start"
 
 
 @contextlib.asynccontextmanager
 async def admitted(evaluation: Evaluation) -> AsyncIterator[None]:
-    """Inside a flow: wait for the run's turn and memory, and hold that for the block."""
+    """Wait, inside a flow, for the run's turn and memory, and hold that for the block."""
     todo = evaluation.todo()
     if not todo:
         yield
@@ -52,31 +72,30 @@ async def admitted(evaluation: Evaluation) -> AsyncIterator[None]:
     rank = PRIORITIES.index(queue if queue in ("high", "low") else evaluation.job.request.priority)
     name = f"{evaluation.job.spec.graph_name} {evaluation.folder.run_id}"
     created_at = run.created.timestamp() if run.created else time.time()
+    claims = [claim_for(each, machine, name, rank, created_at) for each in demands]
     async with get_client() as client:
-        reservations = Reservations(
-            [claim_for(each, machine, name, rank, created_at) for each in demands]
-        )
-        async with contextlib.aclosing(
-            _Admission(evaluation, reservations, machine, client, run)
-        ) as turn:
+        reservation = Reservation(*claims)
+        async with contextlib.aclosing(_Turn(evaluation, reservation, client, run.id)) as turn:
             await turn.wait()
-            placed = zip(demands, reservations.gpus, strict=True)
+            placed = zip(demands, reservation.gpus, strict=True)
             evaluation.gpu_variables = [d.variables(machine, gpu) for d, gpu in placed if gpu]
-            meters = [
-                Meter(reservation, partial(_pids_on, evaluation, number))
-                for number, reservation in enumerate(reservations.each)
-            ]
             try:
-                with contextlib.ExitStack() as measuring:
-                    for meter in meters:
-                        measuring.enter_context(meter)
+                with reservation.metered(partial(_pids_on, evaluation)):
                     yield
             finally:
-                for demand, meter in zip(demands, meters, strict=True):
+                for demand, (vram_mb, ram_mb) in zip(demands, reservation.peaks_mb, strict=True):
                     # A run that completed nothing may have ended before its models were loaded.
-                    if len(evaluation.todo()) < len(todo) and meter.peak_ram_mb:
+                    if len(evaluation.todo()) < len(todo) and ram_mb:
                         with contextlib.suppress(OSError):
-                            store_peak(demand.key, meter.peak_vram_mb, meter.peak_ram_mb)
+                            store_peak(demand.key, vram_mb, ram_mb)
+
+
+async def create_limits(client: PrefectClient) -> None:
+    """Create this host's concurrency limits, in MB. One that exists keeps its size."""
+    machine = measure()
+    for gpu in machine.gpus:
+        await _size_of(client, _vram_limit(gpu), gpu.total_mb)
+    await _size_of(client, _ram_limit(), machine.ram_total_mb)
 
 
 def _pids_on(evaluation: Evaluation, gpu_number: int) -> list[int]:
@@ -93,21 +112,16 @@ def _demand(evaluation: Evaluation, lanes: int) -> Demand:
     return demand.asking(request.marginal_vram_mb, request.exclusive_gpu)
 
 
-class _Admission:
-    """One run's way through the queue: this user's reservations first, then the server's limits."""
+class _Turn:
+    """One run's way through the queue, until it gives its memory back."""
 
     def __init__(
-        self,
-        evaluation: Evaluation,
-        reservations: Reservations,
-        machine: Machine,
-        client: PrefectClient,
-        run: FlowRun,
+        self, evaluation: Evaluation, reservation: Reservation, client: PrefectClient, run_id: UUID
     ) -> None:
-        self._evaluation, self._reservations, self._machine = evaluation, reservations, machine
-        self._claims = [reservation.claim for reservation in reservations.each]
-        self._client, self._run = client, run
-        self._slots = Slots(client)
+        self._evaluation, self._reservation = evaluation, reservation
+        self._claims = reservation.claims
+        self._client, self._run_id = client, run_id
+        self._slots = _Slots(client)
         # An embedded server never expires a lease, so a killed run would keep its slots for good.
         self._uses_limits = any(claim.ram_mb or claim.gpus for claim in self._claims)
         self._uses_limits &= not is_embedded()
@@ -117,7 +131,7 @@ class _Admission:
     async def wait(self) -> None:
         phase = self._evaluation.phase
         while True:
-            verdict, pause_s = self._reservations.attempt(), _POLL_S
+            verdict, pause_s = self._reservation.attempt(), _POLL_S
             if self._uses_limits and not verdict.reason:
                 verdict, pause_s = await self._ask_server(), _SERVER_POLL_S
             if not verdict.reason:
@@ -125,7 +139,7 @@ class _Admission:
             self._record(verdict.reason, verdict.reason)
             await self._show(verdict)
             await asyncio.sleep(pause_s)
-        self._reservations.update(waiting=False, leases=self._slots.leases)
+        self._reservation.update(waiting=False, leases=self._slots.leases)
         self._upkeep.append(asyncio.create_task(self._slots.keep()))
         if self._evaluation.state.waiting:
             self._record(None, phase)
@@ -140,47 +154,45 @@ class _Admission:
             await asyncio.gather(*self._upkeep, return_exceptions=True)
             await self._slots.release()
         finally:
-            self._reservations.close(self._slots.leases)
+            self._reservation.close(self._slots.leases)
 
     async def _ask_server(self) -> Verdict:
-        """The server also knows the jobs of this host's other users."""
-        await self._slots.release(self._reservations.take_orphaned_leases())
+        """Take slots on the server, or give the reservation up for now and say why."""
+        await self._slots.release(self._reservation.take_orphaned_leases())
         try:
-            async with asyncio.timeout(PATIENCE_S):
+            async with asyncio.timeout(_PATIENCE_S):
                 verdict = await self._take_slots()
-        except UNREACHABLE as error:
+        except _UNREACHABLE as error:
             if is_denial(error):
                 raise denial() from None
             verdict = Verdict("Waiting for the Prefect server to answer.")
         if verdict.reason:
-            self._reservations.update(holding=False, waits_only_for_gpu=verdict.only_for_gpu)
+            self._reservation.update(holding=False, waits_only_for_gpu=verdict.only_for_gpu)
             await self._slots.release()
         return verdict
 
     async def _take_slots(self) -> Verdict:
-        queued = await queued_claims(self._client)
+        queued = await _queued_claims(self._client)
         refused: dict[str, str] = {}
-        verdict = self._reservations.attempt(queued)
+        verdict = self._reservation.attempt(queued)
         while not verdict.reason and (gpu := await self._first_refused_gpu()):
-            refused[gpu.uuid] = vram_limit(gpu)
+            refused[gpu.uuid] = _vram_limit(gpu)
             await self._slots.release()
-            verdict = self._reservations.attempt(queued, refused)
+            verdict = self._reservation.attempt(queued, refused)
         if verdict.reason:
             limits = f"Waiting for slots of {', '.join(sorted(refused.values()))}."
             return replace(verdict, reason=limits) if refused else verdict
-        ram_mb, total_mb = sum(claim.ram_mb for claim in self._claims), self._machine.ram_total_mb
-        if ram_mb and not await self._slots.take(ram_limit(), total_mb, ram_mb):
-            return Verdict(f"Waiting for slots of {ram_limit()}.")
+        ram_mb = sum(claim.ram_mb for claim in self._claims)
+        if ram_mb and not await self._slots.take(_ram_limit(), measure().ram_total_mb, ram_mb):
+            return Verdict(f"Waiting for slots of {_ram_limit()}.")
         return verdict
 
     async def _first_refused_gpu(self) -> Gpu | None:
-        for claim, gpu in zip(self._claims, self._reservations.gpus, strict=True):
-            if gpu is not None:
-                size = await usable_vram(self._client, gpu)
-                if not await self._slots.take(
-                    vram_limit(gpu), size, claim.vram_mb, claim.exclusive
-                ):
-                    return gpu
+        for claim, gpu in zip(self._claims, self._reservation.gpus, strict=True):
+            if gpu is not None and not await self._slots.take(
+                _vram_limit(gpu), gpu.total_mb, claim.vram_mb, claim.exclusive
+            ):
+                return gpu
         return None
 
     def _record(self, reason: str | None, phase: str) -> None:
@@ -191,15 +203,140 @@ class _Admission:
             evaluation.save_state()
 
     async def _show(self, verdict: Verdict) -> bool:
-        """Whether the server now shows this verdict."""
+        """Have the server show this verdict. Return whether it now does."""
         wanted = verdict.reason, verdict.only_for_gpu
         if wanted != self._shown:
-            with contextlib.suppress(*UNREACHABLE):
-                async with asyncio.timeout(PATIENCE_S):
-                    await show(self._client, self._run.id, self._claims[0], verdict.reason)
+            with contextlib.suppress(*_UNREACHABLE):
+                async with asyncio.timeout(_PATIENCE_S):
+                    await self._set_queued(verdict.reason)
                 self._shown = wanted
         return wanted == self._shown
 
     async def _show_later(self, verdict: Verdict) -> None:
         while not await self._show(verdict):
             await asyncio.sleep(_SERVER_POLL_S)
+
+    async def _set_queued(self, reason: str | None) -> None:
+        """Put the run in the queue with this reason, or take it out."""
+        if reason:
+            await self._client.update_flow_run_labels(self._run_id, _labels_of(self._claims[0]))
+        state = (await self._client.read_flow_run(self._run_id)).state
+        # The server would let Running replace Cancelling, and the cancel would be lost.
+        if state is not None and state.is_running():
+            # Not AwaitingConcurrencySlot: a worker would start a second copy of the run.
+            shown: State[None] = Running(name=_QUEUED, message=reason) if reason else Running()
+            await self._client.set_flow_run_state(self._run_id, shown)
+
+
+class _Slots:
+    """One job's leases. Prefect's `concurrency` would not do: it cannot try without waiting."""
+
+    def __init__(self, client: PrefectClient) -> None:
+        self._client = client
+        # By the limit's name: the lease, and its number of slots.
+        self._held: dict[str, tuple[str, int]] = {}
+
+    @property
+    def leases(self) -> list[str]:
+        return [lease for lease, _ in self._held.values()]
+
+    async def take(self, name: str, size_if_new: int, amount_mb: int, whole: bool = False) -> bool:
+        size = await _size_of(self._client, name, size_if_new)
+        if max(amount_mb, 1) > size:
+            raise InputError(
+                f"The graph needs {amount_mb:,} MB, and the Prefect concurrency limit {name} "
+                f"allows {size:,}. Raise the limit, or use fewer workers."
+            )
+        return await self._lease(name, size if whole else max(amount_mb, 1))
+
+    async def keep(self) -> None:
+        """Renew until cancelled. Whatever the server does, the job goes on."""
+        while True:
+            await asyncio.sleep(_RENEWAL_S)
+            for name in list(self._held):
+                with contextlib.suppress(*_UNREACHABLE):
+                    async with asyncio.timeout(_PATIENCE_S):
+                        await self._renew(name)
+
+    async def release(self, orphans: Iterable[str] = ()) -> None:
+        """Give back these leases and this job's own. Any that the server misses will expire."""
+        with contextlib.suppress(*_UNREACHABLE):
+            async with asyncio.timeout(_RELEASE_PATIENCE_S):
+                for name, (lease, _) in list(self._held.items()):
+                    await self._client.release_concurrency_slots_with_lease(UUID(lease))
+                    del self._held[name]
+                for lease in orphans:
+                    await self._client.release_concurrency_slots_with_lease(UUID(lease))
+
+    async def _lease(self, name: str, slots: int) -> bool:
+        try:
+            response = await self._client.increment_concurrency_slots_with_lease(
+                [name], slots, "concurrency", _LEASE_S
+            )
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code == httpx.codes.LOCKED:
+                return False
+            raise
+        self._held[name] = response.json()["lease_id"], slots
+        return True
+
+    async def _renew(self, name: str) -> None:
+        lease, slots = self._held[name]
+        try:
+            await self._client.renew_concurrency_lease(UUID(lease), _LEASE_S)
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code != httpx.codes.GONE:
+                raise
+            # It expired during a long outage.
+            await self._lease(name, slots)
+
+
+def _vram_limit(gpu: Gpu) -> str:
+    """Name a GPU's limit by its UUID: under Slurm, each job has its own GPU as number 0."""
+    return f"vram-mb-{host_name()}-{gpu.uuid}"
+
+
+def _ram_limit() -> str:
+    return f"ram-mb-{host_name()}"
+
+
+async def _size_of(client: PrefectClient, name: str, size_if_new: int) -> int:
+    try:
+        return (await client.read_global_concurrency_limit_by_name(name)).limit
+    except ObjectNotFound:
+        with contextlib.suppress(ObjectAlreadyExists):
+            limit = GlobalConcurrencyLimitCreate(name=name, limit=size_if_new)
+            await client.create_global_concurrency_limit(limit)
+        return size_if_new
+
+
+def _labels_of(claim: Claim) -> KeyValueLabels:
+    waiting = json.dumps(asdict(replace(claim, holding=False, leases=[])))
+    return {_HOST: host_name(), _CLAIM: waiting, _STARTED: _started(claim.pid)}
+
+
+async def _queued_claims(client: PrefectClient) -> list[Claim]:
+    """Return this host's whose process lives, since a killed run stays Queued on the server."""
+    claims: list[Claim] = []
+    seen: list[UUID] = []
+    while True:
+        # The server gives a page at a time. Asking by offset would skip a run whenever an earlier
+        # one left the queue meanwhile.
+        unseen = {"id": {"not_any_": seen}} if seen else {}
+        wanted = FlowRunFilter.model_validate({"state": {"name": {"any_": [_QUEUED]}}, **unseen})
+        if not (page := await client.read_flow_runs(flow_run_filter=wanted)):
+            return claims
+        seen += [run.id for run in page]
+        for labels in (run.labels for run in page if run.labels.get(_HOST) == host_name()):
+            claim = parse_claim(str(labels.get(_CLAIM)))
+            if claim is not None and _started(claim.pid) == labels.get(_STARTED):
+                claims.append(claim)
+
+
+def _started(pid: int) -> str:
+    """Return when a process started, to tell it from a later one with its id."""
+    try:
+        # Counted from boot, since the clock may be set.
+        return f"{psutil.Process(pid).create_time() - psutil.boot_time():.2f}"
+    except psutil.Error:
+        return ""

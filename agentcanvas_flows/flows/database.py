@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import fcntl
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from ..errors import InputError
-from ..files import has_holder
+from ..files import locked
 from ..paths import host_name
 
 FILE = "prefect.db"
@@ -19,25 +18,25 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 @contextmanager
 def used_by_this_host(home: Path) -> Iterator[None]:
-    """SQLite's write-ahead log lives in shared memory, so two machines would corrupt the file."""
+    """Keep other machines off the database. Two would corrupt it, as SQLite shares memory."""
     folder, fix = home / "agentcanvas-hosts", "Set PREFECT_HOME to a folder on a local disk."
     with ExitStack() as holding:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(holding.enter_context((folder / host_name()).open("a+")), fcntl.LOCK_SH)
-            others = [f.name for f in folder.iterdir() if f.name != host_name() and has_holder(f)]
+            holding.enter_context(locked(folder / host_name(), shared=True))
+            for other in (file for file in folder.iterdir() if file.name != host_name()):
+                with locked(other, wait_s=0) as unused:
+                    if not unused:
+                        raise InputError(f"The machine {other.name} is using {home / FILE}. {fix}")
         except OSError as error:
             cause = f"Prefect's folder {home} cannot be written: {error.strerror}."
             raise InputError(f"{cause} {fix}") from None
-        if others:
-            raise InputError(f"The machine {others[0]} is using {home / FILE}. {fix}")
         yield
 
 
 def migrate_once(file: Path, prefect_version: str, migrate: Callable[[], None]) -> None:
-    """Only a start that has to migrate takes the lock, so the others never queue."""
-    from filelock import FileLock, Timeout
-
+    """Migrate the database if it is not current. Only then is the lock taken, so few wait."""
+    file.parent.mkdir(parents=True, exist_ok=True)
     note, lock = (file.with_name(f"{file.name}.{ending}") for ending in ("migrated", "lock"))
 
     def is_current() -> bool:
@@ -45,22 +44,21 @@ def migrate_once(file: Path, prefect_version: str, migrate: Callable[[], None]) 
 
     if is_current():
         return
-    try:
-        # Two servers that migrate one database at once corrupt it.
-        with FileLock(lock, timeout=MIGRATION_WAIT_S):
-            check(file)
-            if not is_current():
-                migrate()
-                note.write_text(f"{prefect_version} {check(file)}")
-    except Timeout:
-        raise InputError(
-            f"Another process has held {lock} for {MIGRATION_WAIT_S:g} s, to upgrade Prefect's "
-            "database. End that process, or set PREFECT_HOME to another folder."
-        ) from None
+    # Two servers that migrate one database at once corrupt it.
+    with locked(lock, MIGRATION_WAIT_S) as held:
+        if not held:
+            raise InputError(
+                f"Another process has held {lock} for {MIGRATION_WAIT_S:g} s, to upgrade Prefect's "
+                "database. End that process, or set PREFECT_HOME to another folder."
+            )
+        check(file)
+        if not is_current():
+            migrate()
+            note.write_text(f"{prefect_version} {check(file)}")
 
 
 def check(file: Path, thoroughly: bool = False) -> str | None:
-    """The schema's revision, if it has one. Raises InputError if the file is damaged."""
+    """Return the schema's revision, if it has one. Raise InputError if the file is damaged."""
     if not file.exists():
         return None
     try:
@@ -77,7 +75,7 @@ def check(file: Path, thoroughly: bool = False) -> str | None:
 
 
 def copy(file: Path, to: Path) -> None:
-    """It is only a view of the run, so a failure is no error."""
+    """Copy the database if that is possible. It is only a view of the run."""
     if file.exists():
         with suppress(sqlite3.Error, OSError), closing(sqlite3.connect(file)) as connection:
             to.unlink(missing_ok=True)

@@ -30,7 +30,7 @@ from ..runs.folder import RunFolder, now
 from ..runs.numerals import counted
 from ..workspace import open_workspace
 from . import deployed
-from .admission_slots import create_limits
+from .admission import create_limits
 from .artifacts import as_text
 from .blocks import LLMCredentials
 from .connecting import as_input_error, standing_server
@@ -54,14 +54,14 @@ def on_standing_server() -> Iterator[None]:
 
 
 async def deploy_all(places: EvalRequest) -> tuple[list[str], list[str]]:
-    """Deploy each scored graph with the request's folders. Gives names and warnings."""
+    """Deploy each scored graph with the request's folders. Return names and warnings."""
     workspace = open_workspace(places.workspace)
     files = list(workspace.graph_files().items())
     stems = Counter(path.stem for _, path in files)
     names, warnings = [], []
     async with get_client() as client:
         await _create_pool(client)
-        await create_limits()
+        await create_limits(client)
         await LLMCredentials.aregister_type_and_schema(client=client)
         for graph_name, path in files:
             try:
@@ -88,7 +88,7 @@ def _does_not_validate(name: str, faults: list[str]) -> str:
 
 
 async def _create_pool(client: PrefectClient) -> None:
-    """What somebody has changed in an existing pool or queue stays."""
+    """Create the pool and its queues. What somebody has changed in existing ones stays."""
     template = ProcessWorker.get_default_base_job_template()
     pool = WorkPoolCreate(
         name=POOL, type="process", base_job_template=template, concurrency_limit=_MAX_RUNS_AT_ONCE

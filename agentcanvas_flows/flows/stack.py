@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import shlex
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from prefect.settings import get_current_settings
 
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
-from ..files import write_json
+from ..files import locked, write_json
 from ..hosting.guard import access_token, token_in_shell, with_token
+from ..hosting.process import module_command
 from ..hosting.supervisor import Service, Supervisor
 from ..network import is_another_users
 from ..paths import host_name, noted_server, server_note
@@ -34,18 +33,19 @@ def run_stack(
     front_ends: Callable[[], Sequence[Service]],
     say: Callable[[str], None],
 ) -> None:
-    """Returns at once, having only deployed again, if the stack is already up."""
+    """Run the stack until Ctrl-C. If it is already up, only deploy again."""
     logs = Path(str(places.out)) / "services"
     logs.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(server_note().with_suffix(".lock"), timeout=0))
-        except Timeout:
-            _join(places, say)
-            return
+            server_note().parent.mkdir(parents=True, exist_ok=True)
+            is_first = stack.enter_context(locked(server_note().with_suffix(".lock"), wait_s=0))
         except OSError as error:
             cause = f"Prefect's folder {server_note().parent} cannot be written: {error.strerror}."
             raise InputError(f"{cause} Set PREFECT_HOME to another folder.") from None
+        if not is_first:
+            _join(places, say)
+            return
         services = front_ends()
         server = _server_to_join(prefect_port, say)
         if server is None:
@@ -53,7 +53,7 @@ def run_stack(
             started = dedicated_server(logs / "prefect.log", prefect_port, access_token())
             server = connect(stack.enter_context(started))
         _deploy(server, places, say)
-        worker = [sys.executable, "-P", "-m", "prefect", "--no-prompt", "worker", "start"]
+        worker = module_command("prefect", "--no-prompt", "worker", "start")
         services = [Service("worker", [*worker, "--pool", POOL, "--type", "process"]), *services]
         supervisor = Supervisor(services, logs, server.variables, say)
         stack.callback(supervisor.stop)

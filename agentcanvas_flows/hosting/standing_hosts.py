@@ -9,9 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from ..errors import InputError, suggest
+from ..files import is_locked, locked
 from ..nodes.catalog import NodesetEntry
 from ..paths import cache_dir
 from ..reads import JOURNAL_VARIABLE
@@ -31,24 +30,14 @@ def _file(name: str, ending: str) -> Path:
     return folder / f"{Path(name).name}.{ending}"
 
 
-def _is_up(name: str) -> bool:
-    try:
-        with FileLock(_file(name, "lock"), timeout=0):
-            return False
-    except Timeout:
-        return True
-
-
 async def serve(workspace: Workspace, name: str, report: Callable[[str], None]) -> None:
     """Keep a host of this nodeset up until cancelled, starting it again when it dies."""
     entry, address_file = workspace.catalog.nodeset_named(name), _file(name, "json")
     if entry.instance.env_panel is not None or entry.instance.parallelism == "replicated":
         raise InputError(f"'{name}' keeps the state of an episode, so runs cannot share it.")
-    try:
-        lock = FileLock(_file(name, "lock")).acquire(timeout=1)
-    except Timeout:
-        raise InputError(f"A host of '{name}' is already up.") from None
-    with lock:
+    with locked(_file(name, "lock"), wait_s=1) as held:
+        if not held:
+            raise InputError(f"A host of '{name}' is already up.")
         while True:
             address_file.unlink(missing_ok=True)
             code = source_hash(entry.file, workspace.roots)
@@ -92,7 +81,7 @@ async def attached(
 
 async def _find(name: str, code: str) -> Address:
     deadline = time.monotonic() + _RESTART_PATIENCE_S
-    while _is_up(name) and time.monotonic() < deadline:
+    while is_locked(_file(name, "lock")) and time.monotonic() < deadline:
         try:
             address = dict(json.loads(_file(name, "json").read_text())["address"])
             _, probe = await asyncio.open_connection("127.0.0.1", address["port"])

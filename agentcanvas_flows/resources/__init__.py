@@ -3,6 +3,6 @@
 psutil and NVML are imported on first use, so a graph that declares no memory never loads them.
 """
 
-from .play import reserve_for_play
+from .reservations import reserve_for_play
 
 __all__ = ["reserve_for_play"]

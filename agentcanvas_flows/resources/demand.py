@@ -7,14 +7,16 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
 
 from ..errors import InputError
+from ..files import read_json, write_json
 from ..graph.plan import PlanNode
 from ..nodes.catalog import NodesetEntry
-from .machine import Gpu, Machine, why_no_gpu
-from .peaks import stored_peak
+from .machine import Gpu, Machine, host_folder, why_no_gpu
 
+PEAKS_FORMAT = 1
+_PEAKS_KEPT = 5
 _MARGIN = 1.1
 # The margin stops here, or a job that has run would wait for a device that is wholly empty.
 _FULL = 0.9
@@ -44,19 +46,19 @@ class Demand:
         return not (self.ram_mb or self.wants_gpu)
 
     def asking(self, vram_mb: int, exclusive: bool) -> Demand:
-        """With the request's own options."""
+        """Return it with the request's own options applied."""
         insists = bool(vram_mb or exclusive)
         return replace(self, vram_mb=vram_mb or self.vram_mb, exclusive=exclusive, insists=insists)
 
     def gpus_of(self, machine: Machine) -> list[Gpu]:
-        """Those that it could ever run on."""
+        """Return the GPUs that it could ever run on."""
         number = self.device_number
         named = machine.cuda_indices[number : number + 1]
         allowed = [gpu for gpu in machine.gpus if not number or gpu.index in named]
         return [gpu for gpu in allowed if self.wants_gpu and gpu.total_mb >= self.vram_mb]
 
     def variables(self, machine: Machine, gpu: Gpu) -> dict[str, str]:
-        """Those that show a process its GPU. Many releases of vLLM crash on a UUID in there."""
+        """Return the variables that show a process its GPU, by index: vLLM may crash on a UUID."""
         shown = machine.cuda_indices if self.device_number else [gpu.index]
         return {
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, shown)),
@@ -66,7 +68,7 @@ class Demand:
 
 
 def declared(copies: Sequence[tuple[NodesetEntry, int]], nodes: Sequence[PlanNode]) -> Demand:
-    """The demand of these nodesets, each loaded so many times, for a graph of these nodes."""
+    """Return the demand of these nodesets, each loaded so many times, for a graph of these nodes."""
     vram_mb = ram_mb = 0
     devices: set[str] = set()
     identity = []
@@ -90,8 +92,9 @@ def declared(copies: Sequence[tuple[NodesetEntry, int]], nodes: Sequence[PlanNod
 
 
 def charged(demand: Demand, machine: Machine) -> Demand:
-    """The demand on this machine, by its peaks. An InputError if that can never fit."""
-    vram_mb, ram_mb = stored_peak(demand.key)
+    """Return the demand by its peaks on this machine. Raise InputError if it can never fit."""
+    peaks = _stored_peaks(demand.key) or [(0, 0)]
+    vram_mb, ram_mb = max(vram for vram, _ in peaks), max(ram for _, ram in peaks)
     if ram_mb:
         charge = min(ram_mb * _MARGIN, machine.ram_allowed_mb * _FULL)
         demand = replace(demand, ram_mb=round(charge))
@@ -126,7 +129,7 @@ def charged(demand: Demand, machine: Machine) -> Demand:
 def spread(
     demand_of: Callable[[int], Demand], lanes: int, machine: Machine, gpu_count: int | None
 ) -> list[Demand]:
-    """A charge for each GPU that a run takes. Of N, the n-th holds lanes n, n + N and so on.
+    """Return a charge for each GPU that a run takes. The n-th of N holds lanes n, n + N, ...
 
     `demand_of` gives the demand of so many lanes. Without a `gpu_count`, the run takes as few GPUs
     as it fits on.
@@ -146,6 +149,28 @@ def spread(
         except InputError as refusal:
             refusals.append(refusal)
     raise refusals[0]
+
+
+def store_peak(key: str, vram_mb: int, ram_mb: int) -> None:
+    """Note the most memory that a run took, for later demands with this key."""
+    peaks = [*_stored_peaks(key), (vram_mb, ram_mb)][-_PEAKS_KEPT:]
+    _peaks_file(key).parent.mkdir(parents=True, exist_ok=True)
+    rows = [{"vram_mb": vram, "ram_mb": ram} for vram, ram in peaks]
+    write_json(_peaks_file(key), {"format": PEAKS_FORMAT, "runs": rows})
+
+
+def _peaks_file(key: str) -> Path:
+    return host_folder() / "peaks" / f"{key}.json"
+
+
+def _stored_peaks(key: str) -> list[tuple[int, int]]:
+    """Return the last runs' VRAM and RAM in MB, or none from a damaged or unknown file."""
+    try:
+        stored = read_json(_peaks_file(key))
+        rows = stored["runs"] if stored["format"] == PEAKS_FORMAT else []
+        return [(max(0, int(row["vram_mb"])), max(0, int(row["ram_mb"]))) for row in rows]
+    except (InputError, KeyError, TypeError, ValueError, OverflowError):
+        return []
 
 
 def _charged_together(demands: list[Demand], machine: Machine, on_gpus: bool) -> list[Demand]:
@@ -169,7 +194,7 @@ def _check_ram(ram_mb: int, machine: Machine) -> None:
         )
 
 
-def _model_settings(entry: NodesetEntry, node: PlanNode) -> dict[str, Any]:
+def _model_settings(entry: NodesetEntry, node: PlanNode) -> dict[str, object]:
     tool = entry.tools[node.type]
     defaults = {field.name: field.default for field in tool.ui_config.config_fields}
     given = {name: value for name, value in node.config.items() if value is not None}

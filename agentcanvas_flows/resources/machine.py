@@ -1,19 +1,20 @@
-"""Measuring GPUs with NVML and RAM with psutil. An MB is 2**20 bytes, as in nvidia-smi."""
+"""Measuring GPUs with NVML, and RAM with psutil and Linux's control groups."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..paths import cache_dir, host_name
-from .memory_limit import MemoryLimit, memory_limit
 
+# As in nvidia-smi.
 MB = 2**20
+OWN_GROUPS, MOUNT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # NVML_ERROR_NO_PERMISSION
 _NO_PERMISSION = 4
 
@@ -25,6 +26,16 @@ class Gpu:
     uuid: str
     name: str
     # Less what the driver keeps for itself.
+    total_mb: int
+    free_mb: int
+
+
+@dataclass(frozen=True)
+class MemoryLimit:
+    """The RAM that a Slurm job or a container may use."""
+
+    # The same for all processes that share the limit.
+    group: str
     total_mb: int
     free_mb: int
 
@@ -60,14 +71,14 @@ class _Device:
 
 
 def host_folder() -> Path:
-    """By host, since machines may share a home folder."""
+    """Return this host's folder for admission. Machines may share a home folder."""
     return cache_dir() / "admission" / host_name()
 
 
 def measure() -> Machine:
     import psutil
 
-    ram, limit = psutil.virtual_memory(), memory_limit()
+    ram, limit = psutil.virtual_memory(), _memory_limit()
     limit = limit if limit and limit.total_mb < ram.total // MB else None
     visible = _visible(_devices())
     gpus, numbering = [d.gpu for d in visible if d.gpu], [d.index for d in visible]
@@ -83,7 +94,7 @@ def why_no_gpu() -> str:
 
 
 def usage(pids: Iterable[int]) -> tuple[int, dict[str, int]]:
-    """What these processes and their descendants hold, in MB: RAM, and VRAM by GPU."""
+    """Return what these processes and their descendants hold, in MB: RAM, and VRAM by GPU."""
     import psutil
 
     family: dict[int, psutil.Process] = {}
@@ -100,7 +111,7 @@ def usage(pids: Iterable[int]) -> tuple[int, dict[str, int]]:
 
 
 def is_running(pid: int) -> bool:
-    """False also for a process that is suspended, as by Ctrl-Z."""
+    """Return whether the process exists and is not suspended, as by Ctrl-Z."""
     import psutil
 
     try:
@@ -109,6 +120,40 @@ def is_running(pid: int) -> bool:
         return True
     except psutil.NoSuchProcess:
         return False
+
+
+def _memory_limit() -> MemoryLimit | None:
+    """Return the tightest limit that holds for this process, if any."""
+    found = []
+    with contextlib.suppress(OSError):
+        for folder, limit_file, usage_file in _own_groups():
+            # The file may be absent, or say "max".
+            with contextlib.suppress(OSError, ValueError):
+                limit, used = (int((folder / f).read_text()) for f in (limit_file, usage_file))
+                free = limit - used + _cached_bytes(folder)
+                found.append(MemoryLimit(str(folder.stat().st_ino), limit // MB, free // MB))
+    return min(found, key=lambda limit: limit.total_mb, default=None)
+
+
+def _own_groups() -> Iterator[tuple[Path, str, str]]:
+    """Yield this process's control groups and their ancestors, with their two files' names."""
+    for line in OWN_GROUPS.read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for place in (group, *group.parents):
+            if not controllers:
+                yield MOUNT / place, "memory.max", "memory.current"
+            elif "memory" in controllers.split(","):
+                yield MOUNT / "memory" / place, "memory.limit_in_bytes", "memory.usage_in_bytes"
+
+
+def _cached_bytes(folder: Path) -> int:
+    """Return the size of cached files, which count as used but give way when memory is needed."""
+    if not (folder / "memory.stat").exists():
+        return 0
+    stats = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+    kinds = ("active_file", "inactive_file")
+    return sum(int(stats.get(f"total_{kind}", stats.get(kind, 0))) for kind in kinds)
 
 
 @functools.cache
@@ -149,7 +194,7 @@ def _total_and_free_mb(handle: Any) -> tuple[int, int]:
 
 
 def _visible(gpus: list[_Device]) -> list[_Device]:
-    """As CUDA reads the variable: indices or starts of UUIDs, up to the first that names none."""
+    """Return those that CUDA_VISIBLE_DEVICES names by index or UUID, up to its first bad word."""
     named = os.environ.get("CUDA_VISIBLE_DEVICES")
     if named is None:
         return gpus

@@ -57,7 +57,7 @@ class Verdict:
 def judge(
     claim: Claim, others: Sequence[Claim], machine: Machine, avoid: Collection[str] = ()
 ) -> Verdict:
-    """`avoid` names GPUs that are known to be taken by jobs outside `others`."""
+    """Say whether the job may start. `avoid` names GPUs that jobs outside `others` have taken."""
     # The nearest first, so that the reason stays the same while the queue moves up.
     ahead = [other for other in others if other.waiting and other.turn < claim.turn]
     ahead = [other for other in ahead if not claim.job or other.job != claim.job]
@@ -112,7 +112,7 @@ def _vram_room(claim: Claim, gpu: Gpu, holders: list[Claim]) -> int:
 
 
 def _room(total_mb: int, free_mb: int, shares: list[tuple[int, int]]) -> int:
-    """What is neither reserved nor in use. A share is what a job was granted, and has taken."""
+    """Return what is neither reserved nor in use. A share is a job's grant, and its use."""
     yet_to_take = sum(max(0, granted - taken) for granted, taken in shares)
     return min(total_mb - sum(granted for granted, _ in shares), free_mb - yet_to_take)
 

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
-from dataclasses import asdict
 from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +15,7 @@ import pytest
 from prefect import get_client
 
 import agentcanvas_flows as acf
-from agentcanvas_flows.flows import admission, admission_queue
+from agentcanvas_flows.flows import admission
 from agentcanvas_flows.flows.connecting import Address
 from agentcanvas_flows.paths import host_name
 from agentcanvas_flows.resources.demand import declared
@@ -192,13 +191,9 @@ def test_every_queued_run_is_seen_beyond_the_servers_first_page(prefect_url):
             body = {"flow_id": flow_id, "state": {"type": "RUNNING", "name": "Queued"}}
             try:
                 for _ in range(201):
-                    labels = {
-                        admission_queue._HOST: host_name(),
-                        admission_queue._CLAIM: json.dumps(asdict(claim)),
-                        admission_queue._STARTED: admission_queue._started(claim.pid),
-                    }
+                    labels = admission._labels_of(claim)
                     await client.request("POST", "/flow_runs/", json=body | {"labels": labels})
-                return await admission_queue.queued_claims(client)
+                return await admission._queued_claims(client)
             finally:
                 await client.delete_flow(flow_id)
 
@@ -211,8 +206,8 @@ def test_a_server_that_stops_letting_a_waiting_run_in_ends_the_wait():
         request = httpx.Request("POST", "http://127.0.0.1/api")
         httpx.Response(401, request=request).raise_for_status()
 
-    reservations = SimpleNamespace(each=[], take_orphaned_leases=list)
-    turn = admission._Admission(None, reservations, None, None, None)
+    reservation = SimpleNamespace(claims=[], take_orphaned_leases=list)
+    turn = admission._Turn(None, reservation, None, None)
     turn._take_slots = refused
     with pytest.raises(acf.InputError, match="wants authentication"):
         asyncio.run(turn._ask_server())

@@ -7,13 +7,13 @@ import sys
 from contextlib import closing
 
 import pytest
-from filelock import FileLock
 from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.testclient import TestClient
 
 from agentcanvas_flows import InputError
+from agentcanvas_flows.files import locked
 from agentcanvas_flows.flows import database, server_process
 from agentcanvas_flows.paths import noted_server, server_note
 
@@ -52,7 +52,7 @@ def test_only_a_start_that_must_migrate_waits_for_the_lock_and_not_for_ever(tmp_
 
     monkeypatch.setattr(database, "MIGRATION_WAIT_S", 0.1)
     database.migrate_once(file, "3.9", migrate)
-    with FileLock(tmp_path / "prefect.db.lock"):
+    with locked(tmp_path / "prefect.db.lock"):
         database.migrate_once(file, "3.9", migrate)
         with pytest.raises(InputError, match=r"has held .*prefect\.db\.lock"):
             database.migrate_once(file, "3.10", migrate)

@@ -6,11 +6,10 @@ from dataclasses import replace
 import pytest
 
 from agentcanvas_flows import InputError
-from agentcanvas_flows.resources import memory_limit as cgroups
+from agentcanvas_flows.resources import machine as cgroups
 from agentcanvas_flows.resources.demand import Demand, charged, spread
-from agentcanvas_flows.resources.machine import measure
-from agentcanvas_flows.resources.memory_limit import MemoryLimit
-from agentcanvas_flows.resources.reservations import Reservations, claim_for
+from agentcanvas_flows.resources.machine import MemoryLimit, measure
+from agentcanvas_flows.resources.reservations import Reservation, claim_for
 from agentcanvas_flows.resources.rules import judge
 from tests.resources.test_rules import holder, job, machine
 
@@ -39,7 +38,7 @@ def test_a_run_holds_all_its_gpus_or_none(gpus):
     gpus(24000, 24000)
 
     def reservations(demands, at):
-        made = Reservations([claim_for(each, measure(), f"at {at}", 1, at) for each in demands])
+        made = Reservation(*[claim_for(each, measure(), f"at {at}", 1, at) for each in demands])
         closing.callback(made.close, [])
         return made
 
@@ -52,7 +51,7 @@ def test_a_run_holds_all_its_gpus_or_none(gpus):
         assert first.attempt().reason is None
         first.update(waiting=False)
         assert "in use by at 1" in wide.attempt().reason
-        assert not any(reservation.claim.holding for reservation in wide.each)
+        assert not any(claim.holding for claim in wide.claims)
         assert late.attempt().reason == "Waiting behind at 2."
         first.close([])
         assert wide.attempt().reason is None and {gpu.index for gpu in wide.gpus} == {0, 1}

@@ -1,9 +1,8 @@
 import pytest
 
 from agentcanvas_flows.errors import InputError
-from agentcanvas_flows.resources.demand import Demand, charged, declared
+from agentcanvas_flows.resources.demand import Demand, charged, declared, store_peak
 from agentcanvas_flows.resources.machine import Gpu, Machine, host_folder
-from agentcanvas_flows.resources.peaks import store_peak
 from agentcanvas_flows.workspace import open_workspace
 from tests.engine.graphs import graph
 from tests.resources.gpus import add_model
