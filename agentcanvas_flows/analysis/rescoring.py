@@ -21,6 +21,7 @@ from ..evaluation.job import listing_of
 from ..evaluation.sealing import shareable_content
 from ..keys import holds_key
 from ..nodes.builtin.python_code import member_of
+from ..nodes.episode import Episode, described
 from ..nodes.importing import place_in_workspace
 from ..nodes.signatures import parameters_of
 from ..runs.folder import RunFolder, now
@@ -91,17 +92,20 @@ class _Listing:
         self._folder = folder
 
     @cached_property
-    def _listed(self) -> Sequence[dict[str, Any]]:
+    def _listed(self) -> Sequence[Episode]:
         return asyncio.run(listing_of(self._folder))
 
     def __call__(self, result: EpisodeResult) -> dict[str, Any]:
         is_listed = result.episode_index < len(self._listed)
-        if not is_listed or content_hash(self._listed[result.episode_index]) != result.content_hash:
+        if (
+            not is_listed
+            or content_hash(described(self._listed[result.episode_index])) != result.content_hash
+        ):
             raise InputError(
                 "the run did not store its content, and the env's episodes have changed since. "
                 "Run the evaluation again."
             )
-        return self._listed[result.episode_index]
+        return described(self._listed[result.episode_index])
 
 
 def rescore_run(folder: RunFolder, function: MetricFunction, rates: Sequence[str] = ()) -> Summary:

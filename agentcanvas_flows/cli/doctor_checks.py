@@ -147,30 +147,27 @@ def _interpreter(entry: NodesetEntry) -> Check:
 
 
 async def _splits(entry: NodesetEntry) -> list[Check]:
-    if entry.instance.env_panel is None:
-        return []
-    env = FoundEnv(entry, {})
     try:
-        env.metadata = dict(await env.ask("get_eval_metadata") or {})
+        env = await FoundEnv.of(entry) if entry.is_env else None
     except InputError as error:
         return [Check("data", entry.name, "broken", str(error), f"Mend {entry.file}.")]
-    return [await _split(env, str(split)) for split in env.metadata.get("splits") or ()]
+    return [await _split(env, split) for split in env.declared.splits] if env else []
 
 
 async def _split(env: FoundEnv, split: str) -> Check:
     name, listed = f"{env.entry.name} {split}", ""
     try:
-        listing = await env.ask("list_episodes", split)
+        listing = await env.listing({"split": split})
         if listing is None:
             detail = f"not listed, so not checked; try: agentcanvas check-env {env.entry.name}"
             return Check("data", name, "ok", detail)
         if not listing:
             raise InputError("It has no episodes.")
-        if env.default_episode_count:
-            await env.ask("check_episodes", split, [0])
+        if env.declared.default_episode_count:
+            await env.check_episodes(split, [0])
             return Check("data", name, "ok", "any number of episodes can be played")
         listed = f"It lists {counted(len(listing), 'episode')}, but not all can be played. "
-        await env.ask("check_episodes", split, list(range(len(listing))))
+        await env.check_episodes(split, list(range(len(listing))))
     except MissingExtraError as error:
         return Check("data", name, "missing", "It needs an extra.", str(error))
     except InputError as error:

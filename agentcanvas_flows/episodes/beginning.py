@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
 from ..engine.toolbox import Toolbox
 from ..errors import InputError
@@ -14,9 +14,7 @@ from ..nodes.forks import ending_children
 from ..nodes.logged import LoggedError, listening_to_logs
 from ..nodes.seeding import derive_seed
 from ..runs.results import Episode
-from .envs import FoundEnv
-from .selection import listed_id
-from .sources import source_of
+from .envs import FoundEnv, source_of
 
 
 class EpisodeOrder(BaseModel):
@@ -50,7 +48,7 @@ class BegunEpisode(EpisodeOrder):
 
 
 async def order_for(
-    env: FoundEnv, selectors: dict[str, Any], index: int, run_seed: int = 0
+    env: FoundEnv, selectors: dict[str, JsonValue], index: int, run_seed: int = 0
 ) -> EpisodeOrder:
     """Return the order for one episode outside an evaluation, with the id that its env lists."""
     listing = await env.listing(selectors) or []
@@ -58,14 +56,14 @@ async def order_for(
         key="",
         episode_index=index,
         selectors=selectors,
-        episode_id=listed_id(listing[index], index) if 0 <= index < len(listing) else "",
+        episode_id=str(listing[index].episode_id) if 0 <= index < len(listing) else "",
         seed_name=(await env.seed_names(selectors, listing or None)).get(index, ""),
     )
     return EpisodeOrder(
         env=env.entry.name,
         episode=episode,
         run_seed=run_seed,
-        env_budget=env.step_budget,
+        env_budget=env.declared.step_budget,
         rates=env.rates,
     )
 

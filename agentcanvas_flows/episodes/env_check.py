@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from pydantic import JsonValue
 
 from ..agents import EnvChoice
 from ..engine.toolbox import Toolbox
@@ -13,28 +16,26 @@ from ..graph.report import Report
 from ..graph.wire_types import RETIRED_WIRE_TYPES, WIRE_TYPES, canonical_wire_type, item_type
 from ..hosting.placement import Placement
 from ..nodes.catalog import NodesetEntry
-from ..nodes.scoring import Metric
+from ..nodes.episode import IDENTITY, Episode, described
 from ..paths import using_data
 from ..workspace import Workspace
 from .env_trial import Trial, Visit, ports_of, verbs
-from .envs import FoundEnv, choose_split
-from .panel_adapter import PanelAdapter
-from .sources import source_of
+from .envs import FoundEnv, ask, choose_split, source_of
+from .panel_adapter import PanelAdapter, metadata_faults
 
 _STEP_PORTS = {"reward": "ANY", "terminated": "BOOL", "truncated": "BOOL", "info": "ANY"}
-_IDENTITY = ("episode_id", "scene_id", "instruction")
 
 
 async def check_env(
     choice: EnvChoice, workspace: Workspace, split: str | None, data: str | None
 ) -> Report:
-    """Faults of the env go into the report; an unknown nodeset or split raises InputError."""
+    """Return a report of the env's faults. An unknown nodeset or split raises InputError."""
     name, catalog, config = choice.name, workspace.catalog, choice.reset_config()
     report, entry = Report(name), catalog.nodeset_named(choice.nodeset)
     # A gym: env is checked as an agent would play it, without rendering.
     nodes = [(f"{entry.name}__reset", config)] if config else [(t, {}) for t in entry.tools]
     with using_data(data), tempfile.TemporaryDirectory() as folder:
-        env = await _read_metadata(entry, report)
+        env = await _read_declarations(entry, report)
         if env is None:
             return report
         split = choose_split(split, None, env)
@@ -52,33 +53,24 @@ async def check_env(
     return report
 
 
-async def _read_metadata(entry: NodesetEntry, report: Report) -> FoundEnv | None:
+async def _read_declarations(entry: NodesetEntry, report: Report) -> FoundEnv | None:
     try:
-        metadata = await FoundEnv(entry, {}).ask("get_eval_metadata")
+        faults = metadata_faults(await ask(entry, "get_eval_metadata") or {})
+        env = None if faults else await FoundEnv.of(entry)
     except InputError as error:
-        report.error(str(error))
+        faults, env = [str(error)], None
+    if env is None:
+        for fault in faults or metadata_faults(None):
+            report.error(fault)
         return None
-    if not metadata or not isinstance(metadata, dict):
-        report.error("It is not an env: get_eval_metadata() must give a dict with `splits`.")
-        return None
-    if entry.instance.env_panel is None:
+    if not entry.is_env:
         report.error("It has no `env_panel`, so no episode can be chosen.")
-    for key in ("splits", "metrics", "rates"):
-        names = metadata.get(key) or []
-        kinds = (str, Metric) if key == "metrics" else str
-        if not isinstance(names, list | tuple) or not all(isinstance(n, kinds) for n in names):
-            report.error(f"Its metadata's `{key}` must be a list of names, but is {names!r:.60}.")
-    counts = metadata.get("episode_counts") or {}
-    if not isinstance(counts, dict) or not all(type(n) is int for n in counts.values()):
-        report.error("Its metadata's `episode_counts` must give a whole number for each split.")
-    if not report.ok:
-        return None
-    splits, default = metadata.get("splits"), metadata.get("default_split")
+    splits, default = env.declared.splits, env.declared.default_split
     if not splits:
         report.warn("Its metadata has no `splits`, so a misspelt split cannot be refused.")
     elif default and default not in splits:
         report.error(f"Its default_split '{default}' is not one of its splits.")
-    return FoundEnv(entry, metadata) if report.ok else None
+    return env if report.ok else None
 
 
 def _check_ports(entry: NodesetEntry, report: Report) -> None:
@@ -106,27 +98,28 @@ class _EpisodeCheck:
     """Plays the first, second and last episode of a split, in several orders."""
 
     def __init__(self, env: FoundEnv, split: str, toolbox: Toolbox, folder: Path, report: Report):
-        self._env, self._split, self._selectors = env, split, {"split": split}
+        self._env, self._split = env, split
+        self._selectors: dict[str, JsonValue] = {"split": split}
         self._toolbox, self._folder, self._report = toolbox, folder, report
 
     async def run(self, nodes: list[tuple[str, dict[str, Any]]]) -> None:
-        """`nodes` is what the env is prepared for."""
+        """Check the env, once it is prepared for `nodes`."""
         self._nodes = nodes
         trial = await self._load()
         if not self._check_declarations():
             return
-        listing = await self._env.ask("list_episodes", self._split)
+        listing = await self._env.listing(self._selectors)
         size = await self._size(listing)
         if size == 0:
             raise InputError(f"There are no episodes for split '{self._split}'.")
         indices = sorted({0, min(1, size - 1), size - 1}) if size else [0, 1]
         if listing is not None:
-            await self._env.ask("check_episodes", self._split, indices)
+            await self._env.check_episodes(self._split, indices)
         visits = {0: await trial.visit(self._selectors, 0)}
         repeats = await self._same(trial, 0, visits[0], "when it is played twice in a row")
         for index in indices[1:]:
             visits[index] = await trial.visit(self._selectors, index)
-        self._check_identities(visits, listing)
+        self._check_identities(visits, listing or ())
         if repeats:
             repeats = await self._same(trial, 0, visits[0], "after other episodes")
         for index in (-1, size) if size else (-1,):
@@ -147,16 +140,16 @@ class _EpisodeCheck:
         fields = {field.name for field in panel.fields}
         if "play" not in {action.name for action in panel.actions}:
             report.error("Its panel declares no action 'play', which commits an episode.")
-        if "split" not in fields and len(self._env.metadata.get("splits") or ()) > 1:
+        if "split" not in fields and len(self._env.declared.splits) > 1:
             report.error("It has several splits, but its panel has no field 'split'.")
         if "episode_index" not in fields:
             report.error("Its panel has no field 'episode_index', so no episode can be chosen.")
         return "episode_index" in fields
 
-    async def _size(self, listing: list[dict[str, Any]] | None) -> int | None:
+    async def _size(self, listing: Sequence[Episode] | None) -> int | None:
         sources = {
             "list_episodes": None if listing is None else len(listing),
-            "episode_counts": (self._env.metadata.get("episode_counts") or {}).get(self._split),
+            "episode_counts": self._env.declared.episode_counts.get(self._split),
             "the panel": await source_of(self._loaded, ()).count(self._selectors),
         }
         sizes = {source: size for source, size in sources.items() if size is not None}
@@ -167,7 +160,7 @@ class _EpisodeCheck:
             self._report.warn("It does not say how many episodes it has; give `episode_counts`.")
         return min(sizes.values(), default=None)
 
-    def _check_identities(self, visits: dict[int, Visit], listing: Any) -> None:
+    def _check_identities(self, visits: dict[int, Visit], listing: Sequence[Episode]) -> None:
         report, first = self._report, visits[0]
         if not all(visit.begun.content for visit in visits.values()):
             report.error("Its panel's on_load() gives no `current_episode`.")
@@ -175,8 +168,8 @@ class _EpisodeCheck:
         for index, visit in visits.items():
             if not visit.begun.episode.episode_id:
                 report.warn("Its `current_episode` has no `episode_id`.")
-            for key in _IDENTITY if listing else ():
-                listed, chosen = listing[index].get(key), getattr(visit.begun, key)
+            for key in IDENTITY if listing else ():
+                listed, chosen = described(listing[index]).get(key), getattr(visit.begun, key)
                 if listed not in (None, "") and chosen and str(listed) != chosen:
                     report.error(
                         f"Episode {index} has the {key} '{listed}' in list_episodes, "

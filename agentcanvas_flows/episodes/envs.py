@@ -1,51 +1,44 @@
-"""Finding a graph's env, and asking it what needs no simulator."""
+"""Finding a graph's env, asking it what needs no simulator, and driving it wherever it runs."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import InputError, describe, suggest
+from pydantic import JsonValue
+
+from ..errors import AgentCanvasError, InputError, describe, suggest
 from ..graph.plan import Plan
 from ..nodes.catalog import NodesetEntry
-from ..nodes.env_contract import EnvContract
-from ..nodes.episode import seed_names
+from ..nodes.env import Env, EnvDescription, usual_split
+from ..nodes.episode import TASK, DescribedEpisode, Episode, seed_names
 from ..nodes.forks import ending_children
-from ..nodes.loaded import settled
-from ..nodes.scoring import Metric, declared_metrics
+from ..nodes.importing import place_in_workspace
+from ..nodes.loaded import LoadedNodeset, settled
 from ..workspace import OpenGraph
+from .panel_adapter import PanelAdapter, read_listing, read_metadata
 
 
 @dataclass
 class FoundEnv:
     entry: NodesetEntry
-    metadata: dict[str, Any]
+    declared: EnvDescription
     # Facts of the request. A method gets those that it names as parameters.
     offered: dict[str, Any] = field(default_factory=dict)
 
-    @property
-    def metrics(self) -> list[Metric]:
-        return declared_metrics(self.metadata.get("metrics"), self.metadata.get("rates") or ())
+    @classmethod
+    async def of(cls, entry: NodesetEntry) -> FoundEnv | None:
+        """Return the nodeset with what it declares, or None if it declares nothing."""
+        is_typed = isinstance(entry.instance, Env)
+        known = await ask(entry, "get_description") if is_typed else EnvDescription()
+        metadata = dict(await ask(entry, "get_eval_metadata") or {})
+        return cls(entry, read_metadata(metadata, known)) if is_typed or metadata else None
 
     @property
     def rates(self) -> list[str]:
-        return [metric.name for metric in self.metrics if metric.is_rate]
-
-    @property
-    def step_budget(self) -> int | None:
-        """For an episode that has none of its own."""
-        return as_budget(self.metadata.get("step_budget"))
-
-    @property
-    def conventions(self) -> dict[str, Any]:
-        return dict(self.metadata.get("conventions") or {})
-
-    @property
-    def default_episode_count(self) -> int | None:
-        """Stated by an env whose episodes have no end."""
-        return as_budget(self.metadata.get("default_episode_count"))
+        return [metric.name for metric in self.declared.metrics if metric.is_rate]
 
     def offer(self, plan: Plan, dataset: object) -> None:
         own = (node for node in plan.nodes if node.type in self.entry.tools)
@@ -54,46 +47,40 @@ class FoundEnv:
         if dataset:
             self.offered["dataset"] = str(dataset)
 
-    def takes(self, method: str, keyword: str) -> bool:
+    def _takes(self, method: str, keyword: str) -> bool:
         return keyword in inspect.signature(getattr(self.entry.instance, method)).parameters
 
-    async def ask(self, method: str, *arguments: Any) -> Any:
-        taken = {name: value for name, value in self.offered.items() if self.takes(method, name)}
-        return await _ask(self.entry, method, *arguments, **taken)
+    async def _ask(self, method: str, *arguments: Any) -> Any:
+        taken = {name: value for name, value in self.offered.items() if self._takes(method, name)}
+        return await ask(self.entry, method, *arguments, **taken)
 
     async def check_episodes(self, split: str, indices: list[int]) -> None:
-        """The env may refuse them, or state further conventions that hold for them."""
-        stated = await self.ask("check_episodes", split, indices)
+        """Let the env refuse these episodes, or state further conventions that hold for them."""
+        stated = await self._ask("check_episodes", split, indices)
         if isinstance(stated, Mapping):
-            self.metadata["conventions"] = {**self.conventions, **stated}
+            self.declared.conventions |= stated
 
-    async def listing(self, selectors: dict[str, Any]) -> list[dict[str, Any]] | None:
-        """The episodes of the selectors' split, if the env lists them and nothing filters them."""
-        listable = {"split", "dataset"} if self.takes("list_episodes", "dataset") else {"split"}
+    async def listing(self, selectors: Mapping[str, JsonValue]) -> Sequence[Episode] | None:
+        """Return the split's episodes, if the env lists them and no selector filters them."""
+        listable = {"split", "dataset"} if self._takes("list_episodes", "dataset") else {"split"}
         if selectors.keys() - listable:
             return None
-        return await self.ask("list_episodes", str(selectors["split"]))
+        return read_listing(await self._ask("list_episodes", str(selectors["split"])))
 
     async def seed_names(
-        self, selectors: dict[str, Any], listing: Sequence[dict[str, Any]] | None
+        self, selectors: dict[str, JsonValue], listing: Sequence[Episode] | None
     ) -> dict[int, str]:
         """Return what to seed by, by index, for the listed episodes that share an id."""
-        if self.default_episode_count:
+        if self.declared.default_episode_count:
             return {}
-        # To an Env, a task_id only groups the results.
-        if listing is None and isinstance(self.entry.instance, EnvContract):
-            listing = await self.listing({k: v for k, v in selectors.items() if k != "task_id"})
-        pairs = ((row.get("episode_id", ""), row.get("scene_id", "")) for row in listing or ())
-        return seed_names([(str(episode_id), str(scene_id)) for episode_id, scene_id in pairs])
+        # To an Env, a task only groups the results.
+        if listing is None and isinstance(self.entry.instance, Env):
+            listing = await self.listing({k: v for k, v in selectors.items() if k != TASK})
+        return seed_names(listing or ())
 
 
-def as_budget(value: Any) -> int | None:
-    number = value.item() if hasattr(value, "item") else value
-    is_whole = type(number) is int or (type(number) is float and number.is_integer())
-    return int(number) if is_whole and number > 0 else None
-
-
-async def _ask(entry: NodesetEntry, method: str, *arguments: Any, **keywords: Any) -> Any:
+async def ask(entry: NodesetEntry, method: str, *arguments: Any, **keywords: Any) -> Any:
+    """Call a method of a nodeset that is not loaded. Any failure is an InputError."""
     try:
         with ending_children():
             return await settled(getattr(entry.instance, method)(*arguments, **keywords))
@@ -108,10 +95,8 @@ def nodesets_of(opened: OpenGraph, plan: Plan) -> list[NodesetEntry]:
 
 
 async def find_env(opened: OpenGraph, plan: Plan) -> FoundEnv:
-    entries = nodesets_of(opened, plan)
-    envs = [FoundEnv(e, dict(await _ask(e, "get_eval_metadata") or {})) for e in entries]
-    envs = [env for env in envs if env.metadata]
-    driven = [env for env in envs if env.entry.instance.env_panel is not None]
+    envs = [env for entry in nodesets_of(opened, plan) if (env := await FoundEnv.of(entry))]
+    driven = [env for env in envs if env.entry.is_env]
     if len(driven) == 1:
         return driven[0]
     names = ", ".join(env.entry.name for env in driven or envs)
@@ -128,12 +113,41 @@ async def find_env(opened: OpenGraph, plan: Plan) -> FoundEnv:
 def choose_split(
     requested: str | None, opened: OpenGraph | None, env: FoundEnv, check: bool = True
 ) -> str:
-    splits = [str(split) for split in env.metadata.get("splits") or ()]
-    usual = "val_unseen" if "val_unseen" in splits or not splits else splits[0]
+    splits = env.declared.splits
     of_graph = opened.graph.eval_defaults.split if opened else None
-    split = requested or of_graph or env.metadata.get("default_split")
+    split = requested or of_graph or env.declared.default_split
     if check and split and splits and split not in splits:
         known = f" Its splits: {', '.join(splits)}."
         hint = suggest(split, splits).partition(" Known:")[0]
         raise InputError(f"The env '{env.entry.name}' has no split '{split}'.{hint}{known}")
-    return str(split or usual)
+    return str(split or usual_split(splits))
+
+
+class EnvDriver:
+    """Counts and begins the episodes of a loaded Env, as PanelAdapter does for other envs."""
+
+    def __init__(self, env: LoadedNodeset) -> None:
+        self._env = env
+
+    async def count(self, selectors: dict[str, JsonValue]) -> int | None:
+        return await self._ask("_count_episodes", "list its episodes", selectors)
+
+    async def begin(
+        self, selectors: dict[str, JsonValue], index: int, run_seed: int, seed_name: str
+    ) -> DescribedEpisode:
+        doing = f"begin episode {index}"
+        return await self._ask("_begin_episode", doing, selectors, index, run_seed, seed_name)
+
+    async def _ask(self, method: str, doing: str, *arguments: Any) -> Any:
+        try:
+            return await self._env.ask_env(method, *arguments)
+        except AgentCanvasError:
+            raise
+        except Exception as error:
+            cause = describe(error) + place_in_workspace(error)
+            raise InputError(f"The env '{self._env.name}' failed to {doing}: {cause}") from error
+
+
+def source_of(env: LoadedNodeset, nodesets: Iterable[LoadedNodeset]) -> EnvDriver | PanelAdapter:
+    """Return what counts and begins the env's episodes. `nodesets` hear a panel's signals."""
+    return EnvDriver(env) if env.is_env else PanelAdapter(env, nodesets)

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
+
+from pydantic import JsonValue
 
 from ..errors import InputError
+from ..nodes.episode import TASK, described, labels_of
+from ..nodes.episode import Episode as ListedEpisode
 from ..runs.hashes import content_hash
 from ..runs.results import Episode
 from ..workspace import OpenGraph
 from .envs import FoundEnv, choose_split
 
 # Checks selectors against the env, which needs the simulator, and counts their episodes.
-Survey = Callable[[dict[str, Any]], Awaitable[int | None]]
+Survey = Callable[[dict[str, JsonValue]], Awaitable[int | None]]
 
 
 class Wanted(Protocol):
@@ -26,8 +30,8 @@ class Wanted(Protocol):
     episode_count: int | None
     start_episode_index: int
     episode_indices: list[int] | None
-    selectors: dict[str, Any]
-    episode_selectors: list[dict[str, Any]] | None
+    selectors: dict[str, JsonValue]
+    episode_selectors: list[dict[str, JsonValue]] | None
 
 
 @dataclass
@@ -36,23 +40,23 @@ class Selection:
     split_size: int | None
     episodes: list[Episode]
     # The env's own listing of the split, where it has one that applies.
-    listing: list[dict[str, Any]] | None
+    listing: Sequence[ListedEpisode] | None
 
 
-def selectors_of(request: Wanted, opened: OpenGraph, env: FoundEnv) -> tuple[str, dict[str, Any]]:
-    """The split, and what the env's panel is told, in order: a dataset before its split."""
+def selectors_of(
+    request: Wanted, opened: OpenGraph, env: FoundEnv
+) -> tuple[str, dict[str, JsonValue]]:
+    """Return the split, and what the env's panel is told, in order: a dataset before its split."""
     extra = ({"dataset": request.dataset} if request.dataset else {}) | request.selectors
     per_episode = request.episode_selectors
     if any("episode_index" in selectors for selectors in (extra, *(per_episode or ()))):
         raise InputError("Selectors cannot name episode_index; choose episodes with --indices.")
     # Selectors may change which splits and episodes there are, and only the panel knows how.
     filtered = bool(extra.keys() - {"split"} or per_episode)
-    split = choose_split(extra.get("split") or request.split, opened, env, check=not filtered)
+    split = choose_split(
+        str(extra.get("split") or request.split or ""), opened, env, check=not filtered
+    )
     return split, {k: v for k, v in extra.items() if k == "dataset"} | {"split": split} | extra
-
-
-def listed_id(listed: dict[str, Any], index: int) -> str:
-    return str(listed.get("episode_id", index))
 
 
 async def select(request: Wanted, opened: OpenGraph, env: FoundEnv, survey: Survey) -> Selection:
@@ -60,12 +64,11 @@ async def select(request: Wanted, opened: OpenGraph, env: FoundEnv, survey: Surv
     per_episode = request.episode_selectors
     filtered = bool(selectors.keys() - {"split"} or per_episode)
     listing = None if per_episode else await env.listing(selectors)
-    counts = env.metadata.get("episode_counts")
-    size = counts.get(split) if isinstance(counts, dict) and not filtered else None
+    size = None if filtered else env.declared.episode_counts.get(split)
     size = len(listing) if listing is not None else size
     if not per_episode and listing is None and not size:
         size = await survey(selectors)
-    indices = _indices(request, size, selectors, env.default_episode_count)
+    indices = _indices(request, size, selectors, env.declared.default_episode_count)
     if per_episode is not None and len(per_episode) != len(indices):
         counted = f"{len(per_episode)} entries for {len(indices)} episodes"
         raise InputError(f"episode_selectors has {counted}; give one for each.")
@@ -91,17 +94,17 @@ async def select(request: Wanted, opened: OpenGraph, env: FoundEnv, survey: Surv
     if repeated[0][1] > 1:
         raise InputError(f"Episode {repeated[0][0][0]} is selected twice, and would count twice.")
     played = sorted({str(episode.selectors["split"]) for episode in episodes})
-    # Of episodes without end, no number is a subset.
-    whole = None if env.default_episode_count else size
+    # A split without a last episode has no size that the selection could be a part of.
+    whole = None if env.declared.default_episode_count else size
     return Selection(" and ".join(played), whole, episodes, listing)
 
 
-def _filter_text(selectors: dict[str, Any]) -> str:
+def _filter_text(selectors: dict[str, JsonValue]) -> str:
     return ", ".join(f"{name} '{value}'" for name, value in selectors.items())
 
 
 def _indices(
-    request: Wanted, size: int | None, selectors: dict[str, Any], usual: int | None
+    request: Wanted, size: int | None, selectors: dict[str, JsonValue], usual: int | None
 ) -> list[int]:
     count = None if request.episode_count == -1 else request.episode_count
     start = request.start_episode_index
@@ -129,7 +132,7 @@ def _indices(
     return list(range(start, start + count))
 
 
-def _check_range(index: int, size: int | None, selectors: dict[str, Any]) -> None:
+def _check_range(index: int, size: int | None, selectors: dict[str, JsonValue]) -> None:
     if index < 0 or (size is not None and index >= size):
         has = f"has {size:,} episodes, numbered" if size is not None else "numbers its episodes"
         raise InputError(
@@ -138,18 +141,14 @@ def _check_range(index: int, size: int | None, selectors: dict[str, Any]) -> Non
 
 
 def _episode(
-    key: str, index: int, selectors: dict[str, Any], listed: dict[str, Any] | None
+    key: str, index: int, selectors: dict[str, JsonValue], listed: ListedEpisode | None
 ) -> Episode:
-    task = selectors.get("task_id")
+    task = selectors.get(TASK)
     episode = Episode(key=key, episode_index=index, selectors=selectors)
     episode.task_id = task if isinstance(task, str) else None
     if listed is not None:
-        episode.episode_id = listed_id(listed, index)
-        episode.scene_id = str(listed.get("scene_id", ""))
-        episode.instruction = str(listed.get("instruction", ""))
-        episode.content_hash = content_hash(listed)
-        episode.task_id = str(listed["task_id"]) if listed.get("task_id") else None
-        truth = listed.get("answer_text", listed.get("answer"))
-        episode.truth = None if truth is None else str(truth)
-        episode.chance = None if listed.get("chance") is None else float(listed["chance"])
+        episode.episode_id, episode.scene_id = str(listed.episode_id), str(listed.scene_id)
+        episode.instruction = str(listed.instruction)
+        episode.content_hash = content_hash(described(listed))
+        episode.task_id, episode.truth, episode.chance = labels_of(listed)
     return episode

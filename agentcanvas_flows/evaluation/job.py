@@ -27,6 +27,8 @@ from ..llm.profiles import PROFILE_VARIABLE, config_of, current_profiles
 from ..nodes.base import BaseNodeSet
 from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.catalog import NodesetEntry
+from ..nodes.episode import Episode as ListedEpisode
+from ..nodes.episode import described
 from ..nodes.scoring import Metric
 from ..paths import host_name, using_data
 from ..reads import RESTORED_VARIABLE
@@ -58,7 +60,7 @@ class Subject:
 
     def __post_init__(self) -> None:
         self.env.offer(self.plan, self.request.chosen_dataset)
-        self.env_budget = self.env.step_budget
+        self.env_budget = self.env.declared.step_budget
         self.fingerprints = provenance.fingerprints(self.opened, self.plan)
         self.expected = provenance.expected_inputs(
             self.opened, self.plan, self.workspace.roots, self.request
@@ -108,7 +110,7 @@ class Subject:
     def shareable(self) -> list[NodesetEntry]:
         """Those that lanes may share. An env never is, whatever it says: it holds one episode."""
         shared = (e for e in self.nodesets if e.instance.parallelism != "replicated")
-        return [e for e in shared if e is not self.env.entry and e.instance.env_panel is None]
+        return [e for e in shared if e is not self.env.entry and not e.is_env]
 
     @property
     def startup_timeout_s(self) -> float:
@@ -258,9 +260,11 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
         env_nodeset=subject.env.entry.name,
         split=selection.split,
         split_size=selection.split_size,
-        rates=[each.name for each in subject.env.metrics if each == Metric.rate(each.name)],
-        metrics=subject.env.metrics,
-        conventions=subject.env.conventions
+        rates=[
+            each.name for each in subject.env.declared.metrics if each == Metric.rate(each.name)
+        ],
+        metrics=subject.env.declared.metrics,
+        conventions=subject.env.declared.conventions
         | conventions.of_settings(subject.env.entry.tools, subject.env.offered["nodes"])
         | conventions.of_budget(request.step_budget, subject.env_budget),
         episodes=shard_of(selection.episodes, request.shard)
@@ -290,7 +294,7 @@ def _lost_overrides(subject: Subject) -> list[str]:
     return [str(f) for f in subject.opened.catalog.failures if f.file.parent in folders]
 
 
-async def listing_of(folder: RunFolder) -> Sequence[dict[str, Any]]:
+async def listing_of(folder: RunFolder) -> Sequence[ListedEpisode]:
     """How a stored run's env lists its episodes today; empty if it lists none."""
     unedited = {
         name: DEFAULTS[name] for name in ("overrides", "swaps", "env", "env_args", "attach")
@@ -311,7 +315,7 @@ async def list_episodes(request: EvalRequest) -> list[dict[str, Any]]:
             for episode in selection.episodes:
                 index = episode.episode_index
                 if selection.listing is not None:
-                    row = selection.listing[index]
+                    row = described(selection.listing[index])
                 else:
                     begun = await query_lane.ask(Begin(order=subject.order(episode)))
                     shown = {"episode_id", "scene_id", "instruction"}

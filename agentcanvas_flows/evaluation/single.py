@@ -12,10 +12,9 @@ from ..audit import Audit
 from ..engine.records import RunSettings
 from ..engine.toolbox import Toolbox
 from ..episodes.beginning import EpisodeOrder, begin_episode, order_for
-from ..episodes.envs import find_env, nodesets_of
+from ..episodes.envs import find_env, nodesets_of, source_of
 from ..episodes.playing import Rollout
 from ..episodes.selection import selectors_of
-from ..episodes.sources import source_of
 from ..errors import InputError
 from ..files import json_bytes, write_atomically, write_json
 from ..graph.display import to_plain

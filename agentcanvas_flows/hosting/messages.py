@@ -9,7 +9,7 @@ from typing import Any
 from ..llm.chat import ChatReply, ChatRequest
 from ..llm.profiles import LLMConfig
 from ..nodes.declarations import FireList, FireSpec, PortDef
-from ..nodes.episode import ChosenEpisode
+from ..nodes.episode import DescribedEpisode
 from ..nodes.logged import LoggedError
 from ..nodes.panel import EnvPanelAction, EnvPanelField
 
@@ -113,7 +113,7 @@ RECORDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(NodeManifest, PanelManifest, Manifest, Grant, NodeSetup, FireRequest, CallOutcome),
-        *(FireList, FireSpec, PortDef, EnvPanelField, EnvPanelAction, ChosenEpisode),
+        *(FireList, FireSpec, PortDef, EnvPanelField, EnvPanelAction, DescribedEpisode),
         *(LLMConfig, ChatRequest, ChatReply, LoggedError),
     )
 }

@@ -14,8 +14,8 @@ from typing import Any
 from ..engine.records import Observer, RunSettings
 from ..engine.toolbox import Toolbox
 from ..episodes.beginning import BegunEpisode, begin_episode, end_episode
+from ..episodes.envs import source_of
 from ..episodes.playing import Rollout
-from ..episodes.sources import source_of
 from ..errors import InputError, describe
 from ..graph.display import to_plain
 from ..graph.plan import PlanNode

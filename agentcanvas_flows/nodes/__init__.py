@@ -17,6 +17,7 @@ from ..paths import data_dir
 from .base import OUTPUTS_KEY, SAMPLES_KEY, BaseCanvasNode, BaseNodeSet, DynamicFireListNode
 from .context import Context
 from .declarations import (
+    ActionSpec,
     ConfigField,
     ContainerDef,
     DisplayField,
@@ -41,6 +42,7 @@ __all__ = [
     "SAMPLES_KEY",
     "AccumulatorState",
     "ActionRejectedError",
+    "ActionSpec",
     "AgentCanvasError",
     "BaseCanvasNode",
     "BaseEnvPanel",

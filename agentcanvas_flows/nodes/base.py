@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Sequence
+from typing import Any, ClassVar, Mapping, Sequence
 
 from .context import Context
 from .declarations import PORTS_MODES, ContainerDef, NodeUIConfig, PortDef, configured_ports
+from .episode import Episode
 from .panel import BaseEnvPanel
 from .scoring import Benchmark, StoppingRule
 from .states import BaseState
@@ -133,11 +134,10 @@ class BaseNodeSet:
         """Non-empty for an env: env_name, splits, episode_counts, metrics, step_budget, rates."""
         return {}
 
-    async def list_episodes(self, split: str) -> list[dict[str, Any]] | None:
-        """Every episode of a split, in index order, without loading a scene; None if unsupported.
+    async def list_episodes(self, split: str) -> Sequence[Episode | Mapping[str, Any]] | None:
+        """Return a split's episodes in index order, loading no scene; or None if it cannot.
 
-        Each is JSON data with episode_id, scene_id and instruction. All of it is hashed as the
-        episode's content. `answer`, `answer_text`, `chance` and `task_id` appear in reports.
+        Each is JSON data with episode_id, scene_id and instruction, all of which is hashed.
         To be asked under `--dataset` too, add the parameter `dataset`, with a default.
         """
         return None

@@ -42,6 +42,11 @@ class NodesetEntry:
     def name(self) -> str:
         return self.instance.name
 
+    @property
+    def is_env(self) -> bool:
+        """Whether episodes can be played in it: it is an Env, or has a panel of its own."""
+        return self.instance.env_panel is not None
+
 
 @dataclass(frozen=True)
 class ImportFailure:

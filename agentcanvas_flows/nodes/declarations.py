@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import zip_longest
+from typing import Any, Sequence
 
 from ..errors import InputError
 
@@ -26,8 +28,45 @@ class PortDef:
     scoring_only: bool = False
 
 
+@dataclass
+class ActionSpec:
+    """What an env's `step` takes: the number of one of `names`, or an array of a `shape`."""
+
+    # With a shape, these four each have an entry for every number of the array, or are empty.
+    names: Sequence[str] = ()
+    shape: Sequence[int] | None = None
+    # None is an open end.
+    low: Sequence[float | None] = ()
+    high: Sequence[float | None] = ()
+    units: Sequence[str] = ()
+    # What the rest cannot say, such as the form of an action that is text.
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        size = 0 if self.shape is None else math.prod(self.shape)
+        for name in ("low", "high", "units", *(() if self.shape is None else ("names",))):
+            given = getattr(self, name)
+            if isinstance(given, (str, int, float)) or len(given) not in (0, size):
+                raise InputError(f"ActionSpec: `{name}` needs an entry for each number of `shape`.")
+        self.low, self.high = (
+            [None if end is None or math.isinf(end) else float(end) for end in ends]
+            for ends in (self.low, self.high)
+        )
+
+    def __str__(self) -> str:
+        parts = [", ".join(f"{number} {name}" for number, name in enumerate(self.names))]
+        if self.shape is not None:
+            parts = [f"shape {tuple(self.shape)}"]
+            for name, low, high, unit in zip_longest(self.names, self.low, self.high, self.units):
+                ends = (
+                    f"{w} {end:g}" for w, end in (("from", low), ("to", high)) if end is not None
+                )
+                parts.append(" ".join(filter(None, (name, *ends, unit and f"in {unit}"))))
+        return "; ".join(filter(None, [*parts, self.note]))
+
+
 def configured_ports(config: dict[str, Any], default_type: str) -> list[PortDef]:
-    """The input ports listed in `config.ports`."""
+    """Return the input ports listed in `config.ports`."""
     listed = config.get("ports") or []
     if not isinstance(listed, list) or not all(
         isinstance(entry, dict) and isinstance(entry.get("name"), str) for entry in listed

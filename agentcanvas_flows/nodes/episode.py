@@ -4,9 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence, TypeVar
 
 from .seeding import derive_seed
+
+IDENTITY = ("episode_id", "scene_id", "instruction")
+# The selector that names an episode's task, by which results are grouped.
+TASK = "task_id"
+AnyEpisode = TypeVar("AnyEpisode", bound="Episode")
+
+
+class Labels(NamedTuple):
+    """What reports show of an episode, beside its identity."""
+
+    task_id: str | None = None
+    # The right answer, and the chance of guessing it.
+    truth: str | None = None
+    chance: float | None = None
 
 
 @dataclass
@@ -18,36 +32,65 @@ class Episode:
     instruction: str = ""
     content: dict[str, Any] = field(default_factory=dict)
 
+    def labelled(
+        self: AnyEpisode,
+        task_id: str | None = None,
+        truth: str | None = None,
+        chance: float | None = None,
+    ) -> AnyEpisode:
+        """Add the task, the right answer and the chance of guessing it, and return the episode."""
+        # They are stored and hashed with the content, under the names that AgentCanvas gave them.
+        labels = {TASK: task_id, "answer_text": truth, "chance": chance}
+        self.content = {**self.content, **{k: v for k, v in labels.items() if v is not None}}
+        return self
+
+
+def labels_of(episode: Episode) -> Labels:
+    """Return the labels that an episode has in its content."""
+    content = episode.content
+    truth, chance = content.get("answer_text", content.get("answer")), content.get("chance")
+    return Labels(
+        str(content[TASK]) if content.get(TASK) else None,
+        None if truth is None else str(truth),
+        None if chance is None else float(chance),
+    )
+
 
 @dataclass
-class ChosenEpisode:
-    """What an env says of the episode that it has begun."""
+class DescribedEpisode(Episode):
+    """An episode whose `content` is the env's whole description of it, identity included."""
 
-    episode_id: str
-    scene_id: str
-    instruction: str
-    # The env's whole description of it.
-    content: dict[str, Any]
-    step_budget: int | None
+    step_budget: int | None = None
+
+    @classmethod
+    def of(cls, content: Mapping[str, Any], step_budget: int | None = None) -> DescribedEpisode:
+        episode_id, scene_id, instruction = (str(content.get(key, "")) for key in IDENTITY)
+        return cls(episode_id, scene_id, instruction, dict(content), step_budget)
 
 
 def described(episode: Episode) -> dict[str, Any]:
-    """The flat form that listings and panels give, and that is hashed."""
-    identity = {
-        "episode_id": str(episode.episode_id),
-        "scene_id": str(episode.scene_id),
-        "instruction": str(episode.instruction),
-    }
+    """Return the flat form of an episode, which is shown, stored and hashed."""
+    if isinstance(episode, DescribedEpisode):
+        return episode.content
+    identity = {key: str(getattr(episode, key)) for key in IDENTITY}
     return {**identity, **{k: v for k, v in episode.content.items() if k not in identity}}
 
 
+def as_budget(value: Any) -> int | None:
+    """Return a positive whole number of any numeric type as an int, and None for all else."""
+    number = value.item() if hasattr(value, "item") else value
+    is_whole = type(number) is int or (type(number) is float and number.is_integer())
+    return int(number) if is_whole and number > 0 else None
+
+
 def episode_seed(run_seed: int, episode_id: str, index: int) -> int:
-    """An episode without an id goes by its index."""
+    """Return the seed that the agent plays with. An episode without an id goes by its index."""
     return derive_seed(run_seed, episode_id or f"#{index}")
 
 
-def seed_names(identities: Sequence[tuple[str, str]]) -> dict[int, str]:
-    """Return a name to seed by, by index, for each (id, scene) whose id another also has."""
+def seed_names(episodes: Sequence[Episode]) -> dict[int, str]:
+    """Return a name to seed by, by index, for each episode whose id another also has."""
+    identities = [(str(episode.episode_id), str(episode.scene_id)) for episode in episodes]
     ids = Counter(episode_id for episode_id, _ in identities)
     seen: Counter[tuple[str, str]] = Counter()
     names = {}
@@ -59,5 +102,5 @@ def seed_names(identities: Sequence[tuple[str, str]]) -> dict[int, str]:
 
 
 def world_seed(seed_of_episode: int) -> int:
-    """Not the agent's seed, or an agent that guesses would draw what the env drew as its goal."""
+    """Return the env's seed. Were it the agent's, a guess would draw what the env drew as goal."""
     return derive_seed(seed_of_episode, "world")

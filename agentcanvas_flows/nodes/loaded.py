@@ -9,7 +9,7 @@ from ..errors import InputError, describe
 from ..llm.call_record import current_call_record
 from .base import BaseCanvasNode, BaseNodeSet
 from .containers import StateContainer
-from .env_contract import EnvContract
+from .env import Env
 from .forks import ending_children
 from .logged import LoggedError, listening_to_logs, note_users_module
 from .panel import BaseEnvPanel
@@ -35,7 +35,7 @@ class LoadedNodeset:
         self.containers: dict[str, Any] = {}
         self.panel: Any = None
         # Whether it is an Env, which begins episodes without its panel.
-        self.is_env = isinstance(nodeset, EnvContract)
+        self.is_env = isinstance(nodeset, Env)
         # The errors that it logged while it loaded, and went on from.
         self.load_errors: list[LoggedError] = []
         # It may come from an installed package, whose errors are then not a library's.
@@ -70,7 +70,7 @@ class LoadedNodeset:
         }
 
     async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
-        if isinstance(self.nodeset, EnvContract):
+        if isinstance(self.nodeset, Env):
             self.nodeset._forget_episodes_budget()
         try:
             return dict(await self._loading(self.nodeset.prepare, nodes) or {})

@@ -16,6 +16,7 @@ from ...evaluation.request import EvalRequest
 from ...graph.storage import parse_graph
 from ...llm.cache import MODE_VARIABLE, cache_mode
 from ...llm.profiles import PROFILE_VARIABLE
+from ...nodes.episode import described
 from ...runs.hashes import content_hash
 from ...version import __version__
 from ...workspace import OpenGraph, Workspace
@@ -66,7 +67,7 @@ class RemoteSetup:
             workspaces=[(root.name, pack_workspace(root, unsent)) for root in roots],
             fingerprints=job.subject.fingerprints,
             packages=job.spec.environment.get("packages", {}),
-            conventions=job.subject.env.conventions,
+            conventions=job.subject.env.declared.conventions,
             active_profile=job.subject.environment[PROFILE_VARIABLE],
             split=job.spec.split,
             env_budget=job.spec.env_budget,
@@ -99,7 +100,7 @@ class RemoteSetup:
         if faults := subject.model_faults():
             raise InputError(f"Its {faults[0]} Keys are not sent: set them before `ray start`.")
         await self._check_episodes(subject)
-        if (found := subject.env.conventions) != self.conventions:
+        if (found := subject.env.declared.conventions) != self.conventions:
             raise InputError(
                 f"Its env has the conventions {found}, not {self.conventions}, so it would score "
                 "by other rules. Give every machine the same data and the same simulator."
@@ -129,9 +130,9 @@ class RemoteSetup:
     async def _check_episodes(self, subject: Subject) -> None:
         if not self.content_hashes:
             return
-        listing = await subject.env.ask("list_episodes", self.split) or []
+        listing = await subject.env.listing({"split": self.split}) or []
         for index, expected in self.content_hashes.items():
-            if index >= len(listing) or content_hash(listing[index]) != expected:
+            if index >= len(listing) or content_hash(described(listing[index])) != expected:
                 raise InputError(
                     f"Its episode {index} of split '{self.split}' differs from this machine's. "
                     "Give every node the same data."

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agentcanvas_flows.nodes import ActionRejectedError, InputError
+from agentcanvas_flows.nodes import ActionRejectedError, ActionSpec, InputError
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +34,21 @@ class Actions:
         if isinstance(self._space, spaces.Discrete):
             self._numbers = range(int(self._space.start), int(self._space.start + self._space.n))
         self._told_of_rotation = False
+
+    def spec(self) -> ActionSpec:
+        """Return the action space as a description, with the units of an arm that is known."""
+        space, names = self._space, {number: name for name, number in self._names().items()}
+        if self._numbers is not None:
+            if all(number in names for number in self._numbers) and not self._numbers.start:
+                return ActionSpec([names[number] for number in self._numbers])
+            first, last = self._numbers[0], self._numbers[-1]
+            return ActionSpec(shape=(), low=[first], high=[last], note="a whole number")
+        if not self._is_box:
+            return ActionSpec(note=f"a member of {space}")
+        spec = ActionSpec((), space.shape, space.low.ravel().tolist(), space.high.ravel().tolist())
+        if (metres := self._known_arm().metres) and space.shape == (4,):
+            spec.names, spec.units = ("x", "y", "z", "gripper"), (*[f"{metres:g} m"] * 3, "")
+        return spec
 
     def read(self, action: Any, arm: Arm) -> Any:
         if self._numbers is not None:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agentcanvas_flows.nodes import Env, Episode, InputError, PortDef
+from agentcanvas_flows.nodes import ActionSpec, Env, Episode, InputError, PortDef
 
 from . import frames
 from .actions import Actions, Arm
@@ -77,6 +77,7 @@ class Environment(Env):
         PortDef("info", "ANY", "Of the latest step, or of the reset"),
     ]
     action_port = PortDef("action", "ANY", "A member of the action space, a name, or a CONTROL")
+    action_spec = ActionSpec(note="those of the env played; see `agentcanvas nodesets gym:ID`")
 
     def __init__(self) -> None:
         self._maker: EnvFactory | None = None
@@ -84,12 +85,12 @@ class Environment(Env):
         self._play: GymEpisode | None = None
 
     def open(self, recipe: MakeArguments, renders: bool) -> dict[str, Any]:
-        """Find what would fail every episode. Gives what the run records."""
+        """Raise what would fail every episode, and return the versions that the run records."""
         if self._maker is None or self._opened_for != (recipe, renders):
             if renders:
                 frames.choose_backend()
             maker = EnvFactory(recipe, renders)
-            _try_out(maker, renders)
+            self.action_spec = _try_out(maker, renders)
             self._close_play()
             self._maker, self._opened_for = maker, (recipe, renders)
         return self._maker.versions()
@@ -141,19 +142,20 @@ class Environment(Env):
             play.env.close()
 
 
-def _try_out(maker: EnvFactory, renders: bool) -> None:
+def _try_out(maker: EnvFactory, renders: bool) -> ActionSpec:
+    """Log an error if the env's episodes do not follow their seeds, and return its actions."""
     from gymnasium.utils.env_checker import data_equivalence
 
-    def first_observation(seed: int, render: bool = False) -> tuple[Any, bool]:
+    def first_observation(seed: int, render: bool = False) -> tuple[Any, bool, ActionSpec]:
         env, observation, _ = maker.begin(seed)
         try:
             if render:
                 frames.render(env)
-            return observation, heeds_reset_seed(env, seed)
+            return observation, heeds_reset_seed(env, seed), Actions(env).spec()
         finally:
             env.close()
 
-    name, (first, heeds) = maker.recipe.plain_id, first_observation(0, renders)
+    name, (first, heeds, spec) = maker.recipe.plain_id, first_observation(0, renders)
     # Logged and not raised, so that --allow-node-errors can play such an env.
     if not data_equivalence(first, first_observation(0)[0], exact=True):
         logger.error(
@@ -168,3 +170,4 @@ def _try_out(maker: EnvFactory, renders: bool) -> None:
             "Every episode may be the same world.",
             name,
         )
+    return spec

@@ -11,7 +11,6 @@ from ..._simulator import HABITAT, habitat_python, prepare_backend, uses_habitat
 from ..._vln import CONTINUOUS_CONVENTION
 from .baselines import RandomAction, ShortestPathAction
 from .environment import Environment
-from .generated import GENERATED_SPLITS
 from .ground import ON_GRID
 from .lifecycle import Evaluate, Reset
 from .observations import ObserveCameraPose, ObserveEgocentric, ObservePanorama
@@ -50,24 +49,6 @@ class HabitatNodeSet(Environment):
     def get_benchmarks(self) -> Sequence[Benchmark]:
         return CONTINUOUS_BENCHMARKS
 
-    async def get_eval_metadata(self) -> dict[str, Any]:
-        return {
-            **await super().get_eval_metadata(),
-            "env_name": "habitat",
-            "episode_counts": dict(GENERATED_SPLITS),
-            "metrics": [
-                "sr",
-                "spl",
-                "osr",
-                "ndtw",
-                "sdtw",
-                "ne",
-                "tl",
-                "steps_taken",
-                "collisions",
-            ],
-            "conventions": {
-                "metrics": CONTINUOUS_CONVENTION,
-                "simulator": HABITAT if uses_habitat() else ON_GRID,
-            },
-        }
+    def get_conventions(self) -> dict[str, str]:
+        simulator = HABITAT if uses_habitat() else ON_GRID
+        return {"metrics": CONTINUOUS_CONVENTION, "simulator": simulator}

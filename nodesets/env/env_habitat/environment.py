@@ -8,7 +8,7 @@ from typing import Any, Collection, Dict, Tuple
 
 import numpy as np
 
-from agentcanvas_flows.nodes import Env, InputError, PortDef, suggest
+from agentcanvas_flows.nodes import ActionSpec, Env, InputError, PortDef, suggest
 
 from ..._envs.listing import Listed
 from ..._envs.stage import Stage, scene_faults
@@ -45,6 +45,7 @@ class Environment(Env):
     default_split = "val_unseen"
     observation_ports = EGOCENTRIC_PORTS
     action_port = PortDef("action", "ACTION", "A number or a name")
+    action_spec = ActionSpec(ACTIONS, note="only RxR-CE's body can look up and down")
     rates = ("sr", "spl", "osr", "ndtw", "sdtw")
     step_budget = MAX_STEPS
 

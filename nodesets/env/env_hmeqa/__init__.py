@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
-from agentcanvas_flows.nodes import BaseCanvasNode, InputError
+from agentcanvas_flows.nodes import BaseCanvasNode
 
 from ..._simulator import HABITAT, habitat_python, prepare_backend, uses_habitat
-from .environment import DEFAULT_SPLIT, Environment
-from .generated import GENERATED_SPLITS
+from .environment import Environment
 from .nodes import Evaluate, ObserveEgocentric, Reset, StepPose
 
 
@@ -29,15 +27,5 @@ class HMEQANodeSet(Environment):
     def own_nodes(self) -> list[BaseCanvasNode]:
         return [node(self) for node in (Reset, ObserveEgocentric, StepPose, Evaluate)]
 
-    async def get_eval_metadata(self) -> dict[str, Any]:
-        counts = {name: split.episode_count for name, split in GENERATED_SPLITS.items()}
-        # Missing data must not stop the other splits; list_episodes gives the reason.
-        with suppress(InputError):
-            counts[DEFAULT_SPLIT] = len(self.questions(DEFAULT_SPLIT))
-        return {
-            **await super().get_eval_metadata(),
-            "env_name": "hmeqa",
-            "episode_counts": counts,
-            "metrics": ["success", "num_steps", "steps_taken", "norm_step"],
-            "conventions": {"simulator": HABITAT if uses_habitat() else "embedded"},
-        }
+    def get_conventions(self) -> dict[str, str]:
+        return {"simulator": HABITAT if uses_habitat() else "embedded"}

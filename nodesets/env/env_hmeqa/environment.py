@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from agentcanvas_flows.nodes import ActionRejectedError, Env, InputError, PortDef
+from agentcanvas_flows.nodes import ActionRejectedError, ActionSpec, Env, InputError, PortDef
 
 from ..._envs.listing import Listed
 from ..._envs.stage import FoundScenes, Stage, scene_faults
@@ -45,6 +45,12 @@ class Environment(Env):
     splits = (DEFAULT_SPLIT, *GENERATED_SPLITS)
     observation_ports = EGOCENTRIC_PORTS
     action_port = PortDef("action", "TEXT", '{"position_normal": [x, y], "angle": radians}')
+    action_spec = ActionSpec(
+        names=("x", "y", "angle"),
+        shape=(3,),
+        units=("m", "m", "rad"),
+        note='sent as {"position_normal": [x, y], "angle": angle}',
+    )
     rates = ("success",)
 
     def __init__(self) -> None:
@@ -53,7 +59,10 @@ class Environment(Env):
         self._stage = Stage(_find_to_load)
 
     def episodes(self, split: str) -> list[Listed[Episode]]:
-        return [Listed(e, e.describe(), "", split) for e in self.questions(split)]
+        return [
+            Listed(e, e.describe(), "", split).labelled(e.label, e.answer_text, e.chance)
+            for e in self.questions(split)
+        ]
 
     def questions(self, split: str) -> tuple[Episode, ...]:
         if split in GENERATED_SPLITS:

@@ -31,8 +31,12 @@ class Episode:
     def answer_text(self) -> str:
         return self.choices[LETTERS.index(self.answer)]
 
+    @property
+    def chance(self) -> float:
+        return 1 / sum(choice != FILLER for choice in self.choices)
+
     def describe(self) -> dict[str, Any]:
-        """All that defines the episode, as JSON data."""
+        """Return what defines the episode, beside its labels, as JSON data."""
         description = {
             "episode_id": str(self.index),
             "scene_id": self.scene,
@@ -40,9 +44,6 @@ class Episode:
             "instruction": self.question,
             "choices": list(self.choices),
             "answer": self.answer,
-            "answer_text": self.answer_text,
-            "chance": 1 / sum(choice != FILLER for choice in self.choices),
-            "task_id": self.label,
             "start_position": list(self.start_position),
             "start_yaw_rad": self.start_yaw_rad,
         }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from agentcanvas_flows.nodes import BaseCanvasNode, Benchmark, InputError
 
@@ -38,14 +37,8 @@ class MP3DNodeSet(Environment):
     def get_benchmarks(self) -> Sequence[Benchmark]:
         return DISCRETE_BENCHMARKS
 
-    async def get_eval_metadata(self) -> dict[str, Any]:
-        return {
-            **await super().get_eval_metadata(),
-            "env_name": "mp3d",
-            "metrics": ["success", "sr", "spl", "osr", "ne", "tl", "ndtw", "sdtw", "cls"],
-            "supports_set_episode": True,
-            "conventions": {"navigation metrics": DEFAULT_CONVENTION},
-        }
+    def get_conventions(self) -> dict[str, str]:
+        return {"navigation metrics": DEFAULT_CONVENTION}
 
     async def check_episodes(
         self,

@@ -7,7 +7,7 @@ import logging
 import math
 from typing import Any
 
-from agentcanvas_flows.nodes import Env, InputError, PortDef, data_dir
+from agentcanvas_flows.nodes import ActionSpec, Env, InputError, PortDef, data_dir
 
 from ..._envs.listing import Listed
 from ..._vln import DATASETS, Dataset, Episode, available_splits, load_graph, read_episodes
@@ -58,6 +58,7 @@ class Environment(Env):
     default_split = "val_unseen"
     observation_ports = NAVIGABLE_PORTS
     action_port = PortDef("viewpoint_id", "TEXT", "A neighbour, STOP, or the present viewpoint")
+    action_spec = ActionSpec(note="text: the id of a neighbour in navigable_json, or STOP")
 
     def __init__(self) -> None:
         self.split = ""

@@ -9,6 +9,7 @@ import pytest
 import trimesh
 
 from agentcanvas_flows.nodes import AgentCanvasError, InputError
+from agentcanvas_flows.nodes.episode import described
 from agentcanvas_flows.nodesets._simulator import Pose
 from agentcanvas_flows.nodesets.env.env_hmeqa import HMEQANodeSet
 from agentcanvas_flows.nodesets.env.env_hmeqa.dataset import read_episodes
@@ -138,7 +139,7 @@ def test_starts_are_indoors_and_usually_hide_the_subject(env):
 def test_all_published_questions_are_read(env, monkeypatch):
     folder = reference("data/hm-eqa")
     monkeypatch.setenv("AGENTCANVAS_DATA", str(folder))
-    episodes = asyncio.run(env.list_episodes("val"))
+    episodes = [described(e) for e in asyncio.run(env.list_episodes("val"))]
     with (folder / "questions.csv").open(newline="") as file:
         for episode, row in zip(episodes, csv.DictReader(file), strict=True):
             assert all(choice in row["question_formatted"] for choice in episode["choices"])
@@ -149,7 +150,7 @@ def test_all_published_questions_are_read(env, monkeypatch):
 @pytest.mark.parametrize("saved_as", [(",", "utf-8-sig"), (";", "cp1252"), ("\t", "utf-16")])
 def test_files_saved_by_a_spreadsheet_are_read(env, tmp_path, monkeypatch, saved_as):
     write_dataset(tmp_path, monkeypatch, *saved_as)
-    first, _ = asyncio.run(env.list_episodes("val"))
+    first, _ = map(described, asyncio.run(env.list_episodes("val")))
     assert (first["instruction"], first["choices"]) == ("Is the café lit?", CHOICES)
     assert (first["answer"], first["chance"], first["start_position"]) == ("A", 0.5, [0.5, 0, -1])
 
@@ -167,7 +168,7 @@ def test_missing_scenes_are_listed_and_a_present_one_plays(env, tmp_path, monkey
 
 
 def test_without_data_only_val_is_refused(env):
-    assert asyncio.run(env.get_eval_metadata())["episode_counts"]["demo"] == 48
+    assert len(asyncio.run(env.list_episodes("demo"))) == 48
     with pytest.raises(InputError, match="--split demo"):
         fire(env, "reset")
 

@@ -75,7 +75,7 @@ def test_a_named_folder_of_scenes_replaces_those_below_the_data(scene, tmp_path,
 
 def test_choices_with_apostrophes_stay_whole(monkeypatch):
     monkeypatch.setenv("AGENTCANVAS_DATA", str(reference("data/hm-eqa")))
-    episodes = asyncio.run(HMEQANodeSet().list_episodes("val"))
+    episodes = [e.content for e in asyncio.run(HMEQANodeSet().list_episodes("val"))]
     quoted = [i for i, e in enumerate(episodes) if any("'" in text for text in e["choices"])]
     assert quoted == [31, 36, 37, 54, 55, 96, 121, 127, 272, 295, 400, 427, 428]
     assert len(episodes) == 500 and {len(e["choices"]) for e in episodes} == {4}
@@ -101,6 +101,6 @@ def test_published_questions_are_played_and_reported_by_label(bench, tmp_path, m
     assert (summary.errors, summary.metrics["steps_taken"].mean) == (0, 6)
     # The stand-in always answers D.
     assert summary.metrics["success"].mean == np.mean([e.answer == "D" for e in episodes])
-    assert summary.chance == pytest.approx(np.mean([e.describe()["chance"] for e in episodes]))
+    assert summary.chance == pytest.approx(np.mean([e.chance for e in episodes]))
     assert set(summary.by_task) == {e.label for e in episodes}
     assert "Question 161" in caplog.text
