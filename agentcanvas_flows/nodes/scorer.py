@@ -21,15 +21,14 @@ from typing import (
 )
 
 from ..errors import InputError, describe
-from ..keys import masked
 from ..llm.call_record import CallRecord, current_call_record, use_call_record
 from ..llm.spending import Caps, Spending, current_spending, use_spending
 from .importing import place_in_workspace
 from .scoring import Metric
 
 _ASYNC_WORKERS = 8
-# Work that ends within this time is not worth starting processes for.
-_FORK_AFTER_S = 0.5
+# Forking pays only once work has gone on for a while, at more than a message costs an episode.
+_FORK_AFTER_S, _LEAST_EPISODE_S = 0.5, 0.002
 
 
 @dataclass
@@ -81,9 +80,11 @@ class Scorer:
             try:
                 if self.is_async:
                     return asyncio.run(self._score_concurrently(episodes))
-                scores, fork_at = [], time.monotonic() + _FORK_AFTER_S
+                scores: list[Score] = []
+                began = time.monotonic()
                 for done, episode in enumerate(episodes):
-                    if (self.workers or 1) > 1 and time.monotonic() > fork_at:
+                    is_slow = time.monotonic() - began > max(_FORK_AFTER_S, done * _LEAST_EPISODE_S)
+                    if is_slow and (self.workers or 1) > 1:
                         return scores + self._score_in_forks(episodes[done:])
                     scores.append(self._score(episode))
                 return scores
@@ -129,8 +130,8 @@ class Scorer:
         if not isinstance(result, Score):
             own_name = self.name or getattr(self.function, "__name__", "score")
             result = Score(dict(result) if isinstance(result, Mapping) else {own_name: result})
-        score.explanation, score.error = masked(str(result.explanation)), result.error
-        score.labels = {str(name): masked(str(text)) for name, text in result.labels.items()}
+        score.explanation, score.error = str(result.explanation), result.error
+        score.labels = {str(name): str(text) for name, text in result.labels.items()}
         for name, value in result.metrics.items():
             if not hasattr(value, "__float__") or not math.isfinite(number := float(value)):
                 raise InputError(
@@ -161,7 +162,7 @@ def _scoring() -> Iterator[Score]:
                 score.models.append(value)
     # A call that failed counts even if the function caught the error, and made a mark up.
     if failure or score.error is not None:
-        score.metrics, score.labels, score.error = {}, {}, masked(str(failure or score.error))
+        score.metrics, score.labels, score.error = {}, {}, str(failure or score.error)
 
 
 _inherited: tuple[Scorer, Sequence[Any]]
