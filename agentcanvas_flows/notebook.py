@@ -1,55 +1,89 @@
-"""How results show themselves in a notebook. All text is escaped, since much of it is a model's."""
+"""The results that the Python API returns: the records, with their HTML and their data frames.
+
+All text is escaped, since much of it is a model's.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from pathlib import Path
+from typing import Any
 
-from .analysis import wording
-from .analysis.comparison import Comparison
-from .analysis.sweeps import Sweep, sweep_rows
-from .runs.results import Summary
+from pydantic import BaseModel, model_validator
+
+from .analysis import comparison, sweeps, wording
+from .analysis.episode_csv import episodes_as_frame
+from .analysis.stored import StoredRun
+from .runs import results
+from .runs.folder import RunFolder
 
 _MAX_LINES = 10
 
 
-def summary_html(summary: Summary) -> str:
-    conventions = [f"Convention for {name}: {value}" for name, value in summary.conventions.items()]
-    title = f"Run {summary.run_id} of {summary.graph_name} is {summary.status}"
-    return _page(
-        _lines([f"{title}: {summary.coverage}."]),
-        _table(wording.summary_rows(summary)),
-        _lines(conventions),
-        _lines(_faults(summary), "Error"),
-        _lines(map(str, summary.privileged), "Privileged"),
-        _lines(summary.warnings, "Warning"),
-    )
+class _Result(BaseModel):
+    """`model_validate` makes one from the record that it extends."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_record(cls, given: Any) -> Any:
+        return dict(given) if isinstance(given, BaseModel) else given
 
 
-def comparison_html(comparison: Comparison) -> str:
-    sides = (("A", comparison.a), ("B", comparison.b))
-    return _page(
-        _lines(
-            f"{name}: {', '.join(side.run_ids)} {side.label}, {side.coverage}"
-            for name, side in sides
-        ),
-        _table(wording.change_rows(comparison)),
-        _table(wording.metric_rows(comparison)),
-        _lines(wording.conclusions(comparison)),
-        _lines(comparison.warnings, "Warning"),
-    )
+class Summary(_Result, results.Summary):
+    """An evaluation's result. `total` = `completed` + `errors` + `pending`."""
+
+    def to_dataframe(self) -> Any:
+        """Return a pandas row for each selected episode, played or not."""
+        return episodes_as_frame([StoredRun(RunFolder(Path(self.run_dir)))])
+
+    def _repr_html_(self) -> str:
+        title = f"Run {self.run_id} of {self.graph_name} is {self.status}"
+        return _page(
+            _lines([f"{title}: {self.coverage}."]),
+            _table(wording.summary_rows(self)),
+            _lines(f"Convention for {name}: {value}" for name, value in self.conventions.items()),
+            _lines(_faults(self), "Error"),
+            _lines(map(str, self.privileged), "Privileged"),
+            _lines(self.warnings, "Warning"),
+        )
 
 
-def sweep_html(sweep: Sweep) -> str:
-    summaries = sweep.summaries
-    return _page(
-        _table(sweep_rows(sweep)),
-        _lines((f"run {s.run_id}, {fault}" for s in summaries for fault in _faults(s)), "Error"),
-        _lines([*sweep.warnings, *(text for s in summaries for text in s.warnings)], "Warning"),
-    )
+class Comparison(_Result, comparison.Comparison):
+    """B against A, on the episodes that both played."""
+
+    def _repr_html_(self) -> str:
+        sides = (("A", self.a), ("B", self.b))
+        return _page(
+            _lines(f"{name}: {', '.join(s.run_ids)} {s.label}, {s.coverage}" for name, s in sides),
+            _table(wording.change_rows(self)),
+            _table(wording.metric_rows(self)),
+            _lines(wording.conclusions(self)),
+            _lines(self.warnings, "Warning"),
+        )
 
 
-def _faults(summary: Summary) -> list[str]:
+class Variant(_Result, sweeps.Variant):
+    summary: Summary
+    comparison: Comparison | None = None
+    further_seeds: list[Summary] = []  # type: ignore[assignment]
+
+
+class Sweep(_Result, sweeps.Sweep):
+    """The variants of a sweep, each against the first."""
+
+    variants: list[Variant]  # type: ignore[assignment]
+
+    def _repr_html_(self) -> str:
+        runs = self.summaries
+        return _page(
+            _table(sweeps.sweep_rows(self)),
+            _lines((f"run {s.run_id}, {fault}" for s in runs for fault in _faults(s)), "Error"),
+            _lines([*self.warnings, *(text for s in runs for text in s.warnings)], "Warning"),
+        )
+
+
+def _faults(summary: results.Summary) -> list[str]:
     causes = []
     for first, *others in summary.failures():
         more = f" and {len(others):,} more" if others else ""

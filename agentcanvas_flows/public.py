@@ -8,16 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
-from . import notebook
+from pydantic import BaseModel
+
 from .agents import EnvChoice
-from .analysis.comparison import Comparison, compare_groups
+from .analysis.comparison import compare_groups
 from .analysis.episode_csv import episodes_as_frame
 from .analysis.merging import merge_runs
 from .analysis.rescoring import MetricFunction, rescore_run
 from .analysis.seeds import SeedGroup
 from .analysis.stored import StoredRun
 from .analysis.stored_episode import StoredEpisode as StoredEpisode
-from .analysis.sweeps import Sweep
 from .builder.graph import Graph, NodeHandle
 from .editing import drawing
 from .editing.drawing import Drawing
@@ -36,25 +36,19 @@ from .graph.storage import read_graph_as, write_graph
 from .launching import launch_evaluation, launch_rerun, launch_sweep
 from .nodes import node as node
 from .nodes import observes as observes
+from .notebook import Comparison, Summary, Sweep
 from .options import EvalOptions, RunOptions, spelt_out
 from .paths import out_folder, workspace_folder
+from .runs import results
 from .runs.folder import RunFolder
 from .runs.index import stored_summary
 from .runs.log import NodeLogEntry, read_firings
-from .runs.results import Summary
 from .workspace import Source, open_workspace
 
 Result = TypeVar("Result")
+Record = TypeVar("Record", bound=BaseModel)
 # Ids, names or folders.
 Runs: TypeAlias = "str | Path | Summary | Run | Sweep | Sequence[str | Path | Summary | Run]"
-for _kind, _html in (
-    (Summary, notebook.summary_html),
-    (Comparison, notebook.comparison_html),
-    (Sweep, notebook.sweep_html),
-):
-    _kind._repr_html_ = _html  # type: ignore[union-attr]
-# A Summary lacks the episodes that were not played, which its run's folder lists.
-Summary.to_dataframe = lambda self: open_run(self.run_dir).to_dataframe()  # type: ignore[attr-defined]
 
 
 def load_graph(name_or_path: str | Path, *, workspace: str | Path | None = None) -> Graph:
@@ -159,12 +153,11 @@ def evaluate(
     It raises InputError if nothing could be played. Failed episodes do not raise: see `status`.
     With `seeds` there is a run for each, and the result is a Sweep that has one variant.
     """
+    source, request = _unchained(graph), {**options, "seeds": seeds}
     with EmbeddedServer.started_for(options) as server:
         if seeds is None:
-            return _off_the_loop(lambda: launch_evaluation(_unchained(graph), options, server))
-        return _off_the_loop(
-            lambda: launch_sweep(_unchained(graph), None, {**options, "seeds": seeds}, server)
-        )
+            return _result(Summary, lambda: launch_evaluation(source, options, server))
+        return _result(Sweep, lambda: launch_sweep(source, None, request, server))
 
 
 @spelt_out(EvalOptions)
@@ -178,7 +171,7 @@ def sweep(
     """Evaluate every combination of `values`, keyed "NODE.KEY", on the same episodes and seeds."""
     with EmbeddedServer.started_for(options) as server:
         request = {**options, "seeds": seeds}
-        return _off_the_loop(lambda: launch_sweep(_unchained(graph), values, request, server))
+        return _result(Sweep, lambda: launch_sweep(_unchained(graph), values, request, server))
 
 
 def rerun(
@@ -193,7 +186,7 @@ def rerun(
     takes those that a resume may change.
     """
     with EmbeddedServer.started_for(options) as server:
-        return _off_the_loop(lambda: launch_rerun(_name_of(run), options, files, server))
+        return _result(Summary, lambda: launch_rerun(_name_of(run), options, files, server))
 
 
 def compare(
@@ -208,12 +201,13 @@ def compare(
     first, second = (
         SeedGroup.checked(list(map(StoredRun, _located(side, out)))) for side in (a, b)
     )
-    return compare_groups(first, second, metric, gap)
+    return Comparison.model_validate(compare_groups(first, second, metric, gap))
 
 
 def merge(runs: Runs, *, name: str | None = None, out: str | Path | None = None) -> Summary:
     """Make one new run of an evaluation's shards. It is `incomplete` if one is missing."""
-    return merge_runs(_located(runs, out, shards=True), out_folder(out), name)
+    shards = _located(runs, out, shards=True)
+    return Summary.model_validate(merge_runs(shards, out_folder(out), name))
 
 
 def rescore(
@@ -227,7 +221,7 @@ def rescore(
     """Add the metrics that a function, or "FILE.py:NAME", gives for each StoredEpisode."""
     folder = RunFolder.locate(out_folder(out), _name_of(run))
     function = MetricFunction(metric, workspace_folder(workspace))
-    return _off_the_loop(lambda: rescore_run(folder, function, rates))
+    return _result(Summary, lambda: rescore_run(folder, function, rates))
 
 
 def _unchained(graph: Any) -> Any:
@@ -237,14 +231,14 @@ def _unchained(graph: Any) -> Any:
 
 def _located(runs: Runs, out: str | Path | None, shards: bool = False) -> list[RunFolder]:
     if isinstance(runs, Sweep):
-        runs = runs.summaries
-    each = [runs] if isinstance(runs, str | Path | Summary | Run) else runs
+        runs = [summary.run_dir for summary in runs.summaries]
+    each = [runs] if isinstance(runs, str | Path | results.Summary | Run) else runs
     return RunFolder.locate_all(out_folder(out), list(map(_name_of, each)), shards)
 
 
 def _name_of(run: str | Path | Summary | Run) -> str:
     run = run.summary if isinstance(run, Run) else run
-    return run.run_dir if isinstance(run, Summary) else str(run)
+    return run.run_dir if isinstance(run, results.Summary) else str(run)
 
 
 class Run:
@@ -253,7 +247,7 @@ class Run:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self.path = folder.path
-        self.summary = stored_summary(folder)
+        self.summary = Summary.model_validate(stored_summary(folder))
 
     @property
     def graph(self) -> Graph:
@@ -278,8 +272,12 @@ def open_run(id_or_path: str | Path, *, out: str | Path | None = None) -> Run:
     return Run(RunFolder.locate(out_folder(out), str(id_or_path)))
 
 
+def _result(kind: type[Record], work: Callable[[], BaseModel]) -> Record:
+    return kind.model_validate(_off_the_loop(work))
+
+
 def _off_the_loop(work: Callable[[], Result]) -> Result:
-    """A notebook's thread already runs an event loop, and cannot start a second."""
+    """Do the work, in another thread if this one runs an event loop, as a notebook's does."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
