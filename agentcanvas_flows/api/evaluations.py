@@ -106,20 +106,22 @@ def runs(
 def _row(out: Path, folder: RunFolder) -> dict[str, Any]:
     try:
         outline = stored_outline(folder)
-        if outline.summary.status == "queued":
+        if outline.header.status == "queued":
             outline = stored_outline(_folder(out, folder.run_id))
     except Exception as error:  # noqa: BLE001 - one folder must not hide the others
         return RunListing.unreadable(folder, error).to_dict()
-    summary, row = outline.summary, _with_old_keys(outline)
-    del row["episodes"]
-    saved = summary.completed + summary.errors
-    return row | {"coverage": summary.coverage, "episode_count_saved": saved}
+    saved = outline.header.completed + outline.header.errors
+    row = _with_old_keys(outline)
+    row.pop("episodes", None)
+    return row | {"coverage": outline.header.coverage, "episode_count_saved": saved}
 
 
 @router.get("/runs/{run_id}")
 @router.get("/export/{run_id}")
 def read(run_id: str, out: OutFolder) -> dict[str, Any]:
-    return _described(_folder(out, run_id))
+    folder = _folder(out, run_id)
+    whole = stored_outline(folder).model_copy(update={"header": stored_summary(folder)})
+    return _with_old_keys(whole)
 
 
 def _keys(table: Any) -> list[str]:
@@ -174,14 +176,9 @@ def _active(out: Path) -> list[RunListing]:
     return [run for run in listed if run.status in ACTIVE]
 
 
-def _described(folder: RunFolder) -> dict[str, Any]:
-    whole = stored_outline(folder).model_copy(update={"summary": stored_summary(folder)})
-    return _with_old_keys(whole)
-
-
 def _with_old_keys(outline: RunOutline) -> dict[str, Any]:
-    """Our Summary, with the keys that AgentCanvas's scripts read."""
-    summary = outline.summary
+    """Return our header, with the keys that AgentCanvas's scripts read."""
+    summary = outline.header
     asked = ("selectors", "episode_selectors", "dataset", "episode_count", "step_budget")
     config = {"graph_name": summary.graph_name, "env_nodeset": outline.env_nodeset}
     config |= {"split": summary.split}

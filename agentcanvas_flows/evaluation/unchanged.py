@@ -11,12 +11,12 @@ from ..graph.plan import Plan
 from ..graph.storage import read_graph
 from ..lanes.watch import inputs_now
 from ..llm.profiles import current_profiles, storable
+from ..runs.earlier import changed_fingerprints
 from ..runs.folder import RunFolder
 from ..runs.inputs import Inputs, are_same_path, differences, read_inputs, some
 from ..runs.results import RunSpec
 from ..workspace import OpenGraph
-from .earlier_fingerprints import changed_fingerprints
-from .provenance import expected_inputs, fingerprints, is_same_graph, meaning
+from .provenance import code_files, expected_inputs, fingerprints, is_same_graph, meaning
 from .request import EvalRequest
 
 
@@ -41,7 +41,8 @@ async def changes_since(
         changes.append(some(names))
     if earlier.observed:
         return changes + changed_bundle(hashes, earlier), []
-    changed, unchecked = changed_fingerprints(earlier, folder.state(), opened.catalog, plan, roots)
+    state, code = folder.state(), list(code_files(plan, roots).values())
+    changed, unchecked = changed_fingerprints(earlier, state, opened.catalog, plan, roots, code)
     notice = (
         "An earlier release began this run, so its resume could not check that these are the "
         f"same: {some(unchecked)}."

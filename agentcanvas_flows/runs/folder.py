@@ -18,7 +18,7 @@ from typing import Any
 from ..errors import InputError, suggest
 from ..files import write_atomically, write_json
 from ..paths import out_folder
-from . import conventions
+from .earlier import upgrade_spec
 from .labels import Labels
 from .log import read_usage
 from .records import DamagedRecordError, read_record, write_record
@@ -41,7 +41,7 @@ def now() -> str:
 
 
 def make_dated_folder(parent: Path) -> Path:
-    """A new folder named for this second, with a number added if that name is taken."""
+    """Make a new folder named for this second, with a number added if that name is taken."""
     stamp = datetime.now().strftime("%Y%m%d_%H%M%S")
     try:
         parent.mkdir(parents=True, exist_ok=True)
@@ -83,13 +83,13 @@ class RunFolder:
 
     @classmethod
     def all_in(cls, out: Path) -> list[RunFolder]:
-        """Newest first."""
+        """Return the runs of an output folder, newest first."""
         specs = (out / "eval_runs").glob("*/spec.json")
         return [cls(path) for path in newest_first(spec.parent for spec in specs)]
 
     @classmethod
     def find(cls, out: Path, run_id: str) -> RunFolder:
-        """The run of this id; never a folder outside `out`."""
+        """Return the run of this id; never a folder outside `out`."""
         if Path(run_id).name == run_id and _is_run(out / "eval_runs" / run_id):
             return cls(out / "eval_runs" / run_id)
         hint = suggest(run_id, [folder.run_id for folder in cls.all_in(out)])
@@ -98,7 +98,7 @@ class RunFolder:
 
     @classmethod
     def locate(cls, out: Path, text: str) -> RunFolder:
-        """By its folder, its id, or a name that no other run has."""
+        """Find a run by its folder, its id, or a name that no other run has."""
         first, *others = cls._meant_by(out, text, shards=False)
         if others:
             ids = ", ".join(folder.run_id for folder in (first, *others[:7]))
@@ -109,7 +109,7 @@ class RunFolder:
     def locate_all(
         cls, out: Path, texts: Sequence[str | Path], shards: bool = False
     ) -> list[RunFolder]:
-        """A text may list runs with commas, and a name stands for all the runs that have it."""
+        """Find the runs that texts list with commas. A name stands for all that have it."""
         parts = (
             part.strip()
             for text in map(str, texts)
@@ -119,7 +119,7 @@ class RunFolder:
 
     @classmethod
     def _meant_by(cls, out: Path, text: str, shards: bool) -> list[RunFolder]:
-        """A merged run has the name of its shards, so `shards` says which of the two are meant."""
+        """Return the runs that a text means. `shards` chooses between a merged run and its own."""
         if text and _is_run(path := Path(os.path.expanduser(text))):  # noqa: PTH111
             return [cls(path.resolve())]
         try:
@@ -135,7 +135,7 @@ class RunFolder:
     def spec(self) -> RunSpec:
         spec = read_record(self.path / "spec.json", RunSpec)
         if spec.rules == 1:
-            spec.conventions = conventions.of_earlier_run(spec, self.path / "graph.json")
+            upgrade_spec(spec, self.path / "graph.json")
         return spec
 
     @property
@@ -153,7 +153,7 @@ class RunFolder:
         self.spec = spec
 
     def state(self) -> RunState:
-        """A run that says it is running, but whose lock nobody holds, was interrupted."""
+        """Return the state. A run that says it is running, but is not held, was interrupted."""
         alive, path = self.is_held(), self.path / "state.json"
         try:
             state = read_record(path, RunState) if path.exists() else RunState()
@@ -171,7 +171,7 @@ class RunFolder:
         return _is_locked(self.path / "sweep-lock") or self.is_held()
 
     def _recovered_state(self) -> RunState:
-        """As far as the other files tell it, after a power cut has emptied state.json."""
+        """Return the state that the other files tell, after a power cut emptied state.json."""
         state = RunState()
         with suppress(OSError, DamagedRecordError):
             last = read_record(self.path / "summary.json", Summary)
@@ -194,11 +194,11 @@ class RunFolder:
         write_record(self.path / "state.json", state)
 
     def write_summary(self, summary: Summary) -> None:
-        """For the process that holds the run."""
+        """Write summary.json. Only the process that holds the run may."""
         write_atomically(self.path / "summary.json", summary.to_json())
 
     def mark_done(self) -> None:
-        """Scripts wait for this file. It comes last, however the run has ended."""
+        """Write the file that scripts wait for. It comes last, however the run has ended."""
         (self.path / "_DONE").touch()
 
     @contextmanager
@@ -214,7 +214,7 @@ class RunFolder:
             yield
 
     def holder(self) -> int | None:
-        """The id of the process that last held the run."""
+        """Return the id of the process that last held the run."""
         text = (self.path / "lock").read_text()
         return int(text) if text.isdigit() else None
 
@@ -254,7 +254,7 @@ class RunFolder:
         return (self.path / "shard.json").exists()
 
     def whole_selection(self) -> list[Episode] | None:
-        """If it is a shard, the episodes of all the shards."""
+        """Return the episodes of all the shards, or None if the run is no shard."""
         if not self.spec.request.get("shard"):
             return None
         return read_record(self.path / "shard.json", WholeSelection).episodes
@@ -295,7 +295,7 @@ class RunFolder:
         return self.path / "episodes" / key
 
     def begin_attempt(self, key: str) -> Path:
-        """An empty folder for the episode. An earlier attempt's moves to attempts/."""
+        """Make an empty folder for the episode. An earlier attempt's moves to attempts/."""
         folder = self.episode_dir(key)
         if folder.exists():
             (self.path / "attempts").mkdir(exist_ok=True)
@@ -313,17 +313,19 @@ class RunFolder:
         return _read_result(self.episode_dir(key))
 
     def results(self) -> list[EpisodeResult]:
-        """Of the episodes that have one, by index."""
-        found = filter(None, (self.result(episode.key) for episode in self.spec.episodes))
+        """Return the results of the episodes that have one, by index."""
+        # Text, since a Path costs more than reading the file does.
+        folders = (f"{self.path}/episodes/{episode.key}" for episode in self.spec.episodes)
+        found = filter(None, map(_read_result, folders))
         return sorted(found, key=lambda result: result.episode_index)
 
     def failed_before(self) -> set[str]:
-        """The keys of the episodes that failed at an earlier attempt."""
+        """Return the keys of the episodes that failed at an earlier attempt."""
         earlier = map(_read_result, self.path.glob("attempts/*"))
         return {result.key for result in earlier if result and result.status == "error"}
 
-    def other_attempts(self, finished: set[str]) -> Iterator[tuple[dict[str, Any], float]]:
-        """The usage and seconds of each attempt that is not the result of a `finished` episode."""
+    def other_attempts(self, finished: set[str]) -> Iterator[tuple[dict[str, float], float]]:
+        """Yield the usage and seconds of each attempt that is no `finished` episode's result."""
         begun = os.listdir(self.path / "episodes") if (self.path / "episodes").is_dir() else ()  # noqa: PTH208
         unfinished = (self.episode_dir(key) for key in begun if key not in finished)
         for folder in itertools.chain(self.path.glob("attempts/*"), unfinished):
@@ -357,9 +359,9 @@ def _try_lock(file: Any, mode: int, pause_s: float = 0.0) -> bool:
     return True
 
 
-def _read_result(folder: Path) -> EpisodeResult | None:
+def _read_result(folder: Path | str) -> EpisodeResult | None:
     try:
-        return read_record(folder / "episode.json", EpisodeResult)
+        return read_record(f"{folder}/episode.json", EpisodeResult)
     except (FileNotFoundError, NotADirectoryError, DamagedRecordError):
         # A power cut can leave the file empty. The episode then counts as not run.
         return None

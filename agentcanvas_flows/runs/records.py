@@ -23,9 +23,10 @@ def write_record(path: Path, record: BaseModel) -> None:
     write_atomically(path, record.model_dump_json(indent=1).encode(), durable=True)
 
 
-def read_record(path: Path, model: type[Record]) -> Record:
+def read_record(path: Path | str, model: type[Record]) -> Record:
     try:
-        data = orjson.loads(path.read_bytes())
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            data = orjson.loads(file.read())
         if not isinstance(data, dict) or "format" not in data:
             raise ValueError("it has no format version")
         if data["format"] > FORMAT:

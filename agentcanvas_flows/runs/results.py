@@ -11,7 +11,6 @@ from pydantic import (
     ConfigDict,
     SerializerFunctionWrapHandler,
     model_serializer,
-    model_validator,
 )
 
 from ..graph.report import Privilege
@@ -25,7 +24,16 @@ RunStatus = Literal["queued", "running", "completed", "incomplete", "cancelled",
 ACTIVE = ("queued", "running")
 
 
+class Result(BaseModel):
+    """What a command returns, and prints with --json."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
 class _Record(BaseModel):
+    """What is stored. Keys that a later release added are kept."""
+
     model_config = ConfigDict(extra="allow")
 
 
@@ -104,7 +112,7 @@ class EpisodeResult(EpisodeOutcome, Episode):
         return tuple(self.failed_nodes[:1]), without_numbers((self.error or "").partition("\n")[0])
 
     def compacted(self) -> EpisodeResult:
-        """An equal record in half the memory, for a run that holds thousands."""
+        """Return an equal record in half the memory, for a run that holds thousands."""
         # Parsing shares the keys between records.
         record = EpisodeResult.model_validate_json(self.model_dump_json())
         record.__pydantic_fields_set__ = _RESULT_FIELDS
@@ -156,33 +164,58 @@ class WholeSelection(_Record):
     episodes: list[Episode]
 
 
-class RunSpec(_Record):
-    """What was asked for, and all that the result depends on."""
+class RunOrigin(_Record):
+    """What is known of a run from its start. Its spec stores it, and its Summary shows it."""
 
     format: int = FORMAT
     run_id: str = ""
     created_at: str = ""
     graph_name: str
+    split: str
+    # How many episodes of the split pass the selectors.
+    split_size: int | None
+    # How the env computes its metrics, where evaluators differ.
+    conventions: dict[str, Any] = {}
+    # False for a run of release 0.1, which hashed only Python and had no audit.
+    audited: bool = False
+    # Each way by which ground truth reaches an action or an answer.
+    privileged: list[Privilege] = []
+    merged_from: list[str] = []
+    # The run whose stored files it plays.
+    rerun_of: str | None = None
+
+
+class RunProgress(_Record):
+    """How far a run has come. Its state stores it, and its Summary shows it."""
+
+    format: int = FORMAT
+    status: RunStatus = "running"
+    error: str | None = None
+    finished_at: str | None = None
+    # Wall time of every start of this run together.
+    elapsed_sec: float = 0.0
+    # Why it has not been admitted yet.
+    waiting: str | None = None
+    flow_run_id: str | None = None
+    flow_run_url: str | None = None
+
+
+class RunSpec(RunOrigin):
+    """What was asked for, and all that the result depends on."""
+
     graph_path: str | None
     description: str = ""
     request: dict[str, Any]
     env_nodeset: str
-    split: str
-    split_size: int | None
     # What the env declared. Releases up to 0.3 wrote only `rates`.
     rates: list[str]
     metrics: list[Metric] = []
-    # How the env computes its metrics, where evaluators differ.
-    conventions: dict[str, Any] = {}
     episodes: list[Episode]
     # The hashes of the graph and of each bundled nodeset. Unless the run was `observed`, they also
     # cover the workspace's code and files, the hooks and the profiles.
     fingerprints: dict[str, str]
     # Whether inputs.jsonl records what it read. Releases 0.1 and 0.2 did not write that.
     observed: bool = False
-    # False for a run of the first release, which hashed only Python and had no audit.
-    audited: bool = False
-    privileged: list[Privilege] = []
     # The env's outputs that reach an action or an answer, as {"<node type>.<port>": wire type}.
     env_outputs: dict[str, str] = {}
     # A run is resumed under the rules that it began with.
@@ -194,39 +227,20 @@ class RunSpec(_Record):
     profiles: dict[str, Any] = {}
     notices: list[str] = []
     environment: dict[str, Any] = {}
-    merged_from: list[str] = []
-    # The run whose stored files it plays.
-    rerun_of: str | None = None
     # The runs of one sweep or group of seeds have the same one, and share their spending caps.
     cap_group: str | None = None
 
-    @model_validator(mode="after")
-    def _with_what_its_rules_allowed(self) -> RunSpec:
-        if self.rules == 1:
-            self.request = {"allow_node_errors": True, **self.request}
-        return self
-
     @property
     def release(self) -> str | None:
-        """Of agentcanvas-flows, when the run began."""
+        """The release of agentcanvas-flows that began the run."""
         return self.environment.get("packages", {}).get("agentcanvas-flows")
 
 
-class RunState(_Record):
+class RunState(RunProgress):
     """What changes while a run goes on."""
 
-    format: int = FORMAT
-    status: RunStatus = "running"
-    error: str | None = None
-    finished_at: str | None = None
-    # Wall time of every start of this run together.
-    elapsed_sec: float = 0.0
-    # Why it has not been admitted yet.
-    waiting: str | None = None
     # The flow runs that were created for it ahead of a worker, oldest first.
     submissions: list[str] = []
-    flow_run_id: str | None = None
-    flow_run_url: str | None = None
     # What each nodeset's `prepare` returned: models, with their revisions, devices and precisions.
     loaded: dict[str, Any] | None = None
     # Only in a run that was not `observed`: the hashes of the files behind fire lists' nodes, and
@@ -238,28 +252,17 @@ class RunState(_Record):
     notices: list[str] = []
 
 
-class Summary(_Record):
-    """An evaluation's result. `total` = `completed` + `errors` + `pending`."""
+class RunHeader(RunProgress, RunOrigin, Result):
+    """A run's result, without its episodes. `total` = `completed` + `errors` + `pending`."""
 
-    format: int = FORMAT
-    run_id: str
     run_dir: str
-    graph_name: str
     name: str | None = None
     tags: list[str] = []
     seed: int = 0
     # As "I/N".
     shard: str | None = None
-    merged_from: list[str] = []
-    rerun_of: str | None = None
-    status: RunStatus
-    error: str | None
-    # Why a queued run waits.
-    waiting: str | None = None
-    split: str
-    # What all its episodes were chosen by, beside the split. `split_size` counts what passes.
+    # What all its episodes were chosen by, beside the split.
     selectors: dict[str, Any] = {}
-    split_size: int | None
     total: int
     completed: int
     errors: int
@@ -270,9 +273,6 @@ class Summary(_Record):
     repeated: int = 0
     # The failed episodes whose action or answer the env rejected. They are not played again.
     rejected: int = 0
-    # Each way by which ground truth reaches an action or an answer. An old run was not `audited`.
-    privileged: list[Privilege] = []
-    audited: bool = False
     metrics: dict[str, MetricSummary]
     # The ids of the nodes that gave the metrics.
     scored_by: list[str] = []
@@ -283,17 +283,10 @@ class Summary(_Record):
     scenes: int = 0
     by_task: dict[str, TaskSummary]
     chance: float | None
-    conventions: dict[str, Any]
     # Sums over every attempt, failed and interrupted ones too.
     usage: dict[str, int | float]
     episode_sec: float
-    elapsed_sec: float
-    created_at: str
-    finished_at: str | None
-    flow_run_id: str | None
-    flow_run_url: str | None
     warnings: list[str]
-    episodes: list[EpisodeResult]
 
     @property
     def coverage(self) -> str:
@@ -327,8 +320,14 @@ class Summary(_Record):
         parts = ((self.errors, "failed"), (self.pending, "not run"))
         return ", ".join(f"{count:,} {noun}" for count, noun in parts if count)
 
+
+class Summary(RunHeader):
+    """An evaluation's result: its header, and the episodes that were played."""
+
+    episodes: list[EpisodeResult]
+
     def failures(self) -> list[list[EpisodeResult]]:
-        """The failed episodes, grouped by cause. Each kind of cause comes before any repeats."""
+        """Return the failed episodes, grouped by cause. Each kind comes before any repeats."""
         groups: dict[object, list[EpisodeResult]] = {}
         for episode in (e for e in self.episodes if e.status == "error"):
             groups.setdefault(episode.cause, []).append(episode)
@@ -344,6 +343,3 @@ class Summary(_Record):
 
     def to_json(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")

@@ -17,6 +17,8 @@ from .results import (
     Episode,
     EpisodeResult,
     MetricSummary,
+    RunOrigin,
+    RunProgress,
     RunSpec,
     RunState,
     Summary,
@@ -30,7 +32,7 @@ _MAX_WARNINGS = 10
 def summarise(
     folder: RunFolder, state: RunState | None = None, results: list[EpisodeResult] | None = None
 ) -> Summary:
-    """`state` and `results` are read from the folder unless the caller holds them."""
+    """Return a run's Summary. `state` and `results` are read unless the caller holds them."""
     spec, state = folder.spec, state or folder.state()
     results = folder.results() if results is None else results
     results, rescored, stale = with_rescores(folder.path, results)
@@ -54,25 +56,21 @@ def summarise(
             f"In {counted(rejected, 'episode')} the agent's action or answer was rejected. That is "
             "the agent's result, so no retry or resume plays such an episode again."
         )
+    stored = {name: getattr(spec, name) for name in RunOrigin.model_fields}
+    stored |= {name: getattr(state, name) for name in RunProgress.model_fields}
+    stored |= {"run_id": folder.run_id, "privileged": _privileges([spec, state, *results])}
+    stored["waiting"] = waiting = state.waiting if state.status in ACTIVE else None
     # Episode files may have been lost since the run ended.
     short = state.status == "completed" and len(completed) < total
-    waiting = state.waiting if state.status in ACTIVE else None
+    stored["status"] = "incomplete" if short else "queued" if waiting else state.status
     return Summary(
-        run_id=folder.run_id,
+        **stored,
         run_dir=str(folder.path),
-        graph_name=spec.graph_name,
         name=labels.name,
         tags=labels.tags,
         seed=spec.request.get("seed", 0),
         shard=spec.request.get("shard"),
-        merged_from=spec.merged_from,
-        rerun_of=spec.rerun_of,
-        status="incomplete" if short else "queued" if waiting else state.status,
-        waiting=waiting,
-        error=state.error,
-        split=spec.split,
         selectors=_common_selectors(spec.episodes),
-        split_size=spec.split_size,
         total=total,
         completed=len(completed),
         errors=len(results) - len(completed),
@@ -80,8 +78,6 @@ def summarise(
         with_node_errors=sum(bool(result.node_errors) for result in completed),
         repeated=retried,
         rejected=rejected,
-        privileged=_privileges([spec, state, *results]),
-        audited=spec.audited,
         scored_by=list(dict.fromkeys(node for result in completed for node in result.scored_by)),
         rescored=rescored,
         declared=declared,
@@ -89,14 +85,8 @@ def summarise(
         metrics=_metrics(spec.episodes, results, declared),
         by_task=_by_task(spec, results, declared),
         chance=_chance(spec.episodes),
-        conventions=spec.conventions,
         usage=dict(usage),
         episode_sec=sum(seconds for _, seconds in attempts),
-        elapsed_sec=state.elapsed_sec,
-        created_at=spec.created_at,
-        finished_at=state.finished_at,
-        flow_run_id=state.flow_run_id,
-        flow_run_url=state.flow_run_url,
         warnings=list(dict.fromkeys([*spec.notices, *state.notices, *stale, *warnings])),
         episodes=results,
     )
@@ -151,7 +141,7 @@ def _by_task(
 
 
 def _episodes_warnings(results: list[EpisodeResult]) -> list[str]:
-    """Each once, with its count. Nodes' errors come first, so that none is crowded out."""
+    """Return each warning once, with its count. Nodes' errors come first, so that all show."""
     texts = Counter(warning for result in results for warning in result.warnings)
     errors = {error for result in results for error in result.node_errors}
     kinds: dict[str, list[str]] = defaultdict(list)

@@ -19,16 +19,17 @@ from ...version import __version__
 from ..folder import RunFolder, newest_first
 from ..numerals import numerals
 from ..rescores import FOLDER
-from ..results import ACTIVE, FORMAT, EpisodeResult, MetricSummary, RunStatus, Summary
+from ..results import ACTIVE, EpisodeResult, MetricSummary, Result, RunHeader, RunStatus, Summary
 from ..statistics import headline_of
 from ..summary import summarise
 
 # The cache has three lines: the stamp, the RunOutline, and the episodes.
-_CACHE, _CACHE_LAYOUT = ".summary-cache", 4
+_CACHE, _CACHE_LAYOUT = ".summary-cache", 5
+_EPISODES = TypeAdapter(list[EpisodeResult])
 
 
-class RunListing(BaseModel):
-    """A run without its episodes. An `unreadable` one has only an `error`."""
+class RunListing(Result):
+    """The part of a run's header that the index holds. An `unreadable` run has only an `error`."""
 
     run_id: str
     run_dir: str
@@ -78,9 +79,6 @@ class RunListing(BaseModel):
         name = headline_of(means)
         return "-" if name is None else f"{name} {means[name]:.3f}"
 
-    def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
-
 
 @dataclass
 class RunList:
@@ -90,47 +88,48 @@ class RunList:
 
 
 class RunOutline(BaseModel):
-    """A run without its episodes, and what was asked for. Its size does not grow with the run."""
+    """A run's header, and what was asked for. Its size does not grow with the run."""
 
-    summary: Summary
+    header: RunHeader
     env_nodeset: str
     request: dict[str, Any]
 
     @classmethod
     def of(cls, folder: RunFolder, summary: Summary) -> RunOutline:
-        bare, spec = summary.model_copy(update={"episodes": []}), folder.spec
+        spec = folder.spec
         request = {name: value for name, value in spec.request.items() if name != "episode_indices"}
-        return cls(summary=bare, env_nodeset=spec.env_nodeset, request=request)
+        # As a RunHeader, it is written without its episodes.
+        return cls(header=summary, env_nodeset=spec.env_nodeset, request=request)
 
 
 def stored_outline(folder: RunFolder) -> RunOutline:
-    return _stored(folder, with_episodes=False)
+    return _stored(folder, with_episodes=False)[0]
 
 
 @collector_paused()
 def stored_summary(folder: RunFolder) -> Summary:
-    """The run as its files stand now. summary.json is not read: it outlives a lost episode."""
-    return _stored(folder, with_episodes=True).summary
+    """Return the run as its files stand now. summary.json is not read: it outlives an episode."""
+    outline, episodes = _stored(folder, with_episodes=True)
+    return Summary(**dict(outline.header, episodes=episodes))
 
 
-def _stored(folder: RunFolder, with_episodes: bool) -> RunOutline:
+def _stored(folder: RunFolder, with_episodes: bool) -> tuple[RunOutline, list[EpisodeResult]]:
     # Taken first, so that a change during the reading shows the next time.
     stamp = _files_stamp(folder)
-    with suppress(OSError, ValueError, KeyError), (folder.path / _CACHE).open("rb") as cache:
+    with suppress(OSError, ValueError), (folder.path / _CACHE).open("rb") as cache:
         if cache.readline().strip() == stamp.encode():
-            data = orjson.loads(cache.readline())
-            data["summary"] |= {"run_id": folder.run_id, "run_dir": str(folder.path)}
-            data["summary"]["episodes"] = orjson.loads(cache.read()) if with_episodes else []
-            return RunOutline.model_validate(data)
+            outline = RunOutline.model_validate(orjson.loads(cache.readline()))
+            outline.header.run_id, outline.header.run_dir = folder.run_id, str(folder.path)
+            episodes = orjson.loads(cache.read()) if with_episodes else []
+            return outline, _EPISODES.validate_python(episodes)
     # The caller's object may remember the spec from before a resume.
     folder = RunFolder(folder.path)
-    summary = _read_summary(folder)
+    summary = summarise(folder)
     # These depend on the lock, not on the files alone.
     if summary.status not in (*ACTIVE, "interrupted"):
         with suppress(OSError, ValueError):
             _write_cache(folder, summary, stamp)
-    outline = RunOutline.of(folder, summary)
-    return outline.model_copy(update={"summary": summary}) if with_episodes else outline
+    return RunOutline.of(folder, summary), summary.episodes
 
 
 def remember(summary: Summary) -> None:
@@ -140,33 +139,12 @@ def remember(summary: Summary) -> None:
 
 
 def _write_cache(folder: RunFolder, summary: Summary, stamp: str) -> None:
-    outline = RunOutline.of(folder, summary).model_dump_json()
-    episodes = TypeAdapter(list[EpisodeResult]).dump_json(summary.episodes)
-    write_atomically(folder.path / _CACHE, f"{stamp}\n{outline}\n".encode(), episodes)
-
-
-def _read_summary(folder: RunFolder) -> Summary:
-    state, root = folder.state(), folder.path / "episodes"
-    found = (_result(folder, f"{root}/{e.key}/episode.json", e.key) for e in folder.spec.episodes)
-    return summarise(folder, state, sorted(filter(None, found), key=lambda r: r.episode_index))
-
-
-def _result(folder: RunFolder, path: str, key: str) -> EpisodeResult | None:
-    """A sound file is read without pathlib, which costs more than the reading itself."""
-    try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            result = EpisodeResult.model_validate(orjson.loads(file.read()))
-        if result.format == FORMAT and "format" in result.model_fields_set:
-            return result
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except ValueError:
-        pass
-    return folder.result(key)
+    head = f"{stamp}\n{RunOutline.of(folder, summary).model_dump_json()}\n"
+    write_atomically(folder.path / _CACHE, head.encode(), _EPISODES.dump_json(summary.episodes))
 
 
 def run_folders(out: Path) -> list[RunFolder]:
-    """Newest first, with those that lost their spec, but not one that is still being made."""
+    """Return the runs, newest first: those that lost their spec too, but none being made."""
     root = out / "eval_runs"
 
     def is_run(path: Path) -> bool:
@@ -180,7 +158,7 @@ def run_folders(out: Path) -> list[RunFolder]:
 
 
 def stamp_of(folder: RunFolder) -> str:
-    """Changes whenever the run's Summary could. It looks at files without reading them."""
+    """Return a text that changes whenever the run's Summary could, without reading any file."""
     return ("held-" if folder.has_owner() else "") + _files_stamp(folder)
 
 

@@ -1,30 +1,54 @@
-"""Checking the fingerprints that releases 0.1 and 0.2 stored in place of inputs.jsonl."""
+"""Reading what releases 0.1 and 0.2 stored. The index has its migrations beside it."""
 
 from __future__ import annotations
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 
+from ..errors import InputError
 from ..graph.plan import Plan
-from ..nodes.catalog import Catalog
-from ..runs.hashes import SMALL_FILE_BYTES, content_hash, source_hash
-from ..runs.results import RunSpec, RunState
-from .provenance import code_files
+from ..graph.storage import read_graph
+from ..nodes.catalog import Catalog, bundled_nodesets
+from .conventions import of_budget, of_settings
+from .hashes import SMALL_FILE_BYTES, content_hash, source_hash
+from .results import RunSpec, RunState
 
 # The graph and the profiles are stored whole, and "hooks" covers those of the workspace.
 _CHECKED_ELSEWHERE = ("graph", "LLM profiles", "workspace hooks")
 
 
-def changed_fingerprints(
-    spec: RunSpec, state: RunState, catalog: Catalog, plan: Plan, roots: list[Path]
-) -> tuple[list[str], list[str]]:
-    """Return the names of those that differ, and apart from them those of bundled nodesets.
+def upgrade_spec(spec: RunSpec, graph_file: Path) -> None:
+    """Add what a run under rules 1 had in force, but did not record."""
+    spec.request = {"allow_node_errors": True, **spec.request}
+    asked = None if spec.loop_budget else spec.request.get("step_budget")
+    spec.conventions |= of_budget(asked, spec.env_budget)
+    overridden = f"overrides the bundled nodeset '{spec.env_nodeset}'"
+    # A run whose graph is lost still opens.
+    with suppress(InputError, OSError):
+        every = (node for _, node in read_graph(graph_file).walk())
+        nodes = [(n.type, n.config) for n in every if n.type.startswith(spec.env_nodeset)]
+        is_set = any(config for _, config in nodes)
+        is_ours = is_set and not any(overridden in notice for notice in spec.notices)
+        if is_ours and (env := bundled_nodesets().get(spec.env_nodeset)):
+            spec.conventions |= of_settings(env.tools, nodes)
 
+
+def changed_fingerprints(
+    spec: RunSpec,
+    state: RunState,
+    catalog: Catalog,
+    plan: Plan,
+    roots: list[Path],
+    code: list[Path],
+) -> tuple[list[str], list[str]]:
+    """Return the names of the fingerprints that differ, and apart from them the bundled nodesets'.
+
+    Those releases stored them in place of inputs.jsonl. `code` lists the plan's functions' files.
     A bundled nodeset changes with the upgrade itself, which must not keep a run from resuming.
     """
     modules = {f"nodeset {name}": entry.file for name, entry in catalog.nodesets.items()}
     modules |= {f"node {node_type}": file for node_type, file in catalog.loose_files.items()}
-    code = list(code_files(plan, roots).values())
     bases = [*roots, *(file.parent for file in code), *(f.parents[1] for f in modules.values())]
 
     def hashes_now(name: str) -> list[str]:
