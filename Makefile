@@ -14,7 +14,7 @@ demo: .venv/.demo
 	$(BIN)/agentcanvas eval explore_eqa_demo --episodes 2
 
 test: lint canvas
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 check: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --quick -rfE

@@ -33,6 +33,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if SLOW_FIXTURES & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+    # The long files go first, so that pytest's workers end together.
+    items.sort(key=lambda item: item.path.parent.name not in ("dashboard", "docs", "flows"))
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]

@@ -23,25 +23,27 @@ from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
-# Not Prefect, which reads its settings on import, nor torch, which is seeded on import.
+# Not torch, which is seeded on import. Prefect is imported only by a second server, for `eval`.
 PRELOADED = """
     agentcanvas_flows.cli agentcanvas_flows.public agentcanvas_flows.hosting.remote
     aiosqlite alembic.command any_llm any_llm.providers.openai beartype docket fastapi griffe httpx
     jinja2 openai.resources.chat PIL.Image psutil pydantic_settings rich.table scipy.special
     sqlalchemy.orm sqlalchemy.dialects.postgresql sqlalchemy.dialects.sqlite uvicorn
 """.split()  # noqa: SIM905
+_STARTED_WITH = set(os.environ)
 _OURS = [sys.executable, "-P", "-m"]
-_served_at = None
+# The address of the server that has imported Prefect (True), and of the one that has not.
+_addresses = {}
 
 
 class Forked:
     """As much of `subprocess.Popen` as our code uses."""
 
-    def __init__(self, module, arguments, env, cwd, descriptors):
+    def __init__(self, module, arguments, env, cwd, descriptors, with_prefect=False):
         """`descriptors` maps each number that the process is to have open to one of ours."""
         self.returncode = None
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._socket.connect(_server())
+        self._socket.connect(_server(with_prefect))
         order = [module, arguments, dict(env), str(cwd or Path.cwd()), list(descriptors)]
         socket.send_fds(self._socket, [json.dumps(order).encode()], list(descriptors.values()))
         self.pid = int(self._socket.recv(32))
@@ -88,7 +90,11 @@ def run_command(arguments, env, cwd):
     """Run `agentcanvas` to its end."""
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         streams = {1: stdout.fileno(), 2: stderr.fileno()}
-        process = Forked("agentcanvas_flows", arguments, env, cwd, streams)
+        is_flow = (
+            arguments[0] in ("eval", "rerun")
+            and env["PREFECT_HOME"] == _ENVIRONMENT()["PREFECT_HOME"]
+        )
+        process = Forked("agentcanvas_flows", arguments, env, cwd, streams, is_flow)
         try:
             status = process.wait()
         finally:
@@ -108,20 +114,20 @@ def prepare():
     fork_children()
 
 
-def _server():
-    global _served_at
-    if _served_at is None:
+def _server(with_prefect):
+    if with_prefect not in _addresses:
         folder = tempfile.TemporaryDirectory()
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             listener.bind(address := f"{folder.name}/socket")
             listener.listen(64)
             command = [sys.executable, "-P", __file__, str(listener.fileno())]
+            command += [_server(False)] if with_prefect else []
             options = {"env": _ENVIRONMENT(), "pass_fds": [listener.fileno()], "cwd": "/"}
             server = subprocess.Popen(command, stdin=-1, stdout=-1, **options)
         server.stdout.readline()
         atexit.register(lambda: (server.communicate(), folder.cleanup()))
-        _served_at = address
-    return _served_at
+        _addresses[with_prefect] = address
+    return _addresses[with_prefect]
 
 
 def _serve(listener):
@@ -160,21 +166,28 @@ def _become(module, arguments, env, cwd, numbers, descriptors):
     for number, descriptor in zip(numbers, spare, strict=True):
         os.dup2(descriptor, number)
         os.close(descriptor)
+    # Those that our own modules have set on import stay.
+    ours = {k: v for k, v in os.environ.items() if k not in _STARTED_WITH}
     os.environ.clear()
-    os.environ.update(env)
+    os.environ.update(ours | env)
     os.chdir(cwd)
     tempfile.tempdir = None
     folders = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
     sys.path[:0] = [folder for folder in folders if folder not in sys.path]
     sys.argv[1:] = arguments
     sys.modules["numpy.random"].seed()
-    sys.modules.pop(module, None) if module != "agentcanvas_flows" else None
+    if context := sys.modules.get("prefect.context"):
+        # Prefect read its settings when it was imported.
+        context.GLOBAL_SETTINGS_CONTEXT = context.root_settings_context()
+    if module != "agentcanvas_flows":
+        sys.modules.pop(module, None)
     runpy.run_module(module, run_name="__main__")
 
 
 if __name__ == "__main__":
     _listener = socket.socket(fileno=int(sys.argv[1]))
-    _served_at = _listener.getsockname()
+    _addresses[False] = sys.argv[2] if sys.argv[2:] else _listener.getsockname()
+    PRELOADED += ["agentcanvas_flows.flows.sweep", "prefect.flow_engine"] if sys.argv[2:] else []
     with warnings.catch_warnings():
         for _name in (*PRELOADED, "numpy.random", "agentcanvas_flows.lanes.main"):
             importlib.import_module(_name)

@@ -1,22 +1,31 @@
 """The examples in the docs, run as a reader would: in order, in a copy of the example workspace."""
 
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import sqlalchemy
 
 from agentcanvas_flows.llm.profiles import ProfileStore
 from agentcanvas_flows.runs.index.tables import metadata
-from tests.docs.pages import ALL_PAGES, BLOCK, DOCS, blocks
+from tests.docs.pages import ALL_PAGES, BLOCK, DOCS, assert_shows, blocks, run_block
 from tests.reference_data import REPO
 
-PAGES = ["concepts.md", "writing-nodes.md", "evaluating.md", "comparing.md", "python-api.md"]
-PAGES += ["ground-truth.md", "agents.md", "gymnasium.md", "building-graphs.md"]
-PAGES += ["cluster.md", "paper.md", "new-env.md", "inputs.md"]
+# What each page's examples must print, in this order.
+PAGES = {
+    "concepts.md": '{"success": true} ... done: 3 steps',
+    "writing-nodes.md": 'maze__agent ... hello: ok ... "Hello, Grace" ... corridor (val): ok',
+    "evaluating.md": "19 corridor-19 ... is completed: 10 of 20 episodes of val.",
+    "comparing.md": "success 1.000 ... is completed: 20 episodes ... agent.slip 0 0.5",
+    "python-api.md": "4 of 20 episodes of val 1.0 ... 0 agent [{'key': 'door', 'value': 'green'}]",
+    "ground-truth.md": "privileged: Ground truth reaches step.viewpoint_id: oracle.viewpoint_id",
+    "agents.md": 'success 1.000 ... {"success": false} ... I see green ... {"success": true}',
+    "gymnasium.md": '{"return": -1558.70 ... done: 200 steps ... gym:CartPole-v1 (seeds): ok',
+    "building-graphs.md": '{"success": false} ... done: 4 steps',
+    "cluster.md": "shard 0/2 ... shard 1/2 ... success 1.000 ... is completed: 20 episodes of val.",
+    "paper.md": "0 1.000 ± 0.000 ... 0.4 0.389 ± 0.192 -0.611 ... table.tex ... direct 1.000",
+    "new-env.md": 'rail (val): ok ... The beacon is here ... {"success": true, "distance": 0}',
+    "inputs.md": "success 1.000 ... completed: 4 of 20 ... success 1.000 ... completed: 4 of 20",
+}
 # What keeps the others from running here. test_references.py still parses their commands.
 NOT_RUN = {
     "README.md": "installs, and runs this suite",
@@ -37,18 +46,13 @@ NOT_RUN = {
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(page, tmp_path, on_server):
     shutil.copytree(REPO / "workspace", tmp_path / "workspace")
-    runners = {"python": [sys.executable, "-c"], "sh": ["sh", "-ec"]}
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    ran = 0
+    printed = ""
     for language, file, text in BLOCK.findall((DOCS / page).read_text()):
         if file:
             (tmp_path / file).write_text(text)
-        elif language in runners:
-            command = [*runners[language], text]
-            done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-            assert done.returncode == 0, text + done.stderr
-            ran += 1
-    assert ran
+        elif language in ("python", "sh"):
+            printed += run_block(language, text, tmp_path)
+    assert_shows(printed, PAGES[page])
 
 
 @pytest.mark.slow

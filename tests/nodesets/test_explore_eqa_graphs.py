@@ -2,10 +2,11 @@
 
 import asyncio
 
+import numpy as np
 import pytest
 from PIL import Image
 
-from agentcanvas_flows.engine.records import RunSettings
+from agentcanvas_flows.engine.records import Observer, RunSettings
 from agentcanvas_flows.engine.runner import LoopRunner
 from agentcanvas_flows.engine.toolbox import Toolbox
 from agentcanvas_flows.graph.plan import compile_graph
@@ -32,7 +33,18 @@ class StandIn(BaseNodeSet):
 """
 
 
-def play(folder, graph, episodes, model="vlm_hf", overrides=None):
+class Poses(Observer):
+    """Notes where the camera was at each step."""
+
+    def __init__(self):
+        self.cameras = []
+
+    def node_finish(self, firing):
+        if firing.node.type.startswith("env_hmeqa__observe"):
+            self.cameras.append(np.asarray(firing.outputs["cam_pose_matrix"])[:3, 3])
+
+
+def play(folder, graph, episodes, model="vlm_hf", overrides=None, watcher=None):
     """The outcomes of these demo episodes, one after another on the same loaded nodesets."""
     (folder / "nodesets").mkdir()
     (folder / "nodesets" / "stand_in.py").write_text(STAND_IN)
@@ -47,7 +59,9 @@ def play(folder, graph, episodes, model="vlm_hf", overrides=None):
             await panel.on_field_change("episode_index", index)
             await panel.on_action("play", {})
             settings = RunSettings(episode_seed=index, episode_dir=folder / str(n), scored=True)
-            outcomes.append(await LoopRunner(plan, toolbox, settings).run())
+            outcomes.append(
+                await LoopRunner(plan, toolbox, settings, [watcher or Observer()]).run()
+            )
         await toolbox.close()
         return outcomes
 
@@ -66,11 +80,19 @@ def test_an_episode_is_animated_and_owes_nothing_to_the_one_before(tmp_path):
         assert gif.n_frames == 10
 
 
-@pytest.mark.parametrize("original", [False, True])
-def test_the_papers_settings_run(tmp_path, original):
-    overrides = {"*.original_behavior": original}
-    (outcome,) = play(tmp_path, "explore_eqa_hmeqa", [0], overrides=overrides)
-    assert outcome.firings["record_scores"] == 10
+def test_the_papers_settings_run_and_the_original_behavior_walks_elsewhere(tmp_path):
+    paths = []
+    for original in (False, True):
+        (folder := tmp_path / str(original)).mkdir()
+        watcher = Poses()
+        overrides = {"*.original_behavior": original}
+        (outcome,) = play(folder, "explore_eqa_hmeqa", [0], overrides=overrides, watcher=watcher)
+        assert outcome.firings["record_scores"] == 10
+        paths.append(watcher.cameras)
+    # From one start, the original's camera swings ahead on its mast, and then it goes its own way.
+    usual, original = np.array(paths)[:, :, :2]
+    assert np.linalg.norm(original[0] - usual[0]) == pytest.approx(0.75, abs=0.01)
+    assert np.linalg.norm(original - usual, axis=1).max() > 1
 
 
 def test_the_graph_saved_by_agentcanvas_runs_unedited(tmp_path):
