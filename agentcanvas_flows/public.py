@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import field
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, Unpack, overload
+from typing import Any, TypeAlias, TypeVar, overload
 
 from pydantic import BaseModel
 
@@ -14,6 +15,7 @@ from .agents import EnvChoice
 from .analysis.comparison import compare_groups
 from .analysis.episode_csv import episodes_as_frame
 from .analysis.merging import merge_runs
+from .analysis.notebook import Comparison, Summary, Sweep
 from .analysis.rescoring import MetricFunction, rescore_run
 from .analysis.seeds import SeedGroup
 from .analysis.stored import StoredRun
@@ -30,19 +32,18 @@ from .errors import InputError
 from .evaluation.request import EvalRequest
 from .evaluation.single import RunResult, run_once
 from .files import write_atomically
+from .flows.launching import launch_evaluation, launch_rerun, launch_sweep
 from .flows.server import EmbeddedServer
 from .graph.report import Report
 from .graph.storage import read_graph_as, write_graph
-from .launching import launch_evaluation, launch_rerun, launch_sweep
 from .nodes import node as node
 from .nodes import observes as observes
-from .notebook import Comparison, Summary, Sweep
-from .options import EvalOptions, RunOptions, spelt_out
 from .paths import out_folder, workspace_folder
 from .runs import results
 from .runs.folder import RunFolder
 from .runs.index import stored_summary
 from .runs.log import NodeLogEntry, read_firings
+from .runs.options import EvalOptions, RunOptions, SeedOptions, called_as, options_of, spelt_out
 from .workspace import Source, open_workspace
 
 Result = TypeVar("Result")
@@ -120,12 +121,33 @@ def check_env(
     )
 
 
+class _RunCall(RunOptions):
+    graph: Source = field(kw_only=False)
+    episode_index: int | None = None
+
+
+class _EvaluateCall(EvalOptions):
+    graph: Source | None = field(default=None, kw_only=False)
+
+
+class _SeedsCall(SeedOptions):
+    graph: Source = field(kw_only=False)
+
+
+class _SweepCall(_SeedsCall):
+    values: Mapping[str, Sequence[Any]] = field(kw_only=False)
+
+
+class _RerunCall(EvalOptions):
+    run: str | Path | Summary | Run = field(kw_only=False)
+    files: Sequence[str | Path] = ()
+
+
+@called_as(_RunCall)
 @spelt_out(RunOptions)
-def run(
-    graph: Source, *, episode_index: int | None = None, **options: Unpack[RunOptions]
-) -> RunResult:
+def run(graph: Source, *, episode_index: int | None = None, **options: Any) -> RunResult:
     """Play a graph or an agent once, in this process. It raises InputError if that is refused."""
-    known = list(RunOptions.__annotations__)
+    known = options_of(RunOptions)
     for name in options.keys() - set(known):
         raise InputError(f"run() has no option '{name}'. It has: {', '.join(known)}.")
     indices = None if episode_index is None else [episode_index]
@@ -134,51 +156,40 @@ def run(
 
 
 @overload
-def evaluate(graph: Source | None = None, **options: Unpack[EvalOptions]) -> Summary: ...
+@called_as(_EvaluateCall)
+def evaluate() -> Summary: ...
 
 
 @overload
-def evaluate(graph: Source, *, seeds: Sequence[int], **options: Unpack[EvalOptions]) -> Sweep: ...
+@called_as(_SeedsCall)
+def evaluate() -> Sweep: ...
 
 
-@spelt_out(EvalOptions)
-def evaluate(
-    graph: Source | None = None,
-    *,
-    seeds: Sequence[int] | None = None,
-    **options: Unpack[EvalOptions],
-) -> Summary | Sweep:
+@spelt_out(SeedOptions)
+def evaluate(graph: Source | None = None, **options: Any) -> Summary | Sweep:
     """Evaluate a graph, or a function agent in an `env`, as a Prefect flow.
 
     It raises InputError if nothing could be played. Failed episodes do not raise: see `status`.
     With `seeds` there is a run for each, and the result is a Sweep that has one variant.
     """
-    source, request = _unchained(graph), {**options, "seeds": seeds}
+    source = _unchained(graph)
     with EmbeddedServer.started_for(options) as server:
-        if seeds is None:
+        if options.get("seeds") is None:
             return _result(Summary, lambda: launch_evaluation(source, options, server))
-        return _result(Sweep, lambda: launch_sweep(source, None, request, server))
+        return _result(Sweep, lambda: launch_sweep(source, None, options, server))
 
 
-@spelt_out(EvalOptions)
-def sweep(
-    graph: Source,
-    values: Mapping[str, Sequence[Any]],
-    *,
-    seeds: Sequence[int] | None = None,
-    **options: Unpack[EvalOptions],
-) -> Sweep:
+@called_as(_SweepCall)
+@spelt_out(SeedOptions)
+def sweep(graph: Source, values: Mapping[str, Sequence[Any]], **options: Any) -> Sweep:
     """Evaluate every combination of `values`, keyed "NODE.KEY", on the same episodes and seeds."""
     with EmbeddedServer.started_for(options) as server:
-        request = {**options, "seeds": seeds}
-        return _result(Sweep, lambda: launch_sweep(_unchained(graph), values, request, server))
+        return _result(Sweep, lambda: launch_sweep(_unchained(graph), values, options, server))
 
 
+@called_as(_RerunCall)
 def rerun(
-    run: str | Path | Summary | Run,
-    *,
-    files: Sequence[str | Path] = (),
-    **options: Unpack[EvalOptions],
+    run: str | Path | Summary | Run, *, files: Sequence[str | Path] = (), **options: Any
 ) -> Summary:
     """Play a run's stored code, small files, profiles, settings and episodes again, as a new run.
 

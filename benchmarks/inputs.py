@@ -15,9 +15,9 @@ import psutil
 
 import agentcanvas_flows as acf
 from agentcanvas_flows.evaluation.driver import Evaluation
+from agentcanvas_flows.flows.launching import prepare_evaluation
 from agentcanvas_flows.flows.local import _flush_background_workers
 from agentcanvas_flows.flows.server import EmbeddedServer
-from agentcanvas_flows.launching import prepare_evaluation
 
 from .measuring import verdict
 

@@ -15,7 +15,7 @@ from typing import ClassVar
 import pytest
 
 import agentcanvas_flows as acf
-from agentcanvas_flows.launching import carry_out, prepare_evaluation
+from agentcanvas_flows.flows.launching import carry_out, prepare_evaluation
 from agentcanvas_flows.public import _off_the_loop
 from tests import forking
 

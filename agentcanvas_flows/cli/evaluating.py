@@ -39,7 +39,7 @@ def evaluate(
         options = o.parse(flags)
         # The server takes longest, so it starts before anything else is imported.
         with EmbeddedServer.started_for(options) as server:
-            from ..launching import launch_evaluation, launch_sweep
+            from ..flows.launching import launch_evaluation, launch_sweep
             from .comparisons import print_sweep
             from .progress import ResultPrinter, show_progress
 
@@ -74,7 +74,7 @@ def rerun(
 
     stop_on_signals()
     with working(as_json), EmbeddedServer.started_for(flags) as server:
-        from ..launching import launch_rerun
+        from ..flows.launching import launch_rerun
         from .progress import ResultPrinter
 
         printer = ResultPrinter(as_json)

@@ -5,13 +5,17 @@ the deployments and an attribute of `EvalRequest`. `--help` reads this module, s
 the standard library.
 """
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar, dataclass_transform, get_type_hints
+from typing import Any, Generic, Literal, ParamSpec, TypeVar, dataclass_transform, get_type_hints
 
 Kept = TypeVar("Kept")
 Given = TypeVar("Given")
+Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., object])
+Call = ParamSpec("Call")
 MAX_WORKERS = 256
 # off: nothing. timing: who fired and how long. values: ports too. full: frames as well.
 LogLevel = Literal["off", "timing", "values", "full"]
@@ -334,6 +338,32 @@ def options_of(keywords: object) -> list[str]:
 def changing(*effects: Effect) -> set[str]:
     """Return the names of the options that have one of these effects."""
     return {name for name, each in OPTIONS.items() if each.changes in effects}
+
+
+def called_as(
+    keywords: Callable[Call, Keywords],
+) -> Callable[[Callable[..., Result]], Callable[Call, Result]]:
+    """Have type checkers and editors take a function's parameters from a subclass of `Keywords`."""
+    return lambda function: function
+
+
+def spelt_out(keywords: type[Keywords]) -> Callable[[Function], Function]:
+    """Show each of a function's `**options` in its signature and docstring, as notebooks need."""
+
+    def decorate(function: Any) -> Any:
+        signature, names = inspect.signature(function), options_of(keywords)
+        *own, rest = signature.parameters.values()
+        named = [
+            inspect.Parameter(n, rest.KEYWORD_ONLY, default=DEFAULTS[n], annotation=TYPES[n])
+            for n in names
+        ]
+        # A misspelt name still arrives, so that it can be answered with the closest one.
+        function.__signature__ = signature.replace(parameters=[*own, *named, rest])
+        lines = "".join(f"\n    {name}: {OPTIONS[name].help}" for name in names)
+        function.__doc__ = f"{inspect.getdoc(function)}\n\nOptions:{lines}"
+        return function
+
+    return decorate
 
 
 # What may differ between the starts of one run.

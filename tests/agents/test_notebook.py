@@ -9,7 +9,6 @@ from nbclient import NotebookClient
 
 import agentcanvas_flows as acf
 from agentcanvas_flows.evaluation.request import EvalRequest
-from agentcanvas_flows.options import EvalOptions
 from tests.llm.model_server import KEY, completion, model_server
 from tests.nodesets.env.env_mp3d.conftest import data  # noqa: F401
 from tests.reference_data import REPO
@@ -70,7 +69,6 @@ def test_a_summary_shows_failures_and_escapes_text(bench):
 
 def test_signatures_name_every_option_and_dir_lists_the_api():
     fields = EvalRequest.model_fields.keys() - {"graph_name"}
-    assert EvalOptions.__annotations__.keys() == fields - {"seeds"}
     for function in (acf.evaluate, acf.sweep):
         assert fields <= inspect.signature(function).parameters.keys()
     assert inspect.signature(acf.run).parameters["seed"].default == 0

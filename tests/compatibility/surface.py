@@ -18,8 +18,8 @@ from agentcanvas_flows.builder.handles import Loop, Port
 from agentcanvas_flows.cli import app
 from agentcanvas_flows.cli.exporting import ExportFormat
 from agentcanvas_flows.nodes.catalog import Catalog
-from agentcanvas_flows.options import RunOptions
 from agentcanvas_flows.paths import BUNDLED
+from agentcanvas_flows.runs.options import RunOptions, options_of
 
 PINNED = Path(__file__).with_name("surface.txt")
 METHODS = {
@@ -74,7 +74,7 @@ def python():
                 yield f"python {name}.{method}"
                 yield from parameters(f"{name}.{method}", getattr(value, method))
             yield from fields(name, value)
-    yield from (f"python run({option}=...)" for option in RunOptions.__annotations__)
+    yield from (f"python run({option}=...)" for option in options_of(RunOptions))
     yield from (f"field StoredEpisode.{name}" for name in stored_episode.FIELDS)
     for kind, methods in HANDLES.items():
         for method in methods:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agentcanvas_flows.launching import prepare_rerun
+from agentcanvas_flows.flows.launching import prepare_rerun
 from tests.harness import Bench, without_prefect
 
 ENV = """

@@ -74,5 +74,5 @@ def test_two_machines_never_share_the_database_or_an_address(tmp_path, monkeypat
 
 
 def test_the_server_can_be_started_before_prefect_is_imported():
-    code = "import sys, agentcanvas_flows.launching; print('prefect' in sys.modules)"
+    code = "import sys, agentcanvas_flows.flows.launching; print('prefect' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code]) == b"False\n"

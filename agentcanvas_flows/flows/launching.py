@@ -11,19 +11,19 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from .analysis.sweep_planning import plan_sweep
-from .analysis.sweeps import Sweep
-from .errors import InputError
-from .evaluation.driver import Evaluation
-from .evaluation.job import plan_job
-from .evaluation.request import EvalRequest
-from .evaluation.resume import plan_rerun, plan_resume
-from .flows.server import EmbeddedServer
-from .graph.model import Graph
-from .runs.results import Summary
-from .workspace import Source
+from ..analysis.sweep_planning import plan_sweep
+from ..analysis.sweeps import Sweep
+from ..errors import InputError
+from ..evaluation.driver import Evaluation
+from ..evaluation.job import plan_job
+from ..evaluation.request import EvalRequest
+from ..evaluation.resume import plan_rerun, plan_resume
+from ..graph.model import Graph
+from ..runs.results import Summary
+from ..workspace import Source
+from .server import EmbeddedServer
 
-# Gives the context that a run is played in, such as a progress display.
+# Returns the context that a run is played in, such as a progress display.
 Watch = Callable[[Evaluation], AbstractContextManager[Any]]
 
 
@@ -51,6 +51,7 @@ def launch_rerun(
 def prepare_rerun(
     run: str, options: Mapping[str, Any], files: Sequence[str | Path] = ()
 ) -> Evaluation:
+    """Copy a run's record to a new folder, and plan to play it."""
     paths = [Path(file).expanduser().absolute() for file in files]
     for path in (path for path in paths if not path.exists()):
         raise InputError(f"--file {path}: there is no such file or folder.")
@@ -62,7 +63,7 @@ def _launch(evaluation: Evaluation, embedded: EmbeddedServer, watch: Watch) -> S
         embedded.use_private_database()
 
     def play_in_a_flow() -> None:
-        from .flows.local import run_flow
+        from .local import run_flow
 
         run_flow(evaluation, embedded)
 
@@ -106,11 +107,11 @@ def launch_sweep(
     embedded: EmbeddedServer,
     watch: Watch = nullcontext,
 ) -> Sweep:
-    """Without `values`, it has one variant, which is played with each of the request's seeds."""
+    """Play each combination of `values` with each of the request's seeds."""
     request, built = _request(graph, options)
     sweep = asyncio.run(plan_sweep(request, built, values))
     with sweep.queued(), suppress(KeyboardInterrupt, asyncio.CancelledError):
-        from .flows.sweep import run_sweep
+        from .sweep import run_sweep
 
         run_sweep(sweep, embedded, watch)
     return sweep.conclude()
@@ -121,7 +122,7 @@ def _request(graph: Source | None, options: Mapping[str, Any]) -> tuple[EvalRequ
     name = None if built or graph is None else str(graph)
     request = EvalRequest.build(graph_name=name, **options)
     if request.ray_address:
-        from .flows.on_ray import check_request
+        from .on_ray import check_request
 
         check_request(request)
     return request, built

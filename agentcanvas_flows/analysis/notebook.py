@@ -12,11 +12,11 @@ from typing import Any
 
 from pydantic import BaseModel, model_validator
 
-from .analysis import comparison, sweeps, wording
-from .analysis.episode_csv import episodes_as_frame
-from .analysis.stored import StoredRun
-from .runs import results
-from .runs.folder import RunFolder
+from ..runs import results
+from ..runs.folder import RunFolder
+from . import comparison, sweeps, wording
+from .episode_csv import episodes_as_frame
+from .stored import StoredRun
 
 _MAX_LINES = 10
 
