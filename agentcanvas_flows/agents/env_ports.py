@@ -39,7 +39,7 @@ class Observation(NamedTuple):
 class EnvPorts:
     def __init__(self, catalog: Catalog, nodeset: str) -> None:
         entry, self._roles = catalog.nodeset_named(nodeset), Roles(catalog)
-        if entry.instance.env_panel is None:
+        if not entry.is_env:
             raise InputError(f"The nodeset '{nodeset}' is not an env.")
         self._nodes = [
             EnvNodeInfo(t.partition("__")[2], t, declared_ports(*tool._resolve_ports({})))

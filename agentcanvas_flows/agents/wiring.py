@@ -37,7 +37,7 @@ def agent_graph(
     else:
         agent, code = source, capture(source, workspaces, in_process)
     if env is None:
-        envs = sorted(n for n, e in catalog.nodesets.items() if e.instance.env_panel is not None)
+        envs = sorted(n for n, e in catalog.nodesets.items() if e.is_env)
         choices = ", ".join(name for name in envs if name != "env_gym")
         raise InputError(
             f"A function agent needs --env: gym:ID for Gymnasium, or one of {choices}."

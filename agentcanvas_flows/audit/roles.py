@@ -9,6 +9,7 @@ from contextlib import suppress
 from ..graph.plan import PlanNode
 from ..graph.ports import Ports, declared_ports
 from ..nodes.catalog import Catalog
+from ..nodes.episode import TASK
 from ..nodes.verbs import ENV_VERBS, TRIGGER, is_step, verb_of
 from .flow import Place
 
@@ -16,7 +17,7 @@ _ANSWER_NAME = re.compile(r"(final_)?(answer|action|prediction|pred(_.*)?)", re.
 # What an agent is meant to know of its episode, and what a report may name it by.
 OPEN_KEYS = frozenset(
     (
-        *("episode_id", "instr_id", "episode_index", "scene_id", "scan", "task_id"),
+        *("episode_id", "instr_id", "episode_index", "scene_id", "scan", TASK),
         *("instruction", "question", "choices"),
     )
 )
@@ -28,7 +29,7 @@ class Roles:
 
     def is_of_env(self, node_type: str) -> bool:
         owner = self._catalog.owners.get(node_type)
-        return owner is not None and owner.instance.env_panel is not None
+        return owner is not None and owner.is_env
 
     def is_env_verb(self, node_type: str) -> bool:
         """An env's nodeset may hold an agent too, which is not part of the world."""

@@ -54,7 +54,7 @@ def graph(
 
 def nodesets(
     name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="A nodeset whose nodes and ports to list.")
+        str | None, typer.Argument(metavar="NAME", help="A nodeset, or gym:ID, to show in full.")
     ] = None,
     workspace: o.WorkspaceDir = None,
     out: o.OutDir = None,
@@ -62,20 +62,32 @@ def nodesets(
     as_json: o.Json = False,
 ) -> None:
     """List the nodesets, which are modules of node types."""
+    import asyncio
+
+    from ..agents import EnvChoice
+    from ..episodes.env_check import actions_of
     from ..errors import InputError, suggest
     from ..studio import descriptions
     from ..workspace import open_workspace
 
     with working(as_json):
-        found = descriptions.nodesets(open_workspace(workspace).catalog, lambda _: None)
-        entries = [entry for entry in found if name in (None, entry["name"])]
+        opened, choice = open_workspace(workspace), EnvChoice.of(name, None)
+        found = descriptions.nodesets(opened.catalog, lambda _: None)
+        entries = [entry for entry in found if not choice or choice.nodeset == entry["name"]]
         if not entries:
             hint = suggest(name, {entry["name"] for entry in found})
             raise InputError(f"There is no nodeset '{name}'.{hint}")
+        specs = {
+            entry["name"]: asyncio.run(actions_of(choice or EnvChoice(entry["name"]), opened))
+            for entry in entries
+            if not entry["error"]
+        }
     warn(f"{e['file']} failed to import: {e['error']}" for e in entries if e["error"])
     if as_json:
         kept = ("name", "description", "file", "bundled", "nodes", "error")
-        print_json({"nodesets": [{key: entry[key] for key in kept} for entry in entries]})
+        actions = {of: vars(spec) for of, spec in specs.items() if spec}
+        shown = [{k: e[k] for k in kept} | {"actions": actions.get(e["name"])} for e in entries]
+        print_json({"nodesets": shown})
     elif name is None:
         rows = (
             (
@@ -95,6 +107,8 @@ def nodesets(
             for node_type, node in entry["nodes"].items()
         )
         print_table(["Node type", "Inputs (? is optional)", "Outputs"], nodes)
+        for spec in filter(None, specs.values()):
+            print(printable(f"Actions: {spec}"))
 
 
 def _report(files: list[str], then: str, workspace: object, as_json: bool) -> None:

@@ -15,7 +15,7 @@ from .raw import Json
 
 
 def envs_with_loops(catalog: Catalog) -> list[str]:
-    envs = (entry for entry in catalog.nodesets.values() if entry.instance.env_panel is not None)
+    envs = (entry for entry in catalog.nodesets.values() if entry.is_env)
     return [e.name for e in sorted(envs, key=lambda e: (e.bundled, e.name)) if _has_loop(e)]
 
 

@@ -245,7 +245,7 @@ class GraphExecutor:
         unheard = set(map(firer.env_of, self.plan.nodes)) - {env for env, _ in scores.values()}
         for env in filter(None, unheard):
             names = [name for name, metric in metrics.items() if firer.env_of(metric.node) != env]
-            if names and self._toolbox.nodesets[env].is_env:
+            if names and self._toolbox.nodesets[env].is_native_env:
                 # One whose score needs an answer has none to compare with.
                 with suppress(Exception), ending_children():
                     table = await self._toolbox.nodesets[env].ask_env("_score_episode")

@@ -102,7 +102,7 @@ class Firer:
             self.taps.setdefault(tapped, []).append(tap)
         # What crosses to a host is a copy already.
         if (owner := self._toolbox.owners[node.type]).nodeset is not None:
-            self._detaching[node] = owner.is_env and verb_of(node.type) in ENV_VERBS
+            self._detaching[node] = owner.is_native_env and verb_of(node.type) in ENV_VERBS
 
     async def fire(
         self, node: PlanNode, inputs: dict[str, Any], spawner: PlanNode | None = None

@@ -16,6 +16,8 @@ from ..graph.report import Report
 from ..graph.wire_types import RETIRED_WIRE_TYPES, WIRE_TYPES, canonical_wire_type, item_type
 from ..hosting.placement import Placement
 from ..nodes.catalog import NodesetEntry
+from ..nodes.declarations import ActionSpec
+from ..nodes.env import action_spec_of
 from ..nodes.episode import IDENTITY, Episode, described
 from ..paths import using_data
 from ..workspace import Workspace
@@ -51,6 +53,20 @@ async def check_env(
     # Every visit meets the same faults.
     report.findings = list(dict.fromkeys(report.findings))
     return report
+
+
+async def actions_of(choice: EnvChoice, workspace: Workspace) -> ActionSpec | None:
+    """Return what the env says of its actions. A gym: env is made, since only then it knows."""
+    entry = workspace.catalog.nodeset_named(choice.nodeset)
+    if not choice.is_gym:
+        return action_spec_of(entry.instance)
+    toolbox = Toolbox(workspace.catalog)
+    try:
+        env = await toolbox.load(entry)
+        await env.prepare([(f"{entry.name}__reset", choice.reset_config())])
+        return action_spec_of(env.nodeset)
+    finally:
+        await toolbox.close()
 
 
 async def _read_declarations(entry: NodesetEntry, report: Report) -> FoundEnv | None:

@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from ..errors import AgentCanvasError, InputError, describe, suggest
 from ..graph.plan import Plan
 from ..nodes.catalog import NodesetEntry
-from ..nodes.env import Env, EnvDescription, usual_split
+from ..nodes.env import EnvDescription, usual_split
 from ..nodes.episode import TASK, DescribedEpisode, Episode, seed_names
 from ..nodes.forks import ending_children
 from ..nodes.importing import place_in_workspace
@@ -31,10 +31,11 @@ class FoundEnv:
     @classmethod
     async def of(cls, entry: NodesetEntry) -> FoundEnv | None:
         """Return the nodeset with what it declares, or None if it declares nothing."""
-        is_typed = isinstance(entry.instance, Env)
-        known = await ask(entry, "get_description") if is_typed else EnvDescription()
+        known = await ask(entry, "get_description") if entry.is_native_env else EnvDescription()
         metadata = dict(await ask(entry, "get_eval_metadata") or {})
-        return cls(entry, read_metadata(metadata, known)) if is_typed or metadata else None
+        return (
+            cls(entry, read_metadata(metadata, known)) if entry.is_native_env or metadata else None
+        )
 
     @property
     def rates(self) -> list[str]:
@@ -74,7 +75,7 @@ class FoundEnv:
         if self.declared.default_episode_count:
             return {}
         # To an Env, a task only groups the results.
-        if listing is None and isinstance(self.entry.instance, Env):
+        if listing is None and self.entry.is_native_env:
             listing = await self.listing({k: v for k, v in selectors.items() if k != TASK})
         return seed_names(listing or ())
 
@@ -150,4 +151,4 @@ class EnvDriver:
 
 def source_of(env: LoadedNodeset, nodesets: Iterable[LoadedNodeset]) -> EnvDriver | PanelAdapter:
     """Return what counts and begins the env's episodes. `nodesets` hear a panel's signals."""
-    return EnvDriver(env) if env.is_env else PanelAdapter(env, nodesets)
+    return EnvDriver(env) if env.is_native_env else PanelAdapter(env, nodesets)

@@ -21,7 +21,6 @@ from ..nodes import seeding
 from ..nodes.base import BaseCanvasNode
 from ..nodes.catalog import NodesetEntry
 from ..nodes.context import Context
-from ..nodes.env import Env
 from ..nodes.loaded import LIVE, SERVER_URLS, LoadedNodeset
 from ..nodes.logged import note_users_module
 from ..nodes.panel import BaseEnvPanel
@@ -52,7 +51,7 @@ class RemoteNodeset(LoadedNodeset):
     def __init__(self, entry: NodesetEntry, place: Host | Address) -> None:
         self.name, self.nodeset = entry.name, None  # type: ignore[assignment]
         self.tools, self.containers, self.panel = {}, {}, None
-        self.is_env, self.load_errors = isinstance(entry.instance, Env), []
+        self.is_native_env, self.load_errors = entry.is_native_env, []
         self._entry = entry
         note_users_module(type(entry.instance).__module__)
         self._host = place if isinstance(place, Host) else None

@@ -33,7 +33,7 @@ def _file(name: str, ending: str) -> Path:
 async def serve(workspace: Workspace, name: str, report: Callable[[str], None]) -> None:
     """Keep a host of this nodeset up until cancelled, starting it again when it dies."""
     entry, address_file = workspace.catalog.nodeset_named(name), _file(name, "json")
-    if entry.instance.env_panel is not None or entry.instance.parallelism == "replicated":
+    if entry.is_env or entry.instance.parallelism == "replicated":
         raise InputError(f"'{name}' keeps the state of an episode, so runs cannot share it.")
     with locked(_file(name, "lock"), wait_s=1) as held:
         if not held:

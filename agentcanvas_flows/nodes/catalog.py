@@ -15,6 +15,7 @@ from ..errors import InputError, describe, suggest
 from ..paths import BUNDLED
 from .base import BaseCanvasNode, BaseNodeSet
 from .builtin import BUILTIN_NODES
+from .env import Env
 from .function_node import FunctionNode
 from .importing import BUNDLED_PACKAGE, import_source, module_files, mount_workspace, subclasses_in
 from .logged import LoggedError, listening_to_logs
@@ -46,6 +47,11 @@ class NodesetEntry:
     def is_env(self) -> bool:
         """Whether episodes can be played in it: it is an Env, or has a panel of its own."""
         return self.instance.env_panel is not None
+
+    @property
+    def is_native_env(self) -> bool:
+        """Whether it is an Env, which needs no adapter."""
+        return isinstance(self.instance, Env)
 
 
 @dataclass(frozen=True)

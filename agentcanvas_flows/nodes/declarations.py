@@ -54,15 +54,19 @@ class ActionSpec:
         )
 
     def __str__(self) -> str:
-        parts = [", ".join(f"{number} {name}" for number, name in enumerate(self.names))]
-        if self.shape is not None:
-            parts = [f"shape {tuple(self.shape)}"]
-            for name, low, high, unit in zip_longest(self.names, self.low, self.high, self.units):
-                ends = (
-                    f"{w} {end:g}" for w, end in (("from", low), ("to", high)) if end is not None
-                )
-                parts.append(" ".join(filter(None, (name, *ends, unit and f"in {unit}"))))
+        if self.shape is None:
+            parts = [", ".join(f"{number} {name}" for number, name in enumerate(self.names))]
+        else:
+            rows = zip_longest(self.names, self.low, self.high, self.units)
+            each = [_number_text(*row) for row in rows]
+            shape = f"shape {tuple(self.shape)}" if self.shape else ""
+            parts = [shape, *(each if len(set(each)) > 1 else each[:1])]
         return "; ".join(filter(None, [*parts, self.note]))
+
+
+def _number_text(name: str | None, low: float | None, high: float | None, unit: str | None) -> str:
+    ends = (f"{word} {end:g}" for word, end in (("from", low), ("to", high)) if end is not None)
+    return " ".join(filter(None, (name, *ends, unit and f"in {unit}")))
 
 
 def configured_ports(config: dict[str, Any], default_type: str) -> list[PortDef]:

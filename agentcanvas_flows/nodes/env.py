@@ -39,6 +39,12 @@ class EnvDescription:
     conventions: dict[str, JsonValue] = field(default_factory=dict)
 
 
+def action_spec_of(nodeset: BaseNodeSet) -> ActionSpec | None:
+    """Return an env's ActionSpec, and not what else has that name, such as dm_env's method."""
+    spec = getattr(nodeset, "action_spec", None)
+    return spec if isinstance(spec, ActionSpec) else None
+
+
 def usual_split(splits: Sequence[str]) -> str:
     """Return the split to play where neither the user nor the env names one."""
     return "val_unseen" if "val_unseen" in splits or not splits else splits[0]

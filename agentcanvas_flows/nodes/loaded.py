@@ -35,7 +35,7 @@ class LoadedNodeset:
         self.containers: dict[str, Any] = {}
         self.panel: Any = None
         # Whether it is an Env, which begins episodes without its panel.
-        self.is_env = isinstance(nodeset, Env)
+        self.is_native_env = isinstance(nodeset, Env)
         # The errors that it logged while it loaded, and went on from.
         self.load_errors: list[LoggedError] = []
         # It may come from an installed package, whose errors are then not a library's.

@@ -104,7 +104,7 @@ class LoadedNodesets:
         """Load the envs that an earlier process had loaded. Models can wait until they are used."""
         for name in self._modes.keys() - self.toolbox.nodesets.keys():
             entry = self.catalog.nodesets.get(name)
-            if entry is not None and entry.instance.env_panel is not None:
+            if entry is not None and entry.is_env:
                 try:
                     await self.load(name, None)
                 except InputError as error:

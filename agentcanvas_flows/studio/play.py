@@ -69,7 +69,7 @@ class Play:
 
     @property
     def _runner(self) -> LoopRunner | None:
-        return self._rollout[0].runner if self._rollout else None
+        return self._rollout.runner if self._rollout else None
 
     def state(self) -> PlayState:
         """Any thread may ask."""
