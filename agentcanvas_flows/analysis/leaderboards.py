@@ -10,8 +10,8 @@ from ..errors import InputError, suggest
 from ..nodes.catalog import Catalog
 from ..nodes.scoring import Benchmark
 from ..runs.folder import RunFolder
-from ..runs.index import stored_summary
 from ..runs.statistics import summarise_metrics
+from .stored import whole_summary
 
 
 def find_benchmark(catalog: Catalog, name: str) -> Benchmark:
@@ -54,12 +54,7 @@ def score_file(
 
 
 def export_leaderboard(catalog: Catalog, run: RunFolder, to: Path | None) -> dict[str, Any]:
-    summary = stored_summary(run)
-    if summary.shortfall or not summary.episodes:
-        raise InputError(
-            f"Run {run.run_id} is {summary.status} ({summary.coverage}), and a submission needs "
-            f"every episode. Finish it with: {run.resume_command}"
-        )
+    summary = whole_summary(run, "a submission needs every episode")
     folders = [run.episode_dir(episode.key) for episode in summary.episodes]
     benchmark = next((b for b in _benchmarks(catalog) if b.was_played_in(folders[0])), None)
     if benchmark is None:

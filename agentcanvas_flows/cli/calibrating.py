@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -12,6 +12,10 @@ from ..errors import InputError
 from ..paths import out_folder
 from . import options as o
 from .output import print_json, print_table, printable, warn, working
+
+if TYPE_CHECKING:
+    from ..analysis.calibration import Calibration
+    from ..runs.results import MetricSummary
 
 
 def calibrate(
@@ -51,7 +55,6 @@ def calibrate(
     Give a finished run whose episodes used all their steps. See docs/explore-eqa.md.
     """
     from ..analysis import calibration
-    from ..analysis.calibration_plot import write_plot
     from ..runs.folder import RunFolder
     from ..workspace import open_workspace
 
@@ -63,34 +66,33 @@ def calibrate(
         catalog = open_workspace(workspace).catalog
         result = calibration.calibrate(catalog, run, error_rate, other, seed)
         path = (plot or run.path / "calibration.png").expanduser().absolute()
-        write_plot(result, path)
-    result["plot"] = str(path)
-    warn(result["warnings"])
+        calibration.write_plot(result, path)
+    warn(result.warnings)
     if as_json:
-        print_json(result)
+        print_json(result.model_dump() | {"plot": str(path)})
     else:
-        _print_calibration(result)
+        _print_calibration(result, path)
 
 
-def _print_calibration(result: dict[str, Any]) -> None:
-    for verb, part in (("Calibrated", result["calibration"]), ("Tested", result["test"])):
-        size = f"{part['episodes']:,} episodes in {len(part['scenes']):,} scenes"
-        print(printable(f"{verb} on {size} of run {part['run_id']}."))
-    full, endings = result["full_budget"], result["endings"]
-    rule = [f"Error rate {result['error_rate']:g}", _share(result["success"])]
-    rule += [f"{result['steps']['mean']:.1f}", f"{result['steps_saved']:.1%}"]
-    rows = [[*rule, _share(result["coverage"])]]
-    for vote, success in full["success"].items():
-        rows.append([f"Full budget, {vote} vote", _share(success), f"{full['steps']['mean']:.1f}"])
+def _print_calibration(result: Calibration, plot: Path) -> None:
+    for verb, part in (("Calibrated", result.calibration), ("Tested", result.test)):
+        size = f"{part.episodes:,} episodes in {len(part.scenes):,} scenes"
+        print(printable(f"{verb} on {size} of run {part.run_id}."))
+    full, endings = result.full_budget, result.endings
+    rule = [f"Error rate {result.error_rate:g}", _share(result.success)]
+    rule += [f"{result.steps.mean:.1f}", f"{result.steps_saved:.1%}"]
+    rows = [[*rule, _share(result.coverage)]]
+    for vote, success in full.success.items():
+        rows.append([f"Full budget, {vote} vote", _share(success), f"{full.steps.mean:.1f}"])
     print_table(["", "Success (95%)", "Steps", "Saved", "Coverage (95%)"], rows)
     print(
         f"{endings['one_option']} ended with one option, {endings['empty_set']} with none, "
         f"and {endings['budget']} with several when the budget ran out."
     )
-    print(printable(f"Plot: {result['plot']}"))
-    print(printable(f"Evaluate with: --set {shlex.quote(result['set'])}"))
+    print(printable(f"Plot: {plot}"))
+    print(printable(f"Evaluate with: --set {shlex.quote(result.set)}"))
 
 
-def _share(estimate: dict[str, Any]) -> str:
-    low, high = estimate["ci95"]
-    return f"{estimate['mean']:.1%} ({low:.1%} to {high:.1%})"
+def _share(estimate: MetricSummary) -> str:
+    low, high = estimate.ci95 or (0, 1)
+    return f"{estimate.mean:.1%} ({low:.1%} to {high:.1%})"
