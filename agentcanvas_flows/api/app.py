@@ -15,7 +15,8 @@ from ..errors import AgentCanvasError, describe
 from ..files import MAX_JSON_BYTES
 from ..hosting.guard import Guard
 from ..runs.error_bus import envelope
-from ..studio import BusyError, NotFoundError, ProcessLostError, Studio
+from ..studio.protocol import BusyError, NotFoundError, ProcessLostError
+from ..studio.studio import Studio
 from ..version import __version__
 from . import components, evaluations, events, logs, navigate, panels, sources
 from .settings import Settings

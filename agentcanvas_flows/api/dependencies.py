@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import Depends
 from fastapi.requests import HTTPConnection
 
-from ..studio import Studio
+from ..studio.studio import Studio
 from .settings import Settings
 
 

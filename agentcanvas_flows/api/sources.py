@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from ..editing.slices import Segment, SourceSyntaxError, read_slice, write_slice
 from ..editing.sources import NodeSource, search_source
 from ..errors import suggest
+from ..studio.worker import Worker
 from .dependencies import TheSettings, TheStudio
 
 router = APIRouter(prefix="/api/components/nodesets/{name}/source")
@@ -65,7 +66,7 @@ async def write(
 async def _find(
     studio: TheStudio, settings: TheSettings, name: str, node_type: str
 ) -> tuple[dict[str, Any], NodeSource]:
-    nodesets = await studio.ask("nodesets")
+    nodesets = await studio.ask(Worker.on_nodesets)
     nodeset = next((row for row in nodesets if row["name"] == name), None)
     if nodeset is None:
         hint = suggest(name, (row["name"] for row in nodesets))

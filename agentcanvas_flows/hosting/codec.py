@@ -7,7 +7,7 @@ import sys
 from collections import OrderedDict, deque
 from dataclasses import fields
 from pathlib import Path, PurePath
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
@@ -17,7 +17,7 @@ from .messages import RECORDS
 
 _AS_IS = (type(None), bool, int, float, str)
 _BASES: dict[type, Any] = {int: int.__index__, float: float.__float__, str: str.__str__}
-_COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
 
 class UnsendableError(AgentCanvasError):
@@ -55,17 +55,23 @@ def _refuse(value: Any) -> HostedObject:
 
 
 class Codec:
-    """`export` gives the stand-in for an object that cannot be sent; `resolve` undoes that."""
+    """Takes values apart and rebuilds them. Of dataclasses, only those in `records` can cross.
+
+    `export` gives the stand-in for an object that cannot be sent, and `resolve` undoes that.
+    """
 
     def __init__(
         self,
         export: Callable[[Any], HostedObject] = _refuse,
         resolve: Callable[[str, int, str], Any] = HostedObject,
+        records: Iterable[Any] = RECORDS,
     ) -> None:
         self._export, self._resolve = export, resolve
+        self._records = {kind.__name__: kind for kind in records}
+        self._builders = {**_BUILDERS, **self._records}
 
     def encode(self, value: Any) -> tuple[Any, list[Any]]:
-        """An outline in which every JSON array starts with a tag, and the buffers it refers to."""
+        """Return an outline, whose JSON arrays each start with a tag, and the buffers it names."""
         buffers: list[Any] = []
         try:
             return self._outline(value, buffers), buffers
@@ -104,7 +110,7 @@ class Codec:
         for base, plain in _BASES.items():
             if isinstance(value, base):  # Such as a simulator's enumeration of actions.
                 return "plain", [plain(value)]
-        if RECORDS.get(kind.__name__) is kind:
+        if self._records.get(kind.__name__) is kind:
             return kind.__name__, [getattr(value, field.name) for field in fields(value)]
         if kind is complex:
             return "complex", (value.real, value.imag)
@@ -128,7 +134,7 @@ class Codec:
             return np.ndarray(parts[2], _plain_dtype(parts[1]), buffers[parts[0]])
         if tag in ("bytes", "bytearray"):
             return (bytes if tag == "bytes" else bytearray)(buffers[parts[0]])
-        return self._resolve(*parts) if tag == "hosted" else _BUILDERS[tag](*parts)
+        return self._resolve(*parts) if tag == "hosted" else self._builders[tag](*parts)
 
 
 def _plain_dtype(layout: Any) -> np.dtype[Any]:
@@ -185,5 +191,4 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "path": Path,
     "tensor": _tensor,
     "picture": _picture,
-    **RECORDS,
 }

@@ -109,14 +109,11 @@ class CallOutcome:
     load_errors: list[LoggedError] = field(default_factory=list)
 
 
-RECORDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(NodeManifest, PanelManifest, Manifest, Grant, NodeSetup, FireRequest, CallOutcome),
-        *(FireList, FireSpec, PortDef, EnvPanelField, EnvPanelAction, DescribedEpisode),
-        *(LLMConfig, ChatRequest, ChatReply, LoggedError),
-    )
-}
+RECORDS = (
+    *(NodeManifest, PanelManifest, Manifest, Grant, NodeSetup, FireRequest, CallOutcome),
+    *(FireList, FireSpec, PortDef, EnvPanelField, EnvPanelAction, DescribedEpisode),
+    *(LLMConfig, ChatRequest, ChatReply, LoggedError),
+)
 
 
 def as_declared(kind: Any, declaration: Any) -> Any:

@@ -58,7 +58,7 @@ class Demand:
         return [gpu for gpu in allowed if self.wants_gpu and gpu.total_mb >= self.vram_mb]
 
     def variables(self, machine: Machine, gpu: Gpu) -> dict[str, str]:
-        """Return the variables that show a process its GPU, by index: vLLM may crash on a UUID."""
+        """Return the variables that show a process its GPU, by index: UUIDs can crash vLLM."""
         shown = machine.cuda_indices if self.device_number else [gpu.index]
         return {
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, shown)),
@@ -68,7 +68,7 @@ class Demand:
 
 
 def declared(copies: Sequence[tuple[NodesetEntry, int]], nodes: Sequence[PlanNode]) -> Demand:
-    """Return the demand of these nodesets, each loaded so many times, for a graph of these nodes."""
+    """Return the demand of these nodesets, each loaded so many times, for these nodes."""
     vram_mb = ram_mb = 0
     devices: set[str] = set()
     identity = []

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypedDict
+
+from pydantic import JsonValue
 
 from ..errors import GraphError
+from ..graph.display import to_plain
 from ..graph.plan import analyse
 from ..graph.storage import parse_graph
 from ..graph.wire_types import mismatch
@@ -17,9 +20,22 @@ from ..paths import BUNDLED
 from ..workspace import Workspace
 
 
+class Port(TypedDict):
+    name: str
+    wire_type: str
+    optional: bool
+
+
+class Panel(TypedDict):
+    name: str
+    display_name: str
+    fields: list[dict[str, JsonValue]]
+    actions: list[dict[str, JsonValue]]
+
+
 def nodesets(catalog: Catalog, mode_of: Callable[[str], str | None]) -> list[dict[str, Any]]:
     working = [_nodeset(entry, mode_of(name)) for name, entry in sorted(catalog.nodesets.items())]
-    blank: dict[str, Any] = {"description": "", "loaded": False, "mode": None, "category": ""}
+    blank: dict[str, JsonValue] = {"description": "", "loaded": False, "mode": None, "category": ""}
     blank |= {"requires_server": False, "tools": [], "containers": [], "nodes": {}}
     broken = [
         {"name": f.name, **blank, "file": str(f.file), "error": f.cause}
@@ -55,18 +71,18 @@ def _nodeset(entry: NodesetEntry, mode: str | None) -> dict[str, Any]:
     }
 
 
-def port_list(ports: list[dict[str, Any]]) -> str:
+def port_list(ports: list[Port]) -> str:
     return ", ".join(f"{p['name']}{'?' if p['optional'] else ''}: {p['wire_type']}" for p in ports)
 
 
-def _ports(ports: Iterable[Any]) -> list[dict[str, Any]]:
+def _ports(ports: Iterable[Any]) -> list[Port]:
     return [
         {"name": p.name, "wire_type": str(p.wire_type or "ANY"), "optional": bool(p.optional)}
         for p in ports
     ]
 
 
-def panels(loaded: Iterable[LoadedNodeset]) -> list[dict[str, Any]]:
+def panels(loaded: Iterable[LoadedNodeset]) -> list[Panel]:
     return [
         {
             "name": nodeset.name,
@@ -79,14 +95,14 @@ def panels(loaded: Iterable[LoadedNodeset]) -> list[dict[str, Any]]:
     ]
 
 
-def validation(workspace: Workspace, data: Any) -> dict[str, Any]:
-    """Every fault, and apart from them the wires whose types could be compared."""
+def validation(workspace: Workspace, data: JsonValue) -> JsonValue:
+    """Return every fault, and apart from them the wires whose types could be compared."""
     try:
         graph = parse_graph(data, "in the request")
     except GraphError as error:
         coverage = {"checked": 0, "skipped": 0, "total_edges": 0, "unresolved_node_types": []}
         refusal = {"ok": False, "errors": error.faults, "warnings": [], "privileged": []}
-        return {"wire_errors": [], "coverage": coverage, **refusal}
+        return to_plain({"wire_errors": [], "coverage": coverage, **refusal})
     found, report = analyse(graph, workspace.catalog), workspace.check(graph)
     wire_errors, checked, total = [], 0, len(found.flat.edges)
     for edge in found.flat.edges:
@@ -98,11 +114,9 @@ def validation(workspace: Workspace, data: Any) -> dict[str, Any]:
                 wire_errors.append(f"{edge.place}: {why}.")
     unresolved = sorted({node.type for node in found.flat.nodes if node.id not in found.ports})
     counts = {"checked": checked, "skipped": total - checked, "total_edges": total}
-    return {
-        "wire_errors": wire_errors,
-        "coverage": {**counts, "unresolved_node_types": unresolved},
-        "ok": report.ok,
-        "errors": report.errors,
-        "warnings": report.warnings,
-        "privileged": [way.model_dump() for way in report.privileged],
-    }
+    found_faults = {"ok": report.ok, "errors": report.errors, "warnings": report.warnings}
+    coverage = {**counts, "unresolved_node_types": unresolved}
+    privileged = [way.model_dump() for way in report.privileged]
+    return to_plain(
+        {"wire_errors": wire_errors, "coverage": coverage, **found_faults, "privileged": privileged}
+    )

@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from pydantic import JsonValue
+
 from ..engine.toolbox import Toolbox
 from ..episodes.envs import FoundEnv, choose_split, find_env, nodesets_of
 from ..episodes.panel_adapter import PanelAdapter
@@ -20,27 +22,27 @@ from ..nodes.catalog import NodesetEntry
 from ..nodes.loaded import SERVER_URLS, LoadedNodeset, settled
 from ..resources import reserve_for_play
 from ..workspace import OpenGraph, Workspace
-from .protocol import Memory, NotFoundError
+from .protocol import Memory, Mode, NotFoundError
 
 logger = logging.getLogger(__name__)
 
 
 class LoadedNodesets:
-    """`memory` holds each nodeset's mode and selection; `remember` keeps it past this process."""
+    """The loaded nodesets. They change `memory` in place, and then call `remember`."""
 
     def __init__(
         self,
         workspace: Workspace,
         scratch: Path,
         memory: Memory,
-        remember: Callable[[Memory], None],
+        remember: Callable[[], None],
     ) -> None:
         self.catalog = workspace.catalog
         self.toolbox = Toolbox(self.catalog, self._place)
         self._roots, self._scratch = workspace.roots, scratch
         self._modes, self._selections = memory["modes"], memory["selections"]
         self._chosen_fields = memory["chosen_fields"]
-        self._remember = lambda: remember(memory)
+        self._remember = remember
         self._entries: dict[str, NodesetEntry] = {}
         # Nodesets that were reserved for together share one reservation.
         self._reservations: dict[str, ExitStack] = {}
@@ -48,7 +50,7 @@ class LoadedNodesets:
         self._provisional: set[str] = set()
         self._loading = asyncio.Lock()
 
-    def mode(self, name: str) -> str | None:
+    def mode(self, name: str) -> Mode | None:
         if name not in self.toolbox.nodesets:
             return None
         return "server" if name in SERVER_URLS else "local"
@@ -61,7 +63,7 @@ class LoadedNodesets:
             raise NotFoundError(f"There is no nodeset '{name}'.{hint}")
         return self.catalog.nodesets[name]
 
-    async def load(self, name: str, mode: str | None) -> LoadedNodeset:
+    async def load(self, name: str, mode: Mode | None) -> LoadedNodeset:
         entry = self.entry(name)
         if mode and self.mode(name) not in (None, mode):
             await self._drop(name)
@@ -84,7 +86,7 @@ class LoadedNodesets:
         return tools
 
     async def prepare(self, opened: OpenGraph, plan: Plan) -> FoundEnv | None:
-        """Load all that a graph needs. Gives its env, if it has one."""
+        """Load all that a graph needs. Return its env, if it has one."""
         self.toolbox.catalog = opened.catalog
         self.toolbox.tools |= opened.catalog.loose
         entries = nodesets_of(opened, plan)
@@ -97,7 +99,7 @@ class LoadedNodesets:
             return None
         name = env.entry.name
         if not self._selections.get(name):
-            await self.use_panel(name, "set_field", "split", choose_split(None, opened, env))
+            await self.set_field(name, "split", choose_split(None, opened, env))
         return env
 
     async def revive_panels(self) -> None:
@@ -110,43 +112,43 @@ class LoadedNodesets:
                 except InputError as error:
                     logger.warning("%s", error)
 
-    def driver(self, name: str) -> PanelAdapter:
-        loaded = self.toolbox.nodesets.get(name)
-        if loaded is None or loaded.panel is None:
-            raise NotFoundError(f"No env panel '{name}' is loaded. Load its nodeset first.")
-        return PanelAdapter(loaded, self.toolbox.nodesets.values())
+    async def use_panel(
+        self,
+        name: str,
+        use: Callable[[PanelAdapter], Any],
+        given: dict[str, JsonValue] | None = None,
+    ) -> JsonValue:
+        """Return the panel's reply, and remember the selection that it leaves."""
+        loaded = self._with_panel(name)
+        adapter = PanelAdapter(loaded, self.toolbox.nodesets.values())
+        reply = await _reply_of(name, lambda: use(adapter))
+        known = self._selections.get(name, {}) | (given or {}) | reply
+        names = (field.name for field in loaded.panel.fields)
+        self._selections[name] = {field: known[field] for field in names if field in known}
+        self._remember()
+        return reply
 
-    async def use_panel(self, name: str, verb: str, *arguments: Any) -> Any:
-        """`verb` is "options", or a method of PanelAdapter."""
-        driver, panel = self.driver(name), self.toolbox.nodesets[name].panel
-        hook = panel.get_options if verb == "options" else getattr(driver, verb)
-        try:
-            reply = to_plain(await settled(hook(*arguments)))
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(f"The panel of '{name}' failed: {describe(error)}") from error
-        if verb != "options":
-            known = self.selection(name) | (dict([arguments]) if verb == "set_field" else {})
-            known |= reply
-            self._selections[name] = {
-                f.name: known[f.name] for f in panel.fields if f.name in known
-            }
+    async def set_field(
+        self, name: str, field: str, value: JsonValue, chosen: bool = False
+    ) -> JsonValue:
+        """Set a field of a panel. `chosen` says that somebody asked for this value."""
+        reply = await self.use_panel(name, lambda p: p.set_field(field, value), {field: value})
+        if chosen:
+            self._chosen_fields[name] = list({*self._chosen_fields.get(name, ()), field})
             self._remember()
         return reply
 
-    def selection(self, name: str) -> dict[str, Any]:
-        return self._selections.get(name, {})
+    async def options(self, name: str, field: str) -> JsonValue:
+        panel = self._with_panel(name).panel
+        return await _reply_of(name, lambda: panel.get_options(field))
 
-    def note_chosen(self, name: str, field: str) -> None:
-        self._chosen_fields[name] = list({*self._chosen_fields.get(name, ()), field})
-        self._remember()
-
-    async def chosen_episode(self, env: FoundEnv, opened: OpenGraph) -> tuple[dict[str, Any], int]:
-        """The selectors and the index that would choose the panel's episode in an evaluation."""
+    async def chosen_episode(
+        self, env: FoundEnv, opened: OpenGraph
+    ) -> tuple[dict[str, JsonValue], int]:
+        """Return the selectors and index that would choose the panel's episode in an evaluation."""
         name = env.entry.name
-        await self.use_panel(name, "state")
-        values = dict(self.selection(name))
+        await self.use_panel(name, PanelAdapter.state)
+        values = dict(self._selections.get(name, {}))
         index = values.pop("episode_index", None) or 0
         if not str(index).strip().isdecimal():
             raise InputError(f"The panel of '{name}' has the episode_index {index!r:.40}.")
@@ -154,11 +156,17 @@ class LoadedNodesets:
         # As on the command line, only the fields that somebody set: they go into a panel's seed.
         chosen = {k: v for k, v in values.items() if k in self._chosen_fields.get(name, ())}
         dataset = {k: v for k, v in chosen.items() if k == "dataset"}
-        return dataset | {"split": split} | chosen, int(index)
+        return dataset | {"split": split} | chosen, int(str(index))
 
     async def close(self) -> None:
         for name in reversed(list(self.toolbox.nodesets)):
             await self._drop(name)
+
+    def _with_panel(self, name: str) -> LoadedNodeset:
+        loaded = self.toolbox.nodesets.get(name)
+        if loaded is None or loaded.panel is None:
+            raise NotFoundError(f"No env panel '{name}' is loaded. Load its nodeset first.")
+        return loaded
 
     def _place(self, entry: NodesetEntry) -> LoadedNodeset:
         self._entries[entry.name] = entry
@@ -193,10 +201,10 @@ class LoadedNodesets:
             self._remember()
 
     async def _select_again(self, name: str) -> None:
-        for field, value in self.selection(name).items():
+        for field, value in self._selections.get(name, {}).items():
             try:
                 if value is not None:
-                    await self.use_panel(name, "set_field", field, value)
+                    await self.set_field(name, field, value)
             except InputError as error:
                 logger.warning("'%s' could not keep %s = %r: %s", name, field, value, error)
 
@@ -210,3 +218,12 @@ class LoadedNodesets:
         reservation = self._reservations.pop(name, None)
         if reservation is not None and reservation not in self._reservations.values():
             reservation.close()
+
+
+async def _reply_of(name: str, hook: Callable[[], object]) -> Any:
+    try:
+        return to_plain(await settled(hook()))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"The panel of '{name}' failed: {describe(error)}") from error

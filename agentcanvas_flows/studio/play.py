@@ -4,36 +4,111 @@ from __future__ import annotations
 
 import asyncio
 import re
+import threading
+import time
 import traceback
+from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..engine.records import RunSettings
+from ..engine.records import Firing, Observer, RunSettings
 from ..engine.runner import LoopRunner
 from ..episodes.beginning import EpisodeOrder, begin_episode, end_episode, order_for
 from ..episodes.playing import Rollout
 from ..errors import InputError, describe
 from ..evaluation.single import RunResult, describe_execution
 from ..files import json_bytes, write_atomically
+from ..graph.display import to_plain
 from ..graph.plan import Plan
 from ..keys import Masker
 from ..runs.error_bus import ErrorEnvelope, envelope
 from ..runs.executions import find_execution
 from ..runs.folder import make_dated_folder
+from ..runs.nav_step import NavTracker, encode
 from ..runs.recording import recording
 from ..workspace import OpenGraph
 from .loaded_nodesets import LoadedNodesets
-from .protocol import IDLE, NotFoundError, PlayedEpisode, PlayState, RunRequest
-from .relay import Relay
+from .protocol import (
+    IDLE,
+    Command,
+    NotFoundError,
+    PlayedEpisode,
+    PlayState,
+    RunRequest,
+    Unit,
+    frame,
+)
 
 _RESTORED = "A checkpoint was restored, and the simulator was not: do not use these metrics."
 _STOPPED = "The run was stopped before its end, so its metrics, if any, are not a score."
+_BACKLOG = 512
+# Once a batch has taken this long, only the newest frame of each view is still encoded.
+_BATCH_S = 0.15
+
+
+class Relay(Observer):
+    """Turns a run's events into WebSocket frames, away from the run's own thread.
+
+    It does nothing while nobody listens, and drops the oldest frames when it falls behind.
+    """
+
+    def __init__(self, send: Callable[[list[str]], None]) -> None:
+        self.listened = False
+        self.execution_id: str | None = None
+        self.nav: NavTracker | None = None
+        self._send = send
+        self._waiting: deque[tuple[str, str, Callable[[], Any]]] = deque(maxlen=_BACKLOG)
+        self._flushing = threading.Lock()
+
+    def node_finish(self, firing: Firing) -> None:
+        if self.listened:
+            node = firing.node
+            timing: Any = next(
+                (e["value"] for e in firing.inner_log if e["key"] == "_transport"), {}
+            )
+            data = {
+                "step": firing.step,
+                "node_id": node.id,
+                "node_type": node.type,
+                "node_label": node.label,
+                "duration_ms": round(firing.duration_s * 1e3, 3),
+                "queue_wait_ms": timing.get("queue_wait_ms"),
+                "compute_ms": timing.get("compute_ms"),
+                "error": firing.error,
+                "has_inner_log": len(firing.inner_log) > bool(timing),
+            }
+            self._waiting.append(("exec_log", "", partial(to_plain, data)))
+
+    node_error = node_finish
+
+    def step_end(self, step: int, outputs: dict[str, Any], containers: object) -> None:
+        if self.listened and self.nav is not None and len(snapshot := self.nav.snapshot()) > 1:
+            self._waiting.append(("nav_step", "", partial(encode, snapshot)))
+
+    def view(self, node_id: str, step: int, render: Callable[[], object]) -> None:
+        if self.listened:
+            about = {"node_id": node_id, "step": step}
+            self._waiting.append(("viewer_data", node_id, lambda: about | {"fields": render()}))
+
+    def flush(self) -> None:
+        with self._flushing:
+            batch = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            deadline, texts, seen = time.thread_time() + _BATCH_S, [], set()
+            for kind, node_id, make in reversed(batch):
+                droppable = kind != "exec_log" and (kind, node_id) in seen
+                seen.add((kind, node_id))
+                if not (droppable and time.thread_time() > deadline):
+                    with suppress(Exception):  # Such as a value that changed while it was read.
+                        texts.append(frame(kind, make(), self.execution_id))
+            if texts:
+                self._send(texts[::-1])
 
 
 class Play:
-    """Its record stays open after the end, since a restored run goes on in the same folder."""
+    """A live run. Its record stays open after the end, since a restored run goes on in it."""
 
     def __init__(
         self,
@@ -59,7 +134,7 @@ class Play:
         self._episode: PlayedEpisode | None = None
         self._result: RunResult | None = None
         # What was asked for while the nodesets were loading.
-        self._early: list[tuple[Any, ...]] = [("pause",)] if request.paused else []
+        self._early: list[tuple[Command, Unit]] = [("pause", "iteration")] if request.paused else []
         self._loop = asyncio.get_running_loop()
         self._task = self._loop.create_task(self._play())
 
@@ -72,7 +147,7 @@ class Play:
         return self._rollout.runner if self._rollout else None
 
     def state(self) -> PlayState:
-        """Any thread may ask."""
+        """Return where the run stands. Any thread may ask."""
         runner, result = self._runner, self._result
         state = IDLE | {"execution_id": self.folder.name, "run_dir": str(self.folder)}
         state |= {"graph_name": self._opened.name, "episode": self._episode}
@@ -91,12 +166,12 @@ class Play:
             "warnings": [*map(str, result.privileged), *result.warnings],
         }
 
-    def control(self, command: str, *arguments: Any) -> None:
-        """Any thread may give a command; it takes effect before the next firing."""
+    def control(self, command: Command, unit: Unit) -> None:
+        """Give a command, from any thread. It takes effect before the next firing."""
         if command != "pause" and self._runner is not None:
             # At once, or the caller's next look could take the old pause for a new one.
             self._runner.controls.standing.clear()
-        self._loop.call_soon_threadsafe(self._obey, command, *arguments)
+        self._loop.call_soon_threadsafe(self._obey, command, unit)
 
     def restore(self, step: int) -> None:
         if self._runner is None or self.state()["status"] == "running":
@@ -120,13 +195,17 @@ class Play:
         except OSError as error:
             self._publish_crash(error, "The run's log is incomplete")
 
-    def _obey(self, command: str, *arguments: Any) -> None:
+    def _obey(self, command: Command, unit: Unit = "iteration") -> None:
         if self._result is not None:
             return
         if self._runner is None:
-            self._early.append((command, *arguments))
+            self._early.append((command, unit))
             return
-        getattr(self._runner.controls, command)(*arguments)
+        controls = self._runner.controls
+        if command == "step":
+            controls.step(unit)
+        else:
+            getattr(controls, command)()
         if self._task.done() and command != "pause":
             self._task = self._loop.create_task(self._play())
 
@@ -174,9 +253,9 @@ class Play:
         )
         rollout = Rollout(self._plan, toolbox, begun, self._record, settings, [self._relay])
         self._relay.execution_id, self._relay.nav = self.folder.name, self._record.live.nav
-        for command, *arguments in self._early:
-            getattr(rollout.runner.controls, command)(*arguments)
         self._rollout = rollout
+        for command, unit in self._early:
+            self._obey(command, unit)
         return rollout
 
     async def _order(self) -> EpisodeOrder:

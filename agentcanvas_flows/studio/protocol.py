@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import json
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, TypedDict
+from typing import Literal, TypedDict
 
-from pydantic import BaseModel, Field
+from pydantic import Field, JsonValue
+from pydantic.dataclasses import dataclass as checked_dataclass
 from pydantic.json_schema import SkipJsonSchema
 
 from ..errors import AgentCanvasError, InputError
+from ..hosting.codec import Codec
+
+Command = Literal["pause", "resume", "step", "stop"]
+Unit = Literal["iteration", "firing"]
+Mode = Literal["local", "server"]
 
 
 class PlayedEpisode(TypedDict):
     env: str
-    selectors: dict[str, Any]
+    selectors: dict[str, JsonValue]
     episode_index: int
     episode_id: str
     scene_id: str
@@ -44,10 +51,9 @@ class PlayState(TypedDict):
 class Memory(TypedDict):
     """What outlasts the studio's process, by nodeset."""
 
-    # "local" or "server".
-    modes: dict[str, str]
+    modes: dict[str, Mode]
     # The value of each field of its panel, and the fields that somebody set.
-    selections: dict[str, dict[str, Any]]
+    selections: dict[str, dict[str, JsonValue]]
     chosen_fields: dict[str, list[str]]
 
 
@@ -79,8 +85,9 @@ class ProcessLostError(AgentCanvasError):
     """The process that holds the nodesets has died."""
 
 
-class RunRequest(BaseModel):
-    loop_definition: dict[str, Any] | None = None
+@checked_dataclass
+class RunRequest:
+    loop_definition: dict[str, JsonValue] | None = None
     graph_name: str | None = None
     execution_id: str | None = None
     step_delay_ms: float = Field(200, ge=0, le=3_600_000)
@@ -91,7 +98,21 @@ class RunRequest(BaseModel):
     trusted: SkipJsonSchema[bool] = False
 
 
-def frame(kind: str, data: Any, execution_id: str | None) -> str:
-    """The text of one WebSocket frame."""
+@dataclass
+class News:
+    """What the studio's process tells without being asked."""
+
+    state: PlayState | None = None
+    memory: Memory | None = None
+    # An ErrorEnvelope, as JSON.
+    error: str | None = None
+    frames: list[str] | None = None
+
+
+CODEC = Codec(records=(RunRequest, News))
+
+
+def frame(kind: str, data: object, execution_id: str | None) -> str:
+    """Return the text of one WebSocket frame."""
     about = {"timestamp": datetime.now(UTC).isoformat(), "execution_id": execution_id}
     return json.dumps({"type": kind, "data": data, **about, "source": "canvas"})

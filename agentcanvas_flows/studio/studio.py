@@ -3,26 +3,48 @@
 from __future__ import annotations
 
 import asyncio
+import socket
+import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ..errors import InputError
 from ..evaluation.single import RunResult
 from ..files import write_json
+from ..hosting.channel import Channel, ChannelClosedError
+from ..hosting.process import Child, fixed_hash_seed, module_command
 from ..runs.error_bus import ErrorBus, ErrorEnvelope, envelope
-from .process import StudioProcess
-from .protocol import IDLE, BusyError, Memory, PlayState, ProcessLostError, frame
+from .protocol import (
+    CODEC,
+    IDLE,
+    BusyError,
+    Command,
+    Memory,
+    News,
+    NotFoundError,
+    PlayState,
+    ProcessLostError,
+    Unit,
+    frame,
+)
+from .worker import Worker
 
+P = ParamSpec("P")
+R = TypeVar("R")
+# A call is named by the Worker's method that answers it, so its arguments and answer are checked.
+Call = Callable[Concatenate[Worker, P], Coroutine[Any, Any, R] | R]
+
+_SHUTDOWN_S = 5.0
 _STATUS_PATIENCE_S = 0.5
 _RESET_PATIENCE_S = 3.0
 _RECENT_ERRORS = 200
 
 
 class Studio:
-    """It imports no nodeset itself. Its process starts when it is first needed."""
+    """Live play. It imports no nodeset itself, and starts its process when that is needed."""
 
     def __init__(self, workspace: str | Path, out: str | Path, data: str | None = None) -> None:
         self.errors: deque[ErrorEnvelope] = deque(maxlen=_RECENT_ERRORS)
@@ -32,7 +54,7 @@ class Studio:
         self._state = IDLE.copy()
         # What was loaded and chosen, which outlives the process.
         self._memory: Memory = {"modes": {}, "selections": {}, "chosen_fields": {}}
-        self._process: StudioProcess | None = None
+        self._process: _Process | None = None
         self._sources: object = None
         self._starting, self._changing = asyncio.Lock(), asyncio.Lock()
         self._listeners: list[Callable[[str], None]] = []
@@ -41,28 +63,28 @@ class Studio:
     def busy(self) -> bool:
         return self._state["status"] in ("running", "paused")
 
-    async def ask(self, name: str, *arguments: Any) -> Any:
-        """A request that may be made during a run."""
+    async def ask(self, call: Call[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """Make a call that is allowed during a run."""
         process = await self._ready(refresh=not self.busy and not self._changing.locked())
-        return await process.ask(name, *arguments)
+        return await process.ask(call, *args, **kwargs)
 
-    async def change(self, name: str, *arguments: Any) -> Any:
-        """A request that is refused during a run. These take turns."""
+    async def change(self, call: Call[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """Make a call that is refused during a run. Such calls take turns."""
         self._refuse_if_busy()
         async with self._changing:
             self._refuse_if_busy()
-            return await (await self._ready(refresh=True)).ask(name, *arguments)
+            return await (await self._ready(refresh=True)).ask(call, *args, **kwargs)
 
-    async def status(self) -> dict[str, Any]:
+    async def status(self) -> PlayState:
         if self._process is not None and self.busy:
             with suppress(TimeoutError, ProcessLostError):
-                await asyncio.wait_for(self._process.ask("status"), _STATUS_PATIENCE_S)
-        return dict(self._state)
+                await asyncio.wait_for(self._process.ask(Worker.on_status), _STATUS_PATIENCE_S)
+        return self._state.copy()
 
-    async def control(self, command: str, *arguments: Any) -> None:
-        """pause, resume, step or stop. With no run, there is nothing to pause or stop."""
+    async def control(self, command: Command, unit: Unit = "iteration") -> None:
+        """Give the run a command. With no run, there is nothing to pause or stop."""
         if self._process is not None and self.busy:
-            self._process.tell("control", command, *arguments)
+            self._process.tell(Worker.on_control, command, unit)
         elif command in ("resume", "step"):
             raise InputError(f"There is no run to {command}. Start one, or restore a checkpoint.")
 
@@ -71,13 +93,13 @@ class Studio:
         if self._process is None or status in ("idle", "running"):
             raise InputError("Only a paused or finished run can go back to a checkpoint.")
         async with self._changing:
-            await self._process.ask("restore", step)
+            await self._process.ask(Worker.on_restore, step)
 
     async def reset(self) -> None:
         """Stop and forget the run. A node that will not return costs the process."""
         if (process := self._process) is not None:
             try:
-                await asyncio.wait_for(process.ask("forget"), _RESET_PATIENCE_S)
+                await asyncio.wait_for(process.ask(Worker.on_forget), _RESET_PATIENCE_S)
             except TimeoutError:
                 await self._dismiss(patience_s=0)
                 self._record_end("stopped", [])
@@ -97,7 +119,7 @@ class Studio:
 
     @contextmanager
     def listening(self, listener: Callable[[str], None]) -> Iterator[None]:
-        """`listener` gets the text of every frame, and must return at once."""
+        """Give `listener` the text of every frame during the block. It must return at once."""
         self._listeners.append(listener)
         self._announce_listeners()
         try:
@@ -108,13 +130,13 @@ class Studio:
 
     def _announce_listeners(self) -> None:
         if self._process is not None:
-            self._process.tell("listeners", bool(self._listeners))
+            self._process.tell(Worker.on_listeners, bool(self._listeners))
 
     def _refuse_if_busy(self) -> None:
         if self.busy:
             raise BusyError(f"The run {self._state['execution_id']} is in progress. Stop it first.")
 
-    async def _ready(self, refresh: bool) -> StudioProcess:
+    async def _ready(self, refresh: bool) -> _Process:
         async with self._starting:
             if self._process is not None and not refresh:
                 return self._process
@@ -122,36 +144,34 @@ class Studio:
             if self._process is not None and (sources == self._sources or self.busy):
                 return self._process
             await self._dismiss()
-            process = self._process = StudioProcess(self._out / "logs" / "studio.log", self._hear)
+            log = self._out / "logs" / "studio.log"
+            process = self._process = _Process(log, self._hear, self._mourn)
             self._sources = sources
             self._announce_listeners()
             try:
                 folders = (str(self._workspace), str(self._out), self._data)
-                await process.ask("open", *folders, self._memory)
+                await process.ask(Worker.on_open, *folders, self._memory)
             except InputError:
                 await self._dismiss(patience_s=0)
                 raise
             return process
 
-    async def _dismiss(self, **patience: float) -> None:
+    async def _dismiss(self, patience_s: float = _SHUTDOWN_S) -> None:
         process, self._process = self._process, None
         self._state["checkpoints"] = []
         if process is not None:
-            await process.close(**patience)
+            await process.close(patience_s)
 
-    def _hear(self, name: str, value: Any) -> None:
-        if name == "state":
-            self._take_state(value)
-        elif name == "memory":
-            self._memory = value
-        elif name == "error":
-            self.report(ErrorEnvelope.model_validate_json(value))
-        elif name == "death":
-            self._mourn(*value)
-        else:
-            for text in value:
-                for listener in self._listeners:
-                    listener(text)
+    def _hear(self, news: News) -> None:
+        if news.state is not None:
+            self._take_state(news.state)
+        if news.memory is not None:
+            self._memory = news.memory
+        if news.error is not None:
+            self.report(ErrorEnvelope.model_validate_json(news.error))
+        for text in news.frames or ():
+            for listener in self._listeners:
+                listener(text)
 
     def _take_state(self, state: PlayState) -> None:
         before, self._state = self._state, state
@@ -177,16 +197,102 @@ class Studio:
             self._take_state(self._state | {"status": "error", "error": cause, "loading": False})
 
     def _record_end(self, status: Any, errors: list[str]) -> None:
-        """The result of a run whose process could not write it."""
+        """Write the result of a run whose process could not."""
         folder, steps = self._state["run_dir"], self._state["step"]
         if folder and not (Path(folder) / "result.json").exists():
             result = RunResult(status=status, errors=errors, steps=steps, run_dir=folder)
             with suppress(OSError):
                 write_json(Path(folder) / "result.json", result.to_dict())
 
-    def _broadcast(self, kind: str, data: Any) -> None:
+    def _broadcast(self, kind: str, data: object) -> None:
         if self._listeners:
-            self._hear("frames", [frame(kind, data, self._state["execution_id"])])
+            self._hear(News(frames=[frame(kind, data, self._state["execution_id"])]))
+
+
+class _Process(Child):
+    """The studio's process. `hear` gets its news and `mourn` its death, on the event loop."""
+
+    def __init__(
+        self, log: Path, hear: Callable[[News], None], mourn: Callable[[str, str], None]
+    ) -> None:
+        self._hear, self._mourn, self._loop = hear, mourn, asyncio.get_running_loop()
+        self._dismissed = False
+        try:
+            log.parent.mkdir(parents=True, exist_ok=True)
+            log.touch()
+        except OSError as error:
+            raise InputError(f"{log} cannot be written: {error.strerror}. Use --out.") from None
+        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        ours, theirs = _connected_pair()
+        with theirs:
+            command = module_command(Worker.__module__, theirs.fileno(), self._scratch.name)
+            title = "The process that holds the nodesets"
+            super().__init__(title, command, log, fixed_hash_seed(), [theirs.fileno()])
+        self._channel = Channel(ours, self, CODEC)
+
+    async def ask(self, call: Call[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            # Sending can block, if a node keeps the other interpreter to itself.
+            reply = await asyncio.to_thread(self._channel.request, _name_of(call, kwargs), *args)
+            with self.watched():
+                return await asyncio.wrap_future(reply)
+        except ChannelClosedError:
+            raise ProcessLostError(self._cause_of_loss()) from None
+        except InputError as error:
+            if type(error).__name__ == NotFoundError.__name__:
+                raise NotFoundError(str(error)) from None
+            raise
+
+    def tell(self, call: Call[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
+        self._channel.notify(_name_of(call, kwargs), *args)
+
+    async def close(self, patience_s: float) -> None:
+        """Let the nodesets shut down for so long, and end the process."""
+        self._dismissed = True
+        try:
+            with suppress(TimeoutError, ProcessLostError):
+                await asyncio.wait_for(self.ask(Worker.on_close), patience_s)
+        finally:
+            await asyncio.to_thread(self.end)
+            self._channel.close()
+            self._scratch.cleanup()
+
+    def on_news(self, news: News) -> None:
+        with suppress(RuntimeError):  # The loop may have ended first.
+            self._loop.call_soon_threadsafe(self._pass_on, news)
+
+    def _pass_on(self, news: News) -> None:
+        if not self._dismissed:
+            self._hear(news)
+
+    def disconnected(self) -> None:
+        if not self._dismissed:
+            death = (self._cause_of_loss(), self.output_tail())
+            self.end()
+            self._scratch.cleanup()
+            self._mourn(*death)
+
+    def _cause_of_loss(self) -> str:
+        if self._dismissed:
+            return f"{self.title} was ended by a reset."
+        return f"{self.obituary()}. Its output is in {self.log}."
+
+
+def _connected_pair() -> tuple[socket.socket, socket.socket]:
+    """Return two connected sockets, as socketpair does, but over TCP, which a Channel needs."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        ours = socket.create_connection(listener.getsockname())
+        while True:
+            theirs, peer = listener.accept()
+            if peer == ours.getsockname():
+                return ours, theirs
+            theirs.close()
+
+
+def _name_of(call: Callable[..., object], keywords: object) -> str:
+    if keywords:
+        raise TypeError("A channel carries only positional arguments.")
+    return call.__name__.removeprefix("on_")
 
 
 def _source_stamps(workspace: Path) -> dict[Path, tuple[int, int]]:
