@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pydantic import BaseModel
 
@@ -13,7 +13,7 @@ from ..evaluation.request import DEFAULTS
 from ..evaluation.resume import CHANGEABLE
 from ..graph.plan import CODE_TYPES
 from ..graph.storage import read_graph
-from ..llm.profiles import storable
+from ..llm.profiles import Profile, storable
 from ..runs import inputs
 from ..runs.hashes import content_hash
 from .stored import StoredRun
@@ -111,7 +111,8 @@ def _sources(run: StoredRun) -> Facts:
 
 
 def _models(run: StoredRun) -> Facts:
-    used = run.spec.profiles | {name: p for each in run.inputs for name, p in each.profiles.items()}
+    read = {name: cast(Profile, p) for each in run.inputs for name, p in each.profiles.items()}
+    used = run.spec.profiles | read
     profiles = {f"profile {n or '(active)'}": inputs.model_of(storable(p)) for n, p in used.items()}
     served = sorted({name for episode in run.summary.episodes for name in episode.served_models})
     return (run.state.loaded or {}) | profiles | {"answered by": served or None}

@@ -14,7 +14,7 @@ from ..errors import ActionRejectedError, AgentCanvasError, StopExecution, descr
 from ..graph.plan import Plan, PlanNode
 from ..graph.ports import declared_ports
 from ..graph.wire_types import value_fault
-from ..llm.call_record import DOUBT, NOTICE, Booked, CallRecord
+from ..llm.call_record import DOUBT, NOTICE, Booked, CallRecord, LogEntry
 from ..nodes.containers import StateContainer
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList, FireSpec
@@ -86,7 +86,7 @@ class Firer:
             for node in plan.nodes:
                 self._watch(node)
 
-    def _announce(self, entries: list[dict[str, Any]]) -> None:
+    def _announce(self, entries: list[LogEntry]) -> None:
         # A forked worker may call a model, but the record is its parent's to write.
         if os.getpid() == self._pid:
             self._audience.tell("inner_log", entries)

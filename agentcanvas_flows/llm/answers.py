@@ -1,19 +1,28 @@
-"""From what a model sent to the answers that nodes get. Runs on Python 3.8."""
+"""From what a model sent to the answers that nodes get, without reasoning. Runs on Python 3.8."""
 
 from __future__ import annotations
 
+import json
+import re
 from dataclasses import replace
 
 from ..errors import ModelCallError
 from .call_record import DOUBT, NOTICE, CallRecord
 from .chat import ChatReply, ChatRequest
-from .reasoning import split_reasoning
 
 _DROPPED = "dropped_"
+_NAMES = "(?:seed:)?think|thinking|thought|reasoning|reasoning_content|chain_of_thought"
+# As most models write it, then Magistral, Kimi and gpt-oss.
+_OPENING = rf"<(?:{_NAMES})>|\[THINK\]|◁think▷|<\|channel\|>analysis<\|message\|>"
+_CLOSING = (
+    rf"</(?:{_NAMES})>|\[/THINK\]|◁/think▷"
+    r"|(?:<\|end\|>)?(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>"
+)
+_TAG = re.compile(f"(?P<opening>{_OPENING})|{_CLOSING}", re.IGNORECASE)
 
 
 def answers_of(reply: ChatReply, request: ChatRequest, call_record: CallRecord) -> ChatReply:
-    """The reply without its reasoning, which goes to the log. Raises if an answer is lacking."""
+    """Return the reply without its reasoning, which is logged. Raise if an answer is lacking."""
     texts = sum(isinstance(text, str) for text in reply.texts)
     if not texts == len(reply.texts) == request.n:
         raise ModelCallError(f"it gave {texts} of the {request.n} replies asked for")
@@ -48,3 +57,45 @@ def _announce(reply: ChatReply, call_record: CallRecord) -> None:
             f"The model refuses '{name}', so it was not sent. To accept that, put "
             f'"omit": ["{name}"] in the profile.',
         )
+
+
+def split_reasoning(text: str) -> tuple[str, str]:
+    """Return the answer and the reasoning. A text without reasoning is returned as it is."""
+    answer, thoughts, position = "", [], 0
+    while (tag := _TAG.search(text, position)) and not _is_json(answer + text[position:]):
+        answer += text[position : tag.start()]
+        position = tag.end()
+        if not tag["opening"]:
+            # The chat template opened the block, in the prompt.
+            thoughts.append(answer)
+            answer = ""
+        elif end := next((t for t in _TAG.finditer(text, position) if not t["opening"]), None):
+            thoughts.append(text[position : end.start()])
+            position = end.end()
+        elif answer.rpartition("\n")[2].strip():
+            # In the middle of a line and never closed: the answer speaks of the tag.
+            answer += tag[0]
+        else:
+            thoughts.append(text[position:])
+            position = len(text)
+    if not thoughts:
+        return text, ""
+    return (answer + text[position:]).strip(), "\n\n".join(filter(None, map(str.strip, thoughts)))
+
+
+def with_reasoning(answer: str, reasoning: str) -> str:
+    """Return one text that `split_reasoning` takes apart again."""
+    return f"<think>{_TAG.sub('', reasoning)}</think>{answer}" if reasoning.strip() else answer
+
+
+def ends_inside_reasoning(prompt: str) -> bool:
+    tags = list(_TAG.finditer(prompt))
+    return bool(tags and tags[-1]["opening"] and not prompt[tags[-1].end() :].strip())
+
+
+def _is_json(text: str) -> bool:
+    """Return whether the text is JSON, in whose strings a tag is data."""
+    try:
+        return isinstance(json.loads(text), (dict, list))
+    except (ValueError, RecursionError):
+        return False

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import Any, Awaitable, Callable, Iterable
+from typing import Any, Awaitable, Callable, Iterable, TypedDict, cast
 
 # The keys of log entries that become warnings: in doubt, and not.
 DOUBT, NOTICE = "model_doubt", "model_notice"
 PRINTED, MAX_PRINTED_CHARACTERS = "printed", 10_000
+
+
+class LogEntry(TypedDict):
+    key: str
+    value: Any
 
 
 class Booked(dict):
@@ -15,14 +20,14 @@ class Booked(dict):
 
 
 class CallRecord:
-    """The engine empties it after each firing."""
+    """What the current firing asked of models and panels. The engine empties it after each."""
 
     def __init__(self, models_required: bool = False, episode_seed: int = 0) -> None:
         # In an evaluation, whatever a node says in place of an absent model must not be scored.
         self.models_required = models_required
         self.episode_seed = episode_seed
         self.calls = 0
-        self.entries: list[dict[str, Any]] = []
+        self.entries: list[LogEntry] = []
         self.failure: str | None = None
         self.absent_model: str | None = None
         # Why a model denied this episode a call. It is not asked again.
@@ -31,12 +36,12 @@ class CallRecord:
         self.panel_reads: set[str] = set()
         self.printed = ""
         self.touched = False
-        self.announce: Callable[[list[dict[str, Any]]], None] = lambda entries: None
+        self.announce: Callable[[list[LogEntry]], None] = lambda entries: None
         # A host has no model client, so it passes calls on to the lane.
         self.forward: Callable[[Any, Any], Awaitable[Any]] | None = None
 
     def log(self, key: str, value: Any) -> None:
-        self.entries.append(Booked(key=key, value=value))
+        self.entries.append(cast(LogEntry, Booked(key=key, value=value)))
         self.announce(self.entries[-1:])
         self.touched = True
 
@@ -57,15 +62,15 @@ class CallRecord:
             self.printed += text[: MAX_PRINTED_CHARACTERS + 1]
             self.touched = True
 
-    def take_printed(self) -> list[dict[str, Any]]:
-        """A log entry, if anything was printed."""
+    def take_printed(self) -> list[LogEntry]:
+        """Return a log entry, if anything was printed."""
         text, self.printed = self.printed, ""
         if len(text) > MAX_PRINTED_CHARACTERS:
             text = f"{text[:MAX_PRINTED_CHARACTERS]}\n(The rest is in the log of the process.)"
         return [{"key": PRINTED, "value": text.rstrip("\n")}] if text.strip() else []
 
-    def drain(self) -> tuple[list[dict[str, Any]], str | None]:
-        """The log entries since the last drain, and the reason to fail the firing, if any."""
+    def drain(self) -> tuple[list[LogEntry], str | None]:
+        """Return the log entries since the last drain, and any reason to fail the firing."""
         entries, failure = self.entries, self.failure
         # A node may ask for one profile and fall back to another that answers.
         if self.absent_model and self.models_required and not entries:

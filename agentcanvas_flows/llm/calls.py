@@ -12,7 +12,7 @@ from ..errors import ModelCallError, describe
 from .answers import answers_of
 from .cache import ModelCache
 from .call_record import DOUBT, CallRecord, current_call_record
-from .chat import DENIED, CallError, ChatReply, ChatRequest
+from .chat import DENIED, CallError, ChatReply, ChatRequest, Message
 from .profiles import LLMConfig
 from .spending import current_spending
 
@@ -23,12 +23,12 @@ _NO_TEMPERATURE = "dropped_temperature"
 
 
 async def complete(config: LLMConfig | None, request: ChatRequest) -> ChatReply:
-    """`request.n` texts from the profile's model."""
+    """Return `request.n` texts from the profile's model."""
     return await _call(config, lambda: request)
 
 
 async def _call(config: LLMConfig | None, build: Callable[[], ChatRequest]) -> ChatReply:
-    """The request is built in here, so that a node cannot hide a fault in its arguments either."""
+    """Build a request and send it. A failure of either is recorded, so a node cannot hide it."""
     call_record = current_call_record()
     try:
         return await _send(config, build(), call_record)
@@ -82,7 +82,7 @@ def _is_sampled(config: LLMConfig, request: ChatRequest, is_local: bool) -> bool
     # A server samples unless it is told not to; a local model only if it is told to.
     if is_local:
         return bool(config.params.get("temperature", request.temperature))
-    from .parameters import value_sent
+    from .clients import value_sent
 
     temperature = value_sent(config, "temperature", request.temperature)
     return temperature is None or bool(temperature)
@@ -102,7 +102,7 @@ def _recall(cache: ModelCache, request: ChatRequest, seeded: ChatRequest) -> Cha
 
 
 async def _ask(config: LLMConfig, request: ChatRequest, call_record: CallRecord) -> ChatReply:
-    """What the call cost is booked at once: a reply that cannot be used is still paid for."""
+    """Ask the provider, and book the cost at once, since an unusable reply is paid for too."""
     from .providers import provider_for
 
     spending, name = current_spending(), (config.provider, config.base_url, config.model)
@@ -138,11 +138,11 @@ def user_turn(
     labels: Sequence[str | None] | None = None,
     detail: str = "low",
     mime: str = "image/png",
-) -> dict[str, Any]:
-    """The prompt, then each base64 image behind its label."""
+) -> Message:
+    """Return a turn of the prompt, then each base64 image behind its label."""
     if not images:
         return {"role": "user", "content": prompt}
-    parts: list[dict[str, Any]] = [{"type": "text", "text": prompt}]
+    parts: list[dict[str, str | dict[str, str]]] = [{"type": "text", "text": prompt}]
     for position, image in enumerate(images):
         if labels and position < len(labels) and labels[position]:
             parts.append({"type": "text", "text": str(labels[position])})
@@ -151,11 +151,11 @@ def user_turn(
     return {"role": "user", "content": parts}
 
 
-def system_turn(system_prompt: str) -> list[dict[str, Any]]:
+def system_turn(system_prompt: str) -> list[Message]:
     return [{"role": "system", "content": system_prompt}] if system_prompt else []
 
 
-def _turns(messages: str | Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def _turns(messages: str | Sequence[Message]) -> list[Message]:
     if isinstance(messages, str):
         return [user_turn(messages, ())]
     turns: list[Any] = [messages] if isinstance(messages, dict) else list(messages)
@@ -178,13 +178,13 @@ def _text_of(reply: ChatReply) -> str:
 
 async def llm_complete(
     config: LLMConfig | None,
-    messages: str | Sequence[dict[str, Any]],
+    messages: str | Sequence[Message],
     system_prompt: str = "",
     max_tokens: int | None = None,
     temperature: float | None = None,
     stop: str | Sequence[str] | None = None,
 ) -> str:
-    """The model's answer to a prompt, or to OpenAI-style `messages`."""
+    """Return the model's answer to a prompt, or to OpenAI-style `messages`."""
 
     def build() -> ChatRequest:
         turns = [*system_turn(system_prompt), *_turns(messages)]
@@ -203,11 +203,11 @@ async def vlm_complete(
     max_tokens: int | None = None,
     temperature: float | None = None,
     detail: str = "low",
-    prior_messages: Sequence[dict[str, Any]] | None = None,
+    prior_messages: Sequence[Message] | None = None,
     stop: str | Sequence[str] | None = None,
     mime: str = "image/png",
 ) -> str:
-    """The model's reply to a prompt and base64 images."""
+    """Return the model's reply to a prompt and base64 images."""
 
     def build() -> ChatRequest:
         turn = user_turn(

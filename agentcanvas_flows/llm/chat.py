@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from ..errors import ModelCallError
 
@@ -11,11 +11,25 @@ from ..errors import ModelCallError
 DENIED, HELD_BACK = "denied_calls", "held_back_calls"
 
 
+class Message(TypedDict):
+    """One turn in OpenAI's style. Its content is a text, or a list of texts and images."""
+
+    role: str
+    content: Any
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part["text"] for part in content if "text" in part)
+
+
 @dataclass
 class ChatRequest:
     """OpenAI-style messages and sampling settings; None is not sent."""
 
-    messages: list[dict[str, Any]]
+    messages: list[Message]
     max_tokens: int | None = None
     temperature: float | None = None
     stop: list[str] | None = None

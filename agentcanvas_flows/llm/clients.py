@@ -1,18 +1,22 @@
-"""The any-llm client that speaks to a profile's server."""
+"""The any-llm client that speaks to a profile's server, and the parameters that it sends."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from pydantic import JsonValue
+
 from ..errors import ModelCallError, suggest
 from ..network import bypass_proxy_for_loopback
-from .key_names import keeping_random_state
-from .profiles import LLMConfig
-from .reasoning import with_reasoning
+from .answers import with_reasoning
+from .chat import ChatRequest
+from .profiles import LLMConfig, keeping_random_state
 
 OWN_SERVERS = {"ollama": "http://127.0.0.1:11434", "vllm": "http://127.0.0.1:8000/v1", "custom": ""}
 _IN_PROCESS = ("echo", "transformers")
@@ -29,10 +33,15 @@ _PARTS = {"text": "answer", "output_text": "answer", "refusal": "refusal"}
 _clients: WeakKeyDictionary[Any, dict[tuple[str, ...], Any]] = WeakKeyDictionary()
 # What the provider's own library last gave this task, before any-llm converted it.
 _native: ContextVar[Any] = ContextVar("native_reply")
+# Without one of these a reply is still an answer to the same question.
+_DISPENSABLE = ("temperature", "stop", "seed", "top_p", "top_k", "n")
+_OTHER_NAMES = {"stop": r"stop(?:_sequences|Sequences)?", "n": r"(?<=['\"`])n(?=['\"`])"}
+_BAD_VALUE = re.compile(r"between|range|maximum|minimum|(less|greater) than|at most|too long", re.I)
+_ANTHROPIC_MAX_TOKENS = 4096
 
 
 def dialect_of(config: LLMConfig) -> str:
-    """The any-llm provider that speaks to it; "custom" for any server in OpenAI's style."""
+    """Return the any-llm provider for a profile; "custom" for any server in OpenAI's style."""
     stated = _ALIASES.get(config.api_type, config.api_type)
     if config.provider in OWN_SERVERS:
         return stated if stated in ("anthropic", "gemini") else "custom"
@@ -143,7 +152,7 @@ def _usable_class(provider: str) -> Any:
 
 
 def _without_blocks(response: Any) -> Any:
-    """any-llm takes only text as a message's content, and some servers send a list of blocks."""
+    """Turn the lists of blocks that some servers send into text, which is all any-llm takes."""
     for choice in getattr(response, "choices", None) or ():
         if not isinstance(blocks := getattr(choice.message, "content", None), list):
             continue
@@ -163,3 +172,65 @@ def _text_of(block: Any) -> str:
         keys = ("text", "thinking", "reasoning", "refusal", "content", "summary")
         return _text_of(next(filter(None, map(block.get, keys)), ""))
     return "".join(map(_text_of, block)) if isinstance(block, list) else str(block)
+
+
+def parameters(client: Any, config: LLMConfig, request: ChatRequest) -> dict[str, JsonValue]:
+    """Return the node's settings, under those of the profile."""
+    dialect = dialect_of(config)
+    wanted: dict[str, Any] = {
+        "max_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "stop": request.stop,
+        "response_format": request.response_format,
+        "n": request.n if dialect in ("openai", "custom") and request.n > 1 else None,
+        "seed": request.seed if speaks_openai(client) or dialect in _GOOGLE else None,
+    } | config.params
+    if dialect == "anthropic":
+        wanted["max_tokens"] = wanted["max_tokens"] or _ANTHROPIC_MAX_TOKENS
+        if wanted["temperature"] is not None:
+            wanted["temperature"] = min(1.0, max(0.0, wanted["temperature"]))
+    return {k: v for k, v in wanted.items() if v is not None and k not in config.omitted}
+
+
+def value_sent(config: LLMConfig, name: str, default: Any = None) -> Any:
+    """Return what a server gets as this parameter when a node asks for `default`, or None."""
+    params = {k: v for k, v in ({name: default} | config.params).items() if k not in config.omitted}
+    return (params.get("extra_body") or {}).get(name, params.get(name))
+
+
+def arguments(client: Any, config: LLMConfig, sent: Mapping[str, JsonValue]) -> dict[str, Any]:
+    """Return the parameters as any-llm takes them."""
+    given: dict[str, Any] = dict(sent)
+    if speaks_openai(client):
+        known = set(inspect.signature(client.acompletion).parameters)
+        if dialect_of(config) == "custom":
+            # any-llm would rename it to max_completion_tokens, which Ollama ignores.
+            known.remove("max_tokens")
+        body = given.pop("extra_body", {}) | {k: given.pop(k) for k in given.keys() - known}
+        given |= {"extra_body": body} if body else {}
+    if client.TIMEOUT_SUPPORT == "native":
+        # Without one, Anthropic's library refuses a large max_tokens. Ours must run out first.
+        given["timeout"] = config.options.get("timeout_s", 120) + 5
+    return given
+
+
+def refused_parameter(error: BaseException, sent: Mapping[str, JsonValue]) -> str | None:
+    """Return the parameter that the server, or its library, says this model does not take."""
+    unsupported = type(error).__name__ == "UnsupportedParameterError"
+    if not unsupported and getattr(error, "status_code", None) not in (400, 422):
+        return None
+    text = str(error)
+    if "max_tokens" in sent and "max_tokens" in text and "max_completion_tokens" in text:
+        return None if _BAD_VALUE.search(text) else "max_tokens"
+    for name in (name for name in _DISPENSABLE if name in sent and not _BAD_VALUE.search(text)):
+        named = re.search(rf"\b{_OTHER_NAMES.get(name, name)}\b", text)
+        if named or getattr(error, "param", None) == name:
+            return name
+    return None
+
+
+def without(sent: Mapping[str, JsonValue], refused: set[str]) -> dict[str, JsonValue]:
+    kept = {name: value for name, value in sent.items() if name not in refused}
+    if "max_tokens" in refused & sent.keys():
+        kept["max_completion_tokens"] = sent["max_tokens"]
+    return kept

@@ -13,9 +13,9 @@ from typing import Any
 
 from ..errors import ModelCallError
 from ..graph.display import base64_to_image
+from .answers import ends_inside_reasoning
 from .chat import ChatReply, ChatRequest
 from .profiles import LLMConfig
-from .reasoning import ends_inside_reasoning
 
 _DEFAULT_MAX_TOKENS = 256
 _SETTINGS = {"max_tokens", "temperature", "stop"}
@@ -115,24 +115,21 @@ class _LocalModel:
             texts = [text.partition(stop)[0] for text in texts]
         if ends_inside_reasoning(self._tokenizer.decode(inputs["input_ids"][0, -8:])):
             texts = [f"<think>{text}" for text in texts]
-        usage: dict[str, float] = {
-            "prompt_tokens": length,
-            "completion_tokens": sum(map(len, samples)),
-        }
+        usage = {"prompt_tokens": length, "completion_tokens": sum(map(len, samples))}
         cut = [position for position, sample in enumerate(samples) if len(sample) == room]
         return ChatReply([text.strip() for text in texts], self.served_as, usage, cut)
 
     def _content(self, content: Any) -> Any:
-        parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        parts: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
         if self._sees:
-            return [part if part["type"] == "text" else _image(part) for part in parts]
+            return [p if p["type"] == "text" else _image(p["image_url"]["url"]) for p in parts]
         if any(part["type"] != "text" for part in parts):
             raise ModelCallError("it was sent an image, but reads only text")
         return "\n".join(part["text"] for part in parts)
 
 
 def _version(name: str, revision: str | None) -> str:
-    """The hub's commit, or for a folder a hash that changes when a file in it is rewritten."""
+    """Return the hub's commit, or for a folder a hash that changes when a file is rewritten."""
     if Path(name).is_dir():
         files = sorted((f.name, f.stat().st_size, f.stat().st_mtime) for f in Path(name).iterdir())
         return hashlib.sha256(repr(files).encode()).hexdigest()[:16]
@@ -142,9 +139,9 @@ def _version(name: str, revision: str | None) -> str:
     return Path(kept).parent.name
 
 
-def _image(part: dict[str, Any]) -> dict[str, Any]:
-    """Decoded here, since transformers would fetch any other address."""
+def _image(url: str) -> dict[str, Any]:
+    """Return a data address as an image part. Given any other, transformers would fetch it."""
     from PIL import Image
 
-    pixels = base64_to_image(part["image_url"]["url"].partition("base64,")[2])
+    pixels = base64_to_image(url.partition("base64,")[2])
     return {"type": "image", "image": Image.fromarray(pixels)}

@@ -5,10 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from .clients import OWN_SERVERS, dialect_of
-from .key_names import keeping_random_state
-from .parameters import value_sent
-from .profiles import LLMConfig
+from .clients import OWN_SERVERS, dialect_of, value_sent
+from .profiles import LLMConfig, keeping_random_state
 
 PRICE_FIX = 'Give its profile "input_usd_per_million" and "output_usd_per_million".'
 # What providers call the tier of their list prices.
@@ -47,7 +45,8 @@ def has_price(config: LLMConfig) -> bool:
 
 def cost_usd(config: LLMConfig, tokens: Tokens, served_tier: str | None = None) -> float | None:
     """Return the cost in the tier that served, or else was asked for. None if there is no price."""
-    own = [config.options.get(f"{side}_usd_per_million") for side in ("input", "output")]
+    profile = config.options
+    own = [profile.get("input_usd_per_million"), profile.get("output_usd_per_million")]
     if own[0] is not None and own[1] is not None:
         prompt = tokens.prompt + tokens.cache_written_1h * _HOUR_WRITE_SURCHARGE
         prompt += (tokens.cache_written - tokens.cache_written_1h) * _WRITE_SURCHARGE

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import os
+import random
 import re
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator, TypedDict, cast
 
 from ..errors import InputError, suggest
 from ..files import read_json
 from ..keys import MASK, keys_in, remember
 from ..reads import note_profile
 from .call_record import current_call_record
-from .key_names import KeyNames, library_names, usual_names
 
 SCHEMA_VERSION = 1
 PROFILE_VARIABLE = "AGENTCANVAS_LLM_PROFILE"
 NO_PROFILE_REPLY = "(no LLM profile active)"
-_SHIPPED: dict[str, dict[str, Any]] = {"echo": {"provider": "echo", "model": "echo"}}
+_SHIPPED: dict[str, Profile] = {"echo": {"provider": "echo", "model": "echo"}}
 _LEAST = {"retries": 0, "timeout_s": 0.1, "max_concurrent": 1}
 _LEAST.update(input_usd_per_million=0, output_usd_per_million=0)
 _KEYLESS_PROVIDERS = ("echo", "ollama", "vllm", "transformers", "custom")
@@ -27,10 +29,6 @@ _KINDS = {
     "omit": (list, "a list"),
     "reasoning_effort": (str, "text"),
 }
-_KNOWN_KEYS = (
-    *("provider", "model", "base_url", "api_type", "api_key_env", "api_key", "revision", "device"),
-    *("description", *_LEAST, *_KINDS),
-)
 # A user and a password, a key in the query, and a random part of the path.
 _IN_AN_ADDRESS = re.compile(
     r"(?i)://([^/]+)@|[?&](?:[\w-]*(?:key|token|secret|password|auth)|sig|code)=([^&#]+)"
@@ -39,6 +37,36 @@ _IN_AN_ADDRESS = re.compile(
 _SECRET_HEADER = re.compile(r"(?i)auth|key|token|secret|cookie|password|credential")
 # The call itself sets these.
 _RESERVED_PARAMS = ("model", "messages", "n", "stream", "api_key")
+_GEMINI = ("GEMINI_API_KEY", "GOOGLE_API_KEY")
+
+
+class Profile(TypedDict, total=False):
+    """An entry of profiles.json."""
+
+    provider: str
+    model: str
+    base_url: str
+    api_type: str
+    api_key_env: str
+    api_key: str
+    description: str
+    revision: str
+    device: str
+    retries: int
+    timeout_s: float
+    max_concurrent: int
+    input_usd_per_million: float
+    output_usd_per_million: float
+    params: dict[str, Any]
+    omit: list[str]
+    reasoning_effort: str
+
+
+@dataclass(frozen=True)
+class KeyNames:
+    variables: tuple[str, ...]
+    # False if the provider's library has other ways in, such as a cloud's own credentials.
+    required: bool = True
 
 
 @dataclass
@@ -52,11 +80,11 @@ class LLMConfig:
     litellm_prefix: str = ""
     provider: str = ""
     # The profile's other keys, such as prices.
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Profile = field(default_factory=Profile)
 
     @property
     def params(self) -> dict[str, Any]:
-        """What the profile adds to every request."""
+        """Return what the profile adds to every request."""
         effort = self.options.get("reasoning_effort")
         return {
             **({"reasoning_effort": effort} if effort else {}),
@@ -71,12 +99,12 @@ class LLMConfig:
 @dataclass
 class ProfileStore:
     active: str = ""
-    profiles: dict[str, dict[str, Any]] = field(default_factory=lambda: dict(_SHIPPED))
+    profiles: dict[str, Profile] = field(default_factory=lambda: dict(_SHIPPED))
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, workspaces: list[Path]) -> ProfileStore:
-        """The shipped profiles, under those of each workspace's profiles.json; the first wins."""
+        """Read each workspace's profiles.json, over the shipped profiles. The first wins."""
         store = cls()
         for path in (workspace / "profiles.json" for workspace in reversed(workspaces)):
             if path.exists():
@@ -120,17 +148,18 @@ class ProfileStore:
         self.profiles.update(profiles)
         self.active = str(data.get("active") or self.active)
 
-    def _check_request_keys(self, profile: dict[str, Any], place: str) -> None:
+    def _check_request_keys(self, profile: Profile, place: str) -> None:
         for key, (kind, words) in _KINDS.items():
-            if key in profile and not isinstance(profile[key], kind):
+            if key in profile and not isinstance(profile.get(key), kind):
                 raise InputError(f'{place}: "{key}" must be {words}.')
         for key in (key for key in _RESERVED_PARAMS if key in profile.get("params", ())):
             raise InputError(f'{place}: "params" cannot set "{key}". Remove it.')
-        for key in (key for key in profile if key not in _KNOWN_KEYS):
-            hint = suggest(key, _KNOWN_KEYS) or ' To send it to the model, put it in "params".'
+        known = list(Profile.__annotations__)
+        for key in (key for key in profile if key not in known):
+            hint = suggest(key, known) or ' To send it to the model, put it in "params".'
             self.warnings.append(f'{place} has the key "{key:.60}", which is not used.{hint}')
 
-    def find(self, name: str) -> dict[str, Any] | None:
+    def find(self, name: str) -> Profile | None:
         """Return a profile by name; the empty name is the active one."""
         profile = self.profiles.get(name or self.active)
         if profile is not None:
@@ -138,7 +167,7 @@ class ProfileStore:
         return profile
 
     def why_unusable(self, name: str) -> str | None:
-        """What stops a call through this profile, or None."""
+        """Return what stops a call through this profile, or None."""
         profile = self.find(name)
         if profile is not None:
             return missing_key(profile)
@@ -150,7 +179,7 @@ class ProfileStore:
         )
 
 
-def storable(profile: dict[str, Any]) -> dict[str, Any]:
+def storable(profile: Profile) -> dict[str, Any]:
     """Return the profile with a mask in place of each key in its address and its headers."""
     secrets = sorted(_secrets_in(profile), key=len, reverse=True)
 
@@ -163,11 +192,11 @@ def storable(profile: dict[str, Any]) -> dict[str, Any]:
             value = value.replace(secret, MASK)
         return value
 
-    names = {key: profile[key] for key in ("provider", "model") if key in profile}
+    names = {key: profile.get(key) for key in ("provider", "model") if key in profile}
     return dict(without_secrets(profile), **names)
 
 
-def _secrets_in(profile: dict[str, Any]) -> set[str]:
+def _secrets_in(profile: Profile) -> set[str]:
     address = str(profile.get("base_url") or "")
     found = {part for match in _IN_AN_ADDRESS.finditer(address) for part in match.groups() if part}
     for _, text in keys_in({k: v for k, v in profile.items() if k != "base_url"}):
@@ -179,33 +208,33 @@ def _secrets_in(profile: dict[str, Any]) -> set[str]:
     return found - {MASK}
 
 
-def key_variables(profile: dict[str, Any]) -> tuple[str, ...]:
+def key_variables(profile: Profile) -> tuple[str, ...]:
     return _key_names(profile).variables
 
 
-def _key_names(profile: dict[str, Any]) -> KeyNames:
+def _key_names(profile: Profile) -> KeyNames:
     if profile.get("api_key_env"):
         return KeyNames((str(profile["api_key_env"]),))
     provider = profile["provider"].lower()
-    usual = usual_names(provider)
+    usual = _usual_names(provider)
     # A server that the user runs needs a key only if the profile names a variable for it.
     if provider in _KEYLESS_PROVIDERS:
         return KeyNames(usual.variables, required=False)
-    return usual if any(map(os.environ.get, usual.variables)) else library_names(provider)
+    return usual if any(map(os.environ.get, usual.variables)) else _library_names(provider)
 
 
-def _key(profile: dict[str, Any]) -> str:
+def _key(profile: Profile) -> str:
     return next(filter(None, map(os.environ.get, key_variables(profile))), "").strip()
 
 
-def missing_key(profile: dict[str, Any]) -> str | None:
+def missing_key(profile: Profile) -> str | None:
     if _key(profile) or not _key_names(profile).required:
         return None
     return f"the provider '{profile['provider']}' needs a key: set {key_variables(profile)[0]}."
 
 
-def config_of(profile: dict[str, Any] | None) -> LLMConfig | None:
-    """None if there is no profile, or no key for it."""
+def config_of(profile: Profile | None) -> LLMConfig | None:
+    """Return what a call needs, or None if there is no profile or no key for it."""
     if profile is None or missing_key(profile):
         return None
     provider = profile["provider"].lower()
@@ -217,7 +246,7 @@ def config_of(profile: dict[str, Any] | None) -> LLMConfig | None:
         api_type=str(profile.get("api_type") or ""),
         litellm_prefix=provider,
         provider=provider,
-        options={key: value for key, value in profile.items() if key not in named},
+        options=cast(Profile, {key: value for key, value in profile.items() if key not in named}),
     )
 
 
@@ -235,8 +264,43 @@ def current_profiles() -> ProfileStore:
 
 
 def get_llm_config(profile_name: str = "") -> LLMConfig | None:
-    """The profile's settings, or None if it is absent or has no key. "" is the active one."""
+    """Return a profile's settings, or None if it is absent or has no key. "" is the active one."""
     config = config_of(_store.find(profile_name))
     if config is None:
         current_call_record().note_absent_model(str(_store.why_unusable(profile_name)))
     return config
+
+
+def _usual_names(provider: str) -> KeyNames:
+    """Return the variables that are read whatever is installed, and without a slow import."""
+    if provider in ("gemini", "google"):
+        return KeyNames(_GEMINI)
+    return KeyNames((f"{provider.upper().replace('-', '_')}_API_KEY",))
+
+
+@lru_cache(maxsize=None)
+def _library_names(provider: str) -> KeyNames:
+    usual = _usual_names(provider)
+    try:
+        with keeping_random_state():
+            from any_llm import AnyLLM
+
+            if usual.variables == _GEMINI or provider not in AnyLLM.get_supported_providers():
+                return usual
+            kind = AnyLLM.get_provider_class(provider)
+    except ImportError:
+        return usual
+    stated = str(kind.ENV_API_KEY_NAME).split("/")
+    variables = tuple(name for name in stated if name.isidentifier() and name.isupper())
+    always_checked = kind._verify_and_set_api_key is AnyLLM._verify_and_set_api_key
+    return KeyNames(variables or usual.variables, always_checked and kind.SUPPORTS_COMPLETION)
+
+
+@contextmanager
+def keeping_random_state() -> Iterator[None]:
+    """Undo the draws of an import, which only a lane's first episode would otherwise lack."""
+    before = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(before)

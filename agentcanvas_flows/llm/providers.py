@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from ..errors import InputError, MissingExtraError, describe, missing_package
 from . import clients, local, prices, served
-from .chat import ChatReply, ChatRequest
+from .chat import ChatReply, ChatRequest, text_of
 from .profiles import LLMConfig
 
 # Returns `request.n` texts, or raises.
@@ -17,10 +17,7 @@ Provider = Callable[[LLMConfig, ChatRequest], Awaitable[ChatReply]]
 
 async def echo(config: LLMConfig, request: ChatRequest) -> ChatReply:
     """Reply with the text of the last message, for trying a graph without a model."""
-    content = request.messages[-1]["content"]
-    if not isinstance(content, str):
-        content = "\n".join(part["text"] for part in content if part["type"] == "text")
-    return ChatReply([content] * request.n, "echo")
+    return ChatReply([text_of(request.messages[-1])] * request.n, "echo")
 
 
 PROVIDERS: dict[str, Provider] = {"echo": echo, "transformers": local.call}
@@ -32,7 +29,7 @@ def provider_for(config: LLMConfig) -> Provider:
 
 
 def revision_of(config: LLMConfig) -> str | None:
-    """What fixes a model's answers. Only a local one is known before it is called."""
+    """Return what fixes a local model's answers. Of any other, that is not known in advance."""
     return local.load(config).identity if config.provider == "transformers" else None
 
 
@@ -49,18 +46,18 @@ def _installed(module: str) -> bool:
 
 
 def has_price(config: LLMConfig) -> bool:
-    """A model that runs in this process costs nothing."""
+    """Return whether a call's cost is known. A model that runs in this process costs nothing."""
     require_extra(config)
     return config.provider in PROVIDERS or prices.has_price(config)
 
 
 def runs_on(config: LLMConfig) -> dict[str, str] | None:
-    """A local model's kind of device and its precision, either of which moves its answers."""
+    """Return a local model's kind of device and its precision, which both move its answers."""
     return local.load(config).runs_on if config.provider == "transformers" else None
 
 
 def prepare(config: LLMConfig) -> str | None:
-    """Load what a profile needs, or refuse it. Gives a local model's name and revision."""
+    """Load what a profile needs, or refuse it. Return a local model's name and revision."""
     require_extra(config)
     try:
         if config.provider == "transformers":

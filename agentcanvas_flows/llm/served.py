@@ -7,13 +7,20 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
-from .chat import DENIED, CallError, ChatReply, ChatRequest
-from .clients import ABNORMAL, client_for, completion
+from .answers import with_reasoning
+from .chat import DENIED, CallError, ChatReply, ChatRequest, text_of
+from .clients import (
+    ABNORMAL,
+    arguments,
+    client_for,
+    completion,
+    parameters,
+    refused_parameter,
+    without,
+)
 from .pacing import AbortedError, paced
-from .parameters import arguments, parameters, refused_parameter, without
 from .prices import PRICE_FIX, Tokens, cost_usd, has_price
 from .profiles import LLMConfig
-from .reasoning import with_reasoning
 from .spending import Caps, current_spending
 
 # Finish reasons. Gemini's also arrive through routers and its own API in OpenAI's style.
@@ -145,8 +152,8 @@ def _finish_words(choice: Any) -> set[str]:
 
 
 def _check_context(request: ChatRequest, tokens_read: int) -> list[str]:
-    """Ollama drops what does not fit its context, and only its count of tokens tells."""
-    text = "\n".join(map(_text_of, request.messages))
+    """Return doubts, or raise, if the count of tokens shows that Ollama cut the prompt."""
+    text = "\n".join(map(text_of, request.messages))
     fix = "Raise the server's context, as with OLLAMA_CONTEXT_LENGTH."
     # No tokenizer needs fewer tokens than a text has words.
     if _SMALLEST_CONTEXT <= tokens_read < (words := len(re.findall(r"\w+", text))):
@@ -157,8 +164,3 @@ def _check_context(request: ChatRequest, tokens_read: int) -> list[str]:
     if is_full and len(text) > 4 * tokens_read:
         return [f"The server read {tokens_read:,} tokens, and may have dropped the rest. {fix}"]
     return []
-
-
-def _text_of(message: dict[str, Any]) -> str:
-    content = message.get("content") or ""
-    return content if isinstance(content, str) else " ".join(p.get("text", "") for p in content)

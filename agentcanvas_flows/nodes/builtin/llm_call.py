@@ -11,7 +11,7 @@ from ...graph.display import image_to_base64
 from ...llm.call_record import current_call_record
 from ...llm.calls import complete, stop_list, system_turn, user_turn
 from ...llm.chat import ChatRequest
-from ...llm.profiles import NO_PROFILE_REPLY, config_of, current_profiles, missing_key
+from ...llm.profiles import NO_PROFILE_REPLY, Profile, config_of, current_profiles, missing_key
 from ..base import BaseCanvasNode
 from ..context import Context
 from ..declarations import ConfigField, NodeUIConfig, PortDef, configured_ports
@@ -67,7 +67,7 @@ class LlmCall(NodeSettings, BaseCanvasNode):
         return faults
 
     @classmethod
-    def profile_of(cls, config: dict[str, Any]) -> dict[str, Any] | None:
+    def profile_of(cls, config: dict[str, Any]) -> Profile | None:
         name = str(config.get("profile") or "")
         if name != _DIRECT:
             return current_profiles().find(name)
