@@ -16,7 +16,7 @@ from .analysis.comparison import compare_groups
 from .analysis.episode_csv import episodes_as_frame
 from .analysis.merging import merge_runs
 from .analysis.notebook import Comparison, Summary, Sweep
-from .analysis.rescoring import MetricFunction, rescore_run
+from .analysis.rescoring import GivenScorer, rescore_runs
 from .analysis.seeds import SeedGroup
 from .analysis.stored import StoredRun
 from .analysis.stored_episode import StoredEpisode as StoredEpisode
@@ -223,16 +223,17 @@ def merge(runs: Runs, *, name: str | None = None, out: str | Path | None = None)
 
 def rescore(
     run: str | Path | Summary | Run,
-    metric: str | Callable[..., Any],
+    metric: GivenScorer,
     *,
     rates: Sequence[str] = (),
+    workers: int | None = None,
     workspace: str | Path | None = None,
     out: str | Path | None = None,
 ) -> Summary:
-    """Add the metrics that a function, or "FILE.py:NAME", gives for each StoredEpisode."""
+    """Add what a function, a Scorer or "FILE.py:NAME" gives for each StoredEpisode."""
     folder = RunFolder.locate(out_folder(out), _name_of(run))
-    function = MetricFunction(metric, workspace_folder(workspace))
-    return _result(Summary, lambda: rescore_run(folder, function, rates))
+    root = workspace_folder(workspace)
+    return _result(Summary, lambda: rescore_runs([folder], metric, root, rates, workers)[0])
 
 
 def _unchained(graph: Any) -> Any:

@@ -62,6 +62,7 @@ def _row(run: StoredRun, episode: Episode, metrics: Sequence[Metric]) -> Row:
         row[column] = metric.counted(value_of(episode, metric.name))
     if isinstance(episode, EpisodeResult) and episode.status == "completed":
         row |= {f"output:{k}": v for k, v in episode.outputs.items() if isinstance(v, str)}
+        row |= {f"label:{name}": text for name, text in episode.labels.items()}
     row.pop("output:metrics", None)
     # These come last, and only where they have something to say.
     if run.summary.with_node_errors:

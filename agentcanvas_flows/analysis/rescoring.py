@@ -1,56 +1,75 @@
-"""Scoring a stored run with a further metric function, without playing it again."""
+"""Scoring a stored run with a further scorer, without playing it again."""
 
 from __future__ import annotations
 
 import asyncio
 import itertools
-import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+
+from pydantic import JsonValue
 
 from ..agents.capture import name_of, source_of
 from ..agents.naming import split_agent_name
 from ..agents.references import References
 from ..agents.variables import variables_of
-from ..errors import InputError, describe, suggest
+from ..errors import InputError, suggest
 from ..evaluation.job import listing_of
 from ..evaluation.sealing import shareable_content
-from ..keys import holds_key
+from ..keys import holds_key, masked
+from ..llm.profiles import ProfileStore, use_profiles
 from ..nodes.builtin.python_code import member_of
 from ..nodes.episode import Episode, described
-from ..nodes.importing import place_in_workspace
+from ..nodes.scorer import Scorer
+from ..nodes.scoring import declared_metrics
 from ..nodes.signatures import parameters_of
 from ..runs.folder import RunFolder, now
 from ..runs.hashes import content_hash, sources
-from ..runs.records import read_record, write_record
-from ..runs.rescores import FOLDER, EpisodeScores, RescoreFile
+from ..runs.records import DamagedRecordError, read_record, write_record
+from ..runs.rescores import FOLDER, EpisodeScore, RescoreFile
 from ..runs.results import EpisodeResult, Rescored, Summary
 from ..runs.summary import summarise
 from .stored_episode import FIELDS, StoredEpisode
 
+GivenScorer = str | Scorer | Callable[..., Any]
 
-class MetricFunction:
-    """It takes the episode, or those of the episode's parts that its arguments name."""
 
-    def __init__(self, given: str | Callable[..., Any], workspace: Path) -> None:
+class _LoadedScorer:
+    """A user's scorer, and its source. It takes the episode, or the parts that it names."""
+
+    def __init__(
+        self, given: GivenScorer, workspace: Path, rates: Sequence[str], workers: int | None
+    ) -> None:
         private: set[str] = set()
         if isinstance(given, str):
             if not re.search(r"\.py:\w+$", given):
                 raise InputError(f"--metric {given}: expected FILE.py:NAME, a function in a file.")
             file, self.name = split_agent_name(given, [workspace])
-            self._function, self.label = member_of(file, self.name), f"{file.name}:{self.name}"
+            scorer, self.label = _as_scorer(member_of(file, self.name)), f"{file.name}:{self.name}"
             texts = sources(file, [workspace]).items()
             self.sources = {path.name: text.decode(errors="replace") for path, text in texts}
             private = {p.name for p, _ in texts if shareable_content(p, [str(file.parent)]) is None}
         else:
-            self._function, self.name = given, name_of(given)
-            used = dict.fromkeys(map(source_of, References(given).definitions))
-            self.label, self.sources = self.name, {f"{self.name}.py": "\n\n".join(used)}
-            self.sources["variables"] = "\n".join(variables_of(given, with_collections=False))
+            scorer = _as_scorer(given)
+            self.label = self.name = scorer.name or name_of(scorer.function)
+            used = dict.fromkeys(map(source_of, References(scorer.function).definitions))
+            variables = variables_of(scorer.function, with_collections=False)
+            self.sources = {f"{self.name}.py": "\n\n".join(used), "variables": "\n".join(variables)}
+        self._function, self.rates = scorer.function, list(rates)
+        self.scorer = replace(
+            scorer,
+            function=self._await if scorer.is_async else self._call,
+            metrics=declared_metrics(scorer.metrics, rates),
+            workers=scorer.workers if workers is None else workers,
+            name=scorer.name or self.name,
+        )
         # They are stored with the run.
         self.sources = {
             name: f"# Left out, since it may hold a key. Hash: {content_hash(text)}"
@@ -72,30 +91,32 @@ class MetricFunction:
             )
         self._episode_argument = others
 
-    def __call__(self, episode: StoredEpisode) -> dict[str, float]:
+    def _call(self, make_episode: Callable[[], StoredEpisode]) -> Any:
+        episode = make_episode()
         arguments = {name: episode[name] for name in self._named}
-        result = self._function(**arguments, **dict.fromkeys(self._episode_argument, episode))
-        named = result if isinstance(result, Mapping) else {self.name: result}
-        return {str(name): _number(name, value) for name, value in named.items()}
+        return self._function(**arguments, **dict.fromkeys(self._episode_argument, episode))
+
+    async def _await(self, make_episode: Callable[[], StoredEpisode]) -> Any:
+        return await self._call(make_episode)
 
 
-def _number(name: object, value: Any) -> float:
-    if not hasattr(value, "__float__") or not math.isfinite(number := float(value)):
-        raise InputError(f"it gave {value!r:.60} for '{name}'. Return finite numbers.")
-    return number
+def _as_scorer(given: Scorer | Callable[..., Any]) -> Scorer:
+    return given if isinstance(given, Scorer) else Scorer(given)
 
 
 class _Listing:
-    """For runs of release 0.1, which stored only the hash of an episode's content."""
+    """Gives an episode's content in a run of release 0.1, which stored only its hash."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
 
     @cached_property
     def _listed(self) -> Sequence[Episode]:
-        return asyncio.run(listing_of(self._folder))
+        # An async scorer asks from within an event loop.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, listing_of(self._folder)).result()
 
-    def __call__(self, result: EpisodeResult) -> dict[str, Any]:
+    def __call__(self, result: EpisodeResult) -> dict[str, JsonValue]:
         is_listed = result.episode_index < len(self._listed)
         if (
             not is_listed
@@ -108,119 +129,150 @@ class _Listing:
         return described(self._listed[result.episode_index])
 
 
-def rescore_run(folder: RunFolder, function: MetricFunction, rates: Sequence[str] = ()) -> Summary:
-    return rescore_runs([folder], function, rates)[0]
-
-
 def rescore_runs(
-    folders: Sequence[RunFolder], function: MetricFunction, rates: Sequence[str] = ()
+    folders: Sequence[RunFolder],
+    given: GivenScorer,
+    workspace: Path,
+    rates: Sequence[str] = (),
+    workers: int | None = None,
 ) -> list[Summary]:
-    """Add the function's metrics to all of the runs or, if one cannot be scored, to none."""
+    """Add the scorer's metrics and labels to all of the runs or, if one is refused, to none."""
+    use_profiles(ProfileStore.read([workspace]))
+    loaded = _LoadedScorer(given, workspace, rates, workers)
     folders = list({folder.path.resolve(): folder for folder in folders}.values())
     with ExitStack() as held:
         for folder in folders:
             if folder.is_held() or folder.is_queued():
                 raise InputError(f"Run {folder.run_id} has not ended. Rescore it when it has.")
             held.enter_context(folder.held())
-        records = [_scored(folder, function, rates) for folder in folders]
-        return [_store(*each, function) for each in zip(folders, records, strict=True)]
+        runs = [_Rescoring(folder, loaded) for folder in folders]
+        records = [run.scored() for run in runs]
+        return [run.store(record) for run, record in zip(runs, records, strict=True)]
 
 
-def _scored(folder: RunFolder, function: MetricFunction, rates: Sequence[str]) -> RescoreFile:
-    completed = [result for result in folder.results() if result.status == "completed"]
-    if not completed:
-        raise InputError(f"Run {folder.run_id} completed no episode, so there is none to score.")
-    scores = _scores(folder, completed, function)
-    names = list(dict.fromkeys(name for each in scores.values() for name in each.metrics))
-    _check_names(folder, completed, function, names)
-    _check_rates(rates, names, scores)
-    about = Rescored(
-        function=function.label,
-        metrics=names,
-        rates=list(rates),
-        source_hash=content_hash(function.sources),
-    )
-    return RescoreFile(about=about, created_at=now(), sources=function.sources, episodes=scores)
+class _Rescoring:
+    """One scorer's work on one run."""
 
-
-def _store(folder: RunFolder, record: RescoreFile, function: MetricFunction) -> Summary:
-    names = record.about.metrics
-    replaced = _replaced_by(function, names, folder)
-    (folder.path / FOLDER).mkdir(exist_ok=True)
-    file, *others = list(replaced) or [_unused_file(folder, function.name)]
-    write_record(file, record)
-    for other in others:
-        other.unlink()
-    folder.write_summary(summary := summarise(folder))
-    if gone := [name for each in replaced.values() for name in each.metrics if name not in names]:
-        summary.warnings.append(
-            f"{function.label} no longer gives {', '.join(gone)}, so the run no longer has that."
-        )
-    return summary
-
-
-def _replaced_by(
-    function: MetricFunction, names: list[str], folder: RunFolder
-) -> dict[Path, Rescored]:
-    """The records of earlier versions of it: those of its name that share a metric with it."""
-    found = {}
-    for file in sorted(folder.path.glob(f"{FOLDER}/*.json")):
-        try:
-            about = read_record(file, RescoreFile).about
-        except InputError:
-            if file == _file_of(folder, function.name):
-                found[file] = Rescored(function="", metrics=[], rates=[], source_hash="")
-            continue
-        if about.function.rpartition(":")[2] == function.name and set(about.metrics) & set(names):
-            found[file] = about
-    return found
-
-
-def _file_of(folder: RunFolder, name: str) -> Path:
-    return folder.path / FOLDER / (re.sub(r"\W", "_", name) + ".json")
-
-
-def _unused_file(folder: RunFolder, name: str) -> Path:
-    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
-    return next(file for each in names if not (file := _file_of(folder, each)).exists())
-
-
-def _scores(
-    folder: RunFolder, completed: list[EpisodeResult], function: MetricFunction
-) -> dict[str, EpisodeScores]:
-    scores, listing = {}, _Listing(folder)
-    for result in completed:
-        try:
-            metrics = function(StoredEpisode(folder, result, listing))
-        except (Exception, SystemExit) as error:
-            place = "" if isinstance(error, InputError) else place_in_workspace(error)
+    def __init__(self, folder: RunFolder, loaded: _LoadedScorer) -> None:
+        self._folder, self._loaded = folder, loaded
+        self._completed = [result for result in folder.results() if result.status == "completed"]
+        if not self._completed:
             raise InputError(
-                f"{function.label} failed on episode {result.episode_index} of run "
-                f"{folder.run_id}, so nothing was stored: {describe(error)}{place}"
-            ) from error
-        scores[result.key] = EpisodeScores(elapsed_sec=result.elapsed_sec, metrics=metrics)
-    return scores
+                f"Run {folder.run_id} completed no episode, so there is none to score."
+            )
+        self._taken = {name: "its env or graph" for r in self._completed for name in r.metrics}
+        # The records of scorers with its name, which may be earlier versions of it.
+        self._namesakes: dict[Path, RescoreFile] = {}
+        for file in sorted(folder.path.glob(f"{FOLDER}/*.json")):
+            with suppress(InputError):
+                about = (record := read_record(file, RescoreFile)).about
+                if about.function.rpartition(":")[2] == loaded.name:
+                    self._namesakes[file] = record
+                else:
+                    self._taken |= dict.fromkeys(_names_in(about), about.function)
+        # Before any model is paid.
+        self._refuse_taken(metric.name for metric in loaded.scorer.metrics)
 
-
-def _check_names(
-    folder: RunFolder, completed: list[EpisodeResult], function: MetricFunction, names: list[str]
-) -> None:
-    if not names:
-        raise InputError(f"{function.label} gave no metric. Return a number, or a dict of them.")
-    taken = {name: "its env or graph" for result in completed for name in result.metrics}
-    for other in summarise(folder).rescored:
-        if other.function.rpartition(":")[2] != function.name:
-            taken |= dict.fromkeys(other.metrics, other.function)
-    for name in (name for name in names if name in taken):
-        raise InputError(
-            f"Run {folder.run_id} already has '{name}', from {taken[name]}, which is kept. "
-            f"Give the new metric another name, such as '{name}_2'."
+    def scored(self) -> RescoreFile:
+        loaded, kept = self._loaded, self._paid_for()
+        scores = self._scores([result for result in self._completed if result.key not in kept])
+        if _models(scores) - _models(kept):
+            kept = self._scores([result for result in self._completed if result.key in kept])
+        scores = {r.key: kept.get(r.key) or scores[r.key] for r in self._completed}
+        errors = [score.error for score in scores.values() if score.error is not None]
+        if len(errors) == len(scores):
+            raise InputError(
+                f"{loaded.label} failed from episode {self._completed[0].episode_index} on in run "
+                f"{self._folder.run_id}, so nothing was stored: {masked(errors[0])}"
+            )
+        names = list(dict.fromkeys(name for each in scores.values() for name in each.metrics))
+        usage: Counter[str] = Counter()
+        for score in scores.values():
+            usage.update(score.usage)
+        # Marks of two models are no more comparable than those of two functions.
+        models = {"models": sorted(_models(scores))} if _models(scores) else {}
+        about = Rescored(
+            function=loaded.label,
+            metrics=names,
+            labels=list(dict.fromkeys(name for each in scores.values() for name in each.labels)),
+            rates=loaded.rates,
+            declared=list(loaded.scorer.metrics),
+            source_hash=content_hash({**loaded.sources, **models}),
+            unscored=len(errors),
+            usage=dict(usage),
         )
-
-
-def _check_rates(rates: Sequence[str], names: list[str], scores: dict[str, EpisodeScores]) -> None:
-    for rate in rates:
-        if rate not in names:
+        if not _names_in(about):
+            raise InputError(f"{loaded.label} gave no metric. Return a number, or a dict of them.")
+        for rate in (rate for rate in loaded.rates if rate not in names):
             raise InputError(f"--rate: the function gives no '{rate}'.{suggest(rate, names)}")
-        if not all(0 <= each.metrics.get(rate, 0) <= 1 for each in scores.values()):
-            raise InputError(f"--rate {rate}: a rate lies in 0..1, and this metric does not.")
+        self._refuse_taken(_names_in(about))
+        return RescoreFile(about=about, created_at=now(), sources=loaded.sources, episodes=scores)
+
+    def store(self, record: RescoreFile) -> Summary:
+        """Write the record over its earlier versions: the namesakes that give any of its names."""
+        names = _names_in(record.about)
+        replaced = {
+            file: _names_in(each.about)
+            for file, each in self._namesakes.items()
+            if set(_names_in(each.about)) & set(names)
+        }
+        (self._folder.path / FOLDER).mkdir(exist_ok=True)
+        file, *others = list(replaced) or [self._free_file()]
+        write_record(file, RescoreFile.model_validate_json(masked(record.model_dump_json())))
+        for other in others:
+            other.unlink()
+        self._folder.write_summary(summary := summarise(self._folder))
+        if gone := ", ".join(
+            name for old in replaced.values() for name in old if name not in names
+        ):
+            summary.warnings.append(
+                f"{self._loaded.label} no longer gives {gone}, so the run no longer has that."
+            )
+        return summary
+
+    def _paid_for(self) -> dict[str, EpisodeScore]:
+        """Return the scores that took model calls, if the same code has left the run unfinished."""
+        declared = self._loaded.scorer.metrics
+        for record in self._namesakes.values():
+            found = {result.key: record.score_of(result) for result in self._completed}
+            done = {key: score for key, score in found.items() if score and score.error is None}
+            is_same = (record.sources, record.about.declared) == (self._loaded.sources, declared)
+            if is_same and len(done) < len(found):
+                return {key: score for key, score in done.items() if score.models}
+        return {}
+
+    def _scores(self, results: list[EpisodeResult]) -> dict[str, EpisodeScore]:
+        listing = _Listing(self._folder)
+        # An episode is made when its turn comes, since it keeps all that it has read.
+        makers = [partial(StoredEpisode, self._folder, result, listing) for result in results]
+        scores = self._loaded.scorer.score_all(makers)
+        return {
+            result.key: EpisodeScore(**vars(score), elapsed_sec=result.elapsed_sec)
+            for result, score in zip(results, scores, strict=True)
+        }
+
+    def _refuse_taken(self, names: Iterable[str]) -> None:
+        for name in (name for name in names if name in self._taken):
+            raise InputError(
+                f"Run {self._folder.run_id} already has '{name}', from {self._taken[name]}, which "
+                f"is kept. Give the new metric another name, such as '{name}_2'."
+            )
+
+    def _free_file(self) -> Path:
+        """Return the first file of the scorer's name that is absent or damaged."""
+        stem = re.sub(r"\W", "_", self._loaded.name)
+        for number in itertools.count(1):
+            file = self._folder.path / FOLDER / f"{stem}{f'_{number}' * (number > 1)}.json"
+            try:
+                read_record(file, RescoreFile)
+            except (FileNotFoundError, DamagedRecordError):
+                break
+        return file
+
+
+def _names_in(about: Rescored) -> list[str]:
+    return [*about.metrics, *about.labels]
+
+
+def _models(scores: Mapping[str, EpisodeScore]) -> set[str]:
+    return {model for score in scores.values() for model in score.models}

@@ -87,7 +87,7 @@ class SeedGroup:
         # Without a listing, the episodes' content is known only from their results.
         if not all(are_comparable(member, run) for member in self.runs):
             return "their episodes differ in content"
-        if any(each.summary.rescored != run.summary.rescored for each in self.runs):
+        if _scorers(self.first) != _scorers(run):
             return "they were not rescored alike"
         return None
 
@@ -116,7 +116,7 @@ class SeedGroup:
         summaries = [run.summary for run in self.runs]
         if len(summaries) == 1:
             return summaries[0].coverage
-        counts = ("errors", "pending", "with_node_errors", "repeated")
+        counts = ("errors", "pending", "with_node_errors", "repeated", "unscored")
         together = {name: sum(getattr(each, name) for each in summaries) for name in counts}
         caveats = (
             summaries[0].model_copy(update={**together, "privileged": self.privileged}).caveats
@@ -162,6 +162,10 @@ class SeedGroup:
             ci95=_interval(table, scenes, metric.is_rate) if is_whole else None,
             by_seed=by_seed,
         )
+
+
+def _scorers(run: StoredRun) -> list[tuple[str, str, list[str]]]:
+    return [(each.function, each.source_hash, each.rates) for each in run.summary.rescored]
 
 
 def given_values(values: Sequence[Sequence[float | None]]) -> list[float]:

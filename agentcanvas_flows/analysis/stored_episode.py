@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
+
+from pydantic import JsonValue
 
 from ..errors import InputError
 from ..files import read_json
@@ -24,14 +26,19 @@ FIELDS = (
 )
 
 
+class _ContentRecord(TypedDict, total=False):
+    content: dict[str, JsonValue]
+    log_bytes: int
+
+
 class StoredEpisode:
-    """What a metric function gets. Each of its parts is read only when it is used."""
+    """What a scorer gets. Each of its parts is read only when it is used."""
 
     def __init__(
         self,
         run: RunFolder,
         result: EpisodeResult,
-        listed_content: Callable[[EpisodeResult], dict[str, Any]] | None = None,
+        listed_content: Callable[[EpisodeResult], dict[str, JsonValue]] | None = None,
     ) -> None:
         self._run, self._result, self._listed_content = run, result, listed_content
         self.folder = run.episode_dir(result.key)
@@ -48,7 +55,7 @@ class StoredEpisode:
     def content(self) -> dict[str, Any]:
         """All that defines the episode, as its env gave it."""
         if self._record:
-            return dict(self._record["content"])
+            return self._record["content"]
         return self._listed_content(self._result) if self._listed_content else {}
 
     @cached_property
@@ -90,9 +97,9 @@ class StoredEpisode:
         return logged | self._result.outputs
 
     @cached_property
-    def _record(self) -> dict[str, Any]:
+    def _record(self) -> _ContentRecord:
         file = self.folder / CONTENT_FILE
-        return dict(read_json(file)) if file.exists() else {}
+        return read_json(file) if file.exists() else {}
 
     @property
     def _log(self) -> Path:

@@ -38,7 +38,7 @@ def merge(
 def rescore(
     runs: o.RunIds,
     metric: Annotated[
-        str, Option(metavar="FILE.py:NAME", help="A function that scores one stored episode.")
+        str, Option(metavar="FILE.py:NAME", help="A function or Scorer that scores one episode.")
     ],
     rates: Annotated[
         list[str] | None,
@@ -49,24 +49,33 @@ def rescore(
             "failed episode counts as 0. Repeatable.",
         ),
     ] = None,
+    workers: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="Score N episodes at once. Default: 8 for an async function, else 1.",
+        ),
+    ] = None,
     workspace: o.WorkspaceDir = None,
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
     """Add metrics to finished runs, without playing them again."""
-    from ..analysis.rescoring import MetricFunction, rescore_runs
+    from ..analysis.rescoring import rescore_runs
     from ..runs.folder import RunFolder
     from .summaries import print_summary
 
     with working(as_json):
         folders = RunFolder.locate_all(out_folder(out), runs)
-        function = MetricFunction(metric, workspace_folder(workspace))
-        summaries = rescore_runs(folders, function, rates or ())
+        summaries = rescore_runs(folders, metric, workspace_folder(workspace), rates or (), workers)
     if as_json and len(summaries) > 1:
         print_json({"runs": [summary.to_dict() for summary in summaries]})
     else:
         for summary in summaries:
             print_summary(summary, as_json)
+    if any(summary.unscored for summary in summaries):
+        raise typer.Exit(FAILED)
 
 
 def label(

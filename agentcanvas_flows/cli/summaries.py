@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..analysis.wording import metric_cells, summary_rows
@@ -13,6 +14,7 @@ from .output import print_rows, print_table, printable, warn
 
 _MAX_EPISODE_ROWS = 25
 _MAX_CAUSES = 5
+_MAX_LABEL_ROWS = 20
 
 
 def print_summary(summary: Summary, as_json: bool) -> None:
@@ -31,18 +33,43 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         print_rows(summary_rows(summary))
     else:
         print("No episode completed, so there is no score.")
+    _print_labels(summary)
     print(printable(f"Run {summary.run_id} is {summary.status}: {summary.coverage}."))
     if summary.scored_by:
         print(printable(f"Scored by node {', '.join(summary.scored_by)}."))
     for each in summary.rescored:
-        print(printable(f"Rescored by {each.function}: {', '.join(each.metrics)}."))
+        print(printable(f"Rescored by {each.function}: {', '.join(each.metrics + each.labels)}."))
+        _print_usage(each.usage, "It used ")
     for name, value in summary.conventions.items():
         print(printable(f"Convention for {name}: {value}"))
-    if summary.usage:
-        print(printable(", ".join(f"{n}: {round(v, 4):,}" for n, v in summary.usage.items())))
+    _print_usage(summary.usage)
     print(f"Results: {summary.run_dir}")
     for animation in sorted(Path(summary.run_dir).glob("episodes/*/*.gif"))[:4]:
         print(f"Watch: {animation}")
+
+
+def _print_usage(usage: Mapping[str, float], lead: str = "") -> None:
+    if usage:
+        print(printable(lead + ", ".join(f"{n}: {round(v, 4):,.12g}" for n, v in usage.items())))
+
+
+def _print_labels(summary: Summary) -> None:
+    episodes = {episode.episode_index: episode for episode in summary.episodes}
+    scorers = {name: each.function for each in summary.rescored for name in each.labels}
+    for name, groups in summary.by_label.items():
+        rows = [
+            (
+                text[:60],
+                f"{group.count:,} of {summary.total:,}",
+                ", ".join(map(str, group.examples)),
+                episodes[group.examples[0]].explanations.get(scorers[name], "")[:90],
+            )
+            for text, group in list(groups.items())[:_MAX_LABEL_ROWS]
+        ]
+        why = "Why, in the first" if any(row[-1] for row in rows) else ""
+        print_table([name, "Episodes", "Examples", why], rows)
+        if len(groups) > len(rows):
+            print(f"--json has {counted(len(groups) - len(rows), 'rarer text')} too.")
 
 
 def _print_episodes(episodes: list[EpisodeResult], headline: str | None) -> None:

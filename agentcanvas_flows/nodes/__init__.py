@@ -33,6 +33,7 @@ from .function_node import node, observes
 from .interpreters import conda_env_python
 from .loaded import get_env_panels
 from .panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
+from .scorer import Score, Scorer
 from .scoring import Benchmark, Metric, Replay, ScoredPredictions, ScoreHistory, StoppingRule
 from .settings import NodeSettings
 from .states import AccumulatorState, BaseState, CounterState, LastWriteState
@@ -70,8 +71,10 @@ __all__ = [
     "NodeUIConfig",
     "PortDef",
     "Replay",
+    "Score",
     "ScoreHistory",
     "ScoredPredictions",
+    "Scorer",
     "StateDef",
     "StopExecution",
     "StoppingRule",

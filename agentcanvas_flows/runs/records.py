@@ -10,7 +10,6 @@ from pydantic import BaseModel
 
 from ..errors import InputError, describe
 from ..files import write_atomically
-from .results import FORMAT
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -29,7 +28,7 @@ def read_record(path: Path | str, model: type[Record]) -> Record:
             data = orjson.loads(file.read())
         if not isinstance(data, dict) or "format" not in data:
             raise ValueError("it has no format version")
-        if data["format"] > FORMAT:
+        if data["format"] > model.model_fields["format"].default:
             raise InputError(f"{path} has format {data['format']}; upgrade agentcanvas-flows.")
         return model.model_validate(data)
     except (ValueError, TypeError) as error:

@@ -98,6 +98,9 @@ class EpisodeResult(EpisodeOutcome, Episode):
     step_budget: int | None = None
     elapsed_sec: float = 0.0
     worker_id: int = 0
+    # What `rescore` added besides metrics: texts by name, and each scorer's explanation.
+    labels: dict[str, str] = {}
+    explanations: dict[str, str] = {}
 
     @classmethod
     def of(
@@ -149,12 +152,29 @@ class TaskSummary(_Record):
 
 
 class Rescored(_Record):
-    """A function by which `rescore` added metrics."""
+    """A scorer by which `rescore` added metrics and labels."""
 
     function: str
     metrics: list[str]
     rates: list[str]
     source_hash: str
+    labels: list[str] = []
+    declared: list[Metric] = []
+    # The completed episodes on which it failed. While there are any, its metrics have no mean.
+    unscored: int = 0
+    usage: dict[str, float] = {}
+
+
+def unscored_metrics(rescored: list[Rescored]) -> set[str]:
+    return {name for each in rescored if each.unscored for name in each.metrics}
+
+
+class LabelGroup(_Record):
+    """The episodes to which a scorer gave one text under one label."""
+
+    count: int
+    # The indices of the first few.
+    examples: list[int]
 
 
 class WholeSelection(_Record):
@@ -273,6 +293,8 @@ class RunHeader(RunProgress, RunOrigin, Result):
     repeated: int = 0
     # The failed episodes whose action or answer the env rejected. They are not played again.
     rejected: int = 0
+    # The completed episodes on which a scorer failed.
+    unscored: int = 0
     metrics: dict[str, MetricSummary]
     # The ids of the nodes that gave the metrics.
     scored_by: list[str] = []
@@ -282,11 +304,17 @@ class RunHeader(RunProgress, RunOrigin, Result):
     # How many scenes its episodes name.
     scenes: int = 0
     by_task: dict[str, TaskSummary]
+    # By a label's name, and then by its text. The commonest comes first.
+    by_label: dict[str, dict[str, LabelGroup]] = {}
     chance: float | None
     # Sums over every attempt, failed and interrupted ones too.
     usage: dict[str, int | float]
     episode_sec: float
     warnings: list[str]
+
+    @property
+    def unscored_metrics(self) -> set[str]:
+        return unscored_metrics(self.rescored)
 
     @property
     def coverage(self) -> str:
@@ -309,6 +337,7 @@ class RunHeader(RunProgress, RunOrigin, Result):
         counts = (
             (self.with_node_errors, "with node errors"),
             (self.repeated, "repeated after failing"),
+            (self.unscored, "unscored"),
         )
         doubtful = ", ".join(f"{count:,} {words}" for count, words in counts if count)
         privileged = "privileged" if self.privileged else ""

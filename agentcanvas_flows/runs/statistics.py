@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..engine.metrics import KNOWN, KNOWN_RATES
@@ -46,8 +46,12 @@ def summarise_metrics(
     episodes: Sequence[Mapping[str, float] | None],
     scenes: Sequence[str] = (),
     declared: Sequence[Metric] = (),
+    unscored: Collection[str] = (),
 ) -> dict[str, MetricSummary]:
-    """Summarise the selected episodes' metrics, which are None where one did not complete."""
+    """Summarise the selected episodes' metrics, which are None where one did not complete.
+
+    The metrics in `unscored` are of a scorer that failed on some episodes.
+    """
     scenes, completed = scenes or [""] * len(episodes), [e for e in episodes if e is not None]
     summaries = {}
     for name in dict.fromkeys(name for metrics in completed for name in metrics):
@@ -65,7 +69,7 @@ def summarise_metrics(
                 mean_completed=mean(values),
                 bounds=None if at_best is None else (min(centre, at_best), max(centre, at_best)),
             )
-        elif len(completed) < len(episodes):
+        elif len(completed) < len(episodes) or name in unscored:
             summaries[name] = MetricSummary(
                 mean=None, ci95=None, n=len(values), mean_completed=mean(values)
             )

@@ -4,29 +4,34 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..graph.report import Privilege
-from ..nodes.scoring import Metric, declared_metrics
+from ..nodes.scoring import Metric
 from .folder import RunFolder
 from .numerals import counted, without_numbers
-from .rescores import with_rescores
+from .rescores import Rescores
 from .results import (
     ACTIVE,
     Episode,
     EpisodeResult,
+    LabelGroup,
     MetricSummary,
+    Rescored,
     RunOrigin,
     RunProgress,
     RunSpec,
     RunState,
     Summary,
     TaskSummary,
+    unscored_metrics,
 )
-from .statistics import mean, summarise_metrics
+from .statistics import mean, metric_named, summarise_metrics
 
-_MAX_WARNINGS = 10
+_MAX_WARNINGS, _MAX_EXAMPLES = 10, 5
 
 
 def summarise(
@@ -35,9 +40,10 @@ def summarise(
     """Return a run's Summary. `state` and `results` are read unless the caller holds them."""
     spec, state = folder.spec, state or folder.state()
     results = folder.results() if results is None else results
-    results, rescored, stale = with_rescores(folder.path, results)
-    rates = [*spec.rates, *(rate for each in rescored for rate in each.rates)]
-    declared = declared_metrics(spec.metrics, rates)
+    rescores = Rescores(folder.path, results)
+    results, rescored = rescores.results, rescores.applied
+    declared = _declared(spec, rescored)
+    summarised = partial(_metrics, declared=declared, unscored=unscored_metrics(rescored))
     completed = [result for result in results if result.status == "completed"]
     # An env without a listing names an episode's scene only once it is played.
     scenes = {episode.key: episode.scene_id for episode in (*spec.episodes, *results)}
@@ -48,7 +54,7 @@ def summarise(
     usage: Counter[str] = Counter()
     for spent, _ in attempts:
         usage.update(spent)
-    warnings = _warnings(results, completed)
+    warnings = [*_warnings(results, completed), *_broken_declarations(declared, completed)]
     if retried := len(folder.failed_before() & {result.key for result in completed}):
         warnings.append(f"{retried} episodes completed only after failing; see attempts/.")
     if rejected := sum(result.rejected for result in results):
@@ -78,29 +84,70 @@ def summarise(
         with_node_errors=sum(bool(result.node_errors) for result in completed),
         repeated=retried,
         rejected=rejected,
+        unscored=len(rescores.unscored),
         scored_by=list(dict.fromkeys(node for result in completed for node in result.scored_by)),
         rescored=rescored,
         declared=declared,
         scenes=len(set(scenes.values()) - {""}),
-        metrics=_metrics(spec.episodes, results, declared),
-        by_task=_by_task(spec, results, declared),
+        metrics=summarised(spec.episodes, results),
+        by_task=_by_task(spec, results, summarised),
+        by_label=_by_label(completed),
         chance=_chance(spec.episodes),
         usage=dict(usage),
         episode_sec=sum(seconds for _, seconds in attempts),
-        warnings=list(dict.fromkeys([*spec.notices, *state.notices, *stale, *warnings])),
+        warnings=list(
+            dict.fromkeys([*spec.notices, *state.notices, *rescores.warnings, *warnings])
+        ),
         episodes=results,
     )
 
 
+def _declared(spec: RunSpec, rescored: list[Rescored]) -> list[Metric]:
+    """Return the declarations of the env and of the scorers, in both their forms."""
+    rates = [*spec.rates, *(rate for each in rescored for rate in each.rates)]
+    own = [*spec.metrics, *map(Metric.rate, rates)]
+    own += [metric for each in rescored for metric in each.declared]
+    # A scorer's failure is not the agent's, so it must not count as the worst value.
+    open_ended = {
+        name: replace(metric_named(name, own), bounds=(None, None), on_failure=None)
+        for name in sorted(unscored_metrics(rescored))
+    }
+    return [*dict.fromkeys(m for m in own if m.name not in open_ended), *open_ended.values()]
+
+
+def _broken_declarations(declared: list[Metric], completed: list[EpisodeResult]) -> Iterator[str]:
+    for metric in declared:
+        values = {r.metrics[metric.name] for r in completed if metric.name in r.metrics}
+        if outside := [value for value in values if not metric.allows(value)]:
+            yield (
+                f"An episode gave {min(outside):g} for '{metric.name}', which its declaration "
+                "rules out. So its bounds and its value on failure are not used."
+            )
+
+
+def _by_label(completed: list[EpisodeResult]) -> dict[str, dict[str, LabelGroup]]:
+    indices: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for result in completed:
+        for label in result.labels.items():
+            indices[label].append(result.episode_index)
+    groups: dict[str, dict[str, LabelGroup]] = defaultdict(dict)
+    for (name, text), own in sorted(indices.items(), key=lambda item: -len(item[1])):
+        groups[name][text] = LabelGroup(count=len(own), examples=own[:_MAX_EXAMPLES])
+    return groups
+
+
 def _metrics(
-    episodes: Sequence[Episode], results: Iterable[EpisodeResult], declared: list[Metric]
+    episodes: Sequence[Episode],
+    results: Iterable[EpisodeResult],
+    declared: list[Metric],
+    unscored: set[str],
 ) -> dict[str, MetricSummary]:
     scenes = {episode.key: episode.scene_id for episode in episodes}
     values: dict[str, dict[str, float] | None] = dict.fromkeys(scenes)
     for result in results:
         scenes[result.key] = result.scene_id
         values[result.key] = result.metrics if result.status == "completed" else None
-    return summarise_metrics(list(values.values()), list(scenes.values()), declared)
+    return summarise_metrics(list(values.values()), list(scenes.values()), declared, unscored)
 
 
 def _privileges(records: list[RunSpec | RunState | EpisodeResult]) -> list[Privilege]:
@@ -121,7 +168,7 @@ def _chance(episodes: Sequence[Episode]) -> float | None:
 
 
 def _by_task(
-    spec: RunSpec, results: list[EpisodeResult], declared: list[Metric]
+    spec: RunSpec, results: list[EpisodeResult], summarised: Callable[..., dict[str, MetricSummary]]
 ) -> dict[str, TaskSummary]:
     tasks: dict[str, list[Episode]] = defaultdict(list)
     for episode in spec.episodes:
@@ -135,7 +182,7 @@ def _by_task(
             total=len(episodes),
             errors=sum(result.status != "completed" for result in played),
             chance=_chance(episodes),
-            metrics=_metrics(episodes, played, declared),
+            metrics=summarised(episodes, played),
         )
     return summaries
 
