@@ -9,21 +9,16 @@ from typing import Any, Literal, cast
 from pydantic import BaseModel
 
 from ..evaluation.provenance import meaning
-from ..evaluation.request import DEFAULTS
-from ..evaluation.resume import CHANGEABLE
 from ..graph.plan import CODE_TYPES
 from ..graph.storage import read_graph
 from ..llm.profiles import Profile, storable
 from ..runs import inputs
 from ..runs.hashes import content_hash
+from ..runs.options import OPTIONS, changing
 from .stored import StoredRun
 
 Kind = Literal["graph", "settings", "sources", "models"]
 Facts = dict[str, Any]
-# The first three show in the graph. The last four can decide which episodes complete, and how.
-_UNSHOWN_SETTINGS = {"graph_name", "overrides", "swaps"} | (
-    CHANGEABLE - {"retries", "per_step_budget_sec", "model_cache", "data"}
-)
 _MAX_LISTED = 20
 
 
@@ -91,14 +86,11 @@ def _graph_facts(graph: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]
 
 
 def _settings(run: StoredRun) -> Facts:
-    settings = {
-        k: v for k, v in (DEFAULTS | run.spec.request).items() if k not in _UNSHOWN_SETTINGS
-    }
-    for name in ("episode_indices", "episode_selectors"):
+    settings = run.spec.request.model_dump(exclude=changing("graph", "nothing"))
+    for name in (name for name, option in OPTIONS.items() if option.bulky):
         if len(settings.get(name) or ()) > _MAX_LISTED:
             settings[name] = f"{len(settings[name]):,} entries, hash {content_hash(settings[name])}"
-    in_force = {"step_budget": run.step_budget, "strict": bool(settings.get("strict"))}
-    return settings | in_force | {"split": run.spec.split}
+    return settings | {"step_budget": run.step_budget, "split": run.spec.split}
 
 
 def _sources(run: StoredRun) -> Facts:

@@ -43,7 +43,7 @@ class _Play:
         self.damaged: set[int] = set()
         self.has_values = "outputs" in next(self._lines(), {})
         # The log names the folder that the run was played in, which may since have been moved.
-        home = re.escape(f"{run.spec.request.get('out')}/eval_runs")
+        home = re.escape(f"{run.spec.request.out}/eval_runs")
         # Trying only at the start of a word keeps a long one, such as base64, from taking hours.
         parent = rf"{home}|(?<![^\s\"'])[^\s\"']*"
         self._own_place = re.compile(rf"(?:{parent})/{re.escape(run.spec.run_id)}(?=/)")

@@ -39,7 +39,7 @@ def episodes_as_frame(runs: Sequence[StoredRun]) -> Any:
 
     metrics = list(dict.fromkeys(name for run in runs for name in run.summary.metrics))
     return pandas.DataFrame(
-        {**(run.spec.request.get("overrides") or {}), "run_seed": run.seed} | row
+        {**run.spec.request.overrides, "run_seed": run.seed} | row
         for run in runs
         for row in _rows(run, metrics)
     )

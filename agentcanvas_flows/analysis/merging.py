@@ -103,7 +103,7 @@ def _spec_of(parts: list[StoredRun]) -> RunSpec:
         raise InputError(f"These runs had different data: their {first.split} differs in size.")
     notices = [text for part in parts for text in part.spec.notices]
     fields = {
-        "request": first.request | selecting | {"shard": None},
+        "request": first.request.model_copy(update=selecting | {"shard": None}),
         "episodes": episodes,
         "notices": list(dict.fromkeys([*notices, *_other_machines(parts)])),
         "audited": all(part.spec.audited for part in parts),

@@ -72,7 +72,7 @@ def _is_same(pair: Pair, a: StoredRun, b: StoredRun) -> bool:
     if not (hashed and first.episode_id):
         return chosen_alike and a.spec.env_nodeset == b.spec.env_nodeset
     # One that is given a task with each episode may name those of every task alike.
-    return chosen_alike or not any(run.spec.request.get("episode_selectors") for run in (a, b))
+    return chosen_alike or not any(run.spec.request.episode_selectors for run in (a, b))
 
 
 def _first_difference(a: Episode, b: Episode) -> str:

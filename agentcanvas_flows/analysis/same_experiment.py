@@ -8,16 +8,11 @@ from typing import Any
 
 from ..evaluation.models import ServedModels, model_changes
 from ..evaluation.provenance import is_same_graph, meaning
-from ..evaluation.request import DEFAULTS
-from ..evaluation.resume import CHANGEABLE
 from ..graph.storage import read_graph
 from ..runs import inputs
+from ..runs.options import CHANGEABLE, changing
 from .stored import StoredRun
 
-# The request fields that choose episodes, which the runs' own lists of episodes show.
-_SELECTING = {"shard", "episode_count", "start_episode_index", "episode_indices", "split"}
-# These show in the graph's hash.
-_IN_THE_GRAPH = {"graph_name", "overrides", "swaps", "env", "env_args"}
 _MOST_NAMED = 5
 
 
@@ -54,7 +49,7 @@ def _changed_sources(a: StoredRun, b: StoredRun) -> list[str]:
 
 
 def _facts(run: StoredRun, ignoring: Collection[str]) -> dict[str, Any]:
-    left_out = {*CHANGEABLE, *_SELECTING, *_IN_THE_GRAPH, *ignoring}
-    settings = {k: v for k, v in (DEFAULTS | run.spec.request).items() if k not in left_out}
+    left_out = {*CHANGEABLE, *changing("episodes", "graph", "env"), *ignoring}
+    settings = run.spec.request.model_dump(exclude=left_out)
     conventions = {f"convention for {name}": value for name, value in run.spec.conventions.items()}
     return settings | conventions | {"split": run.spec.split, "release": run.spec.release}

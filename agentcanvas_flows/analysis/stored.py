@@ -73,19 +73,19 @@ def whole_summary(run: RunFolder, why: str) -> Summary:
 
 def _budget_of(spec: RunSpec) -> int | None:
     """The budget in force, if the request asked for one."""
-    asked = spec.request.get("step_budget")
+    asked = spec.request.step_budget
     return asked and (spec.loop_budget or asked)
 
 
 def changes_of(spec: RunSpec, with_seed: bool = True) -> str:
     """What the request changed in the graph; empty if nothing."""
     request = spec.request
-    edits = [f"{key}={value}" for key, value in (request.get("overrides") or {}).items()]
-    edits += [f"{new} for {old}" for old, new in (request.get("swaps") or {}).items()]
+    edits = [f"{key}={value}" for key, value in request.overrides.items()]
+    edits += [f"{new} for {old}" for old, new in request.swaps.items()]
     if budget := _budget_of(spec):
         edits.append(f"step budget {budget}")
-    if with_seed and request.get("seed"):
-        edits.append(f"seed {request['seed']}")
+    if with_seed and request.seed:
+        edits.append(f"seed {request.seed}")
     return ", ".join(edits)
 
 

@@ -60,7 +60,7 @@ class StoredEpisode:
 
     @cached_property
     def firings(self) -> list[NodeLogEntry]:
-        if self._run.spec.request.get("log_level") == "off" and not self._log.exists():
+        if self._run.spec.request.log_level == "off" and not self._log.exists():
             raise InputError("it has no log. Evaluate with --log-level values or full.")
         lines = list(read_firings(self._log))
         if (

@@ -23,13 +23,12 @@ from ..runs.index import (
     stored_outline,
     stored_summary,
 )
+from ..runs.options import OPTIONS
 from ..runs.results import ACTIVE, MetricSummary
 from ..workspace import open_workspace
 from .dependencies import OutFolder, TheSettings
 
 router = APIRouter(prefix="/api/eval/v2")
-# The server's own folders stand, and a cluster is not for a request to name.
-_NOT_OVER_HTTP = ("workspace", "out", "data", "resume", "ray_address")
 # Planning imports the workspace, which is the whole process's.
 _planning = threading.Lock()
 
@@ -129,14 +128,14 @@ def _keys(table: Any) -> list[str]:
 
 
 def _request_fields(body: dict[str, Any]) -> dict[str, Any]:
-    """Unknown keys are ignored, since existing scripts send some."""
-    for name in (name for name in _NOT_OVER_HTTP if body.get(name)):
-        raise HTTPException(403, f"'{name}' cannot be set over HTTP.")
-    known = {name: value for name, value in body.items() if name in EvalRequest.model_fields}
-    given = {"step_budget": body.get("max_steps")} | {
-        k: v for k, v in known.items() if v is not None
-    }
-    return {k: v for k, v in given.items() if v not in (None, "") and k not in _NOT_OVER_HTTP}
+    """Return the options that a body sets. Other keys are ignored: existing scripts send some."""
+    fields = {"step_budget": body.get("max_steps")}
+    for name, option in OPTIONS.items():
+        if option.over_http and body.get(name) is not None:
+            fields[name] = body[name]
+        elif body.get(name):
+            raise HTTPException(403, f"'{name}' cannot be set over HTTP.")
+    return {name: value for name, value in fields.items() if value not in (None, "")}
 
 
 def _submit(**fields: Any) -> dict[str, Any]:
@@ -183,7 +182,7 @@ def _with_old_keys(outline: RunOutline) -> dict[str, Any]:
     config = {"graph_name": summary.graph_name, "env_nodeset": outline.env_nodeset}
     config |= {"split": summary.split}
     return summary.to_dict() | {
-        "config": config | {name: outline.request.get(name) for name in asked},
+        "config": config | {name: getattr(outline.request, name) for name in asked},
         "total_episodes": summary.total,
         "aggregate_metrics": _means(summary.metrics),
         "aggregate_by_task": {name: _means(task.metrics) for name, task in summary.by_task.items()},

@@ -59,7 +59,7 @@ def compare(
         comparison = public.compare(a, b, out=out, metric=metric, gap=gap)
         groups = [RunFolder.locate_all(out_folder(out), [side]) for side in (a, b)]
         # Logs are compared for one seed: the lowest of each side.
-        first, second = (min(g, key=lambda run: run.spec.request.get("seed", 0)) for g in groups)
+        first, second = (min(g, key=lambda run: run.spec.request.seed) for g in groups)
         # An episode that did not run has no log.
         flips = sorted(comparison.flipped, key=lambda f: "not run" in (f.status_a, f.status_b))
         keys = [flip.key for flip in flips] if all(len(group) == 1 for group in groups) else []

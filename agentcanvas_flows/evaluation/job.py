@@ -36,10 +36,11 @@ from ..runs import conventions
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import RunFolder
 from ..runs.inputs import Inputs, model_of
-from ..runs.results import RULES, Episode, RunSpec
+from ..runs.options import OPTIONS
+from ..runs.results import RULES, Episode, Request, RunSpec
 from ..workspace import OpenGraph, Source, Workspace, open_workspace
 from . import provenance
-from .request import DEFAULTS, EvalRequest
+from .request import EvalRequest
 from .sharding import shard_of
 from .unchanged import refuse_edited_run
 
@@ -256,7 +257,7 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
         graph_name=opened.name,
         graph_path=str(opened.path) if opened.path else None,
         description=opened.graph.description or "",
-        request=request.model_dump(mode="json"),
+        request=Request.model_validate(request.model_dump(mode="json")),
         env_nodeset=subject.env.entry.name,
         split=selection.split,
         split_size=selection.split_size,
@@ -296,10 +297,8 @@ def _lost_overrides(subject: Subject) -> list[str]:
 
 async def listing_of(folder: RunFolder) -> Sequence[ListedEpisode]:
     """How a stored run's env lists its episodes today; empty if it lists none."""
-    unedited = {
-        name: DEFAULTS[name] for name in ("overrides", "swaps", "env", "env_args", "attach")
-    }
-    request = EvalRequest.model_validate(folder.spec.request | unedited)
+    known = folder.spec.request.without("attach").model_dump(include=set(OPTIONS))
+    request = EvalRequest.checked(known).unedited()
     with using_data(request.data):
         subject = await Subject.open(request, read_graph(folder.path / "graph.json"))
         return (await subject.select()).listing or []

@@ -67,11 +67,11 @@ class Move:
     def of(cls, folder: RunFolder, inputs: list[Inputs], request: EvalRequest) -> Move:
         """Return the move under which most of the run's own files and folders exist."""
         stored, first = folder.spec.request, inputs[0] if inputs else Inputs()
-        named = (folder.spec.graph_path, stored["graph_name"], stored["workspace"], stored["data"])
+        named = (folder.spec.graph_path, stored.graph_name, stored.workspace, stored.data)
         known = [*filter(None, named), *(path for path in first.files if path.endswith(".py"))]
         moves = [
-            cls._between(stored["workspace"], request.workspace),
-            cls._between(stored["out"], str(folder.path.parents[1])),
+            cls._between(stored.workspace, request.workspace),
+            cls._between(stored.out, str(folder.path.parents[1])),
             cls(),
             cls._between(first.places.get("cwd"), str(Path.cwd())),
         ]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ConfigDict, ValidationError
 
 from ..agents import EnvChoice, with_absolute_file
 from ..errors import InputError, suggest
@@ -15,12 +16,12 @@ from ..keys import refuse_keys
 from ..llm.spending import Caps
 from ..paths import out_folder, workspace_folder
 from ..runs.labels import Labels
-from ..runs.options import DEFAULTS as DEFAULTS
-from ..runs.options import AllOptions
+from ..runs.options import changing
+from ..runs.results import Request
 from .sharding import parse_shard
 
 
-class EvalRequest(BaseModel, AllOptions):
+class EvalRequest(Request):
     """What a user asks of `eval` or `run`. Its fields are declared in `runs/options.py`."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -36,6 +37,18 @@ class EvalRequest(BaseModel, AllOptions):
     @property
     def chosen_dataset(self) -> object:
         return self.selectors.get("dataset", self.dataset)
+
+    def unedited(self) -> EvalRequest:
+        """Return the request for a stored graph, which has the overrides and swaps in it."""
+        return self.without(*changing("graph", "env") - {"graph_name"})
+
+    @classmethod
+    def checked(cls, fields: Mapping[str, object]) -> EvalRequest:
+        """Return a request of exactly these fields, or raise InputError."""
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise InputError("\n".join(field_faults(error, fields))) from None
 
     @classmethod
     def build(cls, **fields: Any) -> EvalRequest:
@@ -53,10 +66,7 @@ class EvalRequest(BaseModel, AllOptions):
         for name in ("workspace", "active_workspace_dir", "out", "data"):
             if given.get(name):
                 given[name] = str(Path(given[name]).expanduser().resolve())
-        try:
-            request = cls.model_validate(given)
-        except ValidationError as error:
-            raise InputError("\n".join(field_faults(error, given))) from None
+        request = cls.checked(given)
         if request.shard is not None:
             request.shard = "{}/{}".format(*parse_shard(request.shard))
         Labels().changed(request.name, request.tags)

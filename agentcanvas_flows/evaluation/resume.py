@@ -26,22 +26,16 @@ from ..runs.conventions import STEP_BUDGET
 from ..runs.folder import RunFolder
 from ..runs.hashes import content_hash
 from ..runs.inputs import read_inputs, some
+from ..runs.options import CHANGEABLE
 from ..runs.results import RunSpec, RunState
 from ..version import __version__
 from .job import Job, plan_job
 from .projects import Move, restore
 from .provenance import versions, with_texts
-from .request import DEFAULTS, EvalRequest
+from .request import EvalRequest
 from .sealing import copy_record
 from .unchanged import changed_bundle, changes_since
 
-# What may differ between the starts of one run, since no result depends on it.
-CHANGEABLE = {
-    *("resume", "force", "out", "workspace", "active_workspace_dir", "data", "worker_count"),
-    *("retries", "per_step_budget_sec", "log_level", "model_cache", "hosted", "attach"),
-    *("priority", "marginal_vram_mb", "exclusive_gpu", "ray_address", "ray_gpus"),
-    *("max_cost", "max_tokens", "gpu_count", "name", "tags"),
-}
 _CONTENT_CHECK_S = 60.0
 
 
@@ -62,7 +56,7 @@ async def plan_resume(
     if earlier.rerun_of and earlier.observed:
         restored = await restore(folder, inputs, merged, move, files)
         with restored.project.entered():
-            job = await plan_job(_unedited(restored.request), restored.graph)
+            job = await plan_job(restored.request.unedited(), restored.graph)
         job.restored, notices = restored.folder, list[str]()
         changes = changed_bundle(job.spec.fingerprints, earlier)
     else:
@@ -118,13 +112,8 @@ async def _plan_again(
         return await plan_job(merged.model_copy(update={"graph_name": str(source)}))
     moved = parse_graph(with_texts(stored.to_dict(), move.path), earlier.graph_name)
     return await plan_job(
-        _unedited(merged).model_copy(update={"overrides": given.overrides}), moved
+        merged.unedited().model_copy(update={"overrides": given.overrides}), moved
     )
-
-
-def _unedited(request: EvalRequest) -> EvalRequest:
-    """Return the request for a stored graph, which has the overrides and swaps in it already."""
-    return request.model_copy(update={"overrides": {}, "swaps": {}, "env": None, "env_args": {}})
 
 
 async def plan_rerun(run: str, options: Mapping[str, Any], files: Sequence[Path] = ()) -> Job:
@@ -137,11 +126,10 @@ async def plan_rerun(run: str, options: Mapping[str, Any], files: Sequence[Path]
         raise InputError(f"A rerun cannot change the run's {name}. Leave that out.")
     out = Path(str(request.out))
     source = RunFolder.locate(out, run)
-    of_that_run = {name: DEFAULTS[name] for name in ("name", "tags", "ray_address", "ray_gpus")}
-    fields: dict[str, Any] = {"rerun_of": source.run_id, "merged_from": [], "cap_group": None}
-    fields["request"] = source.spec.request | of_that_run
-    fields["environment"] = source.spec.environment | versions()
-    spec, state = source.spec.model_copy(update=fields), source.state()
+    spec, state = source.spec.model_copy(), source.state()
+    spec.rerun_of, spec.merged_from, spec.cap_group = source.run_id, [], None
+    spec.request = spec.request.without("name", "tags", "ray_address", "ray_gpus")
+    spec.environment = spec.environment | versions()
     folder = RunFolder.create(out, spec, read_json(source.path / "graph.json"))
     try:
         copy_record(source.path, folder.path)
@@ -157,7 +145,7 @@ async def plan_rerun(run: str, options: Mapping[str, Any], files: Sequence[Path]
 
 
 def _is_stored(agent: Callable[..., Any], stored: Graph) -> bool:
-    """A new notebook kernel pickles one function to other bytes, so those cannot be compared."""
+    """Return whether the graph holds this function. Its pickle differs from kernel to kernel."""
     codes = [Code.of(node.config) for node in stored.nodes if node.type == PythonAgent.node_type]
     now = capture(agent, ())
     return any(
@@ -168,7 +156,7 @@ def _is_stored(agent: Callable[..., Any], stored: Graph) -> bool:
 
 
 def _behaviour(agent: Callable[..., Any]) -> tuple[list[str], set[object]]:
-    """With the bytecode, since Python keeps no source of what is typed at its prompt."""
+    """Return a function's variables, bytecode and literals. A prompt keeps no source."""
     codes = [each for each in References(agent).objects if isinstance(each, CodeType)]
     literals = {c for code in codes for c in code.co_consts if isinstance(c, str | int | float)}
     return variables_of(agent), {code.co_code for code in codes} | literals
@@ -177,7 +165,7 @@ def _behaviour(agent: Callable[..., Any]) -> tuple[list[str], set[object]]:
 def _merged(request: EvalRequest, earlier: RunSpec, move: Move) -> EvalRequest:
     """Return the run's request, with its paths moved and with what the resume may change."""
     given = request.model_dump(exclude_unset=True)
-    stored = EvalRequest.model_validate(with_texts(earlier.request, move.path)).model_dump()
+    stored = with_texts(earlier.request.model_dump(), move.path)
     named = given.pop("graph_name", "") or earlier.graph_name
     if is_agent_name(named) and Path(named).name == Path(stored["graph_name"]).name:
         stored["graph_name"] = named
@@ -193,8 +181,8 @@ def _merged(request: EvalRequest, earlier: RunSpec, move: Move) -> EvalRequest:
             f"A resume cannot change the run's {names}. Leave that out, or start a new run."
         )
     # A host that the first start attached to need not be up, and the labels may have been changed.
-    of_one_start = {"force": False, "attach": [], "name": None, "tags": []}
-    return EvalRequest.model_validate(stored | of_one_start | given)
+    kept = EvalRequest.checked(stored).without("force", "attach", "name", "tags")
+    return kept.model_copy(update=given)
 
 
 def _changed_episodes(earlier: RunSpec, current: RunSpec) -> list[str]:
@@ -214,7 +202,7 @@ def _named(indices: list[int]) -> list[str]:
 
 
 async def _changes_in_panel(job: Job, folder: RunFolder) -> tuple[list[str], list[str]]:
-    """Without a listing, an episode's content is known only by choosing it again."""
+    """Choose finished episodes again, and return what changed and a notice if time ran out."""
     finished = [result for result in folder.results() if result.status == "completed"]
     changed, checked, deadline = [], 0, None
     with using_data(job.request.data):

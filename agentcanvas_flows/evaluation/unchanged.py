@@ -32,7 +32,7 @@ async def changes_since(
     now.profiles = {name: storable(store.find(name) or {}) for name in used}
     hashes, changes = fingerprints(opened, plan), []
     if hashes["graph"] != earlier.fingerprints["graph"]:
-        then = inputs or [Inputs(places={"out": earlier.request["out"]})]
+        then = inputs or [Inputs(places={"out": str(earlier.request.out)})]
         graphs = (read_graph(folder.path / "graph.json"), opened.graph)
         a, b = (meaning(graph.to_dict()) for graph in graphs)
         if not is_same_graph(a, b, partial(are_same_path, of_a=then, of_b=[now])):

@@ -16,9 +16,10 @@ from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation
 from ..evaluation.job import Job, plan_job
 from ..evaluation.request import EvalRequest
-from ..evaluation.resume import CHANGEABLE, plan_resume
+from ..evaluation.resume import plan_resume
 from ..paths import BUNDLED, out_folder
 from ..runs.folder import RunFolder, now
+from ..runs.options import CHANGEABLE, DEFAULTS
 from ..runs.refusals import Refusal, record_refusal
 from .blocks import export_credentials
 from .evaluate import conduct, flow_name, ui_url
@@ -96,8 +97,7 @@ async def _asked_for(parameters: dict[str, Any]) -> dict[str, Any]:
     """Prefect fills in every default, but a resume must know what was really asked for."""
     async with get_client() as client:
         stated = CHANGEABLE & (await client.read_flow_run(flow_run.id)).parameters.keys()
-    fields = EvalRequest.model_fields
-    return {k: v for k, v in parameters.items() if k in stated or v != fields[k].default}
+    return {k: v for k, v in parameters.items() if k in stated or v != DEFAULTS[k]}
 
 
 async def _plan(request: EvalRequest) -> Job:

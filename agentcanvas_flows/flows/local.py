@@ -15,12 +15,11 @@ from prefect.logging.configuration import setup_logging
 
 from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation
+from ..runs.options import OPTIONS
 from .connecting import Address, as_input_error, standing_server
 from .evaluate import conduct, flow_name
 from .server import EmbeddedServer, is_up
 
-# A flow's parameters are capped at 512 KB.
-_BULKY = {"episode_indices", "episode_selectors"}
 _STARTING = "starting Prefect"
 _REPORT_PATIENCE_S = 20.0
 
@@ -75,7 +74,8 @@ async def play_as_flow(evaluation: Evaluation) -> None:
         return await conduct(evaluation)
 
     evaluation.phase = _STARTING
-    request = evaluation.job.request.model_dump(exclude_defaults=True, exclude=_BULKY)
+    bulky = {name for name, option in OPTIONS.items() if option.bulky}
+    request = evaluation.job.request.model_dump(exclude_defaults=True, exclude=bulky)
     running: Any = evaluate(request, return_state=True)
     try:
         state = await running

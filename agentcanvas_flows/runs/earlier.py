@@ -20,8 +20,9 @@ _CHECKED_ELSEWHERE = ("graph", "LLM profiles", "workspace hooks")
 
 def upgrade_spec(spec: RunSpec, graph_file: Path) -> None:
     """Add what a run under rules 1 had in force, but did not record."""
-    spec.request = {"allow_node_errors": True, **spec.request}
-    asked = None if spec.loop_budget else spec.request.get("step_budget")
+    if "allow_node_errors" not in spec.request.model_fields_set:
+        spec.request.allow_node_errors = True
+    asked = None if spec.loop_budget else spec.request.step_budget
     spec.conventions |= of_budget(asked, spec.env_budget)
     overridden = f"overrides the bundled nodeset '{spec.env_nodeset}'"
     # A run whose graph is lost still opens.

@@ -255,7 +255,7 @@ class RunFolder:
 
     def whole_selection(self) -> list[Episode] | None:
         """Return the episodes of all the shards, or None if the run is no shard."""
-        if not self.spec.request.get("shard"):
+        if not self.spec.request.shard:
             return None
         return read_record(self.path / "shard.json", WholeSelection).episodes
 

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from typing import Any, Literal
+from copy import copy
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     SerializerFunctionWrapHandler,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_serializer,
 )
 
 from ..graph.report import Privilege
 from ..nodes.scoring import Metric
 from .numerals import without_numbers
+from .options import DEFAULTS, AllOptions
 
 FORMAT = 1
 # Raised whenever a release changes how an episode is played or judged.
@@ -220,12 +225,33 @@ class RunProgress(_Record):
     flow_run_url: str | None = None
 
 
+class Request(_Record, AllOptions):
+    """What a run was asked to do. An option that came after its release has its default."""
+
+    def without(self, *names: str) -> Self:
+        """Return a copy in which these options have their defaults."""
+        return self.model_copy(update={name: copy(DEFAULTS[name]) for name in names})
+
+
+def _as_stored(given: Any, validate: ValidatorFunctionWrapHandler) -> Request:
+    """Read a request even if it has a value that only another release allows."""
+    try:
+        return validate(given)
+    except ValidationError:
+        if not isinstance(given, dict):
+            raise
+        return Request.model_construct(**given)
+
+
+StoredRequest = Annotated[Request, WrapValidator(_as_stored)]
+
+
 class RunSpec(RunOrigin):
     """What was asked for, and all that the result depends on."""
 
     graph_path: str | None
     description: str = ""
-    request: dict[str, Any]
+    request: StoredRequest
     env_nodeset: str
     # What the env declared. Releases up to 0.3 wrote only `rates`.
     rates: list[str]

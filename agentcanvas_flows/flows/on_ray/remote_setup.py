@@ -39,7 +39,8 @@ class RemoteSetup:
     """It holds no variable of the driver's but the profile's name, so no key."""
 
     release: str
-    request: dict[str, Any]
+    # As JSON, so that a node with another release gets as far as saying so.
+    request: str
     graph_name: str
     graph: dict[str, Any]
     bundled: bool
@@ -60,7 +61,7 @@ class RemoteSetup:
         unsent = [Path(folder) for folder in (request.out, request.data) if folder]
         return cls(
             release=installed_release(),
-            request=request.model_dump(mode="json"),
+            request=request.model_dump_json(),
             graph_name=opened.name,
             graph=opened.graph.to_dict(),
             bundled=opened.bundled,
@@ -83,7 +84,7 @@ class RemoteSetup:
                 f"It has agentcanvas-flows {installed_release()}, and this machine has "
                 f"{self.release}. Install the same on every node."
             )
-        request = EvalRequest.model_validate(self.request)
+        request = EvalRequest.model_validate_json(self.request)
         if request.data and not Path(request.data).is_dir():
             raise InputError(f"It has no data folder {request.data}. Copy or mount it there.")
         variables = {"AGENTCANVAS_DATA": request.data or ""}

@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import orjson
 from pydantic import BaseModel, TypeAdapter
@@ -19,7 +19,16 @@ from ...version import __version__
 from ..folder import RunFolder, newest_first
 from ..numerals import numerals
 from ..rescores import FOLDER
-from ..results import ACTIVE, EpisodeResult, MetricSummary, Result, RunHeader, RunStatus, Summary
+from ..results import (
+    ACTIVE,
+    EpisodeResult,
+    MetricSummary,
+    Result,
+    RunHeader,
+    RunStatus,
+    StoredRequest,
+    Summary,
+)
 from ..statistics import headline_of
 from ..summary import summarise
 
@@ -92,12 +101,12 @@ class RunOutline(BaseModel):
 
     header: RunHeader
     env_nodeset: str
-    request: dict[str, Any]
+    request: StoredRequest
 
     @classmethod
     def of(cls, folder: RunFolder, summary: Summary) -> RunOutline:
         spec = folder.spec
-        request = {name: value for name, value in spec.request.items() if name != "episode_indices"}
+        request = spec.request.without("episode_indices")
         # As a RunHeader, it is written without its episodes.
         return cls(header=summary, env_nodeset=spec.env_nodeset, request=request)
 
