@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError, suggest
 from ..keys import masked
-from ..runs.results import FORMAT, Summary
+from ..runs.folder import RunFolder
+from ..runs.results import FORMAT, Result, Summary
 from .episode_csv import episodes_as_csv
 from .pairing import pair_episodes
 from .paper_table import as_latex, as_markdown, row_warnings
@@ -45,6 +47,37 @@ FORMATS = {
     "markdown": Format("table.md", as_markdown),
     "latex": Format("table.tex", as_latex),
 }
+
+
+class Exported(Result):
+    """What `export` wrote."""
+
+    format: str
+    coverage: str
+    warnings: list[str]
+    # None if it goes to standard output.
+    file: str | None = None
+
+
+class ExportedRuns(Exported):
+    run_ids: list[str]
+
+
+def export_runs(
+    folders: Sequence[RunFolder], file_format: str, metrics: Sequence[str], to: Path | None
+) -> tuple[Exported, bytes]:
+    """Write the runs to a file, unless `to` is "-". Return what was written, and its content."""
+    runs = [StoredRun(folder) for folder in folders]
+    content = exported(runs, file_format, metrics).encode(errors="backslashreplace")
+    name = FORMATS[file_format].file_name
+    result = ExportedRuns(
+        run_ids=[folder.run_id for folder in folders],
+        format=file_format,
+        coverage=" and ".join(group.coverage for group in SeedGroup.among(runs)),
+        warnings=export_warnings(runs),
+        file=None if str(to) == "-" else str(folders[0].export(to, name, content)),
+    )
+    return result, content
 
 
 def exported(runs: Sequence[StoredRun], file_format: str, metrics: Sequence[str] | None) -> str:

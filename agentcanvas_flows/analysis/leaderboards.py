@@ -4,14 +4,46 @@ from __future__ import annotations
 
 import gzip
 from pathlib import Path
-from typing import Any
 
 from ..errors import InputError, suggest
+from ..graph.report import Privilege
 from ..nodes.catalog import Catalog
 from ..nodes.scoring import Benchmark
 from ..runs.folder import RunFolder
+from ..runs.results import MetricSummary, Result
 from ..runs.statistics import summarise_metrics
+from .exporting import Exported
 from .stored import whole_summary
+
+
+class PredictionScore(Result):
+    episode_id: str
+    metrics: dict[str, float]
+
+
+class FileScore(Result):
+    """A predictions file's score. Each metric of a subset says so, under `subset`."""
+
+    dataset: str
+    split: str
+    convention: str
+    total: int
+    split_size: int
+    subset: bool
+    coverage: str
+    metrics: dict[str, MetricSummary]
+    warnings: list[str]
+    episodes: list[PredictionScore]
+
+
+class Submission(Exported):
+    run_id: str
+    dataset: str
+    split: str
+    total: int
+    split_size: int | None
+    subset: bool
+    privileged: list[Privilege]
 
 
 def find_benchmark(catalog: Catalog, name: str) -> Benchmark:
@@ -31,7 +63,7 @@ def score_file(
     data: Path | None,
     convention: str | None = None,
     subset: bool = False,
-) -> dict[str, Any]:
+) -> FileScore:
     scored = benchmark.score(file, split, data, convention, subset)
     episodes, size = scored.episodes, scored.split_size
     is_subset = len(episodes) < size
@@ -39,21 +71,21 @@ def score_file(
     label = {"subset": share} if is_subset else {}
     scenes = [scored.scenes.get(name, "") for name in episodes]
     summaries = summarise_metrics(list(episodes.values()), scenes)
-    return {
-        "dataset": benchmark.name,
-        "split": split,
-        "convention": scored.convention,
-        "total": len(episodes),
-        "split_size": size,
-        "subset": is_subset,
-        "coverage": f"{share} episodes of {split}",
-        "metrics": {name: m.model_dump(mode="json") | label for name, m in summaries.items()},
-        "warnings": scored.warnings,
-        "episodes": [{"episode_id": name, "metrics": values} for name, values in episodes.items()],
-    }
+    return FileScore(
+        dataset=benchmark.name,
+        split=split,
+        convention=scored.convention,
+        total=len(episodes),
+        split_size=size,
+        subset=is_subset,
+        coverage=f"{share} episodes of {split}",
+        metrics={name: metric.model_copy(update=label) for name, metric in summaries.items()},
+        warnings=scored.warnings,
+        episodes=[PredictionScore(episode_id=name, metrics=m) for name, m in episodes.items()],
+    )
 
 
-def export_leaderboard(catalog: Catalog, run: RunFolder, to: Path | None) -> dict[str, Any]:
+def export_leaderboard(catalog: Catalog, run: RunFolder, to: Path | None) -> Exported:
     summary = whole_summary(run, "a submission needs every episode")
     folders = [run.episode_dir(episode.key) for episode in summary.episodes]
     benchmark = next((b for b in _benchmarks(catalog) if b.was_played_in(folders[0])), None)
@@ -70,19 +102,19 @@ def export_leaderboard(catalog: Catalog, run: RunFolder, to: Path | None) -> dic
     is_filtered = bool(set(summary.selectors) - {"dataset"}) or benchmark.is_partial(summary.split)
     is_subset = is_filtered or summary.total != summary.split_size
     warning = f"This is a subset, {summary.coverage}; a leaderboard takes only a whole split."
-    return {
-        "run_id": run.run_id,
-        "format": "leaderboard",
-        "dataset": benchmark.name,
-        "split": summary.split,
-        "file": str(path),
-        "total": summary.total,
-        "split_size": summary.split_size,
-        "subset": is_subset,
-        "coverage": summary.coverage,
-        "privileged": [way.model_dump() for way in summary.privileged],
-        "warnings": [*([warning] if is_subset else []), *map(str, summary.privileged)],
-    }
+    return Submission(
+        run_id=run.run_id,
+        format="leaderboard",
+        dataset=benchmark.name,
+        split=summary.split,
+        file=str(path),
+        total=summary.total,
+        split_size=summary.split_size,
+        subset=is_subset,
+        coverage=summary.coverage,
+        privileged=summary.privileged,
+        warnings=[*([warning] if is_subset else []), *map(str, summary.privileged)],
+    )
 
 
 def _benchmarks(catalog: Catalog) -> list[Benchmark]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from pydantic import JsonValue
 
@@ -17,13 +17,19 @@ from ..runs.folder import CONTENT_FILE, RunFolder
 from ..runs.log import NodeLogEntry, read_firings
 from ..runs.results import EpisodeResult
 
-# An env may write it. Its `steps` are the trajectory, and it may have `positions` and a
-# `reference_path`, as lists of [x, y, z] in the frame of a POSE.
 TRAJECTORY_FILE = "trajectory.json"
 FIELDS = (
     *("content", "trajectory", "outputs", "metrics", "firings", "folder"),
     *("episode_index", "episode_id", "scene_id", "instruction"),
 )
+
+
+class Trajectory(TypedDict, total=False):
+    """What an env may write to TRAJECTORY_FILE. A place is [x, y, z] in the frame of a POSE."""
+
+    steps: list[JsonValue]
+    positions: list[list[float]]
+    reference_path: list[list[float]]
 
 
 class _ContentRecord(TypedDict, total=False):
@@ -106,7 +112,7 @@ class StoredEpisode:
         return self.folder / "log.jsonl"
 
 
-def recorded_trajectory(episode: StoredEpisode) -> dict[str, Any]:
+def recorded_trajectory(episode: StoredEpisode) -> Trajectory:
     file = episode.folder / TRAJECTORY_FILE
     recorded = read_json(file) if file.exists() else None
-    return recorded if isinstance(recorded, dict) else {}
+    return cast("Trajectory", recorded if isinstance(recorded, dict) else {})

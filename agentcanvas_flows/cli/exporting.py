@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -13,9 +13,6 @@ from ..errors import InputError
 from ..paths import out_folder
 from . import options as o
 from .output import print_json, printable, warn, working
-
-if TYPE_CHECKING:
-    from ..runs.folder import RunFolder
 
 
 class ExportFormat(StrEnum):
@@ -55,7 +52,10 @@ def export(
     as_json: o.Json = False,
 ) -> None:
     """Write runs as CSV, JSON, a paper's table or a submission."""
+    from ..analysis.exporting import export_runs
+    from ..analysis.leaderboards import export_leaderboard
     from ..runs.folder import RunFolder
+    from ..workspace import open_workspace
 
     chosen = file_format or _BY_SUFFIX.get(to.suffix.lower() if to else "", "csv")
     with working(as_json):
@@ -63,17 +63,19 @@ def export(
             raise InputError("With --json or a leaderboard's format, --to must name a file.")
         folders = RunFolder.locate_all(out_folder(out), run_ids)
         names = [name.strip() for name in (metrics or "").split(",") if name.strip()]
-        if chosen == "leaderboard":
-            result = _leaderboard(folders, names, to, workspace)
+        if chosen != "leaderboard":
+            result, content = export_runs(folders, str(chosen), names, to)
+        elif len(folders) > 1 or names:
+            raise InputError("A leaderboard's submission takes one run, and no --metrics.")
         else:
-            result = _runs(folders, str(chosen), names, to)
-    warn(result["warnings"])
-    if "text" in result:
-        sys.stdout.buffer.write(result["text"])
+            result = export_leaderboard(open_workspace(workspace).catalog, folders[0], to)
+    warn(result.warnings)
+    if result.file is None:
+        sys.stdout.buffer.write(content)
     elif as_json:
-        print_json(result)
+        print_json(result.to_dict())
     else:
-        print(printable(f"Wrote {result['file']}: {result['coverage']}."))
+        print(printable(f"Wrote {result.file}: {result.coverage}."))
 
 
 def render(
@@ -109,34 +111,3 @@ def render(
         print_json(rendered.model_dump())
     else:
         print(printable(f"Wrote {rendered.file}: {rendered.shows}."))
-
-
-def _leaderboard(
-    folders: list[RunFolder], metrics: list[str], to: Path | None, workspace: Path | None
-) -> dict[str, Any]:
-    from ..analysis.leaderboards import export_leaderboard
-    from ..workspace import open_workspace
-
-    if len(folders) > 1 or metrics:
-        raise InputError("A leaderboard's submission takes one run, and no --metrics.")
-    return export_leaderboard(open_workspace(workspace).catalog, folders[0], to)
-
-
-def _runs(
-    folders: list[RunFolder], file_format: str, metrics: list[str], to: Path | None
-) -> dict[str, Any]:
-    from ..analysis.exporting import FORMATS, export_warnings, exported
-    from ..analysis.seeds import SeedGroup
-    from ..analysis.stored import StoredRun
-
-    runs = [StoredRun(folder) for folder in folders]
-    content = exported(runs, file_format, metrics).encode(errors="backslashreplace")
-    result = {
-        "run_ids": [folder.run_id for folder in folders],
-        "format": file_format,
-        "coverage": " and ".join(group.coverage for group in SeedGroup.among(runs)),
-        "warnings": export_warnings(runs),
-    }
-    if str(to) == "-":
-        return result | {"text": content}
-    return result | {"file": str(folders[0].export(to, FORMATS[file_format].file_name, content))}

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from ..paths import data_dir
 from . import options as o
 from .output import print_json, print_table, printable, warn, working
+
+if TYPE_CHECKING:
+    from ..analysis.leaderboards import FileScore
 
 
 def score(
@@ -49,38 +52,28 @@ def score(
         benchmark = find_benchmark(open_workspace(workspace).catalog, dataset)
         folder = data.expanduser() if data else data_dir()
         result = score_file(benchmark, predictions.expanduser(), split, folder, convention, subset)
-    if not per_episode:
-        del result["episodes"]
-    warn(result["warnings"])
+    warn(result.warnings)
     if as_json:
-        print_json(result)
+        print_json(result.model_dump(mode="json", exclude=None if per_episode else {"episodes"}))
     else:
-        _print_score(result)
+        _print_score(result, per_episode)
 
 
-def _print_score(result: dict[str, Any]) -> None:
-    metrics = result["metrics"]
-    if "episodes" in result:
-        print_table(
-            ["Episode", *metrics],
-            (
-                [episode["episode_id"], *(_cell(episode["metrics"].get(name)) for name in metrics)]
-                for episode in result["episodes"]
-            ),
+def _print_score(result: FileScore, per_episode: bool) -> None:
+    if per_episode:
+        cells = (
+            [episode.episode_id, *(_cell(episode.metrics.get(name)) for name in result.metrics)]
+            for episode in result.episodes
         )
+        print_table(["Episode", *result.metrics], cells)
+    note = f"subset: {result.total:,} of {result.split_size:,}" if result.subset else ""
     rows = (
-        (
-            name,
-            _cell(metric["mean"]),
-            " to ".join(map(_cell, metric["ci95"] or [None])),
-            metric["n"],
-            f"subset: {metric['subset']}" if result["subset"] else "",
-        )
-        for name, metric in metrics.items()
+        (name, _cell(metric.mean), " to ".join(map(_cell, metric.ci95 or [None])), metric.n, note)
+        for name, metric in result.metrics.items()
     )
     print_table(["Metric", "Mean", "95% interval", "n", ""], rows)
-    print(printable(f"Scored {result['dataset']}: {result['coverage']}."))
-    print(f"Convention: {result['convention']}")
+    print(printable(f"Scored {result.dataset}: {result.coverage}."))
+    print(f"Convention: {result.convention}")
 
 
 def _cell(value: float | None) -> str:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentcanvas_flows.nodes import InputError, ScoredPredictions
+from agentcanvas_flows.nodes import InputError, Score, ScoredPredictions, Scorer
 
 from . import files
 from .conventions import CONVENTIONS, DEFAULT_CONVENTION
@@ -18,6 +19,8 @@ from .predictions import read_predictions, with_known_id
 from .reading import is_one_language, missing_files, read_episodes
 from .score_messages import goal_warnings, id_faults, naming, refuse_faults
 from .submissions import stored_dataset, submission
+
+_MAX_WORKERS = 8
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,17 @@ class Benchmark:
         return episodes
 
 
+def score_each(
+    function: Callable[[Episode], Score], episodes: Sequence[Episode], file: Path, faults: list[str]
+) -> dict[str, Score]:
+    """Return each episode's score, by id. Refuse the file if it has faults or an illegal walk."""
+    scorer = Scorer(function, workers=min(_MAX_WORKERS, os.cpu_count() or 1))
+    scores = {e.episode_id: score for e, score in zip(episodes, scorer.score_all(episodes))}
+    illegal = [f"{name}: {score.error}" for name, score in scores.items() if score.error]
+    refuse_faults(file, faults, illegal, len(illegal) < len(scores))
+    return scores
+
+
 class DiscreteBenchmark(Benchmark):
     def score(
         self, file: Path, split: str, data: Path | None, convention: str | None, subset: bool
@@ -76,20 +90,14 @@ class DiscreteBenchmark(Benchmark):
         files.refuse_missing(missing_files(self.dataset, split, data, scans))
         graphs = {scan: load_graph(scan, data) for scan in scans}
 
-        scores, illegal, jumping = {}, [], []
-        for episode in (episode for name, episode in episodes.items() if name in known):
+        def score_path(episode: Episode) -> Score:
             guess, graph = known[episode.episode_id], graphs[episode.scan]
-            try:
-                scores[episode.episode_id] = score_discrete(
-                    self.dataset, episode, guess.viewpoints, graph, rules, guess.object_id
-                )
-            except InputError as error:
-                illegal.append(f"{episode.episode_id}: {error}")
-                continue
-            if _jumps(guess.viewpoints, graph):
-                jumping.append(episode.episode_id)
-        refuse_faults(file, faults, illegal, bool(scores))
+            path, object_id = guess.viewpoints, guess.object_id
+            return Score(score_discrete(self.dataset, episode, path, graph, rules, object_id))
 
+        chosen = [episode for name, episode in episodes.items() if name in known]
+        scores = {n: s.metrics for n, s in score_each(score_path, chosen, file, faults).items()}
+        jumping = [n for n in scores if _jumps(known[n].viewpoints, graphs[episodes[n].scan])]
         warnings = naming(
             ("Fourth instructions", ignored, "They are left out, as by the official scorer."),
             (

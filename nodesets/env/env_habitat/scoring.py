@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from agentcanvas_flows.nodes import InputError, ScoredPredictions
+from agentcanvas_flows.nodes import InputError, Score, ScoredPredictions
 
 from ..._simulator import BodySize
 from ..._simulator.interface import path_length
 from ..._simulator.navmesh import find_navmesh_for, read_navmesh_body
 from ..._simulator.navmesh_polygons import read_polygons
 from ..._vln import CONTINUOUS_CONVENTION, DATASETS, Episode, score_continuous
-from ..._vln.benchmarks import Benchmark
-from ..._vln.score_messages import goal_warnings, id_faults, naming, refuse_faults
+from ..._vln.benchmarks import Benchmark, score_each
+from ..._vln.score_messages import goal_warnings, id_faults, naming
 from ..._vln.walks import PredictedWalk, read_walks
 from .dataset import REAL_DATASETS
 from .episode import MAX_STEPS, STEP_M
@@ -42,11 +42,6 @@ class _Floor(NamedTuple):
     sliding: bool
     # A mesh for another body has its walls elsewhere.
     fits_body: bool
-
-
-class _Scored(NamedTuple):
-    metrics: dict[str, float]
-    lacks_start: bool
 
 
 class ContinuousBenchmark(Benchmark):
@@ -74,15 +69,9 @@ class ContinuousBenchmark(Benchmark):
             for scan, path in navmeshes.items()
         }
 
-        scored, illegal = {}, []
-        for episode in chosen:
-            try:
-                walk, floor = by_id[episode.episode_id], floors[episode.scan]
-                scored[episode.episode_id] = _score_walk(episode, walk, floor)
-            except InputError as error:
-                illegal.append(f"{episode.episode_id}: {error}")
-        refuse_faults(file, faults, illegal, bool(scored))
-
+        scored = score_each(
+            lambda e: _score_walk(e, by_id[e.episode_id], floors[e.scan]), chosen, file, faults
+        )
         scores = {name: each.metrics for name, each in scored.items()}
         # RxR-CE's format has no STOP, so its absence is no news there.
         unsaid = [n for n in scores if by_id[n].stopped is None and self.name == "r2r_ce"]
@@ -118,7 +107,7 @@ def _path_finder(navmesh: Path) -> PathFinder:
     return PathFinder(read_polygons(navmesh))
 
 
-def _score_walk(episode: Episode, walk: PredictedWalk, floor: _Floor) -> _Scored:
+def _score_walk(episode: Episode, walk: PredictedWalk, floor: _Floor) -> Score:
     gap_m = math.dist(walk.positions[0], episode.start_position)
     if gap_m > _LONGEST_SLIDE_M:
         raise InputError(
@@ -151,7 +140,7 @@ def _score_walk(episode: Episode, walk: PredictedWalk, floor: _Floor) -> _Scored
             )
     stopped = walk.stopped is not False
     metrics = score_continuous(positions.tolist(), distances_m, episode.gt_locations, stopped)
-    return _Scored(metrics, lacks_start)
+    return Score(metrics, labels={"start": "added" if lacks_start else "given"})
 
 
 def _fault_of_move(here: np.ndarray, there: np.ndarray, floor: _Floor) -> str | None:
@@ -185,11 +174,11 @@ def _is_at_wall(place: np.ndarray, finder: PathFinder) -> bool:
     return any(not _is_near(finder.try_step(place, to, False), to, 1e-3) for to in around)
 
 
-def _walk_warnings(scored: Mapping[str, _Scored], without_stop: list[str]) -> list[str]:
+def _walk_warnings(scored: Mapping[str, Score], without_stop: list[str]) -> list[str]:
     return naming(
         (
             "Walks that lack their start",
-            [name for name, each in scored.items() if each.lacks_start],
+            [name for name, each in scored.items() if each.labels["start"] == "added"],
             "It was added.",
         ),
         ("Walks without a 'stop' field", without_stop, "The end of each counts as a STOP."),
