@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from agentcanvas_flows import Graph, load_graph
-from agentcanvas_flows.engine.runner import LoopRunner
+from agentcanvas_flows.engine.executor import GraphExecutor
 from agentcanvas_flows.engine.toolbox import Toolbox
 from agentcanvas_flows.graph.plan import Plan
 from agentcanvas_flows.graph.storage import parse_graph
@@ -88,7 +88,7 @@ async def execute(workspace: Workspace, plan: Plan, folder: Path, level: Any) ->
     toolbox = Toolbox(workspace.catalog)
     await toolbox.prepare(plan)
     with recording(Path(tempfile.mkdtemp(dir=folder)), "bench", "canvas", level) as record:
-        outcome = await LoopRunner(plan, toolbox, observers=record.observers).run()
+        outcome = await GraphExecutor(plan, toolbox, observers=record.observers).run()
     if outcome.status != "done":
         raise SystemExit(outcome.errors)
     return sum(outcome.firings.values())

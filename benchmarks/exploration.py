@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
 
+from agentcanvas_flows.engine.executor import GraphExecutor
 from agentcanvas_flows.engine.records import Firing, Observer, RunSettings
-from agentcanvas_flows.engine.runner import LoopRunner
 from agentcanvas_flows.engine.toolbox import Toolbox
 from agentcanvas_flows.episodes.beginning import EpisodeOrder, begin_episode
 from agentcanvas_flows.nodesets._simulator import Pose, z_up_to_habitat
@@ -98,7 +98,7 @@ async def explore(workspace: Workspace, top: float, side: float, episodes: int) 
         begun, trail = await begin_episode(toolbox, order, plan), Trail()
         with tempfile.TemporaryDirectory() as folder:
             settings = RunSettings(begun.step_budget, 0, begun.seed, episode_dir=Path(folder))
-            outcome = await LoopRunner(plan, toolbox, settings, [trail]).run()
+            outcome = await GraphExecutor(plan, toolbox, settings, [trail]).run()
         if outcome.status != "done":
             raise SystemExit(f"Episode {index} failed: {outcome.errors}")
         reaches.append(survey(index, trail))

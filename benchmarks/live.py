@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from agentcanvas_flows.engine.executor import GraphExecutor
 from agentcanvas_flows.engine.records import RunSettings
-from agentcanvas_flows.engine.runner import LoopRunner
 from agentcanvas_flows.engine.toolbox import Toolbox
 from agentcanvas_flows.graph.plan import Plan
 from agentcanvas_flows.graph.storage import parse_graph
@@ -72,7 +72,9 @@ async def play(
     await toolbox.prepare(plan)
     with recording(folder, "bench", "eval", level) as record:
         observers = [o for o in record.observers if live or o is not record.live]
-        outcome = await LoopRunner(plan, toolbox, RunSettings(step_budget=steps), observers).run()
+        outcome = await GraphExecutor(
+            plan, toolbox, RunSettings(step_budget=steps), observers
+        ).run()
     if (outcome.status, outcome.steps) != ("done", steps):
         raise SystemExit(f"The run ended at step {outcome.steps}: {outcome.errors}")
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..graph.plan import PlanNode
-from .observers import Audience
+from .records import Audience
 
 # Above the 0.74 of "terminated" and "truncated", which are different words.
 _NEAR = 0.8
@@ -34,7 +34,7 @@ class AbsentOutputs:
             self._audience.doubt(None, text, "MISSPELT_OUTPUT")
 
     def explain(self, wires: list[tuple[PlanNode, str]]) -> str:
-        """Of these empty outputs, the last that its node's latest firing left out; or nothing.
+        """Return a sentence on the last of these outputs that its node left out, if any.
 
         One that looks misspelt comes first, as the others may be branches that were not taken.
         """
@@ -53,7 +53,7 @@ class AbsentOutputs:
 
 
 def misspelling(node: PlanNode, result: dict[str, Any]) -> str:
-    """What to say if an undeclared key resembles a wired output that is absent; else nothing."""
+    """Return what to say if an undeclared key resembles an absent wired output, else ""."""
     declared = node.ports.outputs
     # An iterOut returns its `x`, which resembles the `final_x` that it declares.
     if node.loop is not None or result.keys() <= declared.keys():
@@ -71,7 +71,7 @@ def misspelling(node: PlanNode, result: dict[str, Any]) -> str:
 
 
 def _strays(node: PlanNode, keys: tuple[Any, ...]) -> set[str]:
-    """The keys that nothing expects. An undeclared key with a wire of its own is meant."""
+    """Return the keys that nothing expects. An undeclared key with a wire of its own is meant."""
     expected = {"error", *node.ports.outputs, *(handle for handle, *_ in node.routes)}
     return {key for key in keys if isinstance(key, str) and key not in expected}
 

@@ -13,9 +13,8 @@ from ..graph.plan import Loop, Plan, PlanNode
 from ..graph.scopes import reach
 from ..nodes.verbs import ENDINGS, is_step, verb_of
 from .metrics import as_table
-from .observers import Audience
+from .records import Audience, Tap
 
-Tap = Callable[[dict[str, Any]], None]
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 
 
@@ -30,7 +29,7 @@ class Ending(NamedTuple):
 
 
 class EnvWatch:
-    """It hears only of the nodes that it taps, so the others cost nothing."""
+    """Follows an env's steps, resets and scores. Nodes that it does not tap cost nothing."""
 
     def __init__(
         self, plan: Plan, counts: list[int], audience: Audience, end_is_final: bool
@@ -153,7 +152,7 @@ class EnvWatch:
 
 
 def _is_true(value: Any) -> bool:
-    """Some envs send their flags as text."""
+    """Return whether a flag is set. Some envs send theirs as text."""
     if isinstance(value, str):
         return value.strip().lower() in ("true", "1")
     try:

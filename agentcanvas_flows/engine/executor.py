@@ -8,12 +8,13 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
-from ..errors import StopExecution, describe
+from ..errors import InputError, StopExecution, describe
 from ..graph.plan import Loop, Plan, PlanNode
 from ..llm.call_record import use_call_record
 from ..nodes.containers import StateContainer
 from ..nodes.forks import ending_children
 from ..nodes.logged import LoggedError
+from ..nodes.seeding import seed_everything
 from .absent_outputs import AbsentOutputs
 from .checkpoints import Checkpoints
 from .claims import claims_of_outputs
@@ -22,8 +23,7 @@ from .firing import Firer, FirstError
 from .hooks import run_hooks
 from .loops import Loops
 from .metrics import Given, Tally
-from .observers import Audience
-from .records import Observer, Outcome, Peephole, RunSettings
+from .records import Audience, Observer, Outcome, Peephole, RunSettings
 from .scheduler import Scheduler
 from .toolbox import Toolbox
 
@@ -56,7 +56,7 @@ class GraphExecutor:
         # The last value of each of the graph's own graphOuts.
         self._received: dict[PlanNode, Any] = {}
         self._cycle_firings = 0
-        self._started = False
+        self._started = self._running = False
         self._load_errors: set[LoggedError] = set()
         self.checkpoints = Checkpoints(
             self._scheduler, self._loops, self._firer, toolbox, self._received
@@ -78,6 +78,21 @@ class GraphExecutor:
 
     async def run(self) -> Outcome:
         """Run to the end. After a checkpoint is restored, a second call goes on from there."""
+        if not self.step:
+            seed_everything(self._settings.episode_seed)
+        self._running = True
+        try:
+            return await self._run()
+        finally:
+            self._running = False
+
+    def restore(self, step: int) -> None:
+        """Go back to the end of root iteration `step`, and drop the later checkpoints."""
+        if self._running and not self.controls.standing.is_set():
+            raise InputError("Pause the run before restoring a checkpoint.")
+        self.checkpoints.restore(step)
+
+    async def _run(self) -> Outcome:
         plan, began = self.plan, perf_counter()
         use_call_record(self._firer.call_record)
         self._audience.tell("graph_start", plan)
@@ -116,7 +131,7 @@ class GraphExecutor:
                 nodeset.signal(name)
 
     async def _drain(self) -> bool:
-        """Fire until nothing is ready. False if the run was cut short."""
+        """Fire until nothing is ready. Return False if the run was cut short."""
         scheduler, controls, fire = self._scheduler, self.controls, self._firer.fire
         queue, inboxes, held = scheduler.queue, scheduler.inboxes, scheduler.held
         deliver, interactive = scheduler.deliver, self._settings.interactive

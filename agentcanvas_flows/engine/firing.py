@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any
 
-from ..errors import ActionRejectedError, AgentCanvasError, StopExecution, describe
+from ..errors import ActionRejectedError, AgentCanvasError, StopExecution, describe, suggest
 from ..graph.plan import Plan, PlanNode
 from ..graph.ports import declared_ports
 from ..graph.wire_types import value_fault
@@ -25,15 +25,14 @@ from ..nodes.logged import LoggedError
 from ..nodes.verbs import ENV_VERBS, verb_of
 from .absent_outputs import misspelling
 from .env_watch import EnvWatch, detached
-from .firelists import aggregate
 from .hooks import hooks_for, run_hooks
 from .metrics import TABLE, Claim, as_table
-from .observers import Audience
-from .records import NODE_ERROR, REJECTED, Failure, Firing, RunSettings
+from .records import NODE_ERROR, REJECTED, Audience, Failure, Firing, RunSettings, Tap
 from .toolbox import Toolbox
 
 _STRUCTURAL_TYPES = ("iterIn", "iterOut", "graphIn", "graphOut")
 _MAX_FIRE_LIST_DEPTH = 16
+_AGGREGATORS = ("passthrough_last", "passthrough_index", "merge_all", "rename")
 # The keys of `_self_log` that become warnings, with their codes.
 _WARNING_KEYS = {"error": NODE_ERROR, "exception": NODE_ERROR, "fallback": "FALLBACK"}
 _WARNING_KEYS[DOUBT] = "MODEL"
@@ -71,7 +70,7 @@ class Firer:
         self.call_record = CallRecord(settings.scored, settings.episode_seed)
         self.call_record.announce = self._announce
         self.watched = bool(audience.listeners("view"))
-        self.taps: dict[PlanNode, list[Callable[[dict[str, Any]], None]]] = {}
+        self.taps: dict[PlanNode, list[Tap]] = {}
         self._plan, self._toolbox, self._settings = plan, toolbox, settings
         self._audience = audience
         self._announces = bool(audience.listeners("node_start"))
@@ -107,7 +106,7 @@ class Firer:
     async def fire(
         self, node: PlanNode, inputs: dict[str, Any], spawner: PlanNode | None = None
     ) -> dict[str, Any] | None:
-        """The node's result; only {"error": message} if it failed, and None if it was blocked."""
+        """Return the node's result: {"error": message} if it failed, None if it was blocked."""
         hooks = hooks_for(node, self._plan.hooks) if self._hooked else None
         if hooks:
             blocked, changes = await run_hooks(
@@ -167,26 +166,21 @@ class Firer:
                 tap(result)
         if raised is None and not hooks and not self.call_record.touched and "error" not in result:
             if self._reports or instance._log_buffer:
-                self._report(node, inputs, result, instance, started, None, spawner)
+                log, took_s = instance._log_buffer, perf_counter() - started
+                self._report(Firing(node, self.step, inputs, result, log, took_s), spawner)
             if "metrics" in result:
                 self._note_verdict(node, result)
             return result
-        return await self._conclude(node, inputs, result, instance, started, raised, spawner)
+        log, took_s = instance._log_buffer, perf_counter() - started
+        firing = Firing(node, self.step, inputs, result, log, took_s)
+        return await self._conclude(firing, raised, spawner)
 
     async def _conclude(
-        self,
-        node: PlanNode,
-        inputs: dict[str, Any],
-        result: dict[str, Any],
-        instance: Any,
-        started: float,
-        raised: BaseException | None,
-        spawner: PlanNode | None,
+        self, firing: Firing, raised: BaseException | None, spawner: PlanNode | None
     ) -> dict[str, Any]:
-        """The uncommon end of a firing: hooks, model calls, a failure or an early stop."""
-        entries, error = self.call_record.drain()
-        instance._log_buffer += entries
-        self._note_panel_reads(node)
+        """End an uncommon firing: one with hooks, model calls, a failure or an early stop."""
+        node, result = firing.node, firing.outputs
+        error = self._book_calls(node, firing.inner_log)
         stopping, model_failed = isinstance(raised, StopExecution), error is not None
         if raised is not None and not stopping:
             said = describe(raised)
@@ -208,7 +202,8 @@ class Firer:
             error, code = str(result["error"]), "NODE_RESULT_ERROR"
         # Only people are told the place: hooks and `error` edges get the message as it was.
         place = _place_of(raised)
-        self._report(node, inputs, result, instance, started, error and error + place, spawner)
+        firing.outputs, firing.error = result, error and error + place
+        self._report(firing, spawner)
         if error is not None and spawner is not None:
             raise AgentCanvasError(
                 f"its child '{node.id}' ({node.type}) failed: {error}{place}"
@@ -230,11 +225,15 @@ class Firer:
         if result.get("done") and (table := as_table(metrics)):
             self.verdicts[self.env_of(node) or node.index] = Claim(node, TABLE, table)
 
-    def _note_panel_reads(self, node: PlanNode) -> None:
+    def _book_calls(self, node: PlanNode, log: list[dict[str, Any]]) -> str | None:
+        """Book model calls and panel reads to the node. Return why a call failed, if one did."""
+        entries, failure = self.call_record.drain()
+        log += entries
         if keys := self.call_record.panel_reads:
             # A fire list's child stands for the node of the graph that fired it.
             self.panel_reads.setdefault(self._plan.nodes[node.index], set()).update(keys)
             keys.clear()
+        return failure
 
     def record_failure(
         self, node: PlanNode | None, error: str, code: str, raised: BaseException | None = None
@@ -263,26 +262,16 @@ class Firer:
     def publish_view(self, node_id: str, render: Callable[[], dict[str, Any]]) -> None:
         self._audience.tell("view", node_id, self.step, render)
 
-    def _report(
-        self,
-        node: PlanNode,
-        inputs: dict[str, Any],
-        result: dict[str, Any],
-        instance: Any,
-        started: float,
-        error: str | None,
-        spawner: PlanNode | None,
-    ) -> None:
-        duration_s = perf_counter() - started
-        if instance._log_buffer:
-            self.call_record.announce([e for e in instance._log_buffer if type(e) is not Booked])
-            for entry in instance._log_buffer if error is None else ():
+    def _report(self, firing: Firing, spawner: PlanNode | None) -> None:
+        node, error = firing.node, firing.error
+        if firing.inner_log:
+            self.call_record.announce([e for e in firing.inner_log if type(e) is not Booked])
+            for entry in firing.inner_log if error is None else ():
                 if code := _warning_code(entry):
                     report = self.report_error if code == NODE_ERROR else self._audience.doubt
                     report(node, f"{entry['value']!s:.400}", code)
                 elif entry["key"] == NOTICE:
                     self._audience.remark(node, str(entry["value"]), "MODEL")
-        firing = Firing(node, self.step, inputs, result, instance._log_buffer, duration_s, error)
         if spawner is not None:
             firing.parent_node_id = spawner.id
             firing.dynamic_index = int(node.id.rpartition("::dyn")[2])
@@ -307,7 +296,7 @@ class Firer:
         return next(place[container_id] for place in places if container_id in place)
 
     async def _unfold(self, node: PlanNode, instance: Any, result: Any) -> dict[str, Any]:
-        """The dict that a result of another kind stands for."""
+        """Return the dict that a result of another kind stands for."""
         if result is None or isinstance(result, Mapping):
             return dict(result or {})
         if not isinstance(result, FireList):
@@ -315,14 +304,11 @@ class Firer:
         if node.id.count("::dyn") >= _MAX_FIRE_LIST_DEPTH:
             raise AgentCanvasError(f"fire lists are nested deeper than {_MAX_FIRE_LIST_DEPTH}.")
         # The spawner's own model calls must not be booked to its first child.
-        entries, failure = self.call_record.drain()
-        instance._log_buffer += entries
-        self._note_panel_reads(node)
-        if failure:
+        if failure := self._book_calls(node, instance._log_buffer):
             raise AgentCanvasError(failure)
         results = [await self._fire_child(node, i, spec) for i, spec in enumerate(result.specs)]
         if result.aggregator:
-            folded = aggregate(result.aggregator, results)
+            folded = _aggregate(result.aggregator, results)
         else:
             with ending_children():
                 folded = await settled(instance.aggregate(results))
@@ -352,8 +338,25 @@ class Firer:
         return result if kept is None else {key: result[key] for key in kept if key in result}
 
 
+def _aggregate(recipe: dict[str, Any], results: list[dict[str, Any]]) -> dict[str, Any]:
+    """Fold the results of a fire list's children into their spawner's."""
+    kind = recipe.get("kind")
+    if kind == "passthrough_last":
+        return results[-1] if results else {}
+    if kind == "passthrough_index":
+        index = int(recipe.get("index", 0))
+        return results[index] if 0 <= index < len(results) else {}
+    if kind == "merge_all":
+        return {key: value for result in results for key, value in result.items()}
+    if kind == "rename":
+        names = recipe.get("map") or {}
+        inner = _aggregate(recipe.get("inner") or {}, results)
+        return {names.get(key, key): value for key, value in inner.items()}
+    raise AgentCanvasError(f"unknown aggregator kind {kind!r}.{suggest(kind, _AGGREGATORS)}")
+
+
 def _warning_code(entry: dict[str, Any]) -> str | None:
-    """Also for a key such as `parse_error`. A number under `pose_error` is a measurement."""
+    """Return a log entry's warning code. Text under `*_error` has one, and a number has none."""
     key, value = str(entry["key"]).lower(), entry["value"]
     if not isinstance(value, str | dict | list | BaseException | bool) or not value:
         return None
@@ -362,14 +365,14 @@ def _warning_code(entry: dict[str, Any]) -> str | None:
 
 
 def _is_rejection(raised: BaseException | None) -> bool:
-    """Look through the errors by which a fire list passes its child's on."""
+    """Return whether an env rejected an action, even that of a fire list's child."""
     while raised is not None and type(raised) is AgentCanvasError:
         raised = raised.__cause__
     return isinstance(raised, ActionRejectedError)
 
 
 def _place_of(raised: BaseException | None) -> str:
-    """Nothing for this package's own exceptions, whose messages are complete."""
+    """Return where a user's code raised. This package's own messages need no place."""
     if raised is None or isinstance(raised, AgentCanvasError | StopExecution):
         return ""
     return place_in_workspace(raised)

@@ -11,6 +11,8 @@ import signal
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pydantic import JsonValue
+
 from ..errors import describe
 from ..graph.display import to_plain
 from ..graph.parts import HookDef
@@ -22,7 +24,7 @@ _PAYLOAD_DEPTH = 3
 
 
 def hooks_for(node: PlanNode, shared: Sequence[HookDef]) -> list[HookDef]:
-    """The workspace's and the graph's hooks that match the node, and then its own."""
+    """Return the workspace's and the graph's hooks that match the node, and then its own."""
     return [*(hook for hook in shared if _matches(hook, node)), *node.hooks]
 
 
@@ -40,9 +42,9 @@ async def run_hooks(
     event: str,
     node_type: str | None,
     **details: Any,
-) -> tuple[bool, dict[str, Any] | None]:
-    """Run those of `hooks` that are for `event`. Gives (blocked, merged modifications)."""
-    modified: dict[str, Any] | None = None
+) -> tuple[bool, dict[str, JsonValue] | None]:
+    """Run the hooks for `event`. Return whether one blocked, and all changes."""
+    modified: dict[str, JsonValue] | None = None
     for hook in (hook for hook in hooks if hook.event == event):
         payload = {"event": event, "node_type": node_type}
         payload |= {key: _summarise(value, 0) for key, value in details.items()}
@@ -51,13 +53,15 @@ async def run_hooks(
             report(None, f"Hook `{hook.command:.150}` {fault}", "HOOK_FAILED")
         if answer.get("action") == "block":
             return True, modified
-        if answer.get("action") == "modify" and isinstance(answer.get("modified_data"), dict):
-            modified = {**(modified or {}), **answer["modified_data"]}
+        if answer.get("action") == "modify" and isinstance(
+            data := answer.get("modified_data"), dict
+        ):
+            modified = {**(modified or {}), **data}
     return False, modified
 
 
-async def _ask(hook: HookDef, payload: bytes) -> tuple[dict[str, Any], str]:
-    """Its answer, and what went wrong, if anything did."""
+async def _ask(hook: HookDef, payload: bytes) -> tuple[dict[str, JsonValue], str]:
+    """Return the hook's answer, and what went wrong, if anything did."""
     try:
         process = await asyncio.create_subprocess_exec(
             *shlex.split(hook.command),
@@ -90,7 +94,7 @@ async def _ask(hook: HookDef, payload: bytes) -> tuple[dict[str, Any], str]:
     return answer, ""
 
 
-def _is_answer(answer: dict[str, Any]) -> bool:
+def _is_answer(answer: dict[str, JsonValue]) -> bool:
     if answer.get("action") == "modify":
         return isinstance(answer.get("modified_data"), dict)
     # One that echoes its payload names an `action` port, deeper down.

@@ -32,7 +32,7 @@ class Loops:
         self.latched: dict[PlanNode, dict[str, Any]] = {}
 
     def begin_iteration(self, loop: Loop) -> dict[str, Any]:
-        """The iterIn's inputs. Slots that do not persist are emptied."""
+        """Return the iterIn's inputs, and empty the slots that do not persist."""
         scheduler, iter_in = self._scheduler, loop.iter_in
         self.running.setdefault(loop, 0)
         slots = scheduler.inboxes[iter_in.index]
@@ -43,7 +43,7 @@ class Loops:
     def close_iteration(
         self, loop: Loop, received: dict[str, Any], must_end: Callable[[Loop], bool]
     ) -> bool:
-        """Count the iteration, and hand its values to the next. False if it was the last."""
+        """Count the iteration, and hand its values on. Return False if it was the last."""
         count = self.running[loop] = self.running[loop] + 1
         if received.get("stop") or count >= self._budgets[loop] or must_end(loop):
             return False
@@ -55,7 +55,7 @@ class Loops:
         return True
 
     def carried(self, loop: Loop) -> dict[str, Any]:
-        """The carry slots as they stand, for the final side of a loop that was cut short."""
+        """Return the carry slots as they stand, for the final side of a loop that was cut short."""
         slots = self._scheduler.inboxes[loop.iter_in.index]
         return {port: slots.get(f"iterout_{port}") for port in loop.iter_out.ports.inputs}
 
@@ -91,7 +91,7 @@ class Loops:
         scheduler.held[iter_out] = True
 
     def unfinished(self) -> list[Loop]:
-        """With nothing left to fire: the loops that should have ended, innermost first."""
+        """Return the loops that have not ended though nothing is left to fire, innermost first."""
         never_ran = [
             loop
             for loop in self._plan.loops
@@ -101,7 +101,7 @@ class Loops:
         return [*reversed(self.running), *never_ran]
 
     def describe_stall(self, loop: Loop) -> str:
-        """The cause where a node is to blame, then the stall, then the ports in between."""
+        """Return a message: the node to blame if any, the stall, and the ports in between."""
         count = self.running.get(loop)
         pivot = loop.iter_in if count is None else loop.iter_out
         lines, silent = self._starved(pivot)
@@ -123,7 +123,7 @@ class Loops:
         return f"{self._absent_outputs.explain(silent)}{stall}. {detail}"
 
     def _starved(self, pivot: PlanNode) -> tuple[list[str], list[tuple[PlanNode, str]]]:
-        """The pivot's empty ports, and those of the nodes that should have filled them.
+        """Return the pivot's empty ports, and those of the nodes that should have filled them.
 
         With them come the outputs at which the trail ends: their nodes did not starve.
         """
@@ -148,7 +148,7 @@ class Loops:
         return lines, silent
 
     def _is_starved(self, node: PlanNode) -> bool:
-        """Whether it has not fired in this iteration, although something should make it."""
+        """Return whether the node has not fired in this iteration, although it should."""
         if node.type == "iterIn" or not self._plan.predecessors[node.index]:
             return False
         around = [loop for loop in self.running if node.index in loop.settles]

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..errors import describe
 from ..graph.plan import Plan, PlanNode
+from ..nodes.containers import StateContainer
 
+logger = logging.getLogger(__name__)
+Listener = Callable[..., None]
+# Hears each result of one node.
+Tap = Callable[[dict[str, Any]], None]
 # The code of a warning about an error that a node reported, and went on from.
 NODE_ERROR = "NODE_ERROR"
 # The code of a failure that is the agent's result: the env rejected its action or answer.
@@ -121,7 +128,7 @@ class Outcome:
 
     @property
     def errors(self) -> list[str]:
-        """Each node's first failure: a node in a loop may fail hundreds of times."""
+        """Each node's first failure, since a node in a loop may fail hundreds of times."""
         first: dict[tuple[str, str], Failure] = {}
         for failure in self.failures:
             first.setdefault((failure.node_id, failure.code), failure)
@@ -137,16 +144,16 @@ class Peephole:
     # When each node last began to fire, on a clock that ticks once a firing.
     fired_at: list[int]
     # The state containers that live in this process, by id, each with its owner.
-    containers: Callable[[], dict[str, tuple[str, Any]]]
+    containers: Callable[[], dict[str, tuple[str, StateContainer]]]
     # What is added here is called with each result of its node, and must not raise.
-    taps: dict[PlanNode, list[Callable[[dict[str, Any]], None]]]
+    taps: dict[PlanNode, list[Tap]]
 
 
 class Observer:
     """Override the events of interest. An observer that raises does not affect the run."""
 
     def attach(self, peephole: Peephole) -> None:
-        """Told once, before the run starts."""
+        """Take a view into the run, once, before it starts."""
 
     def graph_start(self, plan: Plan) -> None: ...
 
@@ -157,19 +164,55 @@ class Observer:
     def node_error(self, firing: Firing) -> None: ...
 
     def inner_log(self, entries: list[dict[str, Any]]) -> None:
-        """A firing logged these. Cheaper to hear than every node_finish."""
+        """Hear what a firing logged, which is cheaper than hearing every node_finish."""
 
     def failure(self, failure: Failure) -> None:
-        """Any failure of the run: a node's, a stall, or a metric that is not a number."""
+        """Hear any failure of the run: a node's, a stall, or a metric that is not a number."""
 
     def warning(self, warning: EngineWarning) -> None: ...
 
-    def step_end(self, step: int, outputs: dict[str, Any], containers: dict[str, Any]) -> None:
-        """A root iteration has closed."""
+    def step_end(
+        self, step: int, outputs: dict[str, Any], containers: dict[str, StateContainer]
+    ) -> None:
+        """Hear that a root iteration has closed."""
 
     def view(self, node_id: str, step: int, render: Callable[[], dict[str, Any]]) -> None:
-        """A viewer fired. Nothing is encoded until `render` is called, from any thread."""
+        """Hear that a viewer fired. Nothing is encoded until any thread calls `render`."""
 
     def graph_complete(self, outcome: Outcome) -> None: ...
 
     def graph_error(self, outcome: Outcome) -> None: ...
+
+
+class Audience:
+    """Passes events to observers, whose faults must not reach the run."""
+
+    def __init__(self, observers: Sequence[Observer]) -> None:
+        self._observers = observers
+        self._listeners: dict[str, list[Listener]] = {}
+        self._reported: set[Listener] = set()
+
+    def listeners(self, event: str) -> list[Listener]:
+        """Return the methods that override this event, so that an unheard event costs nothing."""
+        if event not in self._listeners:
+            inherited = getattr(Observer, event)
+            methods = (getattr(observer, event, None) for observer in self._observers)
+            self._listeners[event] = [
+                m for m in methods if m and getattr(m, "__func__", None) is not inherited
+            ]
+        return self._listeners[event]
+
+    def doubt(self, node: PlanNode | None, text: str, code: str) -> None:
+        self.tell("warning", EngineWarning(code, text, node))
+
+    def remark(self, node: PlanNode, text: str, code: str) -> None:
+        self.tell("warning", EngineWarning(code, text, node, puts_in_doubt=False))
+
+    def tell(self, event: str, *details: Any) -> None:
+        for listener in self._listeners.get(event) or self.listeners(event):
+            try:
+                listener(*details)
+            except Exception as error:  # noqa: BLE001 - reported once; the run goes on
+                if listener not in self._reported:
+                    self._reported.add(listener)
+                    logger.warning("An observer of %s failed: %s", event, describe(error))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from typing import Any
+
+from pydantic import JsonValue
 
 from ..errors import InputError, describe
 from ..graph.plan import Plan
@@ -47,8 +48,8 @@ class Toolbox:
                     self.tools[node_type], self.owners[node_type] = tool, nodeset
         return self.nodesets[entry.name]
 
-    async def prepare(self, plan: Plan) -> dict[str, dict[str, Any]]:
-        """Load all that a Plan needs. Gives what each nodeset wants recorded with the run."""
+    async def prepare(self, plan: Plan) -> dict[str, dict[str, JsonValue]]:
+        """Load all that a Plan needs, and return what each nodeset wants recorded with the run."""
         recorded, self._code_errors = {}, []
         # These go first, since an agent's file may register the env that it plays in.
         for node in plan.nodes:
@@ -66,7 +67,7 @@ class Toolbox:
         return {name: record for name, record in recorded.items() if record}
 
     def load_errors(self, node_types: set[str]) -> list[LoggedError]:
-        """What the code behind these types logged as errors while it loaded."""
+        """Return what the code behind these types logged as errors while it loaded."""
         found = [
             error.after(f"Nodeset '{entry.name}' reported an error while loading")
             for entry in self.catalog.used_by(node_types)
@@ -81,7 +82,7 @@ class Toolbox:
         ]
 
     async def find(self, node_type: str) -> BaseCanvasNode:
-        """The tool for a type that the graph did not name: that of a fire list's child."""
+        """Return the tool for a type that the graph did not name: that of a fire list's child."""
         self.catalog.import_deferred(node_type)
         if node_type in self.catalog.owners:
             await self.load(self.catalog.owners[node_type])

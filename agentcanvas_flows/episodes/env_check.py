@@ -185,7 +185,10 @@ class _EpisodeCheck:
             if not visit.begun.episode.episode_id:
                 report.warn("Its `current_episode` has no `episode_id`.")
             for key in IDENTITY if listing else ():
-                listed, chosen = described(listing[index]).get(key), getattr(visit.begun, key)
+                listed, chosen = (
+                    described(listing[index]).get(key),
+                    getattr(visit.begun.episode, key),
+                )
                 if listed not in (None, "") and chosen and str(listed) != chosen:
                     report.error(
                         f"Episode {index} has the {key} '{listed}' in list_episodes, "

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..audit import Audit
+from ..engine.executor import GraphExecutor
 from ..engine.records import EngineWarning, Observer, Outcome, RunSettings
-from ..engine.runner import LoopRunner
 from ..engine.toolbox import Toolbox
 from ..graph.display import to_plain
 from ..graph.plan import Plan
@@ -42,14 +42,14 @@ class Rollout:
             episode_dir=record.folder,
             rates=tuple(begun.rates),
         )
-        self.runner = LoopRunner(plan, toolbox, settings, [*record.observers, *observers])
-        record.bus.on_logged_error = self.runner.executor.report_logged
+        self.executor = GraphExecutor(plan, toolbox, settings, [*record.observers, *observers])
+        record.bus.on_logged_error = self.executor.report_logged
         for error in begun.errors:
-            self.runner.executor.report_logged(None, error)
+            self.executor.report_logged(None, error)
 
     async def play(self, strict: bool = False) -> EpisodeOutcome:
         """Play to the end. If `strict`, whatever puts the result in doubt fails the episode."""
-        self.ended = outcome = await self.runner.run()
+        self.ended = outcome = await self.executor.run()
         bus, usage = self._record.bus, self._record.usage
         fired = {node_type for types in outcome.fired_types.values() for node_type in types}
         for text in self.begun.warnings:

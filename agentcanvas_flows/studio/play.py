@@ -14,8 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..engine.executor import GraphExecutor
 from ..engine.records import Firing, Observer, RunSettings
-from ..engine.runner import LoopRunner
 from ..episodes.beginning import EpisodeOrder, begin_episode, end_episode, order_for
 from ..episodes.playing import Rollout
 from ..errors import InputError, describe
@@ -143,21 +143,24 @@ class Play:
         return self._result is not None
 
     @property
-    def _runner(self) -> LoopRunner | None:
-        return self._rollout.runner if self._rollout else None
+    def _executor(self) -> GraphExecutor | None:
+        return self._rollout.executor if self._rollout else None
 
     def state(self) -> PlayState:
         """Return where the run stands. Any thread may ask."""
-        runner, result = self._runner, self._result
+        executor, result = self._executor, self._result
         state = IDLE | {"execution_id": self.folder.name, "run_dir": str(self.folder)}
         state |= {"graph_name": self._opened.name, "episode": self._episode}
-        if runner is not None:
-            state |= {"step": runner.executor.step}
-            state |= {"checkpoints": runner.executor.checkpoints.steps}
+        if executor is not None:
+            state |= {"step": executor.step}
+            state |= {"checkpoints": executor.checkpoints.steps}
         if result is None:
             state |= {"warnings": [_RESTORED] if self._was_restored and self._episode else []}
-            paused = runner is not None and runner.controls.standing.is_set()
-            return state | {"status": "paused" if paused else "running", "loading": runner is None}
+            paused = executor is not None and executor.controls.standing.is_set()
+            return state | {
+                "status": "paused" if paused else "running",
+                "loading": executor is None,
+            }
         return state | {
             "status": "error" if result.status == "error" else "done",
             "stopped": result.status == "stopped",
@@ -168,18 +171,18 @@ class Play:
 
     def control(self, command: Command, unit: Unit) -> None:
         """Give a command, from any thread. It takes effect before the next firing."""
-        if command != "pause" and self._runner is not None:
+        if command != "pause" and self._executor is not None:
             # At once, or the caller's next look could take the old pause for a new one.
-            self._runner.controls.standing.clear()
+            self._executor.controls.standing.clear()
         self._loop.call_soon_threadsafe(self._obey, command, unit)
 
     def restore(self, step: int) -> None:
-        if self._runner is None or self.state()["status"] == "running":
+        if self._executor is None or self.state()["status"] == "running":
             raise InputError("Only a paused or finished run can go back to a checkpoint.")
-        if step not in self._runner.executor.checkpoints.steps:
+        if step not in self._executor.checkpoints.steps:
             raise NotFoundError(f"There is no checkpoint at step {step}.")
-        self._runner.restore(step)
-        self._runner.controls.standing.set()
+        self._executor.restore(step)
+        self._executor.controls.standing.set()
         (self.folder / "result.json").unlink(missing_ok=True)
         self._result, self._record.live.finished = None, False
         self._record.live.write()
@@ -198,10 +201,10 @@ class Play:
     def _obey(self, command: Command, unit: Unit = "iteration") -> None:
         if self._result is not None:
             return
-        if self._runner is None:
+        if self._executor is None:
             self._early.append((command, unit))
             return
-        controls = self._runner.controls
+        controls = self._executor.controls
         if command == "step":
             controls.step(unit)
         else:

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from agentcanvas_flows import InputError
+from agentcanvas_flows.engine.executor import GraphExecutor
 from agentcanvas_flows.engine.records import Observer, RunSettings
-from agentcanvas_flows.engine.runner import LoopRunner
 from agentcanvas_flows.engine.toolbox import Toolbox
 from agentcanvas_flows.workspace import Workspace
 from tests.engine.graphs import const, container, counting, graph, loop, out
@@ -23,19 +23,19 @@ def drive(bench, script, budget=6, observers=()):
     async def main():
         toolbox = Toolbox(workspace.catalog)
         await toolbox.prepare(plan)
-        runner = LoopRunner(plan, toolbox, RunSettings(interactive=True), observers)
-        runner.controls.pause()
-        running = asyncio.create_task(runner.run())
-        await runner.controls.standing.wait()
-        return await script(runner, running)
+        executor = GraphExecutor(plan, toolbox, RunSettings(interactive=True), observers)
+        executor.controls.pause()
+        running = asyncio.create_task(executor.run())
+        await executor.controls.standing.wait()
+        return await script(executor, running)
 
     return asyncio.run(main())
 
 
-async def step(runner, times, unit="iteration"):
+async def step(executor, times, unit="iteration"):
     for _ in range(times):
-        runner.controls.step(unit)
-        await runner.controls.standing.wait()
+        executor.controls.step(unit)
+        await executor.controls.standing.wait()
 
 
 WHOLE = {"trace": [1, 2, 3, 4, 5, 6], "sum": 21}
@@ -43,10 +43,10 @@ WHOLE = {"trace": [1, 2, 3, 4, 5, 6], "sum": 21}
 
 @pytest.mark.glossary("Loop Runner")
 def test_stepping_then_stopping_still_runs_the_after_loop_nodes(bench):
-    async def script(runner, running):
-        await step(runner, 2)
-        assert (runner.status, runner.executor.step) == ("paused", 2)
-        runner.controls.stop()
+    async def script(executor, running):
+        await step(executor, 2)
+        assert (executor.controls.standing.is_set(), executor.step) == (True, 2)
+        executor.controls.stop()
         return await running
 
     outcome = drive(bench, script)
@@ -63,45 +63,45 @@ def test_a_single_step_may_be_one_firing(bench):
         def node_finish(self, firing):
             raise RuntimeError("an observer's fault")
 
-    async def script(runner, running):
-        await step(runner, 3, "firing")
+    async def script(executor, running):
+        await step(executor, 3, "firing")
         assert started == ["seed", "l_in", "inc"]
-        runner.controls.resume()
+        executor.controls.resume()
         return await running
 
     assert drive(bench, script, observers=[Watcher()]).outputs == WHOLE
 
 
 def test_a_checkpoint_restores_slots_counters_node_state_and_containers(bench):
-    async def script(runner, running):
-        await step(runner, 4)
-        runner.restore(2)
-        assert (runner.executor.step, runner.executor.checkpoints.steps) == (2, [1, 2])
-        runner.controls.resume()
+    async def script(executor, running):
+        await step(executor, 4)
+        executor.restore(2)
+        assert (executor.step, executor.checkpoints.steps) == (2, [1, 2])
+        executor.controls.resume()
         first = await running
-        runner.restore(3)
-        return first, await runner.run()
+        executor.restore(3)
+        return first, await executor.run()
 
     for outcome in drive(bench, script):
         assert (outcome.steps, outcome.outputs, outcome.firings["inc"]) == (6, WHOLE, 6)
 
 
 def test_only_the_newest_checkpoints_are_kept(bench):
-    async def script(runner, running):
-        runner.controls.resume()
+    async def script(executor, running):
+        executor.controls.resume()
         await running
         with pytest.raises(InputError, match="kept: 21 to 120"):
-            runner.restore(20)
+            executor.restore(20)
 
     drive(bench, script, budget=120)
 
 
 def test_steps_that_are_asked_for_while_one_is_under_way_are_all_taken(bench):
-    async def script(runner, running):
+    async def script(executor, running):
         for _ in range(4):
-            runner.controls.step()
-        await runner.controls.standing.wait()
-        runner.controls.stop()
+            executor.controls.step()
+        await executor.controls.standing.wait()
+        executor.controls.stop()
         return await running
 
     assert drive(bench, script).outputs["trace"] == [1, 2, 3, 4]

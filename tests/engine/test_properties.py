@@ -8,8 +8,8 @@ import random
 import pytest
 
 from agentcanvas_flows import InputError
+from agentcanvas_flows.engine.executor import GraphExecutor
 from agentcanvas_flows.engine.records import RunSettings
-from agentcanvas_flows.engine.runner import LoopRunner
 from agentcanvas_flows.engine.toolbox import Toolbox
 from agentcanvas_flows.graph.storage import parse_graph
 from agentcanvas_flows.workspace import Workspace
@@ -23,7 +23,7 @@ def execute(workspace, data):
     async def main():
         toolbox = Toolbox(workspace.catalog)
         await toolbox.prepare(plan)
-        return await LoopRunner(plan, toolbox, RunSettings(max_cycle_firings=200)).run()
+        return await GraphExecutor(plan, toolbox, RunSettings(max_cycle_firings=200)).run()
 
     return asyncio.run(main())
 

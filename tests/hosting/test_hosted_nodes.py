@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import agentcanvas_flows as acf
+from agentcanvas_flows.engine.executor import GraphExecutor
 from agentcanvas_flows.engine.records import RunSettings
-from agentcanvas_flows.engine.runner import LoopRunner
 from agentcanvas_flows.engine.toolbox import Toolbox
 from agentcanvas_flows.hosting.host import Host
 from agentcanvas_flows.hosting.placement import Placement
@@ -43,7 +43,7 @@ async def play(workspace, source, loader):
     opened = workspace.open(source)
     plan, toolbox = workspace.compile(opened), Toolbox(opened.catalog, loader)
     await toolbox.prepare(plan)
-    outcome = await LoopRunner(plan, toolbox).run()
+    outcome = await GraphExecutor(plan, toolbox).run()
     await toolbox.close()
     return outcome.status, outcome.outputs, outcome.firings, outcome.errors
 
@@ -121,10 +121,10 @@ def test_a_checkpoint_holds_the_hosts_memory_too(lab, tmp_path):
         toolbox = Toolbox(opened.catalog, Placement(workspace.roots, tmp_path / "h", ["lab"]))
         plan = workspace.compile(opened)
         await toolbox.prepare(plan)
-        runner = LoopRunner(plan, toolbox, RunSettings(interactive=True))
-        first = await runner.run()
-        runner.restore(1)
-        second = await runner.run()
+        executor = GraphExecutor(plan, toolbox, RunSettings(interactive=True))
+        first = await executor.run()
+        executor.restore(1)
+        second = await executor.run()
         await toolbox.close()
         return first.outputs, second.outputs
 

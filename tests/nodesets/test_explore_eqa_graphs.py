@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from agentcanvas_flows.engine.executor import GraphExecutor
 from agentcanvas_flows.engine.records import Observer, RunSettings
-from agentcanvas_flows.engine.runner import LoopRunner
 from agentcanvas_flows.engine.toolbox import Toolbox
 from agentcanvas_flows.graph.plan import compile_graph
 from agentcanvas_flows.workspace import Workspace
@@ -60,7 +60,7 @@ def play(folder, graph, episodes, model="vlm_hf", overrides=None, watcher=None):
             await panel.on_action("play", {})
             settings = RunSettings(episode_seed=index, episode_dir=folder / str(n), scored=True)
             outcomes.append(
-                await LoopRunner(plan, toolbox, settings, [watcher or Observer()]).run()
+                await GraphExecutor(plan, toolbox, settings, [watcher or Observer()]).run()
             )
         await toolbox.close()
         return outcomes

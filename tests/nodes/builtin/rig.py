@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import pytest
 
 from agentcanvas_flows import Graph
+from agentcanvas_flows.engine.executor import GraphExecutor
 from agentcanvas_flows.engine.records import Observer, RunSettings
-from agentcanvas_flows.engine.runner import LoopRunner
 from agentcanvas_flows.engine.toolbox import Toolbox
 from agentcanvas_flows.llm import profiles
 from agentcanvas_flows.llm.calls import ChatReply
@@ -92,8 +92,8 @@ def fire(bench, node_type, *rows, states=None, scored=False, heard=None, **confi
     async def main():
         toolbox = Toolbox(workspace.catalog)
         await toolbox.prepare(plan)
-        runner = LoopRunner(plan, toolbox, RunSettings(scored=scored), [heard])
-        return await runner.run()
+        executor = GraphExecutor(plan, toolbox, RunSettings(scored=scored), [heard])
+        return await executor.run()
 
     heard.outcome = asyncio.run(main())
     return heard
