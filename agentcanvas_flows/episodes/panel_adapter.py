@@ -114,7 +114,7 @@ class PanelAdapter:
     async def set_field(self, name: str, value: Any) -> dict[str, Any]:
         return self._relay(await settled(self._panel.on_field_change(name, value)))
 
-    async def act(self, name: str, params: dict[str, Any]) -> dict[str, Any]:
+    async def act(self, name: str, params: dict[str, JsonValue]) -> dict[str, Any]:
         return self._relay(await settled(self._panel.on_action(name, params)))
 
     def _relay(self, reply: Any) -> dict[str, Any]:

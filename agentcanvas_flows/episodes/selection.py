@@ -6,7 +6,6 @@ import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from pydantic import JsonValue
 
@@ -14,24 +13,12 @@ from ..errors import InputError
 from ..nodes.episode import TASK, described, labels_of
 from ..nodes.episode import Episode as ListedEpisode
 from ..runs.hashes import content_hash
-from ..runs.results import Episode
+from ..runs.results import Episode, Request
 from ..workspace import OpenGraph
 from .envs import FoundEnv, choose_split
 
 # Checks selectors against the env, which needs the simulator, and counts their episodes.
 Survey = Callable[[dict[str, JsonValue]], Awaitable[int | None]]
-
-
-class Wanted(Protocol):
-    """The fields of a request that select episodes."""
-
-    split: str | None
-    dataset: str | None
-    episode_count: int | None
-    start_episode_index: int
-    episode_indices: list[int] | None
-    selectors: dict[str, JsonValue]
-    episode_selectors: list[dict[str, JsonValue]] | None
 
 
 @dataclass
@@ -44,7 +31,7 @@ class Selection:
 
 
 def selectors_of(
-    request: Wanted, opened: OpenGraph, env: FoundEnv
+    request: Request, opened: OpenGraph, env: FoundEnv
 ) -> tuple[str, dict[str, JsonValue]]:
     """Return the split, and what the env's panel is told, in order: a dataset before its split."""
     extra = ({"dataset": request.dataset} if request.dataset else {}) | request.selectors
@@ -53,13 +40,11 @@ def selectors_of(
         raise InputError("Selectors cannot name episode_index; choose episodes with --indices.")
     # Selectors may change which splits and episodes there are, and only the panel knows how.
     filtered = bool(extra.keys() - {"split"} or per_episode)
-    split = choose_split(
-        str(extra.get("split") or request.split or ""), opened, env, check=not filtered
-    )
+    split = choose_split(extra.get("split") or request.split, opened, env, check=not filtered)
     return split, {k: v for k, v in extra.items() if k == "dataset"} | {"split": split} | extra
 
 
-async def select(request: Wanted, opened: OpenGraph, env: FoundEnv, survey: Survey) -> Selection:
+async def select(request: Request, opened: OpenGraph, env: FoundEnv, survey: Survey) -> Selection:
     split, selectors = selectors_of(request, opened, env)
     per_episode = request.episode_selectors
     filtered = bool(selectors.keys() - {"split"} or per_episode)
@@ -84,9 +69,8 @@ async def select(request: Wanted, opened: OpenGraph, env: FoundEnv, survey: Surv
         uses[index] += 1
         key = f"ep{index:04d}" + (f"_{uses[index]}" if uses[index] > 1 else "")
         episodes.append(_episode(key, index, own, listing[index] if listing else None))
-        if (
-            choice := json.dumps([own["split"], own.get("dataset")], default=str)
-        ) not in seed_names:
+        choice = json.dumps([own["split"], own.get("dataset")], default=str)
+        if choice not in seed_names:
             seed_names[choice] = await env.seed_names(own, listing)
         episodes[-1].seed_name = seed_names[choice].get(index, "")
     choices = ((e.episode_index, json.dumps(e.selectors, sort_keys=True)) for e in episodes)
@@ -104,7 +88,7 @@ def _filter_text(selectors: dict[str, JsonValue]) -> str:
 
 
 def _indices(
-    request: Wanted, size: int | None, selectors: dict[str, JsonValue], usual: int | None
+    request: Request, size: int | None, selectors: dict[str, JsonValue], usual: int | None
 ) -> list[int]:
     count = None if request.episode_count == -1 else request.episode_count
     start = request.start_episode_index

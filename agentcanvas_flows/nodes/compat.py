@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, Mapping
 
 from .. import nodes
 from ..errors import AgentCanvasError
@@ -33,11 +33,11 @@ class _ReplayUnsupported:
         raise AgentCanvasError("Replay parsers and renderers are not run; use the episode's log.")
 
 
-def _public(*modules: ModuleType) -> dict[str, Any]:
+def _public(*modules: ModuleType) -> dict[str, object]:
     return {k: v for module in modules for k, v in vars(module).items() if not k.startswith("_")}
 
 
-def _modules() -> dict[str, dict[str, Any]]:
+def _modules() -> dict[str, Mapping[str, object]]:
     authoring = {name: getattr(nodes, name) for name in nodes.__all__}
     llm = {
         "LLMConfig": profiles.LLMConfig,

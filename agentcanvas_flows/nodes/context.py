@@ -47,7 +47,11 @@ class NodeContext:
     """One for each node of a run. Any public name not set here is the node's own memory."""
 
     def __init__(
-        self, executor: Any, containers: dict[str, Any], episode_seed: int, episode_dir: Path | None
+        self,
+        executor: Any,
+        containers: Mapping[str, Container],
+        episode_seed: int,
+        episode_dir: Path | None,
     ) -> None:
         self.containers = containers
         self.graph_state = containers.get("graph_state")
@@ -63,17 +67,17 @@ class NodeContext:
             raise AttributeError(name)
         return None
 
-    def _memory(self) -> dict[str, Any]:
+    def _memory(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name not in _PROVIDED}
 
-    def _set_memory(self, memory: dict[str, Any]) -> None:
+    def _set_memory(self, memory: dict[str, object]) -> None:
         for name in self._memory():
             delattr(self, name)
         vars(self).update(memory)
 
 
 def fresh_copy(tool: Any, node_id: str, config: dict[str, Any]) -> Any:
-    """The instance for one firing: a shallow copy, which keeps the tool's nodeset."""
+    """Return the instance for one firing: a shallow copy, which keeps the tool's nodeset."""
     node = object.__new__(type(tool))
     node.__dict__ = {**tool.__dict__, "config": config, "node_id": node_id, "_log_buffer": []}
     return node

@@ -105,7 +105,7 @@ class EnvPanel(BaseEnvPanel):
         # Not the whole state, which would read a split that is only passed through.
         return self._values()
 
-    async def on_action(self, name: str, params: dict[str, Any]) -> dict[str, object]:
+    async def on_action(self, name: str, params: dict[str, JsonValue]) -> dict[str, object]:
         if name != "play":
             return await super().on_action(name, params)
         try:

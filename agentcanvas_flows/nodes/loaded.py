@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from ..errors import InputError, describe
 from ..llm.call_record import current_call_record
@@ -12,8 +12,10 @@ from .containers import StateContainer
 from .env import Env
 from .forks import ending_children
 from .logged import LoggedError, listening_to_logs, note_users_module
-from .panel import BaseEnvPanel
-from .panel_reads import WatchedPanel
+from .panel import BaseEnvPanel, WatchedPanel
+
+if TYPE_CHECKING:
+    from pydantic import JsonValue
 
 # What `get_env_panel` and `get_services` show to nodesets in this process.
 LIVE: dict[str, LoadedNodeset] = {}
@@ -21,7 +23,7 @@ SERVER_URLS: dict[str, str] = {}
 
 
 async def settled(value: Any) -> Any:
-    """The result of a user's method, whether it was written with `async` or without."""
+    """Return the result of a user's method, whether it was written with `async` or without."""
     return await value if inspect.isawaitable(value) else value
 
 
@@ -61,7 +63,7 @@ class LoadedNodeset:
             raise InputError(f"Nodeset '{self.name}' cannot load: {describe(error)}") from error
         LIVE[self.name] = self
 
-    def new_containers(self) -> dict[str, Any]:
+    def new_containers(self) -> dict[str, StateContainer]:
         return {
             spec.id: StateContainer(
                 spec, {kind.state_type: kind for kind in self.nodeset.get_state_types()}
@@ -69,7 +71,7 @@ class LoadedNodeset:
             for spec in self.nodeset.get_containers()
         }
 
-    async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
+    async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, JsonValue]:
         if isinstance(self.nodeset, Env):
             self.nodeset._forget_episodes_budget()
         try:
@@ -91,7 +93,7 @@ class LoadedNodeset:
             return getattr(self.nodeset, method)(*arguments)
 
     def announce_episode(self, key: str) -> None:
-        """A host notes the episode, which is the one to fail should the host crash."""
+        """Tell a host which episode is the one to fail, should the host crash."""
 
     def signal(self, name: str) -> None:
         for container in self.containers.values():
@@ -116,12 +118,12 @@ class LoadedNodeset:
 
 
 def get_env_panel(name: str) -> Any:
-    """The panel of a nodeset that is loaded, or None."""
+    """Return the panel of a nodeset that is loaded, or None."""
     return WatchedPanel(LIVE[name].panel) if name in LIVE and LIVE[name].panel else None
 
 
 def get_env_panels() -> dict[str, BaseEnvPanel]:
-    """The panel of each loaded env, by nodeset, whether the env runs here or in a host."""
+    """Return the panel of each loaded env, by nodeset, whether the env runs here or in a host."""
     panels = {name: get_env_panel(name) for name, loaded in LIVE.items() if loaded.panel}
     # Only a host passes model calls on. It cannot see the lane's envs, so "none" would be untrue.
     if not panels and current_call_record().forward is not None:

@@ -15,7 +15,7 @@ _pending: dict[str, Any] = {}
 
 
 def derive_seed(run_seed: int, episode_id: str) -> int:
-    """An episode's seed: 32 bits, which every generator takes."""
+    """Return an episode's seed: 32 bits, which every generator takes."""
     return int.from_bytes(hashlib.sha256(f"{run_seed}/{episode_id}".encode()).digest()[:4], "big")
 
 
@@ -26,7 +26,7 @@ def seed_everything(seed: int) -> None:
 
 
 def capture() -> dict[str, Any]:
-    """The state of all three, as plain data for `restore` in another process."""
+    """Return the state of all three, as plain data for `restore` in another process."""
     import numpy as np
 
     version, words, gauss = random.getstate()

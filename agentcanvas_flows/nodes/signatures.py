@@ -56,7 +56,7 @@ class Setting(NamedTuple):
 
 
 def _number(value: Any) -> float | None:
-    """Editors save numbers as text."""
+    """Return the value as a finite number, or None. Editors save numbers as text."""
     try:
         number = json.loads(value) if isinstance(value, str) else value
         return number if type(number) in (int, float) and math.isfinite(number) else None
@@ -65,13 +65,13 @@ def _number(value: Any) -> float | None:
 
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Without *args and **kwargs."""
+    """Return the function's parameters, without *args and **kwargs."""
     every = inspect.signature(function).parameters.values()
     return [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
 def settings_of(function: Callable[..., Any]) -> list[Setting]:
-    """An argument whose default is not JSON data, such as a function, keeps that default."""
+    """Return a setting for each argument whose default is JSON data. Others keep theirs."""
     settings = []
     for parameter in parameters_of(function):
         name, default = parameter.name, parameter.default
@@ -109,8 +109,8 @@ def _survives_json(value: Any) -> bool:
 
 def arguments_for(
     function: Callable[..., Any], settings: Mapping[str, Any], ctx: Any
-) -> dict[str, Any]:
-    """Those of the settings that it takes, and `ctx` if it names that."""
+) -> dict[str, object]:
+    """Return those of the settings that it takes, and `ctx` if it names that."""
     arguments = {}
     for parameter in parameters_of(function):
         if parameter.name == CONTEXT:
@@ -123,7 +123,7 @@ def arguments_for(
 
 
 def input_ports_of(function: Callable[..., Any]) -> list[PortDef]:
-    """One for each argument that has no default. It is optional if it may be None."""
+    """Return a port for each argument without a default. It is optional if it may be None."""
     ports = []
     for parameter in parameters_of(function):
         if parameter.default is parameter.empty and parameter.name != CONTEXT:
@@ -133,7 +133,7 @@ def input_ports_of(function: Callable[..., Any]) -> list[PortDef]:
 
 
 def output_ports_of(function: Callable[..., Any]) -> tuple[list[PortDef], bool]:
-    """The ports, and whether they are the fields of the result."""
+    """Return the ports, and whether they are the fields of the result."""
     result = _evaluated(inspect.signature(function).return_annotation, function)
     if result is None or result is type(None):
         return [], True
@@ -152,7 +152,7 @@ def output_ports_of(function: Callable[..., Any]) -> tuple[list[PortDef], bool]:
     return ports, is_record
 
 
-def _fields_of(record: Any) -> dict[str, Any]:
+def _fields_of(record: Any) -> dict[str, object]:
     if dataclasses.is_dataclass(record):
         return {field.name: field.type for field in dataclasses.fields(record)}
     annotations = getattr(record, "__annotations__", {})
@@ -160,7 +160,7 @@ def _fields_of(record: Any) -> dict[str, Any]:
 
 
 def _evaluated(annotation: Any, function: Callable[..., Any]) -> Any:
-    """Annotations may be text, and may name what is imported only for a type checker."""
+    """Return what an annotation means. As text, it may name what only a type checker imports."""
     text = getattr(annotation, "__forward_arg__", annotation)
     if not isinstance(text, str) or (item_type(text) or text) in WIRE_TYPES:
         return text
@@ -175,7 +175,7 @@ def _evaluated(annotation: Any, function: Callable[..., Any]) -> Any:
 
 
 def _without_none(annotation: Any) -> tuple[Any, bool]:
-    """`T | None` as T, and whether it was that."""
+    """Return `T | None` as T, and whether it was that."""
     is_union = getattr(annotation, "__origin__", None) is typing.Union
     if not (is_union or type(annotation).__name__ == "UnionType"):
         return annotation, False
@@ -184,7 +184,7 @@ def _without_none(annotation: Any) -> tuple[Any, bool]:
 
 
 def _marks(annotation: Any) -> list[str]:
-    """The texts in `Annotated[T, ...]`."""
+    """Return the texts in `Annotated[T, ...]`."""
     return [mark for mark in getattr(annotation, "__metadata__", ()) if isinstance(mark, str)]
 
 

@@ -1,12 +1,19 @@
 """The node types that every graph may use without a nodeset."""
 
 from ..base import BaseCanvasNode
-from .geometry_viewers import PointCloudViewer, TrajectoryViewer
 from .llm_call import LlmCall
 from .python_nodes import PythonAgent, PythonNode
 from .structure import GraphIn, GraphOut, IterIn, IterOut, Note, NullSource
 from .text import HistoryLog, TextParse
-from .viewers import ActionLog, ImageViewer, MetricsViewer, TextScroll, TextViewer
+from .viewers import (
+    ActionLog,
+    ImageViewer,
+    MetricsViewer,
+    PointCloudViewer,
+    TextScroll,
+    TextViewer,
+    TrajectoryViewer,
+)
 
 BUILTIN_NODES: tuple[type[BaseCanvasNode], ...] = (
     IterIn,

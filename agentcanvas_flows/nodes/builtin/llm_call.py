@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import json
+import math
+import re
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from ...errors import InputError, ModelCallError
+from pydantic import JsonValue
+
+from ...errors import InputError, ModelCallError, suggest
 from ...graph.display import image_to_base64
 from ...llm.call_record import current_call_record
 from ...llm.calls import complete, stop_list, system_turn, user_turn
@@ -16,10 +21,12 @@ from ..base import BaseCanvasNode
 from ..context import Context
 from ..declarations import ConfigField, NodeUIConfig, PortDef, configured_ports
 from ..settings import NodeSettings
-from .prompt_template import fill_template
 
 _DIRECT = "__direct__"
 _TEXT_PORTS = ("scene", "history", "plan", "instruction", "context", "system_prompt", "prompt")
+_WORD = re.compile(r"\{(\w+)\}")
+_NOT_TEXT = ("prompt", "system_prompt", "rgb", "image_labels", "pose")
+_POSE_WORDS = ("pos", "position", "heading")
 
 
 class LlmCall(NodeSettings, BaseCanvasNode):
@@ -76,7 +83,7 @@ class LlmCall(NodeSettings, BaseCanvasNode):
 
     @classmethod
     def why_no_model(cls, config: dict[str, Any]) -> str | None:
-        """What stops a node with this config from calling a model, or None."""
+        """Return what stops a node with this config from calling a model, or None."""
         if config.get("profile") != _DIRECT:
             return current_profiles().why_unusable(str(config.get("profile") or ""))
         profile = cls.profile_of(config)
@@ -84,7 +91,7 @@ class LlmCall(NodeSettings, BaseCanvasNode):
 
     @classmethod
     def prepare(cls, configs: list[dict[str, Any]]) -> dict[str, Any]:
-        """As a nodeset's `prepare`: load the models of nodes with these configs."""
+        """Load the models of nodes with these configs, and return what the run records."""
         from ...llm import providers
 
         usable = filter(None, (config_of(cls.profile_of(config)) for config in configs))
@@ -98,7 +105,7 @@ class LlmCall(NodeSettings, BaseCanvasNode):
         ports = [port.name for port in self._resolve_ports(self.config)[0]]
         template = str(self.setting("template"))
         prompt = str(
-            inputs.get("prompt") or fill_template(template, inputs, ports, ctx, self.node_id)
+            inputs.get("prompt") or _fill_template(template, inputs, ports, ctx, self.node_id)
         )
         self._self_log("prompt", prompt)
 
@@ -146,7 +153,7 @@ class LlmCall(NodeSettings, BaseCanvasNode):
         )
 
     def _images(self, inputs: dict[str, Any], image_format: str) -> tuple[list[str], list[Any]]:
-        """Base64 images, each still beside its own label when others are dropped."""
+        """Return base64 images, each still beside its own label when others are dropped."""
         given, names = _as_list(inputs.get("rgb")), _as_list(inputs.get("image_labels"))
         images, labels = [], []
         for position, image in enumerate(given):
@@ -185,7 +192,7 @@ def _conversation(ctx: Context) -> list[Any]:
     return messages
 
 
-def _response_format(stated: Any) -> dict[str, Any] | None:
+def _response_format(stated: Any) -> dict[str, JsonValue] | None:
     if not stated or isinstance(stated, dict):
         return stated or None
     if isinstance(stated, str) and stated.strip().isidentifier():
@@ -194,3 +201,44 @@ def _response_format(stated: Any) -> dict[str, Any] | None:
         if isinstance(parsed := json.loads(stated), dict):
             return parsed
     raise InputError("config 'response_format' must be a JSON object or a type like json_object.")
+
+
+def _fill_template(
+    template: str, inputs: dict[str, Any], ports: Collection[str], ctx: Context, node_id: str
+) -> str:
+    """Fill a template in one pass, so that braces in the values stay text."""
+
+    def replace(match: re.Match[str]) -> str:
+        word = match.group(1)
+        if word not in _NOT_TEXT and inputs.get(word) is not None:
+            return str(inputs[word])
+        if word == "step":
+            return str(ctx.step)
+        if word in _POSE_WORDS and inputs.get("pose"):
+            return _pose_text(word, inputs["pose"])
+        known = word in ports or word in inputs or word in _POSE_WORDS
+        try:
+            value = None if ctx.graph_state is None else ctx.graph_state.read(word)
+            known = known or ctx.graph_state is not None
+        except KeyError:
+            value = None
+        if value is not None:
+            return "\n".join(map(str, value)) if isinstance(value, list) else str(value)
+        # A wire may end at a port that the node does not declare.
+        if known or word in ctx._executor.wired_inputs(node_id):
+            return f"(no {word})"
+        hint = suggest(word, [*ports, "step", *_POSE_WORDS])
+        raise InputError(
+            f"the template's {{{word}}} is not an input of this node, a state in graph_state, or "
+            f"a word for the step or the pose.{hint}"
+        )
+
+    return _WORD.sub(replace, template)
+
+
+def _pose_text(word: str, pose: dict[str, list[float]]) -> str:
+    if word != "heading":
+        return ", ".join(f"{axis:.2f}" for axis in pose["position"])
+    x, y, z, w = pose["orientation"]
+    yaw_rad = math.atan2(2 * (w * y + x * z), 1 - 2 * (y * y + z * z))
+    return f"{math.degrees(yaw_rad) % 360:.1f}"

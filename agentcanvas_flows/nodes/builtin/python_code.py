@@ -24,13 +24,13 @@ KEY = "python"
 FORMAT = 1
 PYTHON_VERSION = "{}.{}".format(*sys.version_info)
 # Objects that were handed to `run` in this process, which need no copy.
-_originals: dict[str, Any] = {}
+_originals: dict[str, object] = {}
 # For each file: its module, the texts then of it and the modules beside it, and its logged errors.
 _imported: dict[Path, tuple[ModuleType, dict[Path, bytes], list[LoggedError]]] = {}
 
 
 class Code(BaseModel):
-    """It has a `file` to import from, or else it is `pickled`."""
+    """A stored function or class. It has a `file` to import from, or else it is `pickled`."""
 
     format: int = FORMAT
     name: str
@@ -74,7 +74,7 @@ class Code(BaseModel):
         return f"{self.file}:{self.name}:{self.pickled}"
 
     def files(self, workspaces: Sequence[Path]) -> list[Path]:
-        """The one that it is imported from, or those that its pickle imports."""
+        """Return the file that it is imported from, or those that its pickle imports."""
         found = []
         for name in [self.file] if self.file else self.imports:
             places = [root / name for root in workspaces] or [Path(name)]
@@ -112,7 +112,7 @@ def using_original(code: Code, original: Any) -> Iterator[None]:
 
 
 def member_of(file: Path, name: str) -> Any:
-    """A file is imported once in a process, and again when it or a module beside it has changed."""
+    """Return a file's member, importing it again if it or a module beside it has changed."""
     try:
         text = file.read_bytes()
     except OSError as error:
@@ -144,7 +144,7 @@ def member_of(file: Path, name: str) -> Any:
 
 
 def _modules_beside(file: Path) -> dict[str, Path]:
-    """The imported modules that this file finds in its own folder."""
+    """Return the imported modules that this file finds in its own folder."""
     found = {}
     for name, module in list(sys.modules.items()):
         path, stem = getattr(module, "__dict__", {}).get("__file__"), name.replace(".", "/")

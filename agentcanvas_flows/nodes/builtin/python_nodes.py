@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from pydantic import JsonValue
+
 from ...errors import ActionRejectedError, AgentCanvasError, InputError, describe, suggest
 from ..base import BaseCanvasNode
 from ..context import Context, fresh_copy
@@ -23,7 +25,7 @@ ACTION, ANSWER, STOP = "action", "answer", "stop"
 
 
 class CodeNode(BaseCanvasNode):
-    """Its ports and settings are in its config, so validating a graph runs none of its code."""
+    """A node whose config holds its code, ports and settings, so validating runs no code."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,7 +46,7 @@ class CodeNode(BaseCanvasNode):
         return setting_faults(Code.of(config).settings, config)
 
     async def prepare(self, node_id: str, config: dict[str, Any]) -> Any:
-        """Load a node's code. Gives what is to be recorded with the run."""
+        """Load a node's code, and return what is to be recorded with the run."""
         code = Code.of(config)
         self._loaded[node_id] = code, code.load()
 
@@ -108,7 +110,7 @@ class PythonAgent(CodeNode):
 class _BoundAgent:
     """An agent with its settings. It holds no `ctx`, so that a checkpoint can copy it."""
 
-    def __init__(self, agent: Any, settings: dict[str, Any]) -> None:
+    def __init__(self, agent: Any, settings: dict[str, JsonValue]) -> None:
         self._agent, self._settings = agent, settings
         self._call: Callable[..., Any] | None = None
         self._context_name: str | None = None
@@ -142,7 +144,7 @@ class Observations(dict[str, Any]):
         return self[key] if key in self else default  # noqa: SIM401 - this is `get`
 
     def __contains__(self, key: Any) -> bool:
-        """An agent that quietly did without a picture that it could have would be scored blind."""
+        """Raise for what is made only on request, or the agent would quietly be scored blind."""
         if key in self.code.on_request and key not in self.code.ground_truth:
             self.__missing__(key)
         return super().__contains__(key)
@@ -166,13 +168,13 @@ def method_name(agent: type) -> str:
 
 
 def loader_of(agent: Any) -> Callable[..., Any] | None:
-    """The `load` of an agent's class, if it can be called without an instance."""
+    """Return the `load` of an agent's class, if it can be called without an instance."""
     declared = inspect.getattr_static(agent, "load", None) if inspect.isclass(agent) else None
     return agent.load if isinstance(declared, classmethod | staticmethod) else None
 
 
 def context_name(parameters: Iterable[inspect.Parameter]) -> str | None:
-    """Of the arguments after `obs`: the one called `ctx`, else a second one with no default."""
+    """Return the argument that takes the context: `ctx`, else a second one with no default."""
     others = list(parameters)[1:]
     if any(parameter.name == CONTEXT for parameter in others):
         return CONTEXT
@@ -180,7 +182,7 @@ def context_name(parameters: Iterable[inspect.Parameter]) -> str | None:
 
 
 def _warn_of_new_defaults(code: Code, config: dict[str, Any], functions: Iterable[Any]) -> None:
-    """A saved graph holds the settings as they were when it was saved."""
+    """Warn of each setting whose default has changed since the graph was saved with it."""
     now = {s.name: s.default for function in functions for s in settings_of(function)}
     for saved in code.settings:
         default = now.get(saved.name, saved.default)
@@ -191,12 +193,12 @@ def _warn_of_new_defaults(code: Code, config: dict[str, Any], functions: Iterabl
             )
 
 
-def _settings(code: Code, config: dict[str, Any]) -> dict[str, Any]:
+def _settings(code: Code, config: dict[str, Any]) -> dict[str, JsonValue]:
     return {setting.name: setting.read(config) for setting in code.settings}
 
 
 def _with_answer(action: Any, answer: Any) -> dict[str, Any]:
-    """In an env that asks a question, no action means that the answer is final."""
+    """Return the outputs for an env that asks a question, where no action ends the episode."""
     if action is None and answer is None:
         raise ActionRejectedError("it returned None. Return an action, or set ctx.answer to stop.")
     return {ANSWER: answer, STOP: True} if action is None else {ANSWER: answer, ACTION: action}

@@ -55,22 +55,23 @@ class TextParse(NodeSettings, BaseCanvasNode):
         text = "" if inputs.get("text") is None else str(inputs["text"])
         mode = self.setting("mode")
         find = {"choice": self._choice, "regex": self._regex, "json_field": self._json_field}[mode]
+        # Each gives the value and the rest of the text.
         found = find(text)
-        result = {"value": str(self.setting("default")), "index": -1, "rest": text, **(found or {})}
+        value, rest = found or (str(self.setting("default")), text)
         if found is None:
             # The default is not the model's answer, so each use is counted in the run's totals.
             self._self_log("usage", {"unparsed_replies": 1})
             self._self_log("fallback", "It found nothing, and gave its default.")
-        if mode == "choice" and result["value"] in self._choices():
-            result["index"] = self._choices().index(result["value"])
-        return result
+        choices = self._choices() if mode == "choice" else []
+        index = choices.index(value) if value in choices else -1
+        return {"value": value, "index": index, "rest": rest}
 
     def _choices(self) -> list[str]:
         listed = self.setting("choices")
         choices = listed if isinstance(listed, list) else str(listed).split(",")
         return [str(choice).strip() for choice in choices if str(choice).strip()]
 
-    def _choice(self, text: str) -> dict[str, Any] | None:
+    def _choice(self, text: str) -> tuple[str, str] | None:
         choices = self._choices()
         anywhere = mentions(text, choices)
         last = last_line(text, choices) if self.setting("scan") == "last_line_first" else ""
@@ -80,17 +81,17 @@ class TextParse(NodeSettings, BaseCanvasNode):
         if len(named) > 1:
             self._self_log("usage", {"ambiguous_replies": 1})
         first = next((one for one in anywhere if one.choice == named[0]), Mention("", 0, 0))
-        return {"value": named[0], "rest": (text[: first.start] + text[first.end :]).strip()}
+        return named[0], (text[: first.start] + text[first.end :]).strip()
 
-    def _regex(self, text: str) -> dict[str, Any] | None:
+    def _regex(self, text: str) -> tuple[str, str] | None:
         pattern = str(self.setting("pattern"))
         match = re.search(pattern, text, _PATTERN_FLAGS) if pattern else None
         if match is None:
             return None
         rest = (text[: match.start()] + text[match.end() :]).strip()
-        return {"value": match.group(1 if match.groups() else 0) or "", "rest": rest}
+        return match.group(1 if match.groups() else 0) or "", rest
 
-    def _json_field(self, text: str) -> dict[str, Any] | None:
+    def _json_field(self, text: str) -> tuple[str, str] | None:
         field = None
         for candidate in (text, text[max(text.find("{"), 0) : text.rfind("}") + 1]):
             try:
@@ -100,7 +101,7 @@ class TextParse(NodeSettings, BaseCanvasNode):
                 continue
         for key in filter(None, str(self.setting("json_key")).split(".")):
             field = field.get(key) if isinstance(field, dict) else None
-        return None if field is None else {"value": str(field)}
+        return None if field is None else (str(field), text)
 
 
 class HistoryLog(NodeSettings, BaseCanvasNode):
