@@ -7,7 +7,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from agentcanvas_flows.hosting.activity import read_activity
+from agentcanvas_flows.hosting.process import read_activity
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.live import read_live

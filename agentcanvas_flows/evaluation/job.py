@@ -17,10 +17,9 @@ from ..graph.plan import Plan
 from ..graph.report import Privilege
 from ..graph.storage import read_graph
 from ..hosting import standing_hosts
-from ..hosting.placement import SharedHost
+from ..hosting.host import Address
+from ..lanes.lane import PoolSetup, QueryLane
 from ..lanes.messages import Begin, Count, LaneSetup
-from ..lanes.query_lane import QueryLane
-from ..lanes.setup import PoolSetup
 from ..lanes.watch import InputWatch
 from ..llm.cache import MODE_VARIABLE, PART_VARIABLE, cache_mode
 from ..llm.profiles import PROFILE_VARIABLE, config_of, current_profiles
@@ -179,7 +178,7 @@ class Subject:
             step_time_s=self.step_time_s,
         )
 
-    async def attached(self) -> dict[str, SharedHost]:
+    async def attached(self) -> dict[str, Address]:
         return await standing_hosts.attached(
             self.request.attach, self.shareable, self.workspace.roots
         )

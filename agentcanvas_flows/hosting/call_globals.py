@@ -16,7 +16,7 @@ from ..nodes import seeding
 from ..nodes.forks import end_child
 from ..nodes.loaded import SERVER_URLS
 from ..nodes.logged import ErrorHandler
-from .activity import ActivityWriter
+from .process import ActivityWriter
 
 _MAX_RECORDS = 1000
 _current: ContextVar[Call | None] = ContextVar("hosted_call", default=None)

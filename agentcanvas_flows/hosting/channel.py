@@ -1,4 +1,4 @@
-"""Calls in both directions over one socket, between a lane and a host."""
+"""Calls in both directions over one socket, and the state containers that are used through it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import struct
 import threading
 import traceback
 from concurrent.futures import Future, InvalidStateError
-from typing import Any
+from typing import Any, Hashable
 
 import numpy as np
 
@@ -34,6 +34,8 @@ _KEPT_CLASSES = (
     *(StopExecution, ModelCallError, ActionRejectedError),
     *(InputError, AgentCanvasError, KeyError),
 )
+_OPERATIONS = ("read", "write", "evict", "_replace")
+_IMMUTABLE = (type(None), bool, int, float, str, bytes)
 
 
 class ChannelClosedError(AgentCanvasError):
@@ -73,7 +75,7 @@ class Channel:
         return reply
 
     def notify(self, name: str, *arguments: Any) -> None:
-        """A request that needs no answer. If the peer has gone, the next request says so."""
+        """Send a request that needs no answer. If the peer has gone, the next request says so."""
         with contextlib.suppress(ChannelClosedError):
             self._send(0, name, arguments)
 
@@ -164,6 +166,60 @@ class Channel:
                 self._send(number, "!", portable(error))
 
 
+def operate(container: Any, operation: str, arguments: tuple[Any, ...]) -> Any:
+    """Carry out a RemoteContainer's request on the container itself."""
+    if operation not in _OPERATIONS:
+        raise ValueError(f"a container has no operation {operation!r}")
+    answer = getattr(container, operation)(*arguments)
+    if operation == "write":
+        # Whether the state is now that very object, which its writer may go on changing.
+        name, data, key = arguments
+        return container.read(name, key) is data
+    return answer
+
+
+class RemoteContainer:
+    """A state container at the other end of a channel.
+
+    In one process, changing what `read` gave changes the state. `flush` does that here.
+    """
+
+    def __init__(self, channel: Channel, container_id: str, label: str = "") -> None:
+        self.id, self.label = container_id, label
+        self._channel = channel
+        self._lent: dict[tuple[str, Hashable], Any] = {}
+
+    def read(self, name: str, key: Hashable = None) -> Any:
+        if (name, key) in self._lent:
+            return self._lent[name, key]
+        value = self._ask("read", name, key)
+        if type(value) not in _IMMUTABLE:
+            self._lent[name, key] = value
+        return value
+
+    def write(self, name: str, data: Any, key: Hashable = None) -> None:
+        if (name, key) in self._lent:
+            self._replace(name, self._lent.pop((name, key)), key)
+        if self._ask("write", name, data, key) and type(data) not in _IMMUTABLE:
+            self._lent[name, key] = data
+
+    def evict(self, key: Hashable) -> None:
+        self.flush()
+        self._ask("evict", key)
+
+    def flush(self) -> None:
+        lent, self._lent = self._lent, {}
+        for (name, key), value in lent.items():
+            self._replace(name, value, key)
+
+    def _replace(self, name: str, value: Any, key: Hashable = None) -> None:
+        self._lent.pop((name, key), None)
+        self._ask("_replace", name, value, key)
+
+    def _ask(self, operation: str, *arguments: Any) -> Any:
+        return self._channel.request("container", self.id, operation, arguments).result()
+
+
 def _filled(stream: Any, buffer: Any) -> Any:
     if len(buffer) and stream.readinto(buffer) < len(buffer):
         raise EOFError
@@ -176,14 +232,14 @@ def _settle(reply: Future[Any], value: Any, failed: bool) -> None:
 
 
 def portable(error: BaseException) -> list[str]:
-    """An exception as text: the class that catches it, its own, its message, trace and place."""
+    """Return an exception as text: the class that catches it, its own, message, trace and place."""
     kept = next((kind.__name__ for kind in _KEPT_CLASSES if isinstance(error, kind)), "")
     trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
     return [kept, type(error).__name__, str(error), trace, place_in_workspace(error)]
 
 
 def rebuilt(parts: list[str]) -> Exception:
-    """An exception that is caught and worded like the one in the other process."""
+    """Return an exception that is caught and worded like the one in the other process."""
     kept, name, message, trace, *place = parts
     base = next((kind for kind in _KEPT_CLASSES if kind.__name__ == kept), Exception)
     error = type(name, (base,), {"__str__": lambda _: message})(message)

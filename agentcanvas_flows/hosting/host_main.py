@@ -19,7 +19,7 @@ from typing import Any
 from ..errors import InputError, describe
 from ..llm.profiles import ProfileStore, use_profiles
 from ..reads import begin_noting
-from .messages import HostSetup
+from .messages import HostSetup, Manifest
 from .nodeset_server import NodesetServer
 from .process import begin_as_child
 
@@ -46,7 +46,7 @@ class _Handler(BaseHTTPRequestHandler):
             connection = socket.socket(fileno=self.connection.detach())
             self.server.loop.call_soon_threadsafe(self.server.nodeset_server.accept, connection)
         elif route == "/manifest":
-            self._answer(self._manifest())
+            self._answer(self.server.nodeset_server.manifest())
         elif route is not None:
             self._reply(404, {"detail": "A host serves GET /manifest and POST /call/<node_type>."})
 
@@ -60,20 +60,11 @@ class _Handler(BaseHTTPRequestHandler):
         elif not length.isdigit() or int(length) > MAX_BODY_BYTES:
             self._reply(413, {"detail": f"Give a Content-Length of at most {MAX_BODY_BYTES}."})
         else:
-            self._answer(self._call(route[len("/call/") :], self.rfile.read(int(length))))
-
-    async def _manifest(self) -> dict[str, Any]:
-        return asdict(await self.server.nodeset_server.manifest())
-
-    async def _call(self, node_type: str, content: bytes) -> dict[str, Any]:
-        try:
-            body = dict(json.loads(content))
-        except (ValueError, TypeError, RecursionError):
-            raise InputError('The body must be JSON: {"inputs": {}, "config": {}}.') from None
-        return {"outputs": await self.server.nodeset_server.call_with_json(node_type, body)}
+            node_type, content = route[len("/call/") :], self.rfile.read(int(length))
+            self._answer(self.server.nodeset_server.call_with_json(node_type, content))
 
     def _route(self) -> str | None:
-        """The path, or None once a caller without the token has been turned away."""
+        """Return the path, or None after turning away a caller without the token."""
         # Nodesets build a peer's address by adding to its URL, so the token may be part of that.
         in_path = _TOKEN_IN_PATH.fullmatch(self.path)
         bearer = self.headers.get("Authorization", "").partition("Bearer ")[2]
@@ -90,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(400 if isinstance(error, InputError) else 500, {"detail": describe(error)})
 
     def _reply(self, status: int, body: Any) -> None:
-        content = json.dumps(body).encode()
+        content = json.dumps(asdict(body) if isinstance(body, Manifest) else body).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
@@ -98,7 +89,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(content)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Nothing is logged, since a path may hold the token."""
+        """Log nothing, since a path may hold the token."""
 
 
 async def _serve(listener: socket.socket, token: str, setup: HostSetup) -> None:

@@ -5,25 +5,45 @@ from __future__ import annotations
 import asyncio
 import copy
 import json
+import socket
 import time
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import AgentCanvasError, InputError, describe, suggest
+from ..llm.call_record import CallRecord
+from ..llm.chat import ChatReply, ChatRequest
+from ..llm.profiles import LLMConfig, ProfileStore, current_profiles
 from ..nodes.base import OUTPUTS_KEY, SAMPLES_KEY, BaseNodeSet
+from ..nodes.containers import KEPT_SNAPSHOTS, StateContainer, copy_values
 from ..nodes.context import NodeContext, fresh_copy
-from ..nodes.declarations import PortDef
+from ..nodes.declarations import FireList, PortDef
 from ..nodes.importing import import_source, mount_workspace, subclasses_in
-from ..nodes.loaded import LoadedNodeset
+from ..nodes.loaded import LoadedNodeset, get_env_panel, settled
 from ..nodes.logged import listening_to_logs
 from ..nodes.panel import EnvPanelAction, EnvPanelField
 from ..nodes.serialization import deserialize_value, serialize_value
-from .activity import ActivityWriter
+from ..reads import note_episode
 from .batching import Batcher
 from .call_globals import Call, CallGlobals
-from .messages import PROTOCOL, HostSetup, Manifest, NodeManifest, PanelManifest, as_declared
-from .session import Session
+from .channel import Channel, RemoteContainer, operate, portable
+from .codec import Codec, HostedObject, UnsendableError
+from .messages import (
+    PROTOCOL,
+    CallOutcome,
+    FireRequest,
+    HostSetup,
+    Manifest,
+    NodeManifest,
+    NodeSetup,
+    PanelManifest,
+    as_declared,
+)
+from .process import ActivityWriter
+
+_PANEL_HOOKS = ("on_load", "on_field_change", "on_action", "get_options")
 
 
 @dataclass
@@ -42,7 +62,7 @@ class NodesetServer:
         self._setup = setup
         self._sessions: set[Session] = set()
         self._loading = asyncio.ensure_future(self._load())
-        self._preparing = asyncio.Lock()
+        self.preparing = asyncio.Lock()
         self.call_globals = CallGlobals(ActivityWriter(Path(setup.activity_file)))
         self.batcher = Batcher(lambda: all(s.waiting for s in self._sessions if s.playing))
 
@@ -84,7 +104,7 @@ class NodesetServer:
         code = self._setup.source_hash
         return Manifest(PROTOCOL, nodeset.name, code, nodes, labels, panel, nodeset.load_errors)
 
-    def accept(self, connection: Any) -> None:
+    def accept(self, connection: socket.socket) -> None:
         session = Session(self)
         self._sessions.add(session)
         session.connect(connection)
@@ -92,10 +112,6 @@ class NodesetServer:
     def forget(self, session: Session) -> None:
         self._sessions.discard(session)
         self.batcher.reconsider()
-
-    async def prepare(self, nodes: list[Any]) -> dict[str, Any]:
-        async with self._preparing:
-            return await self.nodeset.prepare(nodes)
 
     async def fire(self, node: Any, inputs: dict[str, Any], ctx: NodeContext, call: Call) -> Any:
         if not node.batched:
@@ -132,8 +148,12 @@ class NodesetServer:
             sample.call.queued_s = began - sample.arrived_at
         return outputs
 
-    async def call_with_json(self, node_type: str, body: dict[str, Any]) -> dict[str, Any]:
-        """`POST /call/<node_type>`: one firing outside any episode, with no memory of others."""
+    async def call_with_json(self, node_type: str, content: bytes) -> object:
+        """Answer `POST /call/<node_type>` with a firing outside any episode."""
+        try:
+            body = dict(json.loads(content))
+        except (ValueError, TypeError, RecursionError):
+            raise InputError('The body must be JSON: {"inputs": {}, "config": {}}.') from None
         nodeset = await self.loaded()
         if node_type not in nodeset.tools:
             raise InputError(f"There is no node '{node_type}'.{suggest(node_type, nodeset.tools)}")
@@ -148,7 +168,179 @@ class NodesetServer:
         outputs = await self.call_globals.run(call, self.fire(node, inputs, ctx, call))
         if call.call_record.failure:
             raise AgentCanvasError(call.call_record.failure)
-        return {k: serialize_value(v, gives.get(k, "ANY")) for k, v in dict(outputs or {}).items()}
+        named = dict(outputs or {}).items()
+        return {"outputs": {k: serialize_value(v, gives.get(k, "ANY")) for k, v in named}}
+
+
+@dataclass
+class Binding:
+    """One node of the lane's current run."""
+
+    config: dict[str, Any]
+    ctx: NodeContext
+    granted: list[RemoteContainer]
+    # The firing that returned a fire list, until its children's results come back.
+    spawner: Any = None
+
+
+class Session:
+    """What a host keeps for one lane, so that its nodes behave as if they ran there.
+
+    Nodes see it as `ctx._executor`. Each `on_` method answers the request of that name.
+    """
+
+    get_env_panel = staticmethod(get_env_panel)
+
+    def __init__(self, server: NodesetServer) -> None:
+        self.playing = False
+        self.waiting = False
+        self.episode = ""
+        self.profiles = current_profiles()
+        self.server_urls: dict[str, str] = {}
+        self.containers: dict[str, StateContainer] = {}
+        self._server = server
+        self._name = uuid.uuid4().hex
+        self._bindings: dict[str, Binding] = {}
+        self._objects: dict[int, Any] = {}
+        self._snapshots: dict[int, Any] = {}
+        self._loop = asyncio.get_running_loop()
+
+    def connect(self, connection: socket.socket) -> None:
+        self._channel = Channel(connection, self, Codec(self._export, self._resolve))
+
+    def disconnected(self) -> None:
+        self._server.forget(self)
+
+    def get_server_url(self, nodeset: str) -> str | None:
+        return self.server_urls.get(nodeset)
+
+    async def on_open(self, active: str, profiles: dict[str, Any]) -> Manifest:
+        self.profiles = ProfileStore(active, profiles)
+        self.containers = (await self._server.loaded()).new_containers()
+        return await self._server.manifest()
+
+    async def on_prepare(self, nodes: list[Any]) -> CallOutcome:
+        async with self._server.preparing:
+            outcome = await self._outcome(Call(self), self._server.nodeset.prepare(nodes))
+        # All of them: a nodeset that lanes share may log an error only for the first.
+        outcome.load_errors = self._server.nodeset.load_errors
+        return outcome
+
+    async def on_env(self, method: str, arguments: Any, generators: Any) -> CallOutcome:
+        asking = self._server.nodeset.ask_env(method, *arguments)
+        return await self._outcome(Call(self, generators=generators), asking)
+
+    async def on_panel(self, hook: str, arguments: Any, generators: Any) -> CallOutcome:
+        async def ask() -> Any:
+            if hook not in _PANEL_HOOKS:
+                raise AgentCanvasError(f"a panel has no hook {hook!r}")
+            return await settled(getattr(self._server.nodeset.panel, hook)(*arguments))
+
+        return await self._outcome(Call(self, generators=generators), ask())
+
+    async def on_fire(self, request: FireRequest) -> CallOutcome:
+        node_id, node_type = request.node_id, request.node_type
+        if request.setup is not None:
+            self._bindings[node_id] = self._bind(request.setup)
+        binding = self._bindings[node_id]
+        binding.ctx.step, self.server_urls = request.step, request.server_urls
+        call_record = CallRecord(episode_seed=binding.ctx.episode_seed)
+        call_record.forward = self._complete
+        call = Call(self, node_id, node_type, request.step, request.generators, call_record)
+        node = fresh_copy(self._server.nodeset.tools[node_type], node_id, binding.config)
+
+        async def work() -> Any:
+            try:
+                if request.children is not None:
+                    binding.spawner._log_buffer = node._log_buffer
+                    return await settled(binding.spawner.aggregate(request.children))
+                result = await self._server.fire(node, request.inputs, binding.ctx, call)
+                binding.spawner = node if isinstance(result, FireList) else None
+                return result
+            finally:
+                for container in binding.granted:
+                    container.flush()
+
+        outcome = await self._outcome(call, work())
+        outcome.absent_model, outcome.model_failure = call_record.absent_model, call_record.failure
+        outcome.inner_log, outcome.panel_reads = (
+            node._log_buffer + call_record.take_printed(),
+            call_record.panel_reads,
+        )
+        return outcome
+
+    def on_container(self, container_id: str, operation: str, arguments: Any) -> Any:
+        return operate(self.containers[container_id], operation, arguments)
+
+    def on_episode(self, key: str) -> None:
+        self.episode = key
+        note_episode()
+
+    def on_signal(self, name: str) -> None:
+        if name == "run_start":
+            self._bindings, self._snapshots = {}, {}
+            self._drop_objects()
+        if name in ("run_start", "run_end"):
+            self.playing = name == "run_start"
+            self._loop.call_soon_threadsafe(self._server.batcher.reconsider)
+        for container in self.containers.values():
+            container._signal(name)
+
+    def on_evict(self, key: str) -> None:
+        for container in self.containers.values():
+            container.evict(key)
+
+    def on_snapshot(self, step: int) -> None:
+        self._snapshots[step] = (
+            {name: container._snapshot() for name, container in self.containers.items()},
+            {name: copy_values(binding.ctx._memory()) for name, binding in self._bindings.items()},
+        )
+        self._snapshots.pop(step - KEPT_SNAPSHOTS, None)
+
+    def on_restore(self, step: int) -> None:
+        states, memories = self._snapshots[step]
+        for name, container in self.containers.items():
+            container._restore(states[name])
+        for name, binding in self._bindings.items():
+            binding.ctx._set_memory(copy_values(memories.get(name, {})))
+
+    def _bind(self, setup: NodeSetup) -> Binding:
+        containers = {
+            seen_as: self.containers[grant.container_id]
+            if grant.is_own
+            else RemoteContainer(self._channel, grant.container_id, grant.label)
+            for seen_as, grant in setup.grants.items()
+        }
+        granted = [c for c in containers.values() if isinstance(c, RemoteContainer)]
+        ctx = NodeContext(self, containers, setup.episode_seed, setup.episode_dir)
+        return Binding(setup.config, ctx, granted)
+
+    async def _outcome(self, call: Call, work: Any) -> CallOutcome:
+        began, outcome = time.perf_counter(), CallOutcome()
+        try:
+            outcome.value = await self._server.call_globals.run(call, work)
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - raised again in the lane
+            outcome.raised = portable(error)
+        outcome.generators, outcome.records = call.changed_generators, call.records
+        outcome.queued_s = call.queued_s
+        outcome.compute_s = time.perf_counter() - began - call.queued_s
+        return outcome
+
+    async def _complete(self, config: LLMConfig, request: ChatRequest) -> ChatReply:
+        return await asyncio.wrap_future(self._channel.request("complete", config, request))
+
+    def _export(self, value: Any) -> HostedObject:
+        self._objects[id(value)] = value
+        return HostedObject(self._name, id(value), type(value).__name__)
+
+    def _resolve(self, owner: str, number: int, kind: str) -> Any:
+        if owner != self._name or number not in self._objects:
+            raise UnsendableError(f"A value of type {kind} from another host or episode")
+        return self._objects[number]
+
+    def _drop_objects(self) -> None:
+        # A new name, since an object of the next run may get the id of one that is dropped.
+        self._name, self._objects = uuid.uuid4().hex, {}
 
 
 def _outputs_of(result: Any, count: int) -> list[dict[str, Any]]:

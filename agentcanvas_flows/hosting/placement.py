@@ -11,7 +11,6 @@ from ..engine.toolbox import load_in_process
 from ..nodes.catalog import NodesetEntry
 from ..nodes.loaded import LoadedNodeset
 from .host import Address, Host, needs_own_interpreter
-from .host import Address as SharedHost  # noqa: F401
 
 logger = logging.getLogger(__name__)
 

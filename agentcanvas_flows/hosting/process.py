@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import faulthandler
 import io
+import mmap
 import os
 import re
 import signal
@@ -16,20 +17,66 @@ import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from ..errors import AgentCanvasError
 from ..keys import Masker, masked
 from ..llm.call_record import current_call_record
 from ..network import ACCESS_VARIABLES, bypass_proxy_for_loopback
 from . import descendants
-from .activity import Activity, read_activity
 
+_ACTIVITY_BYTES = 1024
 _WATCH_S = 0.2
 _TAIL_CHARACTERS = 3000
 _READ_BYTES = 2**18
 # One thread's part of what faulthandler prints: its heading and innermost frames, then the rest.
 _STACK = re.compile(r"^((?:Current t|T)hread 0x.*\n(?:  .*\n){0,8})(?:  .*\n)*", re.MULTILINE)
+
+
+class Activity(NamedTuple):
+    """What a child is doing. It keeps this in a small shared file, which outlives a crash."""
+
+    episode: str = ""
+    step: int = 0
+    node_id: str = ""
+    node_type: str = ""
+    # Seconds since the epoch; only hosts give it.
+    since: float = 0.0
+
+    @property
+    def place(self) -> str:
+        """Words to put after what happened, led by a space."""
+        where = f" in node '{self.node_id}' ({self.node_type}) at step {self.step}"
+        return where if self.node_id else ""
+
+
+class ActivityWriter:
+    def __init__(self, path: Path) -> None:
+        with path.open("w+b") as file:
+            file.write(bytes(_ACTIVITY_BYTES))
+            file.flush()
+            self._memory = mmap.mmap(file.fileno(), _ACTIVITY_BYTES)
+
+    def set(
+        self,
+        episode: str = "",
+        step: int = 0,
+        node: str = "",
+        node_type: str = "",
+        since: float = 0,
+    ) -> None:
+        text = f"{episode}\x1f{step}\x1f{node}\x1f{node_type}\x1f{since}".encode(errors="replace")
+        text = text[: _ACTIVITY_BYTES - 1] + b"\0"
+        self._memory[: len(text)] = text
+
+
+def read_activity(path: Path) -> Activity:
+    try:
+        text = path.read_bytes().partition(b"\0")[0].decode(errors="replace")
+        episode, step, node_id, node_type, since = text.split("\x1f")
+        return Activity(episode, int(step), node_id, node_type, float(since))
+    except (OSError, ValueError):
+        return Activity()
 
 
 def spawn(
@@ -110,6 +157,7 @@ class Child:
         Its death alone is not enough: a process that it forked keeps the socket open.
         """
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def look() -> None:
             nonlocal timer

@@ -20,11 +20,12 @@ from ..llm.profiles import LLMConfig, current_profiles
 from ..nodes import seeding
 from ..nodes.base import BaseCanvasNode
 from ..nodes.catalog import NodesetEntry
+from ..nodes.containers import StateContainer
 from ..nodes.context import Context
 from ..nodes.loaded import LIVE, SERVER_URLS, LoadedNodeset
 from ..nodes.logged import note_users_module
 from ..nodes.panel import BaseEnvPanel
-from .channel import Channel, ChannelClosedError, rebuilt
+from .channel import Channel, ChannelClosedError, RemoteContainer, operate, rebuilt
 from .codec import Codec
 from .host import Address, Host
 from .messages import (
@@ -38,7 +39,6 @@ from .messages import (
     PanelManifest,
 )
 from .process import tail_of
-from .remote_state import RemoteContainer, operate
 
 
 class HostLostError(AgentCanvasError):
@@ -58,7 +58,7 @@ class RemoteNodeset(LoadedNodeset):
         self._address = place.address if isinstance(place, Host) else place
         self._channel: Channel | None = None
         # The containers that the host's nodes were granted, by id.
-        self._granted: dict[str, Any] = {}
+        self._granted: dict[str, StateContainer] = {}
 
     @property
     def lost_port(self) -> int | None:
@@ -95,8 +95,8 @@ class RemoteNodeset(LoadedNodeset):
         self.load_errors = manifest.load_errors
 
     def _proxy(self, node_type: str, declared: NodeManifest) -> BaseCanvasNode:
-        members: dict[str, Any] = {"node_type": node_type, "_remote": self}
-        members |= {"input_ports": declared.input_ports, "output_ports": declared.output_ports}
+        ports = {"input_ports": declared.input_ports, "output_ports": declared.output_ports}
+        members = {"node_type": node_type, "_remote": self, **ports}
         if node_type in self._entry.tools:
             members["_resolve_ports"] = staticmethod(self._entry.tools[node_type]._resolve_ports)
         return type(node_type, (_ProxyNode,), members)()

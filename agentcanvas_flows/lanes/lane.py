@@ -9,15 +9,40 @@ import json
 import os
 import signal
 import socket
+import tempfile
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
 
+from ..episodes.beginning import EpisodeOrder
 from ..errors import AgentCanvasError, InputError
-from ..hosting.activity import Activity
-from ..hosting.process import Child, fixed_hash_seed, module_command, tail_of
+from ..hosting.host import Address
+from ..hosting.process import Activity, Child, fixed_hash_seed, module_command, tail_of
+from ..nodes.catalog import Catalog, NodesetEntry
+from ..runs.results import Episode
 from .messages import Answer, Close, LaneSetup, Open, Reply, Request
+from .watch import Expected
 
 _LAST_LOOK_S = 0.2
 _SHUTDOWN_S = 10.0
+
+
+@dataclass(frozen=True)
+class PoolSetup:
+    """What a pool of lanes needs to know of the run that it plays."""
+
+    lane: LaneSetup
+    catalog: Catalog
+    # The nodesets of which several lanes share one host.
+    shareable: list[NodesetEntry]
+    # Gives the hosts that are up already, and that the run attaches to.
+    attached: Callable[[], Awaitable[dict[str, Address]]]
+    order: Callable[[Episode], EpisodeOrder]
+    expected: Expected
+    # Raises InputError if the bundled nodesets are no longer those that the run recorded.
+    check_unchanged: Callable[[], None]
+    startup_timeout_s: float
+    step_time_s: float
 
 
 class LaneLostError(AgentCanvasError):
@@ -125,6 +150,29 @@ class Lane:
 
     def _host_logs(self) -> list[Path]:
         return sorted(self._log.parent.glob(f"{self._log.stem}-*.log"))
+
+
+class QueryLane:
+    """A lane for questions to an env before a run. It starts when asked, and loads no model."""
+
+    def __init__(self, setup: LaneSetup, timeout_s: float) -> None:
+        self._folder = tempfile.TemporaryDirectory()
+        self._lane, self._timeout_s = Lane(0, setup, Path(self._folder.name)), timeout_s
+
+    async def __aenter__(self) -> QueryLane:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with self._folder:
+            await self._lane.close()
+
+    async def ask(self, request: Request[Answer]) -> Answer:
+        try:
+            if not self._lane.alive:
+                await self._lane.start(self._timeout_s)
+            return await self._lane.ask(request, self._timeout_s)
+        except LaneLostError as error:
+            raise InputError(f"The env cannot load. {error}\n{error.output}") from None
 
 
 async def _read_line(reader: asyncio.StreamReader, timeout_s: float) -> bytes | None:

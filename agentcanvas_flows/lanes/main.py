@@ -20,9 +20,8 @@ from ..errors import InputError, describe
 from ..graph.display import to_plain
 from ..graph.plan import PlanNode
 from ..graph.storage import parse_graph
-from ..hosting.activity import ActivityWriter
 from ..hosting.placement import Placement
-from ..hosting.process import begin_as_child
+from ..hosting.process import ActivityWriter, begin_as_child
 from ..keys import Masker
 from ..llm.spending import Spending, use_spending
 from ..nodes.catalog import Catalog

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 
 from ..episodes.beginning import BegunEpisode, EpisodeOrder
 from ..hosting.host import Address
@@ -39,7 +39,7 @@ class LaneSetup(BaseModel):
 
 class Loaded(BaseModel):
     # What each nodeset's `prepare` returned.
-    models: dict[str, Any]
+    models: dict[str, JsonValue]
     warnings: list[str]
 
 

@@ -12,10 +12,9 @@ from typing import Protocol
 from ..errors import InputError
 from ..reads import JOURNAL_VARIABLE
 from ..runs.results import Episode, EpisodeResult
-from .lane import Lane, LaneLostError
+from .lane import Lane, LaneLostError, PoolSetup
 from .messages import Loaded, Prepare
-from .player import Player
-from .setup import PoolSetup
+from .player import play_in
 from .shared_hosts import SharedHosts
 from .watch import Heard, InputWatch
 
@@ -28,7 +27,7 @@ class AnyLanePool(Protocol):
 
     @property
     def lanes(self) -> Sequence[Lane]:
-        """Those on this machine."""
+        """The lanes on this machine."""
 
     def pids(self, gpu_number: int) -> list[int]: ...
 
@@ -48,7 +47,7 @@ class AnyLanePool(Protocol):
 
 
 class LanePool:
-    """`on_loaded` hears what a lane has loaded, and `on_read` what was read. Both may refuse."""
+    """Local lanes. `on_loaded` hears what one loaded and `on_read` what it read; both may raise."""
 
     def __init__(
         self,
@@ -90,7 +89,7 @@ class LanePool:
         self._hosts = hosts
 
     def pids(self, gpu_number: int) -> list[int]:
-        """Of the lanes and hosts on one of the run's GPUs; of them all if it has none."""
+        """Return the ids of the processes on one of the run's GPUs, or of all if it has none."""
         if gpu_number >= len(self._hosts):
             return []
         children = (lane.child for lane in self.lanes[gpu_number :: len(self._hosts)])
@@ -100,7 +99,7 @@ class LanePool:
         return self._hosts[lane.number % len(self._hosts)]
 
     def incidents(self) -> list[str]:
-        """What has happened to the shared hosts."""
+        """Return the cause of each shared host's death so far."""
         for hosts in self._hosts:
             hosts.reap()
         deaths = (death for hosts in self._hosts for death in hosts.deaths)
@@ -146,18 +145,18 @@ class LanePool:
     async def play(
         self, number: int, episode: Episode, folder: Path, execution_id: str
     ) -> tuple[EpisodeResult, bool]:
-        """The result, and whether it failed through no fault of its own."""
+        """Return the result, and whether it failed through no fault of its own."""
         self._has_played = True
-        hosts = self._hosts_of(self.lanes[number])
-        player = Player(self.lanes[number], self._setup, hosts)
+        lane = self.lanes[number]
+        hosts = self._hosts_of(lane)
         hosts.playing.add(episode.key)
         try:
-            result = await player.play(episode, folder, execution_id)
+            played = await play_in(lane, hosts, self._setup, episode, folder, execution_id)
         finally:
             hosts.playing.discard(episode.key)
         if not self._watch.is_quiet():
             self._on_read(await self._watch.look())
-        return result, player.was_bystander
+        return played
 
     async def dismiss(self, number: int) -> None:
         await self.lanes[number].close()

@@ -7,9 +7,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..hosting.activity import Activity
 from ..hosting.host import Address, Host
-from .setup import PoolSetup
+from ..hosting.process import Activity
+from .lane import PoolSetup
 
 
 @dataclass(frozen=True)

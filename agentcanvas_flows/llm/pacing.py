@@ -13,7 +13,6 @@ from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from filelock import FileLock, Timeout
 from tenacity import (
     AsyncRetrying,
     RetryCallState,
@@ -23,6 +22,7 @@ from tenacity import (
 )
 
 from ..errors import ModelCallError, describe
+from ..files import locked
 from ..paths import cache_dir, host_name
 from .chat import DENIED, CallError
 from .profiles import LLMConfig
@@ -138,14 +138,8 @@ async def _slot(config: LLMConfig) -> AsyncIterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     while True:
         for number in range(int(config.options.get("max_concurrent", 8))):
-            lock = FileLock(folder / f"{server}-{number}", blocking=False)
-            try:
-                lock.acquire()
-            except Timeout:
-                continue
-            try:
-                yield
-            finally:
-                lock.release()
-            return
+            with locked(folder / f"{server}-{number}", wait_s=0) as slot:
+                if slot:
+                    yield
+                    return
         await asyncio.sleep(_jitter.uniform(0.01, 0.05))

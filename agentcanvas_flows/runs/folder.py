@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import fcntl
 import itertools
 import os
 import shlex
 import shutil
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -16,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, suggest
-from ..files import write_atomically, write_json
+from ..files import is_locked, locked, write_atomically, write_json
 from ..paths import out_folder
 from .earlier import upgrade_spec
 from .labels import Labels
@@ -168,7 +166,7 @@ class RunFolder:
 
     def has_owner(self) -> bool:
         """Whether a process plays it, or has it waiting in a sweep."""
-        return _is_locked(self.path / "sweep-lock") or self.is_held()
+        return is_locked(self.path / "sweep-lock") or self.is_held()
 
     def _recovered_state(self) -> RunState:
         """Return the state that the other files tell, after a power cut emptied state.json."""
@@ -204,9 +202,9 @@ class RunFolder:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Be the one process that runs this. The system lets go when that process dies."""
-        with (self.path / "lock").open("a") as file:
-            # A reader takes the lock for an instant, so one refusal means nothing yet.
-            if not any(_try_lock(file, fcntl.LOCK_EX, pause_s=0.05) for _ in range(10)):
+        # A reader takes the lock for an instant, so one refusal means nothing yet.
+        with locked(self.path / "lock", wait_s=0.5) as file:
+            if file is None:
                 raise InputError(f"Run {self.run_id} is being run by another process.")
             with suppress(OSError):
                 file.truncate(0)
@@ -219,7 +217,7 @@ class RunFolder:
         return int(text) if text.isdigit() else None
 
     def is_held(self) -> bool:
-        return _is_locked(self.path / "lock")
+        return is_locked(self.path / "lock")
 
     def is_queued(self) -> bool:
         with suppress(InputError):
@@ -229,8 +227,7 @@ class RunFolder:
     @contextmanager
     def in_sweep(self) -> Iterator[None]:
         """While the block lasts, this process means to play the run when its turn comes."""
-        with (self.path / "sweep-lock").open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with locked(self.path / "sweep-lock"):
             yield
 
     def labels(self) -> Labels:
@@ -340,23 +337,6 @@ class RunFolder:
 def _is_run(path: Path) -> bool:
     # Path.is_file raises for a name that is too long.
     return os.path.isfile(path / "spec.json")  # noqa: PTH113
-
-
-def _is_locked(path: Path) -> bool:
-    try:
-        with path.open() as file:
-            return not _try_lock(file, fcntl.LOCK_SH)
-    except FileNotFoundError:
-        return False
-
-
-def _try_lock(file: Any, mode: int, pause_s: float = 0.0) -> bool:
-    try:
-        fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        time.sleep(pause_s)
-        return False
-    return True
 
 
 def _read_result(folder: Path | str) -> EpisodeResult | None:

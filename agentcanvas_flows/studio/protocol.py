@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 from pydantic import Field, JsonValue
 from pydantic.dataclasses import dataclass as checked_dataclass
@@ -90,7 +90,7 @@ class RunRequest:
     loop_definition: dict[str, JsonValue] | None = None
     graph_name: str | None = None
     execution_id: str | None = None
-    step_delay_ms: float = Field(200, ge=0, le=3_600_000)
+    step_delay_ms: Annotated[float, Field(ge=0, le=3_600_000)] = 200
     paused: bool = False
     seed: int = 0
     allow_node_errors: bool = False

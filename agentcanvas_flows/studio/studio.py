@@ -6,10 +6,10 @@ import asyncio
 import socket
 import tempfile
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from ..errors import InputError
 from ..evaluation.single import RunResult
@@ -30,12 +30,10 @@ from .protocol import (
     Unit,
     frame,
 )
-from .worker import Worker
+from .worker import P, R, Worker
 
-P = ParamSpec("P")
-R = TypeVar("R")
 # A call is named by the Worker's method that answers it, so its arguments and answer are checked.
-Call = Callable[Concatenate[Worker, P], Coroutine[Any, Any, R] | R]
+Call = Callable[Concatenate[Worker, P], Awaitable[R]]
 
 _SHUTDOWN_S = 5.0
 _STATUS_PATIENCE_S = 0.5
@@ -243,7 +241,9 @@ class _Process(Child):
                 raise NotFoundError(str(error)) from None
             raise
 
-    def tell(self, call: Call[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
+    def tell(
+        self, call: Callable[Concatenate[Worker, P], None], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
         self._channel.notify(_name_of(call, kwargs), *args)
 
     async def close(self, patience_s: float) -> None:

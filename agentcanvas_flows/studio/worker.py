@@ -7,9 +7,10 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 from urllib.parse import urlsplit
 
 from pydantic import JsonValue
@@ -32,6 +33,13 @@ from .protocol import CODEC, Command, Memory, Mode, News, NotFoundError, PlaySta
 _TICK_S, _SLOWEST_TICK_S = 0.05, 0.5
 # Encoding shares the interpreter with the run, so it rests this many times as long as it worked.
 _REST = 20
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _answered_at_once(method: Callable[P, R]) -> Callable[P, Awaitable[R]]:
+    """Type a plain method as the studio sees it, which awaits every answer."""
+    return cast(Callable[P, Awaitable[R]], method)
 
 
 class Worker:
@@ -63,6 +71,7 @@ class Worker:
     def on_listeners(self, any_: bool) -> None:
         self._relay.listened = any_
 
+    @_answered_at_once
     def on_nodesets(self) -> list[dict[str, Any]]:
         return to_plain(descriptions.nodesets(self._nodesets.catalog, self._nodesets.mode))
 
@@ -81,6 +90,7 @@ class Worker:
             await self.on_forget()
         return await self._nodesets.unload(name)
 
+    @_answered_at_once
     def on_validate(self, graph: JsonValue) -> JsonValue:
         return descriptions.validation(self._workspace, graph)
 
@@ -93,6 +103,7 @@ class Worker:
         if (self._play is None or self._play.over) and not self._nodesets.mode(unless_loaded):
             await self._nodesets.revive_panels()
 
+    @_answered_at_once
     def on_panels(self) -> list[descriptions.Panel]:
         return to_plain(descriptions.panels(list(self._nodesets.toolbox.nodesets.values())))
 
@@ -126,6 +137,7 @@ class Worker:
         self.on_status()
         return self._play.folder.name
 
+    @_answered_at_once
     def on_status(self) -> None:
         with self._telling:
             play = self._play
