@@ -18,7 +18,7 @@ from ..runs.error_bus import envelope
 from ..studio.protocol import BusyError, NotFoundError, ProcessLostError
 from ..studio.studio import Studio
 from ..version import __version__
-from . import components, evaluations, events, logs, navigate, panels, sources
+from . import components, evaluations, logs, navigate
 from .settings import Settings
 
 # Any other refusal is a 400.
@@ -52,7 +52,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_exception_handler(RequestValidationError, _malformed)  # type: ignore[arg-type]
     app.add_exception_handler(Exception, _crashed)
     app.get("/health")(lambda: {"status": "ok", "version": __version__})
-    for module in (navigate, evaluations, components, sources, panels, logs, events):
+    for module in (navigate, evaluations, components, logs):
         app.include_router(module.router)
     return app
 

@@ -9,20 +9,15 @@ from typing import Annotated, Any
 
 import orjson
 from fastapi import APIRouter, HTTPException, Query, Response
+from pydantic import BaseModel, JsonValue
 
 from ..analysis.sweep_planning import MAX_RUNS
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
 from ..evaluation.spending_limits import new_cap_group
+from ..runs import index
 from ..runs.folder import RunFolder
-from ..runs.index import (
-    RunListing,
-    RunOutline,
-    list_runs,
-    run_folders,
-    stored_outline,
-    stored_summary,
-)
+from ..runs.index import RunListing, RunOutline
 from ..runs.options import OPTIONS
 from ..runs.results import ACTIVE, MetricSummary
 from ..workspace import open_workspace
@@ -33,17 +28,24 @@ router = APIRouter(prefix="/api/eval/v2")
 _planning = threading.Lock()
 
 
+class Submitted(BaseModel):
+    run_id: str
+    # One for each seed.
+    run_ids: list[str]
+    flow_run_url: str | None
+    status: str = "queued"
+    via_subprocess: bool = True
+
+
 @router.post("/start")
-def start(body: dict[str, Any], settings: TheSettings) -> dict[str, Any]:
+def start(body: dict[str, JsonValue], settings: TheSettings) -> Submitted:
     fields = _request_fields(body)
-    overlay = fields.get("active_workspace_dir")
+    overlay = str(fields.get("active_workspace_dir") or "") or None
     homes = (settings.workspace, settings.out)
-    if overlay and not any(Path(str(overlay)).resolve().is_relative_to(home) for home in homes):
+    if overlay and not any(Path(overlay).resolve().is_relative_to(home) for home in homes):
         raise HTTPException(403, "active_workspace_dir must lie in the workspace or the outputs.")
-    if (
-        any(key.endswith((".hooks", ".python")) for key in _keys(fields.get("overrides")))
-        and not settings.allow_hooks
-    ):
+    targets = overrides if isinstance(overrides := fields.get("overrides"), dict) else ()
+    if any(name.endswith((".hooks", ".python")) for name in targets) and not settings.allow_hooks:
         raise HTTPException(
             403, "Hooks and code sent over HTTP need a server started with --allow-hooks."
         )
@@ -56,7 +58,7 @@ def start(body: dict[str, Any], settings: TheSettings) -> dict[str, Any]:
 
 
 @router.post("/runs/{run_id}/resume")
-def resume(run_id: str, out: OutFolder, body: dict[str, Any] | None = None) -> dict[str, Any]:
+def resume(run_id: str, out: OutFolder, body: dict[str, JsonValue] | None = None) -> Submitted:
     folder, fields = _folder(out, run_id), _request_fields(body or {})
     if folder.state().status in ACTIVE:
         raise HTTPException(409, f"Run {run_id} has not ended.")
@@ -65,12 +67,12 @@ def resume(run_id: str, out: OutFolder, body: dict[str, Any] | None = None) -> d
 
 
 @router.post("/runs/{run_id}/cancel")
-def cancel(run_id: str, out: OutFolder) -> dict[str, Any]:
+def cancel(run_id: str, out: OutFolder) -> dict[str, str]:
     return {"run_id": run_id, "status": _folder(out, run_id).cancel()}
 
 
 @router.post("/stop")
-def stop(out: OutFolder) -> dict[str, Any]:
+def stop(out: OutFolder) -> dict[str, str]:
     active = _active(out)
     if len(active) != 1:
         detail = f"{len(active)} runs are active; cancel one by its id."
@@ -95,7 +97,7 @@ def runs(
     limit: Annotated[int | None, Query(ge=1)] = None,
     offset: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
-    folders = run_folders(out)
+    folders = index.run_folders(out)
     page = folders[offset : limit and offset + limit]
     body = {"runs": [_row(out, folder) for folder in page], "total": len(folders)}
     # FastAPI's own encoding of these rows would take longer than reading them.
@@ -104,9 +106,9 @@ def runs(
 
 def _row(out: Path, folder: RunFolder) -> dict[str, Any]:
     try:
-        outline = stored_outline(folder)
+        outline = index.stored_outline(folder)
         if outline.header.status == "queued":
-            outline = stored_outline(_folder(out, folder.run_id))
+            outline = index.stored_outline(_folder(out, folder.run_id))
     except Exception as error:  # noqa: BLE001 - one folder must not hide the others
         return RunListing.unreadable(folder, error).to_dict()
     saved = outline.header.completed + outline.header.errors
@@ -119,15 +121,11 @@ def _row(out: Path, folder: RunFolder) -> dict[str, Any]:
 @router.get("/export/{run_id}")
 def read(run_id: str, out: OutFolder) -> dict[str, Any]:
     folder = _folder(out, run_id)
-    whole = stored_outline(folder).model_copy(update={"header": stored_summary(folder)})
+    whole = index.stored_outline(folder).model_copy(update={"header": index.stored_summary(folder)})
     return _with_old_keys(whole)
 
 
-def _keys(table: Any) -> list[str]:
-    return list(map(str, table)) if isinstance(table, dict) else []
-
-
-def _request_fields(body: dict[str, Any]) -> dict[str, Any]:
+def _request_fields(body: dict[str, JsonValue]) -> dict[str, JsonValue]:
     """Return the options that a body sets. Other keys are ignored: existing scripts send some."""
     fields = {"step_budget": body.get("max_steps")}
     for name, option in OPTIONS.items():
@@ -138,7 +136,7 @@ def _request_fields(body: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value not in (None, "")}
 
 
-def _submit(**fields: Any) -> dict[str, Any]:
+def _submit(**fields: object) -> Submitted:
     from ..flows.deployments import submit
 
     request = EvalRequest.build(**fields)
@@ -148,14 +146,8 @@ def _submit(**fields: Any) -> dict[str, Any]:
     cap_group = new_cap_group(request) if seeded else None
     with _planning:
         folders = [asyncio.run(submit(each, cap_group)) for each in seeded or [request]]
-    link = folders[0].state().flow_run_url
-    return {
-        "run_id": folders[0].run_id,
-        "run_ids": [folder.run_id for folder in folders],
-        "status": "queued",
-        "via_subprocess": True,
-        "flow_run_url": link,
-    }
+    ids, link = [folder.run_id for folder in folders], folders[0].state().flow_run_url
+    return Submitted(run_id=ids[0], run_ids=ids, flow_run_url=link)
 
 
 def _folder(out: Path, run_id: str) -> RunFolder:
@@ -171,8 +163,7 @@ def _folder(out: Path, run_id: str) -> RunFolder:
 
 
 def _active(out: Path) -> list[RunListing]:
-    listed = list_runs(out).runs
-    return [run for run in listed if run.status in ACTIVE]
+    return [run for run in index.list_runs(out).runs if run.status in ACTIVE]
 
 
 def _with_old_keys(outline: RunOutline) -> dict[str, Any]:

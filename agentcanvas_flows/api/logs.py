@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from fastapi.responses import FileResponse
 
 from ..files import read_json
 from ..runs.executions import Execution, find_execution, recent_executions
+from ..runs.log import NodeLogEntry
 from ..runs.log_index import LogIndex
 from .dependencies import OutFolder
 
@@ -18,8 +20,8 @@ _MAX_PAGE = 10_000
 
 
 @router.get("")
-def executions(out: OutFolder) -> dict[str, Any]:
-    rows = []
+def executions(out: OutFolder) -> dict[str, list[dict[str, str | int | float]]]:
+    rows: list[dict[str, str | int | float]] = []
     for found in recent_executions(out, 100):
         status = found.log.stat()
         size = {"size_bytes": status.st_size, "modified": status.st_mtime}
@@ -36,7 +38,7 @@ def entries(
     step: int | None = None,
     limit: Annotated[int, Query(ge=0, le=_MAX_PAGE)] = 200,
     offset: Annotated[int, Query(ge=0)] = 0,
-) -> dict[str, Any]:
+) -> dict[str, str | int | list[NodeLogEntry]]:
     found = find_execution(out, execution_id)
     if found is None:
         return {"execution_id": execution_id, "entries": [], "total": 0, "source": "not_found"}
@@ -47,7 +49,9 @@ def entries(
 
 
 @router.get("/{execution_id}/summary")
-def summary(execution_id: str, out: OutFolder) -> dict[str, Any]:
+def summary(
+    execution_id: str, out: OutFolder
+) -> dict[str, str | int | datetime | list[str] | None]:
     found = _existing(out, execution_id)
     index = LogIndex.of(found.log)
     ends = index.read([index.marks[0], index.marks[-1]] if index.marks else [])

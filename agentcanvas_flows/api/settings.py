@@ -1,13 +1,21 @@
-"""What the API and the dashboard serve, and to whom. It reaches them through the environment."""
+"""What the API and the dashboard serve, and to whom, and the processes that serve them.
+
+The settings reach those processes through the environment.
+"""
 
 from __future__ import annotations
 
 import os
+import socket
+import sys
+from functools import partial
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field
 
 from ..errors import InputError
 from ..hosting.guard import access_token
+from ..hosting.supervisor import Service
 from ..network import TOKEN_VARIABLE, is_loopback
 
 _VARIABLE = "AGENTCANVAS_SERVING"
@@ -30,9 +38,6 @@ class Settings(BaseModel):
         settings = cls.model_validate_json(os.environ[_VARIABLE])
         return settings.model_copy(update={"token": access_token()})
 
-    def as_variables(self) -> dict[str, str]:
-        return {_VARIABLE: self.model_dump_json(exclude={"token"})}
-
     def check(self) -> None:
         if not is_loopback(self.address) and len(self.token) < _MIN_TOKEN_LENGTH:
             raise InputError(
@@ -43,3 +48,39 @@ class Settings(BaseModel):
     def url(self, port: int) -> str:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.address, self.address)
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def front_ends(settings: Settings) -> list[Service]:
+    """Return the API and the dashboard as services. Port 0 takes a free one."""
+    settings.check()
+    settings.api_port = _usable(settings.address, settings.api_port, "--api-port")
+    settings.dashboard_port = _usable(settings.address, settings.dashboard_port, "--dashboard-port")
+    services, variables = [], {_VARIABLE: settings.model_dump_json(exclude={"token"})}
+    for name, module, port in (
+        ("API", "api.app", settings.api_port),
+        ("Dashboard", "dashboards.serve", settings.dashboard_port),
+    ):
+        url = settings.url(port)
+        command = [sys.executable, "-P", "-m", f"agentcanvas_flows.{module}"]
+        services.append(Service(name, command, url, partial(_listens, url), variables))
+    return services
+
+
+def _usable(address: str, port: int, flag: str) -> int:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        with socket.create_server((address, port), family=family) as trial:
+            return int(trial.getsockname()[1])
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Port {port} cannot be used: {error}. Choose another with {flag}."
+        ) from None
+
+
+def _listens(url: str) -> bool:
+    place = urlsplit(url)
+    try:
+        socket.create_connection((place.hostname, place.port or 0), timeout=1).close()
+    except OSError:
+        return False
+    return True

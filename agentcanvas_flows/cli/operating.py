@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -39,15 +40,14 @@ _AllowHooks = Annotated[
 ]
 
 
+@o.taking(*o.FOLDERS)
 def up(
     prefect_port: Annotated[int, Option(metavar="PORT", help="The Prefect server's port.")] = 4200,
     dashboard_port: _DashboardPort = 8501,
     api_port: _ApiPort = 8000,
     bind: _Bind = "127.0.0.1",
     allow_hooks: _AllowHooks = False,
-    workspace: o.WorkspaceDir = None,
-    out: o.OutDir = None,
-    data: o.DataDir = None,
+    **folders: Path | None,
 ) -> None:
     """Run Prefect, the dashboard and the API until Ctrl-C.
 
@@ -58,19 +58,18 @@ def up(
 
     stop_on_signals()
     with working(False, divert_stdout=False), suppress(KeyboardInterrupt):
-        places = EvalRequest.build(workspace=workspace, out=out, data=data)
+        places = EvalRequest.build(**folders)
         services = partial(_front_ends, places, bind, dashboard_port, api_port, allow_hooks)
         run_stack(places, prefect_port, services, _say)
 
 
+@o.taking(*o.FOLDERS)
 def dashboard(
     dashboard_port: _DashboardPort = 8501,
     api_port: _ApiPort = 0,
     bind: _Bind = "127.0.0.1",
     allow_hooks: _AllowHooks = False,
-    workspace: o.WorkspaceDir = None,
-    out: o.OutDir = None,
-    data: o.DataDir = None,
+    **folders: Path | None,
 ) -> None:
     """Run the dashboard and its API, without Prefect, until Ctrl-C."""
     from ..evaluation.request import EvalRequest
@@ -79,7 +78,7 @@ def dashboard(
 
     stop_on_signals()
     with working(False, divert_stdout=False), suppress(KeyboardInterrupt):
-        places = EvalRequest.build(workspace=workspace, out=out, data=data)
+        places = EvalRequest.build(**folders)
         services = _front_ends(places, bind, dashboard_port, api_port, allow_hooks)
         # Not in the outputs, which may be somebody else's and read-only.
         logs = cache_dir() / "services"
@@ -98,28 +97,23 @@ def dashboard(
 def _front_ends(
     places: EvalRequest, address: str, dashboard_port: int, api_port: int, allow_hooks: bool
 ) -> list[Service]:
-    from ..api.front_ends import front_ends
-    from ..api.settings import Settings
+    from ..api.settings import Settings, front_ends
     from ..hosting.guard import access_token
     from ..workspace import open_workspace
 
     open_workspace(places.workspace)
     folders = places.model_dump(include={"workspace", "out", "data"})
-    ports: dict[str, Any] = {"dashboard_port": dashboard_port, "api_port": api_port}
-    access: dict[str, Any] = {"allow_hooks": allow_hooks, "token": access_token()}
-    return front_ends(Settings(address=address, **access, **folders, **ports))
+    settings = Settings(address=address, allow_hooks=allow_hooks, token=access_token(), **folders)
+    settings.dashboard_port, settings.api_port = dashboard_port, api_port
+    return front_ends(settings)
 
 
 def _say(line: str) -> None:
     print(printable(line), flush=True)
 
 
-def deploy(
-    workspace: o.WorkspaceDir = None,
-    out: o.OutDir = None,
-    data: o.DataDir = None,
-    as_json: o.Json = False,
-) -> None:
+@o.taking(*o.FOLDERS)
+def deploy(as_json: o.Json = False, **folders: Path | None) -> None:
     """Create a Prefect deployment for each graph.
 
     This also creates their work pool. The Prefect server must already be running.
@@ -128,7 +122,7 @@ def deploy(
     from ..flows.deployments import deploy_all, on_standing_server
 
     with working(as_json), on_standing_server():
-        places = EvalRequest.build(workspace=workspace, out=out, data=data)
+        places = EvalRequest.build(**folders)
         names, warnings = asyncio.run(deploy_all(places))
     warn(warnings)
     if as_json:

@@ -52,7 +52,7 @@ class Option:
 def option(default: object, help: str, **traits: Any) -> Any:
     """Declare an option. The traits are fields of `Option`, and pydantic's `ge`, `gt` and `le`."""
     limits = {name: traits.pop(name) for name in ("ge", "gt", "le") if name in traits}
-    metadata = {"description": help, "option": Option(help, **traits), **limits}
+    metadata = {"description": help, "option": Option(help, **traits)} | limits
     return field(default=default, kw_only=True, metadata=metadata)
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 from websockets.sync.client import connect
 
-from agentcanvas_flows.api.events import Outbox
+from agentcanvas_flows.api.navigate import Outbox
 from agentcanvas_flows.graph.display import base64_to_image
 from tests.api.playing import GRID, RUN, counter, post
 from tests.engine.graphs import const, graph

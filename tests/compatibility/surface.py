@@ -11,7 +11,7 @@ import agentcanvas_flows as acf
 from agentcanvas_flows import nodes
 from agentcanvas_flows.analysis import stored_episode
 from agentcanvas_flows.api.app import create_app
-from agentcanvas_flows.api.events import router as events
+from agentcanvas_flows.api.navigate import router as events
 from agentcanvas_flows.api.settings import Settings
 from agentcanvas_flows.builder.graph import NodeHandle
 from agentcanvas_flows.builder.handles import Loop, Port
