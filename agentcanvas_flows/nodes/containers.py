@@ -36,6 +36,11 @@ class _Entry:
             self.by_key[key] = self.kind(self._config, self.reset_on)
         return self.by_key[key]
 
+    def peek(self) -> Any:
+        """Read the state without storing a new one, which could undo another thread's write."""
+        state = self.by_key.get(None)
+        return (self.kind(self._config, self.reset_on) if state is None else state).read()
+
     def signal(self, name: str) -> None:
         if self.kind.on_signal is not BaseState.on_signal:
             # It hears signals from the start, and not only once it has been used.

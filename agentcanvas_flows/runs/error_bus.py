@@ -6,13 +6,14 @@ import logging
 import os
 import re
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
 from ..engine.records import NODE_ERROR, REJECTED, EngineWarning, Failure, Observer
 from ..graph.display import to_plain
@@ -54,13 +55,13 @@ class ErrorEnvelope(BaseModel):
     code: str
     title: str
     message: str
-    scope: dict[str, Any] = {}
-    details: dict[str, Any] = {}
+    scope: dict[str, str | int | None] = {}
+    details: dict[str, JsonValue] = {}
     hint: str | None = None
 
 
 def envelope(**fields: Any) -> ErrorEnvelope:
-    """An envelope whose text can be stored, and holds no key and no host's token."""
+    """Return an envelope whose text can be stored, and holds no key and no host's token."""
     return ErrorEnvelope(**_clean(to_plain(fields)))
 
 
@@ -68,6 +69,10 @@ def _clean(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _clean(item) for key, item in value.items()}
     return _HOST_TOKEN.sub(r"\1***", masked(value[:20_000])) if isinstance(value, str) else value
+
+
+def _scope_of(node: PlanNode | None, step: int) -> dict[str, str | int]:
+    return {"node_id": node.id, "node_type": node.type, "step": step} if node else {}
 
 
 class Distinct:
@@ -95,12 +100,12 @@ class ErrorBus(Observer):
         # Hears each error that is logged while a node fires, and decides what it costs.
         self.on_logged_error: Callable[[PlanNode, LoggedError], None] | None = None
         self._folder = folder
-        self._scope: dict[str, Any] = {"execution_id": execution_id} if execution_id else {}
-        self._firing: tuple[PlanNode, int] | None = None
-        self._stored = dict.fromkeys(("error", "warning", "info", "debug"), 0)
+        self._scope = {"execution_id": execution_id} if execution_id else {}
+        self._firing: tuple[PlanNode | None, int] = (None, 0)
+        self._stored = Counter[Severity]()
 
     def publish(self, item: ErrorEnvelope) -> None:
-        item.scope = self._scope | item.scope
+        item.scope = {**self._scope, **item.scope}
         # The engine's are few and may explain a score, so a talkative node cannot crowd them out.
         if item.severity == "warning":
             self.warnings.add(
@@ -133,7 +138,7 @@ class ErrorBus(Observer):
         )
 
     def warning(self, warning: EngineWarning) -> None:
-        node, step = self._firing or (None, 0)
+        node, step = self._firing
         node = warning.node or (None if warning.code in (NODE_ERROR, "LOG") else node)
         self.publish(
             envelope(
@@ -142,12 +147,9 @@ class ErrorBus(Observer):
                 code=warning.code,
                 title=_TITLES.get(warning.code, "A warning"),
                 message=str(warning),
-                scope={"node_id": node.id, "node_type": node.type, "step": step} if node else {},
+                scope=_scope_of(node, step),
             )
         )
-        self._keep(warning)
-
-    def _keep(self, warning: EngineWarning) -> None:
         text = _clean(to_plain(str(warning)))
         self.warnings.add(text, _MAX_OF_ENGINE)
         if warning.puts_in_doubt:
@@ -158,14 +160,12 @@ class ErrorBus(Observer):
     def log_record(self, record: logging.LogRecord) -> None:
         level = record.levelno
         severity = "error" if level >= 40 else "warning" if level >= 30 else "info"
-        scope: dict[str, Any] = {"origin": record.name}
-        if self._firing is not None:
-            node, step = self._firing
-            scope |= {"node_id": node.id, "node_type": node.type, "step": step}
-            # What is logged before the first firing comes with the nodeset that logged it.
-            if severity == "error" and self.on_logged_error is not None:
-                self.on_logged_error(node, LoggedError.of(record))
+        node, step = self._firing
+        # What is logged before the first firing comes with the nodeset that logged it.
+        if node is not None and severity == "error" and self.on_logged_error is not None:
+            self.on_logged_error(node, LoggedError.of(record))
         raised = record.exc_info and record.exc_info[1]
+        details = {"traceback": "".join(traceback.format_exception(raised))} if raised else {}
         self.publish(
             envelope(
                 severity=severity,
@@ -173,10 +173,8 @@ class ErrorBus(Observer):
                 code="LOG",
                 title=record.name,
                 message=record.getMessage(),
-                scope=scope,
-                details={"traceback": "".join(traceback.format_exception(raised))}
-                if raised
-                else {},
+                scope={"origin": record.name, **_scope_of(node, step)},
+                details=details,
             )
         )
 

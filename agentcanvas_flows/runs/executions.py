@@ -35,7 +35,7 @@ class Execution:
         return (self.folder.parents[1] if self.source == "eval" else self.folder) / "graph.json"
 
     def asset(self, relative: str) -> Path | None:
-        """A picture that the log names, if it lies in this folder."""
+        """Return a picture that the log names, if it lies in this folder."""
         path = (self.folder / relative.replace("\0", "")).resolve()
         inside = path.is_relative_to(self.folder.resolve())
         return path if inside and path.suffix in _PICTURES and path.is_file() else None
@@ -51,7 +51,7 @@ def find_execution(out: Path, execution_id: str) -> Execution | None:
 
 
 def recent_executions(out: Path, count: int) -> list[Execution]:
-    """Those with a log, newest first."""
+    """Return the executions that have a log, newest first."""
     logs = list(out.glob("runs/*/log.jsonl"))
     singles = len(logs)
     for run in newest_first(out.glob("eval_runs/*")):

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
 from ..errors import InputError
 
@@ -52,7 +52,7 @@ class Inputs(BaseModel):
     # The names that the user's code first found in a folder. Those of folders end in a slash.
     listed: dict[str, list[str]] = {}
     # The LLM profiles that were used, without their keys. "" is the active one.
-    profiles: dict[str, dict[str, Any]] = {}
+    profiles: dict[str, dict[str, JsonValue]] = {}
     # Whether a lane has loaded, so that all the files `at_load` are known.
     loaded: bool = False
 
@@ -194,7 +194,7 @@ def _differences(
         yield from (Difference(b.name_of(path), None, h) for path, h in unmatched[1].items())
 
 
-def model_of(profile: dict[str, Any]) -> dict[str, Any]:
+def model_of(profile: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return {key: profile[key] for key in _MODEL_KEYS if key in profile}
 
 

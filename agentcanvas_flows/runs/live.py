@@ -10,15 +10,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import JsonValue
+
 from ..engine.records import Observer, Outcome, Peephole
 from ..files import write_atomically
-from ..graph.display import to_plain
-from ..graph.plan import Plan
+from ..graph.display import serialize_for_display, to_plain
+from ..graph.plan import Plan, PlanNode
 from ..keys import Masker
-from .nav_step import NavTracker, encode
+from ..nodes.compat import ACTION_NAMES
 
 LIVE_FORMAT = 1
 WATCH_LASTS_S = 5.0
@@ -27,10 +30,13 @@ _RESULT_FILES = ("episode.json", "result.json")
 _TICK_S, _SLOWEST_TICK_S = 0.25, 0.6
 # Encoding shares the interpreter with the run, so it rests this many times as long as it worked.
 _REST = 60
+# The wire type that stands in where no graphOut has the name.
+_INFERRED = {"rgb": "IMAGE", "depth": "DEPTH", "pose": "POSE", "action": "DISCRETE_ACTION"}
+_NAMES = (*_INFERRED, "response", "metrics", "done")
 
 
 def read_live(folder: Path | str) -> dict[str, Any] | None:
-    """The execution's latest state, or None until there is one. Call it again to keep watching."""
+    """Return the execution's latest state, or None until there is one. Each call keeps watch."""
     folder = Path(folder)
     # A process that was killed could not say that it had finished.
     ended = any((folder / name).exists() for name in _RESULT_FILES)
@@ -45,7 +51,7 @@ def read_live(folder: Path | str) -> dict[str, Any] | None:
 
 
 class LiveWriter(Observer):
-    """The run only hands over references; all encoding is done by `write`."""
+    """Keeps live.json current. The run only hands over references, and `write` encodes them."""
 
     def __init__(self, folder: Path, always: bool = False) -> None:
         self.finished = False
@@ -53,8 +59,8 @@ class LiveWriter(Observer):
         self.nav: NavTracker | None = None
         self._folder, self._always = folder, always
         self._peephole: Peephole | None = None
-        self._views: dict[str, tuple[int, Callable[[], dict[str, Any]]]] = {}
-        self._rendered: dict[str, tuple[object, dict[str, Any]]] = {}
+        self._views: dict[str, tuple[int, Callable[[], dict[str, JsonValue]]]] = {}
+        self._rendered: dict[str, tuple[object, dict[str, JsonValue]]] = {}
         self._view_count = 0
         self._metrics: dict[str, float] = {}
         self._written: object = None
@@ -67,7 +73,7 @@ class LiveWriter(Observer):
     def graph_start(self, plan: Plan) -> None:
         self.finished = False
 
-    def view(self, node_id: str, step: int, render: Callable[[], dict[str, Any]]) -> None:
+    def view(self, node_id: str, step: int, render: Callable[[], dict[str, JsonValue]]) -> None:
         self._views[node_id] = (step, render)
         self._view_count += 1
 
@@ -109,7 +115,7 @@ class LiveWriter(Observer):
                 write_atomically(self._folder / _FILE, Masker()(json.dumps(state).encode()))
                 self._written = version
 
-    def _state(self, peephole: Peephole, nav: NavTracker, finished: bool) -> dict[str, Any]:
+    def _state(self, peephole: Peephole, nav: NavTracker, finished: bool) -> dict[str, JsonValue]:
         nodes, fired_at, snapshot = peephole.plan.nodes, list(peephole.fired_at), nav.snapshot()
         if finished:
             snapshot |= {"done": True} | ({"metrics": self._metrics} if self._metrics else {})
@@ -162,3 +168,64 @@ class _Publisher:
 
 
 _PUBLISHER = _Publisher()
+
+
+class NavTracker:
+    """Holds what the agent last saw, said and did. Any thread may `encode` a snapshot."""
+
+    def __init__(self, peephole: Peephole) -> None:
+        self.changes = 0
+        self._peephole = peephole
+        self._latest: dict[str, Any] = {}
+        for name, node, port in _sources(peephole.plan):
+            peephole.taps.setdefault(node, []).append(partial(self._keep, name, port))
+
+    def _keep(self, name: str, port: str, result: dict[str, Any]) -> None:
+        if result.get(port) is not None:
+            self._latest[name] = result[port]
+            self.changes += 1
+
+    def snapshot(self) -> dict[str, Any]:
+        found = {"step": self._peephole.step(), **self._latest}
+        for name, (owner, container) in self._peephole.containers().items():
+            states = {state: entry.peek() for state, entry in container._states.items()}
+            shown = {"label": container.label, "owner": owner, "states": states}
+            found.setdefault("containers", {})[name] = shown
+        return found
+
+
+def encode(snapshot: dict[str, Any], image_format: str = "PNG") -> dict[str, JsonValue]:
+    plain = to_plain({k: v for k, v in snapshot.items() if k not in ("rgb", "depth")})
+    frame = {"step": plain["step"], "done": plain.get("done") in (True, 1)}
+    frame |= {k: plain[k] for k in ("action", "metrics", "response", "containers") if k in plain}
+    for name in ("rgb", "depth"):
+        picture = snapshot.get(name)
+        if hasattr(picture, "__array_interface__"):
+            text = serialize_for_display(_INFERRED[name], picture, image_format)
+            frame |= {f"{name}_base64": text} if isinstance(text, str) else {}
+    if type(action := plain.get("action")) in (int, str):
+        frame["action_name"] = ACTION_NAMES.get(action, str(action))
+    if isinstance(pose := plain.get("pose"), dict):
+        frame |= {key: pose[key] for key in ("position", "orientation") if key in pose}
+    return frame
+
+
+@lru_cache(maxsize=8)
+def _sources(plan: Plan) -> list[tuple[str, PlanNode, str]]:
+    """Return each name of the view, with a node and a port that give it."""
+    given = {name for name in plan.outputs.values() if name in _NAMES}
+    sources = [(name, node, "value") for node, name in plan.outputs.items() if name in given]
+    if "response" not in given:
+        sources += [("response", n, "response") for n in plan.nodes if n.type == "llmCall"]
+    offers: dict[str | None, list[tuple[PlanNode, str]]] = {t: [] for t in _INFERRED.values()}
+    for node in plan.nodes:
+        if node.loop is None and node.type not in ("graphIn", "graphOut"):
+            for port, wire_type in node.ports.outputs.items():
+                if wire_type in offers:
+                    offers[wire_type].append((node, port))
+    for name in _INFERRED.keys() - given:
+        offered = offers[_INFERRED[name]]
+        # Or the picture would flicker between the camera and, say, a map.
+        named = [offer for offer in offered if offer[1] == name]
+        sources += [(name, node, port) for node, port in named or offered]
+    return sources

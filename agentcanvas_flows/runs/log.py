@@ -1,28 +1,33 @@
-"""The execution log: one JSON line for each firing."""
+"""The execution log: one JSON line for each firing, and the frames that the lines name."""
 
 from __future__ import annotations
 
 import os
+import queue
+import re
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import orjson
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
 from ..engine.records import Firing, Observer
-from ..graph.display import to_plain
+from ..files import write_atomically
+from ..graph.display import depth_to_gray, encode_picture, to_plain
 from ..graph.plan import PlanNode
 from ..graph.wire_types import item_type
 from ..keys import Masker
-from .assets import AssetWriter, is_frame
 from .log_changes import MIN_GROWTH, ChangeReader, ChangeWriter
 
 # off: nothing. timing: who fired and how long. values: ports too. full: frames as well.
 LogLevel = Literal["off", "timing", "values", "full"]
 _DUMP = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
+_BACKLOG = 64
+_REMEMBERED = 32
 
 
 class NodeLogEntry(BaseModel):
@@ -49,6 +54,13 @@ class NodeLogEntry(BaseModel):
     dynamic_index: int | None = None
 
 
+class _Known(NamedTuple):
+    """A node's fields that never change, and the wire types of its ports that carry frames."""
+
+    fixed: dict[str, str | dict[str, str | None]]
+    frame_ports: dict[str, str]
+
+
 class ExecutionLogger(Observer):
     """Writes each line at once, so that a crash loses no finished firing."""
 
@@ -57,8 +69,7 @@ class ExecutionLogger(Observer):
         self._with_values = level in ("values", "full")
         self._assets = AssetWriter(folder) if level == "full" else None
         self._file = os.open(folder / "log.jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        # For each node: the fields that never change, and its ports that carry frames.
-        self._known: dict[PlanNode, tuple[dict[str, Any], dict[str, str]]] = {}
+        self._known: dict[PlanNode, _Known] = {}
         self._count = 0
         self._changes, self._mask = ChangeWriter(), Masker()
         self._failure: OSError | None = None
@@ -66,7 +77,7 @@ class ExecutionLogger(Observer):
     def node_finish(self, firing: Firing) -> None:
         fixed, frame_ports = self._known.get(firing.node) or self._meet(firing)
         self._count += 1
-        entry = {
+        entry: dict[str, Any] = {
             "timestamp": datetime.now(UTC),
             "step": firing.step,
             **fixed,
@@ -78,15 +89,25 @@ class ExecutionLogger(Observer):
                 entry["inputs"] = self._with_frames(firing.inputs, frame_ports, firing, "in_")
                 entry["outputs"] = self._with_frames(firing.outputs, frame_ports, firing, "")
         if firing.inner_log or firing.error is not None or firing.parent_node_id:
-            self._add_uncommon(entry, firing)
+            entry["inner_log"], entry["error"] = [], firing.error
+            for item in firing.inner_log:
+                if item["key"] == "_transport":
+                    entry |= item["value"]
+                elif self._with_values or item["key"] == "usage":
+                    entry["inner_log"].append(item)
+        if firing.parent_node_id:
+            entry["parent_node_id"] = firing.parent_node_id
+            entry["dynamic_index"] = firing.dynamic_index
         try:
             line = orjson.dumps(entry, to_plain, _DUMP)
         except TypeError:  # A cycle, a huge integer, or text that is not Unicode.
-            line = orjson.dumps({k: _narrowed(to_plain(v)) for k, v in entry.items()} | _at(entry))
-            line += b"\n"
+            plain = {k: _narrowed(to_plain(v)) for k, v in entry.items()}
+            line = orjson.dumps(plain | {"timestamp": entry["timestamp"]}, option=_DUMP)
         line = self._mask(line)
         if len(line) > MIN_GROWTH:
-            line = self._changes.shortened(entry, line, os.lseek(self._file, 0, os.SEEK_END))
+            line = self._changes.shortened(
+                firing.node.id, line, os.lseek(self._file, 0, os.SEEK_END)
+            )
         try:
             written = os.write(self._file, line)
             while written < len(line):
@@ -105,34 +126,19 @@ class ExecutionLogger(Observer):
         if failure:
             raise failure
 
-    def _meet(self, firing: Firing) -> tuple[dict[str, Any], dict[str, str]]:
+    def _meet(self, firing: Firing) -> _Known:
         node = firing.node
-        fixed: dict[str, Any] = self._constant.copy()
-        fixed["node_id"], fixed["node_type"], fixed["node_label"] = node.id, node.type, node.label
         types = node.ports.inputs | node.ports.outputs
+        names = {"node_id": node.id, "node_type": node.type, "node_label": node.label}
+        known = _Known({**self._constant, **names}, {})
         if self._with_values:
-            fixed["port_wire_types"] = types
-        frame_ports = {}
+            known.fixed["port_wire_types"] = types
         for port, wire_type in types.items() if self._assets else ():
             if wire_type and ("IMAGE" in wire_type or "DEPTH" in wire_type):
-                frame_ports[port] = wire_type
+                known.frame_ports[port] = wire_type
         if firing.parent_node_id is None:
-            self._known[node] = (fixed, frame_ports)
-        return fixed, frame_ports
-
-    def _add_uncommon(self, entry: dict[str, Any], firing: Firing) -> None:
-        inner_log = []
-        for item in firing.inner_log:
-            if item["key"] == "_transport":
-                entry |= item["value"]
-            elif self._with_values or item["key"] == "usage":
-                inner_log.append(item)
-        entry |= {"inner_log": inner_log, "error": firing.error}
-        if firing.parent_node_id:
-            entry |= {
-                "parent_node_id": firing.parent_node_id,
-                "dynamic_index": firing.dynamic_index,
-            }
+            self._known[node] = known
+        return known
 
     def _with_frames(
         self, values: dict[str, Any], frame_ports: dict[str, str], firing: Firing, side: str
@@ -156,12 +162,8 @@ class ExecutionLogger(Observer):
         return shown
 
 
-def _at(entry: dict[str, Any]) -> dict[str, Any]:
-    return {"timestamp": entry["timestamp"]}
-
-
 def _narrowed(plain: Any) -> Any:
-    """JSON data with the integers that exceed 64 bits as text."""
+    """Return JSON data with the integers that exceed 64 bits as text."""
     if isinstance(plain, dict):
         return {key: _narrowed(value) for key, value in plain.items()}
     if isinstance(plain, list):
@@ -193,7 +195,7 @@ class UsageMeter(Observer):
 
 
 def read_lines(path: Path) -> Iterator[dict[str, Any]]:
-    """The records of a JSONL file, less any line that a crash cut short."""
+    """Yield the records of a JSONL file, less any line that a crash cut short."""
     if not path.exists():
         return
     with path.open("rb") as file:
@@ -205,7 +207,7 @@ def read_lines(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def read_firings(log: Path) -> Iterator[dict[str, Any] | None]:
-    """Each line of a log as a whole record, or None for one that is damaged."""
+    """Yield each line of a log as a whole record, or None for one that is damaged."""
     if not log.exists():
         return
     reader, offset = ChangeReader(log), 0
@@ -224,3 +226,70 @@ def read_usage(folder: Path) -> dict[str, float]:
     for record in read_lines(folder / "usage.jsonl"):
         totals.update(record)
     return dict(totals)
+
+
+class AssetWriter:
+    """Encodes and writes frames on a thread, so that firings do not wait for it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # Bounded, so that a run which outpaces the encoder slows down instead of filling memory.
+        self._backlog: queue.Queue[tuple[str, str, Any] | None] = queue.Queue(_BACKLOG)
+        self._thread: threading.Thread | None = None
+        # By the id of the array: one frame passes through many ports, and is saved once.
+        self._recent: dict[int, tuple[Any, dict[str, JsonValue]]] = {}
+        self.failure: OSError | None = None
+
+    def save(self, array: Any, wire_type: str, stem: str) -> dict[str, JsonValue]:
+        """Queue a frame, and return what stands for it in the log."""
+        import numpy as np
+
+        copy, reference = self._recent.get(id(array), (None, {}))
+        # Simulators reuse buffers, and Python reuses ids, so the content is compared too.
+        if copy is not None and np.array_equal(copy, array):
+            return reference
+        name = re.sub(r"[^\w-]", "_", stem, flags=re.ASCII)[:120]
+        name += ".png" if wire_type == "DEPTH" else ".jpg"
+        reference = {"__type": "asset", "path": f"assets/{name}", "wire_type": wire_type}
+        reference |= {"shape": list(array.shape), "dtype": str(array.dtype)}
+        copy = array.copy()
+        self._recent.pop(id(array), None)
+        self._recent[id(array)] = (copy, reference)
+        if len(self._recent) > _REMEMBERED:
+            del self._recent[next(iter(self._recent))]
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._encode_backlog, daemon=True)
+            self._thread.start()
+        self._backlog.put((name, wire_type, copy))
+        return reference
+
+    def close(self) -> None:
+        if self._thread is not None:
+            self._backlog.put(None)
+            self._thread.join()
+            self._thread = None
+
+    def _encode_backlog(self) -> None:
+        for name, wire_type, array in iter(self._backlog.get, None):
+            try:
+                is_depth = wire_type == "DEPTH"
+                content = encode_picture(
+                    depth_to_gray(array) if is_depth else array, "PNG" if is_depth else "JPEG"
+                )
+                (self._folder / "assets").mkdir(exist_ok=True)
+                # A live viewer must not see half a file.
+                write_atomically(self._folder / "assets" / name, content)
+            except OSError as error:
+                # Pillow reports an image that it cannot encode as an OSError with no number.
+                self.failure = self.failure or (error if error.errno else None)
+            except (ValueError, TypeError):
+                continue
+
+
+def is_frame(value: Any, wire_type: str | None) -> bool:
+    """Return whether a value can be saved as a picture of this type."""
+    if wire_type not in ("IMAGE", "DEPTH") or type(value).__name__ != "ndarray":
+        return False
+    shape, channels = value.shape, (1,) if wire_type == "DEPTH" else (3, 4)
+    fits = len(shape) == 2 or (len(shape) == 3 and shape[2] in channels)
+    return fits and value.size > 0 and value.dtype.kind in "uifb"

@@ -36,9 +36,9 @@ class ChangeWriter:
     def __init__(self) -> None:
         self._by_node: dict[str, _Earlier] = {}
 
-    def shortened(self, entry: dict[str, Any], line: bytes, offset: int) -> bytes:
-        """What to write at `offset` for this entry, whose whole line is `line`."""
-        earlier = self._by_node.setdefault(entry["node_id"], _Earlier(len(line)))
+    def shortened(self, node_id: str, line: bytes, offset: int) -> bytes:
+        """Return what to write at `offset` for a firing whose whole line is `line`."""
+        earlier = self._by_node.setdefault(node_id, _Earlier(len(line)))
         earlier.shortest = min(earlier.shortest, len(line))
         if len(line) < earlier.shortest + MIN_GROWTH:
             return line
@@ -54,14 +54,14 @@ class ChangeWriter:
 
 
 class ChangeReader:
-    """It remembers each node's latest line, so reading in order never goes back in the file."""
+    """Rebuilds lines. It keeps each node's latest, so reading in order never goes back."""
 
     def __init__(self, log: Path) -> None:
         self._log = log
         self._by_node: dict[str, tuple[int, str]] = {}
 
     def whole(self, line: bytes, offset: int) -> Any:
-        """The record of the line at `offset`. Raises ValueError if it is damaged."""
+        """Return the record of the line at `offset`. Raises ValueError if it is damaged."""
         record = orjson.loads(line)
         if not isinstance(record, dict) or "changes_to" not in record:
             return record
@@ -92,7 +92,7 @@ class ChangeReader:
 
 
 def _pieces(old: str, new: str) -> list[Piece]:
-    """`new`, made of parts of `old` where it can be. difflib would take quadratic time."""
+    """Return `new`, made of parts of `old` where it can be. difflib would take quadratic time."""
     pieces: list[Piece] = []
     done = at = old_done = 0
     while at + _LEAST_MATCH <= len(new):

@@ -37,7 +37,7 @@ class LogIndex:
 
     @staticmethod
     def of(path: Path) -> LogIndex:
-        """The index of this log as it stands now. Only lines added since last time are read."""
+        """Return the index of this log as it stands now, reading only the lines that are new."""
         if not path.exists():
             return LogIndex(path)
         with path.open("rb") as file:
@@ -97,12 +97,10 @@ class LogIndex:
 
     def _parse(self, line: bytes, offset: int, about: bytes) -> None:
         entry = self._reader.whole(line, offset)
-        step, names, failed = (
-            entry["step"],
-            (entry["node_id"], entry["node_type"]),
-            entry.get("error"),
+        step, names = entry["step"], (entry["node_id"], entry["node_type"])
+        self.marks.append(
+            Mark(offset, step, *names, entry["duration_ms"], bool(entry.get("error")))
         )
-        self.marks.append(Mark(offset, step, *names, entry["duration_ms"], bool(failed)))
         types = entry.get("port_wire_types", {})
         poses = [port for port in types if types[port] == "POSE"]
         outputs, inputs = entry.get("outputs", {}), entry.get("inputs", {})

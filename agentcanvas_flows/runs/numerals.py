@@ -9,7 +9,7 @@ _NUMBER = re.compile(r"(?<![\w.])[-+]?(?:0x[0-9a-f]+|\d+(?:[.,]\d+)*(?:e[-+]?\d+
 
 
 def numerals(values: Sequence[float | None], sign: str = "") -> list[str]:
-    """Numbers that are read together: three decimals, unless that hides them or runs long."""
+    """Format numbers alike: three decimals, unless that hides them or runs long."""
     largest = max(abs(value or 0.0) for value in values)
     style = ".3g" if 0 < largest < 0.005 or largest >= 1e12 else ".3f"
     return ["-" if value is None else f"{value:{sign}{style}}" for value in values]
@@ -24,10 +24,10 @@ def counted(count: int, noun: str) -> str:
 
 
 def p_value(p: float | None) -> str:
-    """A p that underflowed is not 0."""
+    """Format a p value. One that underflowed is not 0."""
     return "-" if p is None else "< 1e-300" if p < 1e-300 else f"{p:.2g}"
 
 
 def without_numbers(text: str) -> str:
-    """What texts that differ only in a number have in common. The 2 of `llm_2` is no number."""
+    """Return the text with # for each number. The 2 of `llm_2` is no number."""
     return _NUMBER.sub("#", text)

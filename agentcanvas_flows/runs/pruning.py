@@ -51,7 +51,7 @@ def _age_days(run: RunListing) -> float:
 
 
 def prunable(runs: list[RunListing], wanted: RunFilter, ids: Sequence[str]) -> list[RunListing]:
-    """Without any choice, those that completed no episode. An active run is never one."""
+    """Return the chosen runs, or else those that completed no episode; never an active one."""
     is_chosen = bool(ids) or wanted != RunFilter()
     spares_labelled = not (ids or wanted.name or wanted.tags)
     return [
@@ -87,7 +87,7 @@ def size_bytes(run_dir: Path) -> int:
 
 
 def delete(folder: RunFolder) -> None:
-    """Of a link to a run, only the link. Raises InputError if the run has begun again."""
+    """Delete a run, or only the link to one. Raise InputError if it has begun again."""
     if folder.path.is_symlink():
         folder.path.unlink()
         return

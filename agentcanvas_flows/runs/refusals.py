@@ -29,7 +29,7 @@ class Refusal(BaseModel):
 
 
 def record_refusal(out: Path, flow_run_id: str, refusal: Refusal) -> None:
-    """A file each, since flow runs are refused side by side. `out` may be what was refused."""
+    """Store it in a file of its own, as refusals race. `out` may be what was refused."""
     refusal.cause = masked(refusal.cause)
     with suppress(OSError):
         (out / "refusals").mkdir(parents=True, exist_ok=True)
@@ -39,7 +39,7 @@ def record_refusal(out: Path, flow_run_id: str, refusal: Refusal) -> None:
 
 
 def recent_refusals(out: Path) -> list[Refusal]:
-    """Newest first."""
+    """Return the last few refusals, newest first."""
     return list(_stored(out).values())[:MAX_SHOWN]
 
 
@@ -51,7 +51,7 @@ def forget_refusals(out: Path, graph_name: str) -> None:
 
 
 def _stored(out: Path) -> dict[Path, Refusal]:
-    """Newest first, without files that are damaged or of a newer format."""
+    """Return the refusals, newest first, without files that are damaged or of a newer format."""
     found = {}
     for path in out.glob("refusals/*.json"):
         with suppress(OSError, ValueError):

@@ -27,7 +27,7 @@ from ..keys import Masker
 from ..runs.error_bus import ErrorEnvelope, envelope
 from ..runs.executions import find_execution
 from ..runs.folder import make_dated_folder
-from ..runs.nav_step import NavTracker, encode
+from ..runs.live import NavTracker, encode
 from ..runs.recording import recording
 from ..workspace import OpenGraph
 from .loaded_nodesets import LoadedNodesets

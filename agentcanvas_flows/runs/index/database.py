@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -26,7 +25,7 @@ _migrating = threading.Lock()
 
 
 class Database:
-    """It holds no connection between transactions, so there is nothing to close."""
+    """The index's database. It holds no connection between transactions, so needs no closing."""
 
     def __init__(self, location: Location) -> None:
         self._location, self._url = location, _parse(location)
@@ -108,7 +107,7 @@ def _parse(location: Location) -> sa.URL:
 
 
 def _engine(url: sa.URL) -> sa.Engine:
-    waits: dict[str, Any] = {}
+    waits: dict[str, int] = {}
     if url.get_backend_name() == "sqlite":
         waits = {"timeout": WAIT_S}
     elif url.drivername.startswith("postgresql+psycopg"):

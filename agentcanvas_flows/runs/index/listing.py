@@ -119,7 +119,7 @@ def stored_outline(folder: RunFolder) -> RunOutline:
 def stored_summary(folder: RunFolder) -> Summary:
     """Return the run as its files stand now. summary.json is not read: it outlives an episode."""
     outline, episodes = _stored(folder, with_episodes=True)
-    return Summary(**dict(outline.header, episodes=episodes))
+    return Summary.model_validate(dict(outline.header, episodes=episodes))
 
 
 def _stored(folder: RunFolder, with_episodes: bool) -> tuple[RunOutline, list[EpisodeResult]]:

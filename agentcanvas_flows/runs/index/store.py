@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import JsonValue
 
 from ..results import MetricSummary, Summary
 from .database import Database
@@ -21,7 +22,7 @@ _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 
 class Store:
-    """Every method raises UnusableIndexError if the database fails."""
+    """Reads and writes the rows. Every method raises UnusableIndexError if the database fails."""
 
     def __init__(self, location: Location) -> None:
         self._location, self._database = location, Database(location)
@@ -29,7 +30,7 @@ class Store:
         self._ours = runs.c.out_dir == self._out_dir
 
     def listings(self) -> dict[str, tuple[str, RunListing]]:
-        """Each run's stamp and listing, by its id."""
+        """Return each run's stamp and listing, by its id."""
         found: dict[str, tuple[str, RunListing]] = {}
         # One statement, so that a run and its metrics are of the same moment.
         query = sa.select(runs, run_metrics).select_from(runs.outerjoin(run_metrics))
@@ -53,7 +54,7 @@ class Store:
         about["privileged"] = [way.model_dump() for way in summary.privileged]
         means = (_metric_row(name, metric) for name, metric in summary.metrics.items())
         played = (_fields(episode, episodes, skip=("run",)) for episode in summary.episodes)
-        values = (
+        values: Iterator[dict[str, JsonValue]] = (
             {"key": _storable(episode.key), "name": _storable(name), "value": value}
             for episode in summary.episodes
             if episode.status == "completed"
@@ -97,12 +98,12 @@ def _storable(value: Any) -> Any:
     return _UNSTORABLE.sub("\ufffd", value) if isinstance(value, str) else value
 
 
-def _fields(record: object, table: sa.Table, skip: Iterable[str]) -> dict[str, Any]:
+def _fields(record: object, table: sa.Table, skip: Iterable[str]) -> dict[str, JsonValue]:
     return {c.name: _storable(getattr(record, c.name)) for c in table.c if c.name not in skip}
 
 
-def _metric_row(name: str, metric: MetricSummary) -> dict[str, Any]:
-    row: dict[str, Any] = {"name": _storable(name), "n": metric.n}
+def _metric_row(name: str, metric: MetricSummary) -> dict[str, JsonValue]:
+    row: dict[str, JsonValue] = {"name": _storable(name), "n": metric.n}
     row["mean"], row["mean_completed"] = metric.mean, metric.mean_completed
     row["ci95_low"], row["ci95_high"] = metric.ci95 or (None, None)
     row["bound_low"], row["bound_high"] = metric.bounds or (None, None)

@@ -37,7 +37,7 @@ def record_run(out: Path, summary: Summary) -> str | None:
 
 
 def list_runs(out: Path) -> RunList:
-    """Every run of an output folder as it stands now, whatever the state of the index."""
+    """Return every run of an output folder as it stands now, whatever the index's state."""
     return _Sync(Location.of(out), rebuilding=False).run()
 
 
