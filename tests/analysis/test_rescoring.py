@@ -122,7 +122,7 @@ def test_a_crash_cannot_raise_a_new_metric(tmp_path):
     ("metric", "cause"),
     [
         (lambda e: {"success": 1}, "already has 'success'"),
-        (lambda e: 1 / e.episode_index, "episode 0 .* nothing was stored: ZeroDivisionError"),
+        (lambda e: 1 / 0, "episode 0 .* nothing was stored: ZeroDivisionError"),
         (lambda e: float("nan"), "Return finite numbers"),
         (lambda e: "1", "Return finite numbers"),
         (lambda e: {}, "gave no metric"),
@@ -131,7 +131,7 @@ def test_a_crash_cannot_raise_a_new_metric(tmp_path):
         ("metrics.py", "expected FILE.py:NAME"),
     ],
 )
-def test_a_function_that_cannot_score_every_episode_stores_nothing(tmp_path, metric, cause):
+def test_a_function_that_cannot_score_any_episode_stores_nothing(tmp_path, metric, cause):
     run = store(tmp_path, [1, 0])
     with pytest.raises(InputError, match=cause):
         acf.rescore(run, metric, out=tmp_path)
