@@ -13,8 +13,7 @@ from .audit import Audit
 from .errors import GraphError, InputError, suggest
 from .files import read_json
 from .graph.checks import read_hooks
-from .graph.model import Graph
-from .graph.parts import HookDef
+from .graph.model import Graph, HookDef
 from .graph.plan import Plan, analyse, compile_graph, plan_of
 from .graph.report import Report
 from .graph.storage import graphs_in, read_graph

@@ -21,8 +21,7 @@ from ..errors import InputError, describe
 from ..keys import holds_key, keys_in
 from ..nodes.builtin.python_code import PYTHON_VERSION, Code
 from ..nodes.function_node import FunctionNode
-from .references import file_of, is_installed, module_of
-from .variables import refuse_changed_constants
+from .references import closure_of, file_of, is_installed, module_of, refuse_changed_constants
 
 MAX_PICKLE_BYTES = 4 * 2**20
 _CACHED = type(functools.cache(len))
@@ -41,7 +40,7 @@ def code_in_file(file: Path, name: str, workspaces: Sequence[Path]) -> Code:
 
 
 def capture(function: Any, workspaces: Sequence[Path], in_process: bool = False) -> Code:
-    """By its file if it can be imported; else, as in a notebook, with all that it refers to."""
+    """Describe a function by its file, or else, as in a notebook, with all that it refers to."""
     name, module = name_of(function), sys.modules.get(getattr(function, "__module__", ""))
     if not in_process:
         refuse_changed_constants(_inner(function), name)
@@ -78,7 +77,7 @@ def _inner(function: Any) -> Any:
 
 
 def source_of(function: Any) -> str:
-    """Empty where Python has kept none, as at its prompt."""
+    """Return a function's source. It is empty where Python has kept none, as at its prompt."""
     if isinstance(function, functools.partial):
         return source_of(function.func)
     function = _inner(function)
@@ -94,7 +93,7 @@ def source_of(function: Any) -> str:
 
 
 def _pickled(function: Any) -> tuple[bytes, list[Any]]:
-    """The bytes, and the modules, functions and classes that they hold or name."""
+    """Return the pickle, and the modules, functions and classes that it holds or names."""
     import cloudpickle
 
     met = []
@@ -125,7 +124,7 @@ def _pickled(function: Any) -> tuple[bytes, list[Any]]:
 
 
 def _without_class_id(reduced: Any) -> Any:
-    """cloudpickle gives a class a random id, by which each process would make another graph."""
+    """Drop cloudpickle's random id of a class, by which each process would make another graph."""
     if not isinstance(reduced, tuple):
         return reduced
     make, arguments, *rest = reduced
@@ -162,12 +161,7 @@ def _pickle_holds_key(pickled: bytes, met: list[Any]) -> bool:
     named = [{name[:80]: text} for name, text in pairwise(texts)]
     # A closure's variables are pickled apart from their names.
     for function in filter(inspect.isfunction, met):
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            with suppress(ValueError):
-                if isinstance(cell.cell_contents, str) and cell.cell_contents in texts:
-                    named.append({name: cell.cell_contents})
+        named += [{n: v} for n, v in closure_of(function) if isinstance(v, str) and v in texts]
     return any(keys_in(named))
 
 
@@ -179,7 +173,7 @@ def _key_error(name: str) -> InputError:
 
 
 def _is_defined_in(value: Any, module: ModuleType | None) -> bool:
-    """Whether it is a top-level function or class of the notebook or script."""
+    """Return whether it is a top-level function or class of the notebook or script."""
     is_main = getattr(value, "__module__", None) == "__main__" and not inspect.ismodule(value)
     return is_main and module_of(value) is module and "." not in value.__qualname__
 

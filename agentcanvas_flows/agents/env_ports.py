@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from ..audit.roles import Roles
+from ..audit import Roles
 from ..errors import InputError
 from ..graph.ports import Ports, declared_ports
 from ..nodes.catalog import Catalog

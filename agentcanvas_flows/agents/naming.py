@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import JsonValue
+
 from ..errors import InputError
 
 _GYM_PREFIX, _GYM_NODESET = "gym:", "env_gym"
@@ -32,8 +34,8 @@ class EnvChoice(NamedTuple):
     def nodeset(self) -> str:
         return _GYM_NODESET if self.is_gym else self.name
 
-    def reset_config(self) -> dict[str, Any]:
-        """What the env's reset node is told."""
+    def reset_config(self) -> dict[str, JsonValue]:
+        """Return the config of the env's reset node."""
         if not self.is_gym:
             if self.arguments:
                 raise InputError(
@@ -52,7 +54,7 @@ def is_agent_name(text: str) -> bool:
 
 
 def with_absolute_file(text: str) -> str:
-    """So that a resume or a worker finds the file from any folder."""
+    """Return an agent's name with its file's whole path, which a worker finds from anywhere."""
     file, _, name = text.rpartition(":")
     path = Path(file).expanduser()
     return f"{path.resolve()}:{name}" if is_agent_name(text) and path.is_file() else text

@@ -18,8 +18,7 @@ from pydantic import JsonValue
 
 from ..agents.capture import name_of, source_of
 from ..agents.naming import split_agent_name
-from ..agents.references import References
-from ..agents.variables import variables_of
+from ..agents.references import References, variables_of
 from ..errors import InputError, suggest
 from ..evaluation.job import listing_of
 from ..evaluation.sealing import shareable_content

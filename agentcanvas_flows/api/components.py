@@ -9,8 +9,14 @@ from typing import Any
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, JsonValue
 
-from ..editing.slices import Segment, SourceSyntaxError, read_slice, write_slice
-from ..editing.sources import NodeSource, search_source
+from ..editing.sources import (
+    NodeSource,
+    Segment,
+    SourceSyntaxError,
+    read_slice,
+    search_source,
+    write_slice,
+)
 from ..errors import suggest
 from ..studio.protocol import Mode
 from ..studio.worker import Worker

@@ -14,10 +14,9 @@ from ..editing.drawing import draw
 from ..editing.level import read_level
 from ..errors import InputError, suggest
 from ..graph import model
-from ..graph.parts import ContainerSpec, EdgeDef, GrantDef, HookDef
+from ..graph.model import ContainerSpec, EdgeDef, GrantDef, HookDef
 from ..graph.wire_types import mismatch
-from .handles import Loop, Port, PortSpec, checked_name, free_id, port_entries
-from .lookup import Lookup
+from .handles import Lookup, Loop, Port, PortSpec, checked_name, free_id, port_entries
 from .script import write_script
 
 
@@ -163,7 +162,7 @@ class Graph(model.Graph):
             return draw(read_level(self, self._lookup.workspace.catalog)).svg
         return None
 
-    def _new_node(self, node_id: str, kind: NodeKind, config: model.Config) -> NodeDef:
+    def _new_node(self, node_id: str, kind: NodeKind, config: dict[str, Any]) -> NodeDef:
         if isinstance(kind, Graph | NodeHandle):
             inner = kind.model_copy(deep=True)
             return NodeDef(id=node_id, type="compositeNode", config=config, subgraph=inner)

@@ -15,8 +15,7 @@ from ..errors import InputError
 from ..graph.model import NodeDef
 from ..graph.ports import Ports
 from ..graph.wire_types import mismatch
-from .handles import free_id, port_entries
-from .lookup import Lookup
+from .handles import Lookup, free_id, port_entries
 
 # A port as an expression, and its wire type.
 Expression = tuple[str, str | None]

@@ -102,7 +102,7 @@ def draw(level: Level) -> Drawing:
 
 
 def _legend(level: Level, y: float) -> tuple[str, float]:
-    """The colours of the wire types in use, in a row; and the row's end."""
+    """Return a row of the colours of the wire types in use, and the row's end."""
     sides = (side for block in level.blocks.values() for side in (block.inputs, block.outputs))
     used = {base_type(wire_type) for side in sides for wire_type in side.values()}
     colours = {name: colour for name, colour in WIRE_COLOURS.items() if name in used}
@@ -115,7 +115,7 @@ def _legend(level: Level, y: float) -> tuple[str, float]:
 
 
 def _tag(name: str, *children: str, text: str = "", **attributes: object) -> str:
-    """`children` are markup; `text` and the attributes are escaped."""
+    """Return an element. `children` are markup; `text` and the attributes are escaped."""
     pairs = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escape(_short(value))}"'
         for key, value in attributes.items()
@@ -183,10 +183,10 @@ def _wire(wire: Wire, link: Link, floor: float) -> str:
 
 
 def _node(card: _Card) -> str:
-    block, box, node = card.block, card.box, card.block.node
+    block, box, node, title = card.block, card.box, card.block.node, _title(card.block)
     severities = {fault.severity for fault in block.faults}
     state = "error" if "error" in severities else "warning" if severities else ""
-    tip = "\n".join([_title(block), f"{node.id}: {node.type}", *(f.message for f in block.faults)])
+    tip = "\n".join([title, f"{node.id}: {node.type}", *(f.message for f in block.faults)])
     kind = "composite" if node.is_composite else node.type
     room = box.width - 20
     parts = [
@@ -194,13 +194,7 @@ def _node(card: _Card) -> str:
         _tag("rect", class_="stack", x=5, y=5, width=box.width, height=box.height, rx=7)
         * node.is_composite,
         _tag("rect", class_="card", width=box.width, height=box.height, rx=7),
-        _tag(
-            "text",
-            text=_cut(_title(block), int(room / _TITLE_CHAR)),
-            class_="title",
-            x=10,
-            y=18,
-        ),
+        _tag("text", text=_cut(title, int(room / _TITLE_CHAR)), class_="title", x=10, y=18),
         _tag("text", text=_cut(kind, int(room / 5.5)), class_="kind", x=10, y=32),
         *(_port(p, block.inputs[p], 0.0, _row(card.inputs, p)) for p in card.inputs),
         *(_port(p, block.outputs[p], box.width, _row(card.outputs, p)) for p in card.outputs),
@@ -219,10 +213,8 @@ def _node(card: _Card) -> str:
 
 
 def _port(name: str, wire_type: str | None, x: float, y: float) -> str:
-    tip, colour = (
-        _tag("title", text=f"{name}: {wire_type or 'type unknown'}"),
-        wire_colour(wire_type),
-    )
+    tip = _tag("title", text=f"{name}: {wire_type or 'type unknown'}")
+    colour = wire_colour(wire_type)
     if item_type(wire_type or ""):
         dot = _tag("rect", tip, class_="list", x=x - 5, y=y - 5, width=10, height=10, stroke=colour)
     else:
@@ -250,7 +242,7 @@ def _loops(cards: dict[str, _Card], links: list[Link]) -> list[str]:
 
 
 def _containers(level: Level, cards: dict[str, _Card], y: float) -> tuple[list[str], float]:
-    """In a row below the graph, each near the nodes that are granted it; and the row's end."""
+    """Return a row of containers, each below the nodes that are granted it, and its end."""
     specs = {spec.id: spec for spec in level.graph.containers}
     users: dict[str, list[str]] = {container_id: [] for container_id in specs}
     for grant in (grant for grant in level.graph.access_grants if grant.node_id in cards):

@@ -43,13 +43,13 @@ class Block:
 
     @property
     def ports_mode(self) -> str:
-        """Empty unless it is one that gives ports."""
+        """The mode by which its config gives ports, or an empty text."""
         mode = getattr(self.node_class, "ports_mode", "")
         return mode if mode in PORTS_MODES else ""
 
     @property
     def wirable_inputs(self) -> list[tuple[str, str | None]]:
-        """The loop itself fills an iterIn's carried values, though old files wire them too."""
+        """Its inputs, but for an iterIn's unwired carried values, which the loop fills."""
         carried = self.node.type == "iterIn"
         return [
             (port, wire_type)
@@ -92,22 +92,18 @@ class Level:
 
 
 def find_node(graph: Graph, flat_id: str) -> Inside:
-    """The authored ids that lead to the node of this flattened id; empty if there is none."""
+    """Return the authored ids that lead to the node of this flattened id, if any."""
     if any(node.id == flat_id for node in graph.nodes):
         return (flat_id,)
     for node in graph.nodes:
-        below = node.subgraph is not None and flat_id.startswith(f"{node.id}__")
-        if (
-            below
-            and node.subgraph
-            and (rest := find_node(node.subgraph, flat_id[len(node.id) + 2 :]))
-        ):
+        inner = flat_id.removeprefix(f"{node.id}__")
+        if node.subgraph and inner != flat_id and (rest := find_node(node.subgraph, inner)):
             return (node.id, *rest)
     return ()
 
 
 def holders_of(paths: Iterable[Inside], inside: Inside) -> list[str]:
-    """The nodes of this level that these paths end at or pass through, each once."""
+    """Return the nodes of this level that these paths end at or pass through, each once."""
     depth = len(inside)
     return list(dict.fromkeys(p[depth] for p in paths if p[depth:] and p[:depth] == inside))
 
@@ -115,9 +111,7 @@ def holders_of(paths: Iterable[Inside], inside: Inside) -> list[str]:
 def read_level(whole: Graph, types: NodeTypes, inside: Inside = ()) -> Level:
     graph = whole
     for node_id in inside:
-        graph = next(
-            node for node in graph.nodes if node.id == node_id
-        ).subgraph or Graph.model_validate({})
+        graph = next(node for node in graph.nodes if node.id == node_id).subgraph or Graph()
     closed = [
         NodeDef(id=node.id, type="compositeNode") if node.is_composite else node
         for node in graph.nodes

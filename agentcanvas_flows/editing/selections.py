@@ -9,32 +9,19 @@ from collections.abc import Collection, Iterator, Mapping
 from ..errors import InputError
 from ..files import parse_json
 from ..graph.storage import parse_graph
+from . import raw
 from .level import Level
 from .placing import stated_position
-from .raw import (
-    End,
-    Inside,
-    Json,
-    Position,
-    add_edge,
-    ends_of,
-    ids_in,
-    level_in,
-    node_in,
-    place,
-    prefix_of,
-    taken_node_ids,
-    unused,
-)
+from .raw import End, Inside, Json, Position
 from .wiring import name_for
 
 _BOUNDARY_MARGIN = 260
 
 
 def with_partners(data: Json, ids: Collection[str]) -> list[str]:
-    """A loop's two ends go together. In the order of the file."""
+    """Return these ids with the other ends of their loops, in the order of the file."""
     for node_id in ids:
-        node_in(data, node_id)
+        raw.node_in(data, node_id)
     chosen = set(ids)
     for node in data.get("nodes", ()):
         pair = {node["id"], _partner(node)}
@@ -48,52 +35,54 @@ def _partner(node: Json) -> str:
 
 
 def remove_nodes(data: Json, ids: Collection[str]) -> None:
-    """Their wires and grants go with them, unless another node has the same id."""
+    """Remove nodes, with their wires and grants unless another node has the same id."""
     for node_id in set(ids):
-        data["nodes"].remove(node_in(data, node_id))
-    gone = set(ids) - ids_in(data, "nodes")
+        data["nodes"].remove(raw.node_in(data, node_id))
+    gone = set(ids) - raw.ids_in(data, "nodes")
     for key, ends in (("edges", ("source", "target")), ("access_grants", ("node_id",))):
         if key in data:
             data[key] = [item for item in data[key] if gone.isdisjoint(map(item.get, ends))]
 
 
 def rename_node(whole: Json, inside: Inside, old: str, new: str) -> None:
-    data = level_in(whole, inside)
-    node_in(data, old)
-    if new != old and new in taken_node_ids(data):
+    data = raw.level_in(whole, inside)
+    raw.node_in(data, old)
+    if new != old and new in raw.taken_node_ids(data):
         raise InputError(f"Another node has the id '{new}'.")
     _rename(data, {old: new})
     _redirect_hooks(whole, inside, {old: new})
 
 
 def copied(data: Json, ids: Collection[str], shown: Mapping[str, Position]) -> str:
-    """The nodes as the text of a graph, with their wires among them and their containers."""
+    """Return the nodes as a graph's text, with the wires among them and their containers."""
     part = copy.deepcopy(_part(data, with_partners(data, ids)))
     for node in (node for node in part["nodes"] if node["id"] in shown):
-        place(node, shown[node["id"]])
+        raw.place(node, shown[node["id"]])
     return json.dumps(part)
 
 
 def paste(data: Json, text: str, at: Position) -> list[str]:
-    """Gives the new ids. A container that the level has already is shared, and not copied."""
+    """Add copied nodes, and return their new ids. A container that is there already is shared."""
     part = parse_json(text.encode(errors="replace"), "What was pasted")
     parse_graph(part, "that was pasted")
-    nodes, taken, names = part.get("nodes", []), taken_node_ids(data), {}
+    nodes, taken, names = part.get("nodes", []), raw.taken_node_ids(data), {}
     for node in nodes:
-        names[node["id"]] = unused(node["id"], taken | (ids_in(part, "nodes") - {node["id"]}))
+        names[node["id"]] = raw.unused(
+            node["id"], taken | (raw.ids_in(part, "nodes") - {node["id"]})
+        )
         taken.add(names[node["id"]])
     _rename(part, names)
     positions = [stated_position(node.get("position")) or Position() for node in nodes]
     left, top = min((p.x for p in positions), default=0), min((p.y for p in positions), default=0)
     for node, position in zip(nodes, positions, strict=True):
-        place(node, at.shifted(position.x - left, position.y - top))
+        raw.place(node, at.shifted(position.x - left, position.y - top))
         data.setdefault("nodes", []).append(node)
     for key in ("edges", "access_grants"):
         for item in part.get(key, ()):
-            item["id"] = unused(item["id"], ids_in(data, key))
+            item["id"] = raw.unused(item["id"], raw.ids_in(data, key))
             data.setdefault(key, []).append(item)
     for container in part.get("containers", ()):
-        if container["id"] not in ids_in(data, "containers"):
+        if container["id"] not in raw.ids_in(data, "containers"):
             container.pop("position", None)
             data.setdefault("containers", []).append(container)
     return list(names.values())
@@ -103,11 +92,11 @@ def group(
     whole: Json, inside: Inside, level: Level, ids: Collection[str], shown: Mapping[str, Position]
 ) -> str:
     """Put the nodes into a new composite, with a port for each value that crosses its border."""
-    data = level_in(whole, inside)
+    data = raw.level_in(whole, inside)
     inner = _part(data, _groupable(data, level, ids))
-    group_id = unused("group", taken_node_ids(data))
+    group_id = raw.unused("group", raw.taken_node_ids(data))
     for node in inner["nodes"]:
-        place(node, shown[node["id"]])
+        raw.place(node, shown[node["id"]])
     xs, top = [shown[node_id].x for node_id in ids], min(shown[node_id].y for node_id in ids)
     corners = {
         "graphIn": Position().shifted(min(xs) - _BOUNDARY_MARGIN, top),
@@ -117,32 +106,32 @@ def group(
     ports: dict[str, dict[End, tuple[str, str]]] = {"graphIn": {}, "graphOut": {}}
     outer_edges = []
     for edge in data.get("edges", ()):
-        source, target = ends_of(edge)
+        source, target = raw.ends_of(edge)
         if (source[0] in ids) == (target[0] in ids):
             outer_edges += [] if source[0] in ids else [edge]
             continue
         kind = "graphIn" if target[0] in ids else "graphOut"
         side, is_new = ports[kind], source not in ports[kind]
         if is_new:
-            name = unused(name_for(source), {name for name, _ in side.values()})
+            name = raw.unused(name_for(source), {name for name, _ in side.values()})
             giver = level.blocks.get(source[0])
             wire_type = giver.outputs.get(source[1]) if giver else None
             at = corners[kind].shifted(0, 110 * len(side))
             side[source] = name, _add_boundary(inner, kind, name, wire_type, at)
         name, boundary = side[source]
         if kind == "graphIn":
-            add_edge(inner, (boundary, "value"), target)
+            raw.add_edge(inner, (boundary, "value"), target)
             outer_edges += [edge | {"target": group_id, "targetHandle": name}] * is_new
         else:
             if is_new:
-                add_edge(inner, source, (boundary, "value"))
+                raw.add_edge(inner, source, (boundary, "value"))
             outer_edges.append(edge | {"source": group_id, "sourceHandle": name})
     first = data["nodes"].index(inner["nodes"][0])
     remove_nodes(data, ids)
     if "containers" in data:
         data["containers"] = [c for c in data["containers"] if c not in inner["containers"]]
     composite = {"id": group_id, "type": "compositeNode", "config": {}}
-    place(composite, Position().shifted(sum(xs) / len(xs), top))
+    raw.place(composite, Position().shifted(sum(xs) / len(xs), top))
     subgraph = {"name": group_id, "eval_graph": False} | {k: v for k, v in inner.items() if v}
     data["nodes"].insert(first, composite | {"subgraph": subgraph})
     data["edges"] = outer_edges
@@ -151,10 +140,10 @@ def group(
 
 
 def _add_boundary(inner: Json, kind: str, name: str, wire_type: str | None, at: Position) -> str:
-    node_id = unused(f"{name}_{kind.removeprefix('graph').lower()}", taken_node_ids(inner))
+    node_id = raw.unused(f"{name}_{kind.removeprefix('graph').lower()}", raw.taken_node_ids(inner))
     config = {"portName": name, "wireType": wire_type or "ANY"}
     inner["nodes"].append({"id": node_id, "type": kind, "config": config})
-    place(inner["nodes"][-1], at)
+    raw.place(inner["nodes"][-1], at)
     return node_id
 
 
@@ -168,7 +157,9 @@ def _groupable(data: Json, level: Level, ids: Collection[str]) -> list[str]:
     if missing := [n for n in (*with_partners(data, ids), *looping) if n not in ids]:
         raise InputError(f"A loop is grouped whole. Select '{missing[0]}' too.")
     grants = data.get("access_grants", ())
-    used = {g["container_id"] for g in grants if g["node_id"] in ids} & ids_in(data, "containers")
+    used = {g["container_id"] for g in grants if g["node_id"] in ids} & raw.ids_in(
+        data, "containers"
+    )
     for grant in (g for g in grants if g["container_id"] in used and g["node_id"] not in ids):
         raise InputError(
             f"A composite cannot share the container '{grant['container_id']}' with a node "
@@ -199,8 +190,8 @@ def _rename(data: Json, names: Mapping[str, str]) -> None:
 
 
 def _redirect_hooks(whole: Json, inside: Inside, names: Mapping[str, str]) -> None:
-    """A hook names a node by its flattened id, and would quietly stop matching."""
-    prefix = prefix_of(inside)
+    """Rename the flattened ids in hooks, which would otherwise quietly stop matching."""
+    prefix = raw.prefix_of(inside)
     for hook in _hooks(whole):
         matched = str(hook.get("match_node_id"))
         for old, new in names.items():

@@ -1,15 +1,23 @@
-"""Which file holds a node type's source, and whether it may be edited."""
+"""A node type's source: which file holds it, and reading and editing its slice of that file."""
 
 from __future__ import annotations
 
 import ast
+import re
 import sys
+import tokenize
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
 from ..nodes.catalog import Catalog
-from .saving import OutOfBoundsError
+from .saving import ConflictError, OutOfBoundsError, replace_file, writing
+
+# Python's own line ends; `str.splitlines` also breaks at form feeds and others.
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 @dataclass(frozen=True)
@@ -24,13 +32,11 @@ class NodeSource:
     @property
     def name(self) -> str:
         """The file, relative to the nodeset's folder."""
-        inside = self.home is not None and self.home in self.file.parents
-        return (
-            self.file.relative_to(self.home).as_posix() if inside and self.home else self.file.name
-        )
+        folder = self.home if self.home and self.home in self.file.parents else self.file.parent
+        return self.file.relative_to(folder).as_posix()
 
     def editable(self, name: str | None = None) -> Path:
-        """The node's file, or the nodeset's file of this name, if it may be written."""
+        """Return the node's file, or the nodeset's file of this name, if it may be written."""
         if self.home is None:
             raise OutOfBoundsError(
                 "It is bundled, so read-only. Copy it into the workspace to edit it."
@@ -50,7 +56,7 @@ class NodeSource:
 
 
 def find_source(catalog: Catalog, workspace: Path, node_type: str) -> NodeSource:
-    """A nodeset that fails to import has a source too, so that it can be repaired."""
+    """Return a node type's source, even if its nodeset fails to import and needs repair."""
     entry, node_class = catalog.owners.get(node_type), catalog.node_class(node_type)
     if node_class is None:
         for failure in catalog.failures:
@@ -66,7 +72,7 @@ def find_source(catalog: Catalog, workspace: Path, node_type: str) -> NodeSource
 
 
 def search_source(main: Path, bundled: bool, workspace: Path, node_type: str) -> NodeSource:
-    """Without importing the nodeset. A type that is not spelt out gives the whole main file."""
+    """Find a source without importing it. A type that is not spelt out gives the main file."""
     home = _home(main)
     owner = None if bundled else home
     unparsed = []
@@ -86,11 +92,135 @@ def _sets(statement: ast.stmt, node_type: str) -> bool:
     if not isinstance(statement, ast.Assign | ast.AnnAssign):
         return False
     target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
-    named = isinstance(target, ast.Name) and target.id == "node_type"
-    return (
-        named and isinstance(statement.value, ast.Constant) and statement.value.value == node_type
-    )
+    is_type = isinstance(statement.value, ast.Constant) and statement.value.value == node_type
+    return is_type and isinstance(target, ast.Name) and target.id == "node_type"
 
 
 def _home(main: Path) -> Path:
     return main.parent if main.name == "__init__.py" else main
+
+
+@dataclass(frozen=True, kw_only=True)
+class Segment:
+    """Lines count from 1, and include both ends. `text` has line feeds, whatever the file has."""
+
+    kind: str = "globals"
+    name: str = ""
+    start_line: int
+    end_line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Slice:
+    mtime_ns: int
+    segments: list[Segment]
+
+
+class SourceSyntaxError(InputError):
+    def __init__(self, file: Path, msg: str, line: int | None, offset: int | None) -> None:
+        super().__init__(f"{file.name}, line {line or 1}: {msg}. Nothing was saved.")
+        self.msg, self.line, self.offset = msg, line, offset
+
+
+def read_slice(file: Path, class_name: str) -> Slice:
+    """Return a class, its helpers and the globals; or the whole file, if those are not found."""
+    try:
+        mtime_ns = file.stat().st_mtime_ns
+        lines, _ = _lines(file)
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from None
+    spans = _spans("".join(lines), class_name) or [("globals", file.name, 1, max(len(lines), 1))]
+    segments = [
+        Segment(kind=kind, name=name, start_line=a, end_line=b, text=_joined(lines[a - 1 : b]))
+        for kind, name, a, b in spans
+    ]
+    return Slice(mtime_ns, segments)
+
+
+def write_slice(file: Path, base_mtime_ns: int, segments: Sequence[Segment]) -> None:
+    """Put each segment in the place of its lines. All other bytes stay as they are."""
+    with writing(file):
+        if file.stat().st_mtime_ns != base_mtime_ns:
+            raise ConflictError(f"{file} has changed since it was read. Reload it, and edit again.")
+        lines, encoding = _lines(file)
+        content = _checked(file, _spliced(lines, segments), encoding)
+        if content != file.read_bytes():
+            replace_file(file, content)
+
+
+def _lines(file: Path) -> tuple[list[str], str]:
+    raw = file.read_bytes()
+    try:
+        encoding = _encoding(raw)
+        return _LINE.findall(raw.decode(encoding)), encoding
+    except (SyntaxError, UnicodeDecodeError) as error:
+        raise InputError(f"{file} cannot be read: {error}. Save it as UTF-8.") from None
+
+
+def _encoding(raw: bytes) -> str:
+    return tokenize.detect_encoding(iter(raw.splitlines(keepends=True)).__next__)[0]
+
+
+def _joined(lines: list[str]) -> str:
+    return _LINE_END.sub("\n", "".join(lines))
+
+
+def _spans(source: str, class_name: str) -> list[tuple[str, str, int, int]]:
+    try:
+        body = ast.parse(source).body
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+    defined = {part.name: part for part in body if isinstance(part, _DEFINITIONS)}
+    if class_name not in defined:
+        return []
+    used = [class_name]
+    for name in used:
+        names = {part.id for part in ast.walk(defined[name]) if isinstance(part, ast.Name)}
+        used += names.intersection(defined).difference(used)
+    spans: list[tuple[str, str, int, int]] = []
+    follows_global = False
+    for part in body:
+        start, end = part.lineno, part.end_lineno or part.lineno
+        if not isinstance(part, _DEFINITIONS):
+            spans.append(("globals", "globals", spans.pop()[2] if follows_global else start, end))
+        elif part.name in used:
+            start = min([start, *(decorator.lineno for decorator in part.decorator_list)])
+            kind = "class" if isinstance(part, ast.ClassDef) else "function"
+            spans.append((kind, part.name, start, end))
+        follows_global = not isinstance(part, _DEFINITIONS)
+    return spans
+
+
+def _spliced(lines: list[str], segments: Sequence[Segment]) -> str:
+    parts, done, count = [], 0, max(len(lines), 1)
+    for segment in sorted(segments, key=lambda segment: segment.start_line):
+        start, end = segment.start_line, segment.end_line
+        if not done < start <= end <= count:
+            fault = f"they must lie within 1 to {count}, and overlap no other segment"
+            raise InputError(f"Lines {start} to {end} cannot be replaced: {fault}.")
+        old, new = lines[start - 1 : end], _joined([segment.text])
+        if new and not new.endswith("\n") and _joined(old).endswith("\n"):
+            new += "\n"
+        ending = _LINE_END.search("".join(old + lines[:1]))
+        edited = new.replace("\n", ending.group() if ending else "\n")
+        parts += [*lines[done : start - 1], *(old if new == _joined(old) else [edited])]
+        done = end
+    return "".join(parts + lines[done:])
+
+
+def _checked(file: Path, source: str, encoding: str) -> bytes:
+    try:
+        content = source.encode(encoding)
+    except UnicodeEncodeError as error:
+        found = ascii(source[error.start])
+        raise InputError(f"{file.name} is in {encoding}, which lacks {found}. Escape it.") from None
+    try:
+        compile(content, file.name, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise SourceSyntaxError(file, error.msg, error.lineno, error.offset) from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise SourceSyntaxError(file, str(error), None, None) from None
+    if _encoding(content) != encoding and not content.isascii():
+        raise InputError(f"{file.name} is in {encoding}. Leave its coding line as it is.")
+    return content

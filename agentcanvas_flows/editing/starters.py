@@ -1,4 +1,4 @@
-"""New nodesets and graphs: the worked example under another name."""
+"""What new nodesets and graphs start from: the worked example, or an env's loop."""
 
 from __future__ import annotations
 
@@ -7,11 +7,18 @@ import keyword
 import re
 from pathlib import Path
 
+from ..agents.env_ports import EnvPorts
+from ..agents.wiring import AGENT_ID, env_loop
 from ..errors import InputError, suggest
 from ..files import read_json
-from ..nodes.catalog import Catalog
+from ..nodes.catalog import Catalog, NodesetEntry
+from ..nodes.verbs import ENV_VERBS, verb_of
 from ..paths import BUNDLED
 from ..workspace import Workspace
+from .draft import Draft
+from .edits import Add, Arrange, Remove, apply_edit
+from .palette import Item
+from .raw import Json
 
 _EXAMPLE = "corridor"
 _NODESET = BUNDLED / "workspace" / "nodesets" / f"{_EXAMPLE}.py"
@@ -36,7 +43,7 @@ def new_nodeset(root: Path, name: str) -> Path:
 
 
 def new_graph(root: Path, name: str, nodeset: str | None = None) -> list[Path]:
-    """The graph's file, after that of its nodeset if the workspace had none for it."""
+    """Write a graph, and a nodeset if the workspace has none that fits. Return their files."""
     name = name.removesuffix(".json")
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name) or len(name) > _MAX_NAME - 8:
         raise InputError(
@@ -64,14 +71,14 @@ def new_graph(root: Path, name: str, nodeset: str | None = None) -> list[Path]:
 
 
 def _having(catalog: Catalog, verbs: list[str]) -> list[str]:
-    """The workspace's nodesets with all these nodes, newest first."""
+    """Return the workspace's nodesets with all these nodes, newest first."""
     own = (entry for entry in catalog.nodesets.values() if not entry.bundled)
     fitting = [entry for entry in own if all(entry.name + verb in entry.tools for verb in verbs)]
     return [entry.name for entry in sorted(fitting, key=lambda e: -e.file.stat().st_mtime)]
 
 
 def _refuse_taken(noun: str, name: str, taken: dict[str, Path]) -> None:
-    """Some file systems ignore case."""
+    """Refuse a name that is taken in any case, since some file systems ignore case."""
     for other in (other for other in taken if other.lower() == name.lower()):
         raise InputError(f"There is a {noun} '{other}' in {taken[other]}. Choose another name.")
 
@@ -85,3 +92,28 @@ def _create(path: Path, text: str) -> Path:
         fix = "Choose another name, or another --workspace."
         raise InputError(f"{path} cannot be made: {error.strerror}. {fix}") from None
     return path
+
+
+def envs_with_loops(catalog: Catalog) -> list[str]:
+    envs = (entry for entry in catalog.nodesets.values() if entry.is_env)
+    return [e.name for e in sorted(envs, key=lambda e: (e.bundled, e.name)) if _has_loop(e)]
+
+
+def empty_graph(name: str) -> Json:
+    return {"name": name, "description": "", "nodes": [], "edges": [], "eval_graph": True}
+
+
+def ready_loop(name: str, env: str, catalog: Catalog, root: Path) -> Json:
+    """Return a function agent's graph, laid out, with a viewer and with a gap for the agent."""
+    ports = EnvPorts(catalog, env)
+    draft = Draft(env_loop(ports, ports.given, {}, {}).to_dict() | {"name": name})
+    for picture in [each for each in ports.given.values() if each.wire_type == "IMAGE"][:1]:
+        viewer = Item(kind="node", name="imageViewer")
+        apply_edit(draft, Add(item=viewer, source=(picture.node.name, picture.port)), catalog, root)
+    for edit in (Arrange(), Remove(nodes=[AGENT_ID])):
+        apply_edit(draft, edit, catalog, root)
+    return draft.data
+
+
+def _has_loop(env: NodesetEntry) -> bool:
+    return set(map(verb_of, env.tools)) >= set(ENV_VERBS)

@@ -10,8 +10,7 @@ from pydantic import BaseModel
 from ..audit import Audit
 from ..errors import InputError
 from ..graph.checks import LIFETIMES, REDUCERS
-from ..graph.model import Graph
-from ..graph.parts import ContainerSpec
+from ..graph.model import ContainerSpec, Graph
 from ..graph.plan import plan_of
 from ..graph.report import Privilege
 from ..graph.wire_types import WIRE_TYPES, mismatch

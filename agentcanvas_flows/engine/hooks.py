@@ -15,7 +15,7 @@ from pydantic import JsonValue
 
 from ..errors import describe
 from ..graph.display import to_plain
-from ..graph.parts import HookDef
+from ..graph.model import HookDef
 from ..graph.plan import PlanNode
 
 _ACTIONS = ("continue", "block", "modify")

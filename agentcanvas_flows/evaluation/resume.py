@@ -12,8 +12,7 @@ from typing import Any
 
 from ..agents import is_agent_name
 from ..agents.capture import capture
-from ..agents.references import References
-from ..agents.variables import variables_of
+from ..agents.references import References, variables_of
 from ..errors import InputError
 from ..files import read_json
 from ..graph.model import Graph

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from .flatten import FlatEdge, FlatGraph, FlatNode
-from .model import Graph
-from .parts import HookDef, StateSpec
+from .model import LOOP_ENDS, Graph, HookDef, StateSpec
 from .ports import NodeTypes, Ports
 from .report import Report
 from .scopes import Scope, Scopes
@@ -24,6 +24,8 @@ _RAW_VALUE_TYPES = ("IMAGE", "DEPTH", "ACTION", "OBSERVATION", "STEP_RESULT", "S
 _HOOKS = TypeAdapter(list[HookDef])
 
 _NO_START = "this loop has no starting value. Wire an earlier node to one of its initPorts."
+_MAX_CYCLES = 5
+_MAX_NAMED = 12
 
 
 def check_graph(graph: Graph, flat: FlatGraph, report: Report) -> None:
@@ -41,7 +43,7 @@ def check_graph(graph: Graph, flat: FlatGraph, report: Report) -> None:
 
 
 def loop_budget(iter_in: FlatNode) -> int | None:
-    """The iterIn's own budget, if it states a usable one."""
+    """Return the iterIn's own budget, if it states a usable one."""
     try:
         budget = float(str(iter_in.config.get("step_budget")))
     except ValueError:
@@ -92,11 +94,11 @@ def _never_closes(node: FlatNode, flat: FlatGraph, ports: dict[str, Ports], repo
 
 
 def _unknown_handle(
-    edge: FlatEdge, node: FlatNode, side: str, known: dict[str, Any], report: Report
+    edge: FlatEdge, node: FlatNode, side: str, known: Iterable[str], report: Report
 ) -> None:
     handle = edge.source_port if side == "output" else edge.target_port
     fault = f"{edge.place}: {node.place} declares no {side} '{handle}'."
-    if node.type in ("iterIn", "iterOut"):
+    if node.type in LOOP_ENDS:
         report.error(fault + report.hint(handle, known), node.id)
     elif side == "input" or handle not in ("default", "error"):
         # Only a warning: nodes may emit and read keys that they do not declare.
@@ -210,7 +212,7 @@ def _state_faults(state: StateSpec, types: NodeTypes, report: Report) -> list[st
 
 
 def read_hooks(listed: Any, place: str, report: Report, *node_ids: str) -> tuple[HookDef, ...]:
-    """The enabled hooks of a list; faulty ones are reported."""
+    """Return the enabled hooks of a list, and report the faulty ones."""
     try:
         hooks = [hook for hook in _HOOKS.validate_python(listed) if hook.enabled]
     except ValidationError as error:
@@ -236,3 +238,85 @@ def _command_fault(command: str) -> str | None:
     if "\0" in command:
         return "remove the NUL character"
     return "replace the no-break space with a plain one" if "\xa0" in words[0] else None
+
+
+def check_cycles(
+    graph: Graph, flat: FlatGraph, ports: dict[str, Ports], scopes: Scopes, report: Report
+) -> None:
+    """Report cycles that nothing can enter: as errors only if the graph provably cannot run."""
+    incoming: dict[str, list[FlatEdge]] = {node.id: [] for node in flat.nodes}
+    for edge in flat.edges:
+        incoming[edge.target].append(edge)
+    live = _can_fire(flat, ports, incoming)
+    ids = [node.id for node in flat.nodes]
+    needed = [
+        ids[pivot]
+        for loop in scopes.loops
+        if loop is scopes.root or (loop.parent is None and len(flat.nodes[loop.iter_in].path) == 1)
+        for pivot in (loop.iter_in, loop.iter_out)
+    ]
+    outputs = [node.id for node in flat.nodes if node.type == "graphOut" and len(node.path) == 1]
+    if graph.eval_graph and not needed and live.isdisjoint(outputs):
+        needed = outputs
+    visited: set[str] = set()
+    told = 0
+    for start, is_fatal in (*((n, True) for n in needed), *((n, False) for n in ids)):
+        if told < _MAX_CYCLES and (cycle := _cycle_behind(start, live, ports, incoming, visited)):
+            told += 1
+            effect = f"so '{start}' never fires" if is_fatal else "so they never fire"
+            (report.error if is_fatal else report.warn)(
+                f"Nothing can enter the cycle {_spelled(cycle)}: each of its nodes waits for the "
+                f"one before, {effect}. Remove one of these wires, or feed the cycle from outside.",
+                *dict.fromkeys(edge.source for edge in cycle),
+            )
+
+
+def _can_fire(
+    flat: FlatGraph, ports: dict[str, Ports], incoming: dict[str, list[FlatEdge]]
+) -> set[str]:
+    """Return the nodes that could fire, if every node sent all its outputs."""
+    types = {node.id: node.type for node in flat.nodes}
+    outgoing: dict[str, list[FlatEdge]] = {name: [] for name in types}
+    for edge in flat.edges:
+        outgoing[edge.source].append(edge)
+    filled: dict[str, set[str]] = {name: set() for name in types}
+    pending = [n for n in types if not incoming[n] and types[n] not in LOOP_ENDS]
+    live = set(pending)
+    while pending:
+        for edge in outgoing[pending.pop()]:
+            target, held = edge.target, filled[edge.target]
+            held.add(edge.target_port)
+            stop_alone = types[target] == "iterOut" and held == {"stop"}
+            if target not in live and held >= ports[target].required and not stop_alone:
+                live.add(target)
+                pending.append(target)
+    return live
+
+
+def _cycle_behind(
+    node: str,
+    live: set[str],
+    ports: dict[str, Ports],
+    incoming: dict[str, list[FlatEdge]],
+    visited: set[str],
+) -> list[FlatEdge]:
+    """Follow what a dead node waits for, until the trail meets itself."""
+    trail: list[FlatEdge] = []
+    while node not in live and node not in visited:
+        visited.add(node)
+        fed = {edge.target_port for edge in incoming[node] if edge.source in live}
+        missing = ports[node].required - fed
+        waits = (e for e in incoming[node] if e.source not in live)
+        edge = next((e for e in waits if not missing or e.target_port in missing), None)
+        if edge is None:
+            return []
+        trail.append(edge)
+        node = edge.source
+    first = next((place for place, edge in enumerate(trail) if edge.target == node), len(trail))
+    return trail[first:][::-1]
+
+
+def _spelled(cycle: list[FlatEdge]) -> str:
+    wires = [f"{e.source}.{e.source_port} -> {e.target}.{e.target_port}" for e in cycle]
+    more = f", and {len(wires) - _MAX_NAMED:,} more" if len(wires) > _MAX_NAMED else ""
+    return f"({', '.join(wires[:_MAX_NAMED])}{more})"

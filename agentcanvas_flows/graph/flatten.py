@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .model import Graph
-from .parts import ContainerSpec
+from .model import ContainerSpec, Graph
 from .report import Report
 from .storage import MAX_EDGES
 
@@ -78,7 +77,7 @@ def flatten(graph: Graph, report: Report) -> FlatGraph:
 def _admit(
     graph: Graph, parent: FlatNode | None, flat: FlatGraph, taken: set[str], report: Report
 ) -> tuple[list[FlatNode], list[FlatEdge]]:
-    """One graph's own nodes and edges, prefixed; its containers and grants go into `flat`."""
+    """Return one graph's nodes and edges, prefixed. Its containers and grants go into `flat`."""
     prefix, path = (f"{parent.id}__", parent.path) if parent else ("", ())
     nodes: dict[str, FlatNode] = {}
     drawings = set()
@@ -99,13 +98,8 @@ def _admit(
     edges = []
     for wire in graph.edges:
         source, target = wire.source, wire.target
-        edge = FlatEdge(
-            prefix + wire.id,
-            prefix + source,
-            wire.source_handle or "",
-            prefix + target,
-            wire.target_handle or "",
-        )
+        output, port = wire.source_handle or "", wire.target_handle or ""
+        edge = FlatEdge(prefix + wire.id, prefix + source, output, prefix + target, port)
         if source in nodes and target in nodes:
             edges.append(edge)
         elif source not in drawings and target not in drawings:
@@ -166,7 +160,7 @@ def _expand_level(flat: FlatGraph, taken: set[str], report: Report) -> None:
 def _attach(
     edge: FlatEdge, boundaries: dict[str, list[FlatNode]], report: Report
 ) -> list[FlatEdge]:
-    """The edge, with each end that is a composite moved to the boundary nodes of that port."""
+    """Return the edge, with each end at a composite moved to that port's boundary nodes."""
 
     def ends(node_id: str, port: str, kind: str) -> list[tuple[str, str]]:
         if node_id not in boundaries:

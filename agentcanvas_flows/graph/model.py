@@ -1,18 +1,80 @@
-"""A graph and its nodes, as pydantic models."""
+"""A graph file as pydantic models. Unknown keys are kept, so saving loses nothing."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from .parts import Config, ContainerSpec, EdgeDef, GrantDef, HookDef, Name, Part
-
+# Editors write null for a field that was cleared.
+Config = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
+Name = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
 LOOP_ENDS = ("iterIn", "iterOut")
 DEFAULT_STEP_BUDGET = 500
 FALLBACK_STEP_BUDGET = 1000
 _ALWAYS_SAVED = ("name", "description", "nodes", "edges", "eval_graph")
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(extra="allow", populate_by_name=True)
+
+
+class HookDef(Part):
+    """A command that runs, without a shell, around a graph or its nodes."""
+
+    event: str
+    command: str
+    match_node_type: str = "*"
+    match_node_id: str | None = None
+    timeout_ms: float = Field(1000, gt=0, allow_inf_nan=False)
+    enabled: bool = True
+
+
+class PortEntry(Part):
+    """A port declared in a node's `config.ports` or `config.initPorts`."""
+
+    name: str = Field(min_length=1)
+    wire_type: str | None = None
+    required: bool = False
+    persist: bool | None = None
+
+
+class StateSpec(Part):
+    """One named state of a container."""
+
+    type: str = Field("lastWrite", description="The reducer: lastWrite, accumulator or counter.")
+    value_type: str = "ANY"
+    lifetime: str = Field("forever", description="forever, step, episode, run or custom.")
+    reset_on: list[str] = []
+    config: Config = {}
+
+
+class ContainerSpec(Part):
+    """Shared state, which nodes reach through grants."""
+
+    id: str
+    label: str | None = ""
+    position: dict[str, Any] | None = None
+    states: dict[str, StateSpec] = {}
+
+
+class GrantDef(Part):
+    """Lets a node read and write a container."""
+
+    id: str
+    node_id: str
+    container_id: str
+
+
+class EdgeDef(Part):
+    """A wire from an output port to an input port."""
+
+    id: str
+    source: str
+    target: str
+    source_handle: str | None = Field("", alias="sourceHandle")
+    target_handle: str | None = Field("", alias="targetHandle")
 
 
 class NodeDef(Part):
@@ -57,21 +119,21 @@ class Graph(Part):
 
     @property
     def budget(self) -> int:
-        """The iteration limit that the file asks for."""
+        """Return the iteration limit that the file asks for."""
         given = self.model_fields_set
         legacy = "step_budget" not in given and "maxIterations" in given
         stated = self.maxIterations if legacy else self.step_budget
         return FALLBACK_STEP_BUDGET if stated is None else stated
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON form: all that was read, and the keys that every saved graph has."""
+        """Return the JSON form: all that was read, and the keys that every saved graph has."""
         always = {key: getattr(self, key) for key in _ALWAYS_SAVED}
         if "step_budget" not in self.model_fields_set:
             always["step_budget"] = self.budget
         return self.model_copy(update=always).model_dump(by_alias=True, exclude_unset=True)
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, NodeDef]]:
-        """Every node at every depth, with its flattened id."""
+        """Yield every node at every depth, with its flattened id."""
         for node in self.nodes:
             yield prefix + node.id, node
             if node.subgraph is not None:

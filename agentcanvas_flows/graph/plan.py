@@ -9,10 +9,8 @@ from typing import Any
 from ..errors import GraphError
 from ..files import collector_paused
 from . import checks
-from .cycles import check_cycles
-from .flatten import FlatGraph, FlatNode, flatten
-from .model import Graph
-from .parts import ContainerSpec, HookDef
+from .flatten import FlatGraph, flatten
+from .model import ContainerSpec, Graph, HookDef
 from .ports import NodeTypes, Ports, pair_pivots, resolve_ports
 from .report import Report
 from .scopes import Scope, Scopes, analyse_scopes, on_cycles
@@ -117,7 +115,7 @@ def analyse(graph: Graph, types: NodeTypes, name: str = "") -> Analysis:
     graph_hooks = checks.read_hooks(graph.hooks, "the graph", report)
     cyclic = on_cycles(scopes)
     if cyclic and report.ok:
-        check_cycles(graph, flat, ports, scopes, report)
+        checks.check_cycles(graph, flat, ports, scopes, report)
     return Analysis(report, flat, ports, scopes, graph_hooks, node_hooks, cyclic)
 
 
@@ -129,7 +127,7 @@ def compile_graph(
     workspace_hooks: Sequence[HookDef] = (),
     trust_hooks: bool = True,
 ) -> Plan:
-    """The Plan of a graph, or a GraphError with all its faults."""
+    """Return the Plan of a graph, or raise a GraphError with all its faults."""
     found = analyse(graph, types, name)
     report = found.report
     if not trust_hooks and (found.graph_hooks or any(found.node_hooks.values())):
@@ -150,9 +148,12 @@ def compile_graph(
 
 @collector_paused()
 def plan_of(graph: Graph, found: Analysis, workspace_hooks: Sequence[HookDef] = ()) -> Plan:
-    """For a graph in which the analysis found no error."""
-    report, flat, scopes = found.report, found.flat, found.scopes
-    nodes = [_plan_node(i, node, found.ports[node.id]) for i, node in enumerate(flat.nodes)]
+    """Return the Plan of a graph in which the analysis found no error."""
+    report, flat, ports, scopes = found.report, found.flat, found.ports, found.scopes
+    nodes = [
+        PlanNode(i, n.id, n.type, n.label, n.config, n.path, ports[n.id], ports[n.id].required)
+        for i, n in enumerate(flat.nodes)
+    ]
     for node_id, hooks in found.node_hooks.items():
         nodes[scopes.index[node_id]].hooks = hooks
     loops = _loops(nodes, flat, scopes)
@@ -187,12 +188,6 @@ def plan_of(graph: Graph, found: Analysis, workspace_hooks: Sequence[HookDef] = 
         containers=tuple(flat.containers),
         hooks=(*workspace_hooks, *found.graph_hooks),
         warnings=tuple(report.warnings),
-    )
-
-
-def _plan_node(index: int, node: FlatNode, ports: Ports) -> PlanNode:
-    return PlanNode(
-        index, node.id, node.type, node.label, node.config, node.path, ports, ports.required
     )
 
 

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..errors import describe
 from .flatten import FlatGraph, FlatNode
-from .parts import PortEntry
+from .model import LOOP_ENDS, PortEntry
 from .report import Report
 from .storage import field_faults
 
@@ -50,8 +50,8 @@ class Ports:
 
 
 def pair_pivots(flat: FlatGraph, report: Report) -> dict[str, str]:
-    """Each iterIn's iterOut, in node order."""
-    pivots = {node.id: node for node in flat.nodes if node.type in ("iterIn", "iterOut")}
+    """Return each iterIn's iterOut, in node order."""
+    pivots = {node.id: node for node in flat.nodes if node.type in LOOP_ENDS}
     claims: dict[str, list[str]] = {n.id: [] for n in pivots.values() if n.type == "iterIn"}
     for node in pivots.values():
         other = node.config.get("pairedWith")
@@ -82,13 +82,13 @@ def pair_pivots(flat: FlatGraph, report: Report) -> dict[str, str]:
 def resolve_ports(
     flat: FlatGraph, pairs: dict[str, str], types: NodeTypes, report: Report
 ) -> dict[str, Ports]:
-    """Ports by node id. A node whose ports cannot be known is reported and left out."""
+    """Return ports by node id. A node whose ports cannot be known is reported and left out."""
     ports = _pivot_ports(flat, pairs, report)
     # Keyed by the identity of the port lists, which the value keeps alive.
     converted: dict[tuple[int, int], tuple[Ports, Any, Any]] = {}
     unknown: list[FlatNode] = []
     for node in flat.nodes:
-        if node.type in ("iterIn", "iterOut"):
+        if node.type in LOOP_ENDS:
             continue
         node_class = types.node_class(node.type)
         if node_class is None:
@@ -119,13 +119,11 @@ def declared_ports(inputs: list[Any], outputs: list[Any]) -> Ports:
 
 
 def _report_unknown(nodes: list[FlatNode], types: NodeTypes, report: Report) -> None:
-    """An error for each node, but only one for a nodeset that may have failed to import."""
+    """Report each node, but only once for a nodeset that may have failed to import."""
     groups: dict[str | int, list[FlatNode]] = {}
     for position, node in enumerate(nodes):
-        nodeset = node.type.partition("__")[0]
-        groups.setdefault(nodeset if types.import_failures(node.type) else position, []).append(
-            node
-        )
+        key = node.type.partition("__")[0] if types.import_failures(node.type) else position
+        groups.setdefault(key, []).append(node)
     explained: dict[str, str] = {}
     told: set[str] = set()
     for node, *others in groups.values():

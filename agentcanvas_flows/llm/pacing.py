@@ -13,13 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from tenacity import (
-    AsyncRetrying,
-    RetryCallState,
-    retry_if_exception_type,
-    stop_after_attempt,
-    wait_exponential,
-)
+import tenacity
 
 from ..errors import ModelCallError, describe
 from ..files import locked
@@ -56,9 +50,9 @@ async def paced(
 ) -> Any:
     """Return the answer, after as many attempts as the profile allows. `usage` counts retries."""
     timeout_s = config.options.get("timeout_s", 120)
-    async for attempt in AsyncRetrying(
-        retry=retry_if_exception_type(_PassingError),
-        stop=stop_after_attempt(int(config.options.get("retries", 5)) + 1),
+    async for attempt in tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(_PassingError),
+        stop=tenacity.stop_after_attempt(int(config.options.get("retries", 5)) + 1),
         wait=_pause_s,
         before_sleep=lambda _: usage.update(retries=1),
         reraise=True,
@@ -88,10 +82,11 @@ def _failure(error: Exception, timeout_s: float, attempts: int, has_answered: bo
     return CallError(f"{cause} (attempts: {attempts})")
 
 
-def _pause_s(state: RetryCallState) -> float:
+def _pause_s(state: tenacity.RetryCallState) -> float:
     """Return a backoff with jitter, or the pause that the server asked for if that is longer."""
-    backoff_s = wait_exponential(_FIRST_PAUSE_S, _LONGEST_PAUSE_S)(state) * _jitter.uniform(0.5, 1)
-    return max(backoff_s, getattr(state.outcome and state.outcome.exception(), "asked_s", 0))
+    backoff_s = tenacity.wait_exponential(_FIRST_PAUSE_S, _LONGEST_PAUSE_S)(state)
+    asked_s = getattr(state.outcome and state.outcome.exception(), "asked_s", 0)
+    return max(asked_s, backoff_s * _jitter.uniform(0.5, 1))
 
 
 def _is_denial(error: Exception, status: int | None, has_answered: bool) -> bool:

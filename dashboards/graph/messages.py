@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from agentcanvas_flows.editing.edits import Edit
 from agentcanvas_flows.editing.raw import End, Inside
-from agentcanvas_flows.editing.slices import Segment
+from agentcanvas_flows.editing.sources import Segment
 from agentcanvas_flows.editing.view import LevelView
 
 from ..once import RequestId

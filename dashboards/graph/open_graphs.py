@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from agentcanvas_flows.editing.draft import Draft
 from agentcanvas_flows.editing.raw import Inside
-from agentcanvas_flows.editing.ready_loop import empty_graph, ready_loop
 from agentcanvas_flows.editing.saving import FOLDERS, ConflictError, graph_path, saved_graphs
+from agentcanvas_flows.editing.starters import empty_graph, ready_loop
 from agentcanvas_flows.errors import InputError
 from agentcanvas_flows.nodes.catalog import Catalog
 from agentcanvas_flows.paths import BUNDLED, workspace_folder

@@ -18,10 +18,9 @@ from agentcanvas_flows.editing import palette, selections
 from agentcanvas_flows.editing.edits import apply_edit
 from agentcanvas_flows.editing.level import find_node, read_level
 from agentcanvas_flows.editing.raw import Inside, level_in
-from agentcanvas_flows.editing.ready_loop import envs_with_loops
 from agentcanvas_flows.editing.saving import OutOfBoundsError
-from agentcanvas_flows.editing.slices import read_slice, write_slice
-from agentcanvas_flows.editing.sources import NodeSource, find_source
+from agentcanvas_flows.editing.sources import NodeSource, find_source, read_slice, write_slice
+from agentcanvas_flows.editing.starters import envs_with_loops
 from agentcanvas_flows.editing.view import view_of
 from agentcanvas_flows.errors import AgentCanvasError, InputError
 

@@ -7,7 +7,7 @@ import pytest
 from agentcanvas_flows.editing import palette, selections
 from agentcanvas_flows.editing.draft import Draft
 from agentcanvas_flows.editing.level import read_level
-from agentcanvas_flows.editing.ready_loop import envs_with_loops, ready_loop
+from agentcanvas_flows.editing.starters import envs_with_loops, ready_loop
 from agentcanvas_flows.errors import InputError
 from agentcanvas_flows.workspace import Workspace
 from tests.editing.desk import Desk

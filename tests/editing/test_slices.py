@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from agentcanvas_flows.editing.saving import ConflictError
-from agentcanvas_flows.editing.slices import Segment, SourceSyntaxError, read_slice, write_slice
+from agentcanvas_flows.editing.sources import Segment, SourceSyntaxError, read_slice, write_slice
 from agentcanvas_flows.errors import InputError
 
 SOURCE = """\

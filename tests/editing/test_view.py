@@ -3,9 +3,9 @@ from itertools import combinations
 import pytest
 
 import agentcanvas_flows as acf
+from agentcanvas_flows.editing.cards import widget_for
 from agentcanvas_flows.editing.draft import Draft
 from agentcanvas_flows.editing.looks import node_colour, pixels
-from agentcanvas_flows.editing.settings import widget_for
 from agentcanvas_flows.errors import InputError
 from agentcanvas_flows.nodes import ConfigField
 from tests.editing.desk import Desk
