@@ -32,7 +32,7 @@ from .errors import InputError
 from .evaluation.request import EvalRequest
 from .evaluation.single import RunResult, run_once
 from .files import write_atomically
-from .flows.launching import launch_evaluation, launch_rerun, launch_sweep
+from .flows.launching import launch, launch_sweep, prepare_evaluation, prepare_rerun
 from .flows.server import EmbeddedServer
 from .graph.report import Report
 from .graph.storage import read_graph_as, write_graph
@@ -175,7 +175,7 @@ def evaluate(graph: Source | None = None, **options: Any) -> Summary | Sweep:
     source = _unchained(graph)
     with EmbeddedServer.started_for(options) as server:
         if options.get("seeds") is None:
-            return _result(Summary, lambda: launch_evaluation(source, options, server))
+            return _result(Summary, lambda: launch(prepare_evaluation(source, options), server))
         return _result(Sweep, lambda: launch_sweep(source, None, options, server))
 
 
@@ -197,7 +197,9 @@ def rerun(
     takes those that a resume may change.
     """
     with EmbeddedServer.started_for(options) as server:
-        return _result(Summary, lambda: launch_rerun(_name_of(run), options, files, server))
+        return _result(
+            Summary, lambda: launch(prepare_rerun(_name_of(run), options, files), server)
+        )
 
 
 def compare(

@@ -8,20 +8,7 @@ import typer
 
 from ..network import bypass_proxy_for_loopback
 from ..version import __version__
-from . import (
-    authoring,
-    calibrating,
-    checking,
-    comparing,
-    doctor,
-    evaluating,
-    exporting,
-    graphs,
-    managing,
-    operating,
-    runs,
-    scoring,
-)
+from . import analysing, authoring, evaluating, exporting, operating, runs
 
 app = typer.Typer(
     help="Evaluate agents, written as AgentCanvas graphs or as Python functions, over simulator "
@@ -37,15 +24,15 @@ app.command()(evaluating.rerun)
 app.command()(evaluating.episodes)
 app.command()(runs.runs)
 app.command()(runs.show)
-app.command()(comparing.compare)
+app.command()(analysing.compare)
 app.command()(exporting.export)
 app.command()(exporting.render)
-app.command()(managing.merge)
-app.command()(managing.rescore)
-app.command()(managing.label)
-app.command()(managing.prune)
-app.command()(scoring.score)
-app.command()(calibrating.calibrate)
+app.command()(runs.merge)
+app.command()(runs.rescore)
+app.command()(runs.label)
+app.command()(runs.prune)
+app.command()(analysing.score)
+app.command()(analysing.calibrate)
 app.command()(runs.reindex)
 app.command()(evaluating.host)
 app.command()(operating.cancel)
@@ -54,12 +41,12 @@ app.command()(operating.dashboard)
 app.command()(operating.deploy)
 app.add_typer(authoring.new, name="new")
 app.command()(authoring.nodesets)
-app.command()(graphs.run)
-app.command()(graphs.validate)
-app.command()(graphs.draw)
-app.command()(checking.check_env)
-app.command()(graphs.schema)
-app.command()(doctor.doctor)
+app.command()(authoring.run)
+app.command()(authoring.validate)
+app.command()(authoring.draw)
+app.command()(authoring.check_env)
+app.command()(authoring.schema)
+app.command()(operating.doctor)
 
 
 def _print_version(asked: bool) -> None:

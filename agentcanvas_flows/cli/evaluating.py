@@ -39,11 +39,10 @@ def evaluate(
         options = o.parse(flags)
         # The server takes longest, so it starts before anything else is imported.
         with EmbeddedServer.started_for(options) as server:
-            from ..flows.launching import launch_evaluation, launch_sweep
+            from ..flows.launching import launch_sweep, prepare_evaluation
             from .comparisons import print_sweep
-            from .progress import ResultPrinter, show_progress
+            from .progress import launch_in_view, show_progress
 
-            printer = ResultPrinter(as_json)
             if sweeps or "seeds" in options:
                 values = o.parse_sweeps(sweeps) if sweeps else None
                 sweep = launch_sweep(graph, values, options, server, show_progress)
@@ -51,8 +50,7 @@ def evaluate(
                     print_sweep(sweep, as_json)
                 status = sweep.status
             else:
-                printer.show(summary := launch_evaluation(graph, options, server, printer.watch))
-                status = summary.status
+                status = launch_in_view(prepare_evaluation(graph, options), server, as_json)
     if status != "completed":
         raise typer.Exit(FAILED)
 
@@ -74,13 +72,11 @@ def rerun(
 
     stop_on_signals()
     with working(as_json), EmbeddedServer.started_for(flags) as server:
-        from ..flows.launching import launch_rerun
-        from .progress import ResultPrinter
+        from ..flows.launching import prepare_rerun
+        from .progress import launch_in_view
 
-        printer = ResultPrinter(as_json)
-        summary = launch_rerun(run, o.parse(flags), files or (), server, printer.watch)
-        printer.show(summary)
-    if summary.status != "completed":
+        status = launch_in_view(prepare_rerun(run, o.parse(flags), files or ()), server, as_json)
+    if status != "completed":
         raise typer.Exit(FAILED)
 
 

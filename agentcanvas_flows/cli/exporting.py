@@ -12,7 +12,7 @@ from typer import Option
 from ..errors import InputError
 from ..paths import out_folder
 from . import options as o
-from .output import print_json, printable, warn, working
+from .output import print_answer, print_json, printable, warn, working
 
 
 class ExportFormat(StrEnum):
@@ -107,7 +107,4 @@ def render(
     with working(as_json):
         rendered = render_episode(RunFolder.locate(out_folder(out), run_id), episode, to, port, fps)
     warn(rendered.warnings)
-    if as_json:
-        print_json(rendered.model_dump())
-    else:
-        print(printable(f"Wrote {rendered.file}: {rendered.shows}."))
+    print_answer(as_json, rendered.model_dump(), f"Wrote {rendered.file}: {rendered.shows}.")

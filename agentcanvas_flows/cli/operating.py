@@ -1,18 +1,20 @@
-"""Commands that operate the servers: up, dashboard, deploy and cancel."""
+"""Commands that look after the servers and the installation, and cancel runs."""
 
 from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import typer
 from typer import Option
 
 from ..paths import cache_dir, out_folder
 from . import options as o
-from .output import print_json, printable, stop_on_signals, warn, working
+from .output import FAILED, print_answer, print_json, printable, stop_on_signals, warn, working
 
 if TYPE_CHECKING:
     from ..evaluation.request import EvalRequest
@@ -125,10 +127,7 @@ def deploy(as_json: o.Json = False, **folders: Path | None) -> None:
         places = EvalRequest.build(**folders)
         names, warnings = asyncio.run(deploy_all(places))
     warn(warnings)
-    if as_json:
-        print_json({"deployments": names})
-    else:
-        print(printable("\n".join(names)))
+    print_answer(as_json, {"deployments": names}, "\n".join(names))
 
 
 def cancel(run_id: o.RunId, out: o.OutDir = None, as_json: o.Json = False) -> None:
@@ -138,7 +137,30 @@ def cancel(run_id: o.RunId, out: o.OutDir = None, as_json: o.Json = False) -> No
     with working(as_json):
         folder = RunFolder.locate(out_folder(out), run_id)
         status = folder.cancel()
+    answer = {"run_id": folder.run_id, "status": status}
+    print_answer(as_json, answer, f"Run {folder.run_id} is {status}.")
+
+
+def doctor(
+    workspace: o.WorkspaceDir = None,
+    out: o.OutDir = None,
+    data: o.DataDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Check the installation, GPUs, data and servers.
+
+    The exit status is 1 if something is broken, and 0 if only optional parts are missing.
+    """
+    from .doctor import examine, print_checks
+
+    with working(as_json, {"ok": False, "checks": []}):
+        checks = examine(workspace, out, data)
+    ok = all(check.status != "broken" for check in checks)
     if as_json:
-        print_json({"run_id": folder.run_id, "status": status})
+        print_json({"ok": ok, "checks": [asdict(check) for check in checks]})
     else:
-        print(printable(f"Run {folder.run_id} is {status}."))
+        print_checks(checks)
+        if ok:
+            print("Nothing is broken.")
+    if not ok:
+        raise typer.Exit(FAILED)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from typer import Argument, Option
 
-from ..errors import InputError, suggest
+from ..errors import InputError
 from ..runs.options import DEFAULTS, OPTIONS, TYPES
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -96,13 +96,6 @@ RunIds = Annotated[
         metavar="RUN...", help="Run ids, folders or names. A name selects all runs that have it."
     ),
 ]
-NameFilter = Annotated[str | None, Option("--name", help="Only runs of this name.")]
-TagFilter = Annotated[list[str] | None, repeatable("--tag", "TAG", "Only runs that have this tag.")]
-GraphFilter = Annotated[str | None, Option("--graph", help="Only runs of this graph.")]
-StatusFilter = Annotated[
-    list[str] | None,
-    repeatable("--status", "STATUS", "Only runs with this status, such as incomplete."),
-]
 WorkspaceDir = Annotated[Path | None, _flag("workspace")]
 OutDir = Annotated[Path | None, _flag("out")]
 DataDir = Annotated[Path | None, _flag("data")]
@@ -144,15 +137,6 @@ def _parse_list(target: str, text: str) -> list[Any]:
     if any(part[0] in '"[{' and parse_value(part) == part for part in parts):
         raise InputError(f"--sweep {target}: to put a comma in a value, write all values as JSON.")
     return [parse_value(part) for part in parts]
-
-
-def statuses(given: list[str] | None) -> Sequence[str]:
-    from ..runs.results import RunStatus
-
-    known = (*get_args(RunStatus), "unreadable")
-    for status in (status for status in given or () if status not in known):
-        raise InputError(f"--status {status}: there is no such status.{suggest(status, known)}")
-    return given or ()
 
 
 def _parse_numbers(text: str, flag: str) -> list[int]:

@@ -17,6 +17,7 @@ import typer
 from ..errors import AgentCanvasError, GraphError
 
 if TYPE_CHECKING:
+    from pydantic import JsonValue
     from rich.console import Console
 
 FAILED, REFUSED = 1, 2
@@ -26,7 +27,7 @@ _saved_stdout: list[tuple[int, TextIO]] = []
 
 
 def printable(text: object) -> str:
-    """Users' and models' text must not reach the terminal as escape sequences."""
+    """Replace control characters, so that no text reaches the terminal as escape sequences."""
     return _CONTROL_CHARACTERS.sub("\ufffd", str(text))
 
 
@@ -59,6 +60,11 @@ def print_json(data: Any) -> None:
     print(json.dumps(data, allow_nan=False))
 
 
+def print_answer(as_json: bool, data: object, text: str) -> None:
+    """Print a command's result as JSON, or else as text."""
+    print(json.dumps(data, allow_nan=False) if as_json else printable(text))
+
+
 def warn(messages: Iterable[str], label: str = "Warning") -> None:
     for message in messages:
         print(f"{label}: {printable(message)}", file=sys.stderr)
@@ -86,9 +92,9 @@ def _hang_up(*_: object) -> None:
 
 @contextmanager
 def working(
-    as_json: bool, refused: dict[str, Any] | None = None, divert_stdout: bool = True
+    as_json: bool, refused: Mapping[str, JsonValue] | None = None, divert_stdout: bool = True
 ) -> Iterator[None]:
-    """Around a command's work: what nodesets print goes to standard error, and refusals exit 2."""
+    """Send what nodesets print to standard error, and turn a refusal into exit status 2."""
     try:
         with _stdout_to_stderr() if divert_stdout else nullcontext():
             yield
@@ -102,7 +108,7 @@ def working(
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """At the descriptor too, since simulators print from C."""
+    """Divert standard output, at its descriptor too, since simulators print from C."""
     sys.stdout.flush()
     _saved_stdout.append((saved := os.dup(1), sys.stdout))
     os.dup2(2, 1)
@@ -117,7 +123,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 @contextmanager
 def real_stdout() -> Iterator[None]:
-    """Inside `working`, for what is to be shown before the work is over."""
+    """Undo the diversion of `working`, to show something before the work is over."""
     descriptor, stream = _saved_stdout[-1]
     _flush_c_streams()
     os.dup2(descriptor, 1)

@@ -10,7 +10,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ..evaluation.driver import Evaluation
-from ..runs.results import Summary
+from ..flows.launching import launch
+from ..flows.server import EmbeddedServer
+from ..runs.results import RunStatus, Summary
 from .output import console, printable, real_stdout
 from .summaries import print_summary
 
@@ -60,26 +62,26 @@ def show_progress(evaluation: Evaluation) -> Iterator[None]:
             painter.join()
 
 
-class ResultPrinter:
-    """Shows a run's progress, and then its result, without waiting for Prefect to have it."""
+def launch_in_view(evaluation: Evaluation, server: EmbeddedServer, as_json: bool) -> RunStatus:
+    """Play a run with its progress shown, and print its result without waiting for Prefect."""
+    progress, is_shown = ExitStack(), False
 
-    def __init__(self, as_json: bool) -> None:
-        self._as_json, self._is_shown, self._progress = as_json, False, ExitStack()
-
-    @contextmanager
-    def watch(self, evaluation: Evaluation) -> Iterator[None]:
-        evaluation.on_finish = self.show
-        with self._progress:
-            self._progress.enter_context(show_progress(evaluation))
-            yield
-
-    def show(self, summary: Summary) -> None:
-        if not self._is_shown:
-            self._is_shown = True
-            self._progress.close()
+    def show(summary: Summary) -> None:
+        nonlocal is_shown
+        if not is_shown:
+            is_shown = True
+            progress.close()
             # A reader such as `head` may leave early, which must not fail the flow.
             with suppress(BrokenPipeError), real_stdout():
-                print_summary(summary, self._as_json)
+                print_summary(summary, as_json)
+
+    def watch(_: Evaluation) -> ExitStack:
+        progress.enter_context(show_progress(evaluation))
+        return progress
+
+    evaluation.on_finish = show
+    show(summary := launch(evaluation, server, watch))
+    return summary.status
 
 
 def _status(evaluation: Evaluation) -> tuple[int, str]:

@@ -1,23 +1,48 @@
-"""Commands on stored evaluations: runs, show and reindex."""
+"""Commands that list, show, join, rescore, label and delete stored runs."""
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Sequence
 from itertools import islice
+from pathlib import Path
+from typing import Annotated, get_args
 
 import typer
+from typer import Argument, Option
 
-from ..paths import out_folder
+from ..errors import InputError, suggest
+from ..paths import out_folder, workspace_folder
 from . import options as o
-from .output import FAILED, print_json, print_rows, printable, warn, working
+from .output import (
+    FAILED,
+    print_answer,
+    print_json,
+    print_rows,
+    print_table,
+    printable,
+    real_stdout,
+    warn,
+    working,
+)
 
 _MAX_PRIVILEGED = 5
+NameFilter = Annotated[str | None, Option("--name", help="Only runs of this name.")]
+TagFilter = Annotated[
+    list[str] | None, o.repeatable("--tag", "TAG", "Only runs that have this tag.")
+]
+GraphFilter = Annotated[str | None, Option("--graph", help="Only runs of this graph.")]
+StatusFilter = Annotated[
+    list[str] | None,
+    o.repeatable("--status", "STATUS", "Only runs with this status, such as incomplete."),
+]
 
 
 def runs(
-    name: o.NameFilter = None,
-    tags: o.TagFilter = None,
-    graph: o.GraphFilter = None,
-    statuses: o.StatusFilter = None,
+    name: NameFilter = None,
+    tags: TagFilter = None,
+    graph: GraphFilter = None,
+    statuses: StatusFilter = None,
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
@@ -27,7 +52,7 @@ def runs(
     from ..runs.refusals import recent_refusals
 
     with working(as_json):
-        wanted = RunFilter(name, tags or (), graph, o.statuses(statuses))
+        wanted = RunFilter(name, tags or (), graph, _statuses(statuses))
         listed = list_runs(out_folder(out))
         listed.runs = list(filter(wanted.matches, listed.runs))
         refused = [f"{r}\nFlow run: {r.flow_run_url}" for r in recent_refusals(out_folder(out))]
@@ -47,9 +72,8 @@ def runs(
         for run_id, way in islice(ways, _MAX_PRIVILEGED):
             print(printable(f"{run_id} is privileged. {way}"))
     else:
-        print(
-            printable(f"There are no {'such ' * (wanted != RunFilter())}runs in {out_folder(out)}.")
-        )
+        such = "" if wanted == RunFilter() else "such "
+        print(printable(f"There are no {such}runs in {out_folder(out)}."))
 
 
 def show(run_id: o.RunId, out: o.OutDir = None, as_json: o.Json = False) -> None:
@@ -74,9 +98,168 @@ def reindex(out: o.OutDir = None, as_json: o.Json = False) -> None:
     count = len(listed.runs) - len(errors)
     warn(listed.warnings)
     warn(errors, "Error")
-    if as_json:
-        print_json({"indexed": count, "errors": errors, "warnings": listed.warnings})
-    else:
-        print(f"Indexed {count:,} of {counted(len(listed.runs), 'run')}.")
+    answer = {"indexed": count, "errors": errors, "warnings": listed.warnings}
+    print_answer(as_json, answer, f"Indexed {count:,} of {counted(len(listed.runs), 'run')}.")
     if errors:
         raise typer.Exit(FAILED)
+
+
+def merge(
+    runs: o.RunIds,
+    name: Annotated[
+        str | None,
+        Option(help="A name for the merged run. Default: the name that the parts share."),
+    ] = None,
+    out: o.OutDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Join the runs that `eval --shard` made into one run."""
+    from .. import public
+    from .summaries import print_summary
+
+    with working(as_json):
+        summary = public.merge(runs, name=name, out=out)
+    print_summary(summary, as_json)
+    if summary.status != "completed":
+        raise typer.Exit(FAILED)
+
+
+def rescore(
+    runs: o.RunIds,
+    metric: Annotated[
+        str, Option(metavar="FILE.py:NAME", help="A function or Scorer that scores one episode.")
+    ],
+    rates: Annotated[
+        list[str] | None,
+        Option(
+            "--rate",
+            metavar="NAME",
+            help="Treat this new metric as a rate: it is from 0 to 1, higher is better, and a "
+            "failed episode counts as 0. Repeatable.",
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="Score N episodes at once. Default: 8 for an async function, else 1.",
+        ),
+    ] = None,
+    workspace: o.WorkspaceDir = None,
+    out: o.OutDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Add metrics to finished runs, without playing them again."""
+    from ..analysis.rescoring import rescore_runs
+    from ..runs.folder import RunFolder
+    from .summaries import print_summary
+
+    with working(as_json):
+        folders = RunFolder.locate_all(out_folder(out), runs)
+        summaries = rescore_runs(folders, metric, workspace_folder(workspace), rates or (), workers)
+    if as_json and len(summaries) > 1:
+        print_json({"runs": [summary.to_dict() for summary in summaries]})
+    else:
+        for summary in summaries:
+            print_summary(summary, as_json)
+    if any(summary.unscored for summary in summaries):
+        raise typer.Exit(FAILED)
+
+
+def label(
+    runs: o.RunIds,
+    name: Annotated[str | None, Option(help='The new name; "" removes the name.')] = None,
+    tags: Annotated[list[str] | None, Option("--tag", help="A tag to add. Repeatable.")] = None,
+    untag: Annotated[list[str] | None, Option(help="A tag to remove. Repeatable.")] = None,
+    out: o.OutDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Change the name and the tags of runs."""
+    from ..runs.folder import RunFolder
+
+    rows = []
+    with working(as_json):
+        for folder in RunFolder.locate_all(out_folder(out), runs):
+            folder.write_labels(labels := folder.labels().changed(name, tags or (), untag or ()))
+            rows.append((folder.run_id, labels))
+    if as_json:
+        print_json({"runs": [{"run_id": i, "name": e.name, "tags": e.tags} for i, e in rows]})
+    else:
+        print_table(["Run", "Name", "Tags"], ((i, e.name, ", ".join(e.tags)) for i, e in rows))
+
+
+def prune(
+    runs: Annotated[
+        list[str] | None, Argument(metavar="[RUN]...", help="Only the runs with these ids.")
+    ] = None,
+    name: NameFilter = None,
+    tags: TagFilter = None,
+    graph: GraphFilter = None,
+    statuses: StatusFilter = None,
+    older_than: Annotated[
+        float | None,
+        Option(metavar="DAYS", min=0, help="Only runs that ended more than this many days ago."),
+    ] = None,
+    yes: Annotated[bool, Option("--yes", help="Delete without asking.")] = False,
+    out: o.OutDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Show runs that can be deleted, and ask whether to delete them.
+
+    By default these are the runs that completed no episode. A run that has a name or a tag is kept
+    unless you choose it by its id, its name or a tag. A queued or running one is always kept.
+    """
+    from ..runs import pruning
+    from ..runs.folder import RunFolder
+    from ..runs.index import list_runs
+    from ..runs.numerals import counted
+
+    with working(as_json):
+        wanted = pruning.RunFilter(name, tags or (), graph, _statuses(statuses), older_than)
+        warn(pruning.finish_deleting(out_folder(out)))
+        listed = list_runs(out_folder(out)).runs
+        for unknown in set(runs or ()) - {run.run_id for run in listed}:
+            raise InputError(
+                f"There is no run with the id '{unknown:.60}' in {out_folder(out)}. To choose runs "
+                "by their name, use --name."
+            )
+        chosen = pruning.prunable(listed, wanted, runs or ())
+        if (name or tags) and not runs and (merged := pruning.merged_from_others(chosen)):
+            chosen = [run for run in chosen if run not in merged]
+            fix = "To delete it too, give its id."
+            warn([f"Run {run.run_id} was merged from these, and is kept. {fix}" for run in merged])
+        sizes = [pruning.size_bytes(Path(run.run_dir)) for run in chosen]
+        amount = f"{counted(len(chosen), 'run')} ({sum(sizes) / 2**20:,.1f} MB)"
+        if chosen and not as_json:
+            rows = (
+                (r.run_id, r.name, r.graph_name, r.status, r.coverage, f"{size / 2**20:,.1f}")
+                for r, size in zip(chosen, sizes, strict=True)
+            )
+            with real_stdout():
+                print_table(["Run", "Name", "Graph", "Status", "Over", "MB"], rows)
+        deleting = bool(chosen) and (yes or (not as_json and _confirmed(f"Delete {amount}?")))
+        for run in chosen if deleting else ():
+            pruning.delete(RunFolder(Path(run.run_dir)))
+        warn(list_runs(out_folder(out)).warnings if deleting else [])
+    if as_json:
+        print_json({"runs": [r.run_id for r in chosen], "bytes": sum(sizes), "deleted": deleting})
+    elif not chosen:
+        print("No run matches. `agentcanvas prune --help` says which are chosen.")
+    else:
+        print(printable(f"Deleted {amount}." if deleting else "Nothing was deleted."))
+
+
+def _statuses(given: list[str] | None) -> Sequence[str]:
+    """Return the statuses to filter by, or raise InputError for an unknown one."""
+    from ..runs.results import RunStatus
+
+    known = (*get_args(RunStatus), "unreadable")
+    for status in (status for status in given or () if status not in known):
+        raise InputError(f"--status {status}: there is no such status.{suggest(status, known)}")
+    return given or ()
+
+
+def _confirmed(question: str) -> bool:
+    print(f"{question} This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -27,27 +27,6 @@ from .server import EmbeddedServer
 Watch = Callable[[Evaluation], AbstractContextManager[Any]]
 
 
-def launch_evaluation(
-    graph: Source | None,
-    options: Mapping[str, Any],
-    embedded: EmbeddedServer,
-    watch: Watch = nullcontext,
-) -> Summary:
-    """Play a new run, or the rest of the one that the options resume."""
-    return _launch(prepare_evaluation(graph, options), embedded, watch)
-
-
-def launch_rerun(
-    run: str,
-    options: Mapping[str, Any],
-    files: Sequence[str | Path],
-    embedded: EmbeddedServer,
-    watch: Watch = nullcontext,
-) -> Summary:
-    """Play a stored run's files again, as a new run."""
-    return _launch(prepare_rerun(run, options, files), embedded, watch)
-
-
 def prepare_rerun(
     run: str, options: Mapping[str, Any], files: Sequence[str | Path] = ()
 ) -> Evaluation:
@@ -58,7 +37,8 @@ def prepare_rerun(
     return Evaluation(asyncio.run(plan_rerun(run, options, paths)))
 
 
-def _launch(evaluation: Evaluation, embedded: EmbeddedServer, watch: Watch) -> Summary:
+def launch(evaluation: Evaluation, embedded: EmbeddedServer, watch: Watch = nullcontext) -> Summary:
+    """Play what a run lacks, in a flow of this process."""
     if evaluation.job.request.shard:
         embedded.use_private_database()
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from agentcanvas_flows.cli import app, doctor_checks
+from agentcanvas_flows.cli import app, doctor
 from agentcanvas_flows.paths import server_note
 from agentcanvas_flows.resources.machine import Gpu, Machine
 
@@ -48,7 +48,7 @@ HOSTED = """
 
 
 def examine(bench, data=None):
-    checks = doctor_checks.examine(bench.workspace, bench.out, data)
+    checks = doctor.examine(bench.workspace, bench.out, data)
     assert all(bool(check.fix) == (check.status != "ok") for check in checks)
     return {check.name: check for check in checks}
 
@@ -108,9 +108,9 @@ def test_a_missing_key_is_named_and_a_present_one_is_not_shown(bench, monkeypatc
 
 def test_a_missing_extra_and_a_torch_without_cuda_are_found(bench, monkeypatch):
     versions = {"prefect-ray": None, "torch": "2.9.0+cpu"}
-    monkeypatch.setattr(doctor_checks, "_version", lambda name: versions.get(name, "1"))
+    monkeypatch.setattr(doctor, "_version", lambda name: versions.get(name, "1"))
     machine = Machine([Gpu(0, "GPU-0", "Card", 24000, 20000)], 64000, 32000)
-    monkeypatch.setattr(doctor_checks, "measure", lambda: machine)
+    monkeypatch.setattr(doctor, "measure", lambda: machine)
     checks = examine(bench)
     assert checks["extra ray"].fix.endswith('pip install ".[ray]"')
     assert checks["GPU 0"].detail == "Card, 20,000 of 24,000 MB free"

@@ -1,0 +1,231 @@
+"""Commands that draw conclusions from results: compare, score and calibrate."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from ..errors import InputError
+from ..paths import data_dir, out_folder
+from . import options as o
+from .output import print_json, print_table, printable, warn, working
+
+if TYPE_CHECKING:
+    from ..analysis.calibration import Calibration
+    from ..analysis.leaderboards import FileScore
+    from ..runs.results import MetricSummary
+
+
+def compare(
+    a: Annotated[str, Argument(metavar="RUN_A", help="The baseline run's id, name or folder.")],
+    b: Annotated[
+        str,
+        Argument(
+            metavar="RUN_B",
+            help="The run to compare with it. For runs over several seeds, give either side as "
+            "ID,ID,ID.",
+        ),
+    ],
+    metric: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="List the episodes in which this metric changed. Default: success, if the runs "
+            "have it.",
+        ),
+    ] = None,
+    gap: Annotated[
+        float | None,
+        Option(
+            metavar="SIZE",
+            help="Estimate how many episodes are needed to detect a difference of this size. "
+            "Default: 0.05, for a metric from 0 to 1.",
+        ),
+    ] = None,
+    episode: Annotated[
+        int | None,
+        Option(
+            metavar="INDEX",
+            help="Show where the runs first differ in this episode. Default: the first episode "
+            "whose result changed.",
+        ),
+    ] = None,
+    out: o.OutDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Tell whether run B is better than run A."""
+    from .. import public
+    from ..analysis.divergence import first_divergence
+    from ..runs.folder import RunFolder
+    from .comparisons import print_comparison
+
+    with working(as_json):
+        comparison = public.compare(a, b, out=out, metric=metric, gap=gap)
+        groups = [RunFolder.locate_all(out_folder(out), [side]) for side in (a, b)]
+        # Logs are compared for one seed: the lowest of each side.
+        first, second = (min(g, key=lambda run: run.spec.request.seed) for g in groups)
+        # An episode that did not run has no log.
+        flips = sorted(comparison.flipped, key=lambda f: "not run" in (f.status_a, f.status_b))
+        keys = [flip.key for flip in flips] if all(len(group) == 1 for group in groups) else []
+        if episode is not None:
+            in_b = {each.key for each in second.spec.episodes if each.episode_index == episode}
+            # With selectors for each episode, several share an index.
+            keys += [each.key for each in first.spec.episodes]
+            keys = [key for key in keys if key in in_b]
+            if not keys:
+                raise InputError(f"--episode {episode}: these runs do not both have it.")
+        divergence = first_divergence(first, second, keys[0]) if keys else None
+    warn(comparison.warnings)
+    if as_json:
+        shown = divergence and divergence.model_dump(mode="json")
+        print_json(comparison.to_dict() | {"divergence": shown})
+    else:
+        print_comparison(comparison, divergence)
+
+
+def score(
+    dataset: Annotated[
+        str, Argument(metavar="DATASET", help="The dataset, such as r2r, reverie or r2r_ce.")
+    ],
+    predictions: Annotated[
+        Path,
+        Argument(
+            metavar="PREDICTIONS",
+            help="The predictions file: JSON or JSON Lines, plain or gzipped.",
+        ),
+    ],
+    split: Annotated[str, Option(metavar="NAME", help="The split, such as val_unseen.")],
+    data: o.DataDir = None,
+    convention: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Which public evaluator's rules to follow: matterport (default), duet or reverie.",
+        ),
+    ] = None,
+    subset: Annotated[
+        bool, Option("--subset", help="Accept predictions for only a part of the split.")
+    ] = False,
+    per_episode: Annotated[
+        bool, Option("--per-episode", help="Give each episode's metrics too.")
+    ] = False,
+    workspace: o.WorkspaceDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Score any agent's predictions file on a navigation dataset."""
+    from ..analysis.leaderboards import find_benchmark, score_file
+    from ..workspace import open_workspace
+
+    with working(as_json):
+        benchmark = find_benchmark(open_workspace(workspace).catalog, dataset)
+        folder = data.expanduser() if data else data_dir()
+        result = score_file(benchmark, predictions.expanduser(), split, folder, convention, subset)
+    warn(result.warnings)
+    if as_json:
+        print_json(result.model_dump(mode="json", exclude=None if per_episode else {"episodes"}))
+    else:
+        _print_score(result, per_episode)
+
+
+def _print_score(result: FileScore, per_episode: bool) -> None:
+    if per_episode:
+        cells = (
+            [episode.episode_id, *(_cell(episode.metrics.get(name)) for name in result.metrics)]
+            for episode in result.episodes
+        )
+        print_table(["Episode", *result.metrics], cells)
+    note = f"subset: {result.total:,} of {result.split_size:,}" if result.subset else ""
+    rows = (
+        (name, _cell(metric.mean), " to ".join(map(_cell, metric.ci95 or [None])), metric.n, note)
+        for name, metric in result.metrics.items()
+    )
+    print_table(["Metric", "Mean", "95% interval", "n", ""], rows)
+    print(printable(f"Scored {result.dataset}: {result.coverage}."))
+    print(f"Convention: {result.convention}")
+
+
+def _cell(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def calibrate(
+    run_id: o.RunId,
+    error_rate: Annotated[
+        float,
+        Option(
+            metavar="E",
+            help="The share of episodes in which the true answer may be ruled out, such as 0.2.",
+        ),
+    ],
+    test: Annotated[
+        str | None,
+        Option(
+            metavar="RUN_ID",
+            help="Test the threshold on this run, which must use other scenes. Default: keep half "
+            "of the first run's scenes for the test.",
+        ),
+    ] = None,
+    seed: Annotated[
+        int,
+        Option(metavar="N", help="The seed for choosing the scenes that are kept for the test."),
+    ] = 0,
+    plot: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="The PNG file to write. Default: calibration.png in the run's folder.",
+        ),
+    ] = None,
+    workspace: o.WorkspaceDir = None,
+    out: o.OutDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Find the threshold at which ExploreEQA may stop early.
+
+    Give a finished run whose episodes used all their steps. See docs/explore-eqa.md.
+    """
+    from ..analysis import calibration
+    from ..runs.folder import RunFolder
+    from ..workspace import open_workspace
+
+    with working(as_json):
+        if plot and plot.suffix.lower() != ".png":
+            raise InputError(f"--plot {plot}: the plot is a PNG, so end its name with .png.")
+        run = RunFolder.locate(out_folder(out), run_id)
+        other = None if test is None else RunFolder.locate(out_folder(out), test)
+        catalog = open_workspace(workspace).catalog
+        result = calibration.calibrate(catalog, run, error_rate, other, seed)
+        path = (plot or run.path / "calibration.png").expanduser().absolute()
+        calibration.write_plot(result, path)
+    warn(result.warnings)
+    if as_json:
+        print_json(result.model_dump() | {"plot": str(path)})
+    else:
+        _print_calibration(result, path)
+
+
+def _print_calibration(result: Calibration, plot: Path) -> None:
+    for verb, part in (("Calibrated", result.calibration), ("Tested", result.test)):
+        size = f"{part.episodes:,} episodes in {len(part.scenes):,} scenes"
+        print(printable(f"{verb} on {size} of run {part.run_id}."))
+    full, endings = result.full_budget, result.endings
+    rule = [f"Error rate {result.error_rate:g}", _share(result.success)]
+    rule += [f"{result.steps.mean:.1f}", f"{result.steps_saved:.1%}"]
+    rows = [[*rule, _share(result.coverage)]]
+    for vote, success in full.success.items():
+        rows.append([f"Full budget, {vote} vote", _share(success), f"{full.steps.mean:.1f}"])
+    print_table(["", "Success (95%)", "Steps", "Saved", "Coverage (95%)"], rows)
+    print(
+        f"{endings['one_option']} ended with one option, {endings['empty_set']} with none, "
+        f"and {endings['budget']} with several when the budget ran out."
+    )
+    print(printable(f"Plot: {plot}"))
+    print(printable(f"Evaluate with: --set {shlex.quote(result.set)}"))
+
+
+def _share(estimate: MetricSummary) -> str:
+    low, high = estimate.ci95 or (0, 1)
+    return f"{estimate.mean:.1%} ({low:.1%} to {high:.1%})"
