@@ -225,7 +225,7 @@ class Firer:
         if result.get("done") and (table := as_table(metrics)):
             self.verdicts[self.env_of(node) or node.index] = Claim(node, TABLE, table)
 
-    def _book_calls(self, node: PlanNode, log: list[dict[str, Any]]) -> str | None:
+    def _book_calls(self, node: PlanNode, log: list[LogEntry]) -> str | None:
         """Book model calls and panel reads to the node. Return why a call failed, if one did."""
         entries, failure = self.call_record.drain()
         log += entries
@@ -355,7 +355,7 @@ def _aggregate(recipe: dict[str, Any], results: list[dict[str, Any]]) -> dict[st
     raise AgentCanvasError(f"unknown aggregator kind {kind!r}.{suggest(kind, _AGGREGATORS)}")
 
 
-def _warning_code(entry: dict[str, Any]) -> str | None:
+def _warning_code(entry: LogEntry) -> str | None:
     """Return a log entry's warning code. Text under `*_error` has one, and a number has none."""
     key, value = str(entry["key"]).lower(), entry["value"]
     if not isinstance(value, str | dict | list | BaseException | bool) or not value:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..errors import describe
 from ..graph.plan import Plan, PlanNode
+from ..llm.call_record import LogEntry
 from ..nodes.containers import StateContainer
 
 logger = logging.getLogger(__name__)
@@ -94,7 +95,7 @@ class Firing:
     step: int
     inputs: dict[str, Any]
     outputs: dict[str, Any]
-    inner_log: list[dict[str, Any]]
+    inner_log: list[LogEntry]
     duration_s: float
     error: str | None = None
     parent_node_id: str | None = None
@@ -163,7 +164,7 @@ class Observer:
 
     def node_error(self, firing: Firing) -> None: ...
 
-    def inner_log(self, entries: list[dict[str, Any]]) -> None:
+    def inner_log(self, entries: list[LogEntry]) -> None:
         """Hear what a firing logged, which is cheaper than hearing every node_finish."""
 
     def failure(self, failure: Failure) -> None:

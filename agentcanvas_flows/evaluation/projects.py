@@ -9,6 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
+
+from pydantic import JsonValue
 
 from ..errors import InputError
 from ..files import write_json
@@ -250,7 +253,7 @@ def _write_profiles(workspace: Path, inputs: list[Inputs], request: EvalRequest)
                 f"The run does not hold the key in {profile_name(name)}. Give --workspace a "
                 "folder whose profiles.json has that profile."
             )
-        profiles[name] = same[0]
+        profiles[name] = cast(dict[str, JsonValue], same[0])
     if profiles:
         named = {name or _ACTIVE: profile for name, profile in profiles.items()}
         write_json(workspace / "profiles.json", {"profiles": named})

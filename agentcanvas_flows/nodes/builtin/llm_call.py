@@ -78,8 +78,8 @@ class LlmCall(NodeSettings, BaseCanvasNode):
         name = str(config.get("profile") or "")
         if name != _DIRECT:
             return current_profiles().find(name)
-        direct = {key: str(config.get(key) or "") for key in ("provider", "model")}
-        return direct if all(direct.values()) else None
+        provider, model = (str(config.get(key) or "") for key in ("provider", "model"))
+        return Profile(provider=provider, model=model) if provider and model else None
 
     @classmethod
     def why_no_model(cls, config: dict[str, Any]) -> str | None:
