@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from .agents import EnvChoice
 from .analysis.comparison import compare_groups
-from .analysis.episode_csv import episodes_as_frame
+from .analysis.exporting import episodes_as_frame
 from .analysis.merging import merge_runs
 from .analysis.notebook import Comparison, Summary, Sweep
 from .analysis.rescoring import GivenScorer, rescore_runs
@@ -273,8 +273,7 @@ class Run:
         keys = [e.key for e in self._folder.spec.episodes if e.episode_index == episode_index]
         if not keys:
             raise InputError(f"Run {self._folder.run_id} has no episode {episode_index}.")
-        lines = read_firings(self._folder.episode_dir(keys[0]) / "log.jsonl")
-        return map(NodeLogEntry.model_validate, filter(None, lines))
+        return filter(None, read_firings(self._folder.episode_dir(keys[0]) / "log.jsonl"))
 
     def to_dataframe(self) -> Any:
         """A pandas row for each selected episode. One that failed has 0 in each rate."""

@@ -9,9 +9,8 @@ import streamlit as st
 from agentcanvas_flows.analysis import wording
 from agentcanvas_flows.analysis.comparison import Comparison, compare_groups
 from agentcanvas_flows.analysis.divergence import first_divergence
-from agentcanvas_flows.analysis.pairing import pair_episodes
 from agentcanvas_flows.analysis.seeds import SeedGroup
-from agentcanvas_flows.analysis.stored import StoredRun
+from agentcanvas_flows.analysis.stored import StoredRun, pair_episodes
 from agentcanvas_flows.errors import InputError
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.folder import RunFolder

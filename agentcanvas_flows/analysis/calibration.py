@@ -7,7 +7,7 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, JsonValue
 
@@ -154,8 +154,8 @@ def _read_run(run: RunFolder, rule: StoppingRule) -> list[_Played]:
 
 def _read_episode(run: RunFolder, result: EpisodeResult, rule: StoppingRule) -> ScoreHistory:
     log = filter(None, read_firings(run.episode_dir(result.key) / "log.jsonl"))
-    firings = [firing for firing in log if firing.get("node_type") == rule.scores_from]
-    history = rule.read(firings[-1] if firings else {}, result.metrics)
+    firings = [firing for firing in log if firing.node_type == rule.scores_from]
+    history = rule.read(firings[-1].model_dump(mode="json") if firings else {}, result.metrics)
     budget = min(history.full_steps, result.step_budget or float("inf"))
     if history.stopped_early or history.steps < budget:
         raise InputError(
@@ -240,7 +240,7 @@ def write_plot(result: Calibration, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure, fixed, curve = Figure((7, 4.5), layout="constrained"), result.fixed_steps, result.curve
-    axes = figure.subplots()
+    axes: Any = figure.subplots()
     # The votes often agree, so the line underneath is the wider one.
     for vote, colour, width in zip(fixed[0].success, _BASELINE_COLOURS, (3, 1), strict=False):
         steps, means = [at.steps.mean for at in fixed], [at.success[vote].mean for at in fixed]

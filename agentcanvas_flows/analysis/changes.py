@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any, Literal, cast
 
 from pydantic import BaseModel
 
-from ..evaluation.provenance import meaning
+from ..evaluation.models import ServedModels, model_changes
+from ..evaluation.provenance import is_same_graph, meaning
 from ..graph.plan import CODE_TYPES
 from ..graph.storage import read_graph
 from ..llm.profiles import Profile, storable
 from ..runs import inputs
 from ..runs.hashes import content_hash
-from ..runs.options import OPTIONS, changing
+from ..runs.options import CHANGEABLE, OPTIONS, changing
 from .stored import StoredRun
 
 Kind = Literal["graph", "settings", "sources", "models"]
 Facts = dict[str, Any]
 _MAX_LISTED = 20
+_MOST_NAMED = 5
 
 
 class Change(BaseModel):
@@ -32,7 +35,7 @@ class Change(BaseModel):
 
 def changes_between(a: StoredRun, b: StoredRun) -> list[Change]:
     readers: dict[Kind, Callable[[StoredRun], Facts]] = {
-        "graph": _graph,
+        "graph": lambda run: dict(_graph_facts(_meaning(run), "")),
         "settings": _settings,
         "sources": _sources,
         "models": _models,
@@ -55,12 +58,12 @@ def changes_between(a: StoredRun, b: StoredRun) -> list[Change]:
 
 
 def _spelled(value: Any) -> str:
-    """In Python 1 equals True, but a node may tell them apart."""
+    """Return the value as JSON. In Python 1 equals True, but a node may tell them apart."""
     return json.dumps(value, sort_keys=True)
 
 
-def _graph(run: StoredRun) -> Facts:
-    return dict(_graph_facts(meaning(read_graph(run.folder.path / "graph.json").to_dict()), ""))
+def _meaning(run: StoredRun) -> Facts:
+    return meaning(read_graph(run.folder.path / "graph.json").to_dict())
 
 
 def _graph_facts(graph: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -90,7 +93,7 @@ def _settings(run: StoredRun) -> Facts:
     for name in (name for name, option in OPTIONS.items() if option.bulky):
         if len(settings.get(name) or ()) > _MAX_LISTED:
             settings[name] = f"{len(settings[name]):,} entries, hash {content_hash(settings[name])}"
-    return settings | {"step_budget": run.step_budget, "split": run.spec.split}
+    return settings | {"step_budget": run.spec.step_budget, "split": run.spec.split}
 
 
 def _sources(run: StoredRun) -> Facts:
@@ -108,3 +111,38 @@ def _models(run: StoredRun) -> Facts:
     profiles = {f"profile {n or '(active)'}": inputs.model_of(storable(p)) for n, p in used.items()}
     served = sorted({name for episode in run.summary.episodes for name in episode.served_models})
     return (run.state.loaded or {}) | profiles | {"answered by": served or None}
+
+
+def differences(a: StoredRun, b: StoredRun, ignoring: Collection[str] = ()) -> list[str]:
+    """Return why two runs are not of one experiment, in phrases. `ignoring` names options."""
+    first, second = _facts(a, ignoring), _facts(b, ignoring)
+    found = [
+        f"{name} ({first.get(name)!r:.60} and {second.get(name)!r:.60})"
+        for name in first | second
+        if first.get(name) != second.get(name)
+    ]
+    is_same_path = partial(inputs.are_same_path, of_a=a.inputs, of_b=b.inputs)
+    found += _changed_sources(a, b, is_same_path)
+    found += [each.name for each in inputs.differences(a.inputs, b.inputs)][:_MOST_NAMED]
+    if a.state.loaded is not None and b.state.loaded is not None:
+        changes = model_changes(a.state.loaded, b.state.loaded, is_same_path)
+        found += [f"models: {change}" for change in changes]
+    served = ServedModels(a.summary.episodes).mismatches(ServedModels(b.summary.episodes))
+    return found + [f"models: {change}" for change in served]
+
+
+def _changed_sources(a: StoredRun, b: StoredRun, is_same_path: Callable[..., bool]) -> list[str]:
+    """Return the names of the fingerprints that differ."""
+    names = {name for name, _ in a.spec.fingerprints.items() ^ b.spec.fingerprints.items()}
+    fired = a.state.fingerprints.keys() & b.state.fingerprints.keys()
+    names |= {name for name in fired if a.state.fingerprints[name] != b.state.fingerprints[name]}
+    if "graph" in names and a.inputs and b.inputs:
+        names -= {"graph"} if is_same_graph(_meaning(a), _meaning(b), is_same_path) else set()
+    return sorted(names - {*a.state.written_files, *b.state.written_files})
+
+
+def _facts(run: StoredRun, ignoring: Collection[str]) -> Facts:
+    left_out = {*CHANGEABLE, *changing("episodes", "graph", "env"), *ignoring}
+    settings = run.spec.request.model_dump(exclude=left_out)
+    conventions = {f"convention for {name}": value for name, value in run.spec.conventions.items()}
+    return settings | conventions | {"split": run.spec.split, "release": run.spec.release}

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 from pydantic import BaseModel
 
 from ..errors import InputError, suggest
 from ..graph.report import Privilege
-from ..runs.results import Episode
+from ..runs.results import Result
 from ..runs.statistics import MIN_SCENES, can_cluster, headline_of, mean
 from . import paired
 from .changes import Change, changes_between
 from .metric_differences import MetricDifference, PairedValues
-from .pairing import Pair, pair_episodes
 from .seeds import SeedGroup, given_values
 from .stored import (
     REJECTED_ADVICE,
     StoredRun,
     is_final,
     metrics_of_other_code,
+    pair_episodes,
     scores_of,
     status_of,
 )
@@ -73,7 +72,7 @@ class Needed(BaseModel):
     scenes: int | None
 
 
-class Comparison(BaseModel):
+class Comparison(Result):
     """B against A, on the episodes that both selected."""
 
     a: Side
@@ -89,9 +88,6 @@ class Comparison(BaseModel):
     needed: Needed | None
     warnings: list[str]
 
-    def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
-
 
 def compare_groups(
     a: SeedGroup, b: SeedGroup, metric: str | None = None, gap: float | None = None
@@ -104,8 +100,7 @@ def compare_groups(
         )
     if gap is not None and not 1e-9 <= gap <= 1e9:
         raise InputError(f"--gap {gap}: expected a number above 0, such as 0.05.")
-    pairs = pair_episodes(a.first, b.first)
-    keys = [pair.a.key for pair in pairs]
+    keys = pair_episodes(a.first, b.first)
     scenes = [a.scenes[key] or b.scenes[key] for key in keys]
     names, left_out = _metric_names(a, b, keys, metric)
     values = {name: PairedValues(name, a, b, keys, scenes) for name in names}
@@ -144,7 +139,7 @@ def compare_groups(
         clustered=can_cluster(scenes),
         headline=headline,
         metrics=metrics,
-        flipped=list(_flips(a, b, pairs, headline or "")),
+        flipped=list(_flips(a, b, keys, headline or "")),
         changes=[c for c in changes if not has_seeds or (c.kind, c.name) != ("settings", "seed")],
         needed=needed,
         warnings=warnings,
@@ -178,6 +173,7 @@ def _metric_names(
 def _side(group: SeedGroup, other: SeedGroup, keys: list[str]) -> Side:
     episodes = group.episodes(keys)
     statuses = [status_of(episode) for episode in episodes]
+    completed = (episode for episode in episodes if status_of(episode) == "completed")
     worst = min(group.runs, key=lambda run: run.summary.completed)
     retried = (
         run.episodes[key] for run in group.runs for key in run.folder.failed_before() & set(keys)
@@ -190,16 +186,12 @@ def _side(group: SeedGroup, other: SeedGroup, keys: list[str]) -> Side:
         coverage=group.coverage,
         failed=statuses.count("error"),
         not_run=statuses.count("not run"),
-        with_node_errors=sum(map(_has_node_errors, episodes)),
+        with_node_errors=sum(bool(getattr(e, "node_errors", None)) for e in completed),
         repeated=sum(status_of(episode) == "completed" for episode in retried),
         unpaired=len(group.first.episodes) - len(keys),
         privileged=group.privileged,
         also_reads=_also_reads(worst, other.first),
     )
-
-
-def _has_node_errors(episode: Episode) -> bool:
-    return status_of(episode) == "completed" and bool(getattr(episode, "node_errors", None))
 
 
 def _also_reads(run: StoredRun, other: StoredRun) -> list[str]:
@@ -230,11 +222,13 @@ def _coverage(a: StoredRun, count: int, sides: dict[str, Side]) -> str:
     return ", ".join((shared.coverage, *missing, *privileged))
 
 
-def _flips(a: SeedGroup, b: SeedGroup, pairs: list[Pair], metric: str) -> Iterator[Flip]:
-    for pair in pairs:
-        (first, status_a), (second, status_b) = (_outcome(g, pair.a.key, metric) for g in (a, b))
+def _flips(a: SeedGroup, b: SeedGroup, keys: list[str], metric: str) -> Iterator[Flip]:
+    for key in keys:
+        (first, status_a), (second, status_b) = (_outcome(g, key, metric) for g in (a, b))
         if first != second or (status_a == "completed") != (status_b == "completed"):
-            known = pair.known.model_dump(include=set(Flip.model_fields))
+            # Without a listing from the env, an episode has an identity only once it was begun.
+            episode = (a if a.first.episodes[key].content_hash else b).first.episodes[key]
+            known = episode.model_dump(include=set(Flip.model_fields))
             yield Flip(**known, a=first, b=second, status_a=status_a, status_b=status_b)
 
 

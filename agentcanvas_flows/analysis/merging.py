@@ -15,16 +15,15 @@ from ..files import read_json
 from ..runs import inputs
 from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
-from ..runs.labels import Labels
 from ..runs.numerals import counted
-from ..runs.results import Episode, RunSpec, RunState, Summary
+from ..runs.results import Episode, Labels, RunSpec, RunState, Summary
 from ..runs.summary import summarise
-from .same_experiment import differences
-from .stored import StoredRun
+from .changes import differences
+from .stored import REJECTED_ADVICE, StoredRun
 
 
 def merge_runs(folders: Sequence[RunFolder], out: Path, name: str | None = None) -> Summary:
-    """The parts are left as they are."""
+    """Make a new run of these, which are left as they are."""
     if not folders:
         raise InputError("Name the runs to merge.")
     for path, count in Counter(folder.path.resolve() for folder in folders).most_common(1):
@@ -76,7 +75,7 @@ def _check_no_overlap(parts: list[StoredRun]) -> None:
 
 
 def _selection_of(parts: list[StoredRun]) -> tuple[list[Episode], dict[str, object]]:
-    """All the episodes, and the request fields that select them again on a resume."""
+    """Return all the episodes, and the request fields that select them again on a resume."""
     wholes = [part.folder.whole_selection() for part in parts]
     if not any(wholes):
         own = (episode for part in parts for episode in part.spec.episodes)
@@ -113,7 +112,7 @@ def _spec_of(parts: list[StoredRun]) -> RunSpec:
 
 
 def _other_machines(parts: list[StoredRun]) -> Iterator[str]:
-    """Differences that a resume would also go on with."""
+    """Yield a notice of the differences that a resume would also go on with."""
     machines = [part.spec.environment for part in parts]
     versions = [{"Python": each.get("python"), **each.get("packages", {})} for each in machines]
     if names := {name for each in versions for name, _ in each.items() ^ versions[0].items()}:
@@ -146,7 +145,7 @@ def _fill(merged: RunFolder, parts: list[StoredRun], labels: Labels) -> Summary:
 
 
 def _link(source: str, target: str) -> None:
-    """A finished episode's files never change, so a hard link saves the frames' space."""
+    """Link a file if possible, to save space. A finished episode's files never change."""
     try:
         os.link(source, target)
     except OSError:
@@ -170,7 +169,8 @@ def _state_of(merged: RunFolder, parts: list[StoredRun]) -> RunState:
     if sum(part.summary.completed for part in parts) < total:
         absent = total - sum(part.summary.total for part in parts)
         missing = f"No part holds {counted(absent, 'episode')}{_absent_shards(parts)}. "
-        resume = f"To play the rest: {merged.resume_command}"
+        final = sum(part.summary.completed + part.summary.rejected for part in parts)
+        resume = f"To play the rest: {merged.resume_command}" if final < total else REJECTED_ADVICE
         state.status, state.error = "incomplete", missing * bool(absent) + resume
     return state
 

@@ -15,7 +15,7 @@ from pydantic import BaseModel, model_validator
 from ..runs import results
 from ..runs.folder import RunFolder
 from . import comparison, sweeps, wording
-from .episode_csv import episodes_as_frame
+from .exporting import episodes_as_frame
 from .stored import StoredRun
 
 _MAX_LINES = 10

@@ -33,7 +33,7 @@ def widest(estimates: Sequence[Estimate]) -> Estimate:
 
 
 def estimate(differences: Sequence[float], scenes: Sequence[str], binary: bool) -> Estimate | None:
-    """The 95% interval of the mean, and p for its being 0. `binary`: both runs gave 0 or 1.
+    """Return the mean's 95% interval, and p for its being 0. `binary`: both runs gave 0 or 1.
 
     Scenes can agree by chance, so clustering only ever widens what independent episodes give.
     """
@@ -50,7 +50,7 @@ def by_scene(values: Sequence[float], scenes: Sequence[str]) -> Estimate:
 
 
 def mcnemar_p(differences: Sequence[float]) -> float:
-    """Exact and two-sided: could the gains and losses be tosses of a fair coin?"""
+    """Return the exact, two-sided p for the gains and losses being tosses of a fair coin."""
     from scipy.special import bdtr
 
     gained, lost = sum(d > 0 for d in differences), sum(d < 0 for d in differences)
@@ -60,7 +60,7 @@ def mcnemar_p(differences: Sequence[float]) -> float:
 def episodes_needed(
     differences: Sequence[float], scenes: Sequence[str], gap: float, binary: bool
 ) -> int | None:
-    """For 80% power at the 5% level, with this spread and this many episodes to a scene."""
+    """Return how many episodes give 80% power at the 5% level, with this spread and scene size."""
     count = len(differences)
     if not differences or math.isclose(min(differences), max(differences)):
         return None
@@ -80,7 +80,7 @@ def episodes_needed(
 
 
 def _of_flips(differences: Sequence[float]) -> Estimate:
-    """Bonett and Price's interval, which keeps a width when few episodes flip, or all do."""
+    """Return Bonett and Price's interval, which keeps a width when few flip, or all do."""
     count = len(differences) + 2
     gained = (sum(d > 0 for d in differences) + 1) / count
     lost = (sum(d < 0 for d in differences) + 1) / count

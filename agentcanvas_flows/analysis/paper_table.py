@@ -11,9 +11,8 @@ from ..errors import InputError
 from ..nodes.scoring import Metric
 from ..runs.numerals import counted, numerals
 from ..runs.statistics import can_cluster
-from .pairing import pair_episodes
 from .seeds import SeedGroup
-from .stored import StoredRun, metric_of, metrics_of_other_code
+from .stored import StoredRun, metric_of, metrics_of_other_code, pair_episodes
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -164,7 +163,7 @@ def row_warnings(groups: list[SeedGroup]) -> Iterator[str]:
     if names := metrics_of_other_code([run for group in groups for run in group.runs]):
         yield f"{', '.join(names)} came from different code. Rescore all the runs with one file."
     for earlier, later in combinations(groups, 2):
-        is_variant = earlier.first.label_without_seed == later.first.label_without_seed
+        is_variant = earlier.first.label(with_seed=False) == later.first.label(with_seed=False)
         if is_variant and later.first.seed not in earlier.seeds:
             yield (
                 f"Runs {earlier.first.folder.run_id} and {later.first.folder.run_id} are not taken "

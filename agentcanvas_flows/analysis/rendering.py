@@ -41,7 +41,7 @@ class Rendered(BaseModel):
 def render_episode(
     run: RunFolder, index: int, to: Path | None, port: str | None = None, fps: float = 4.0
 ) -> Rendered:
-    """The ending of `to` says what to make. `port` is the NODE.PORT whose frames a video shows."""
+    """Make what the ending of `to` asks for. A video shows the frames of `port`, a NODE.PORT."""
     suffix = to.suffix.lower() if to else ".mp4"
     if suffix not in (*MAX_FRAMES, *FORMATS):
         raise InputError(
@@ -98,14 +98,14 @@ def _paths(run: RunFolder, result: EpisodeResult, wants_video: bool) -> Paths:
 
 
 def _logged_pictures(execution: Execution) -> dict[str, list[list[Path]]]:
-    """By NODE.PORT, each firing's pictures. A panorama has several."""
+    """Return each firing's pictures, by NODE.PORT. A panorama has several."""
     found = defaultdict(list)
     for firing in filter(None, read_firings(execution.log)):
-        for port, value in firing.get("outputs", {}).items():
+        for port, value in firing.outputs.items():
             items = value.get("items", [value]) if _is(value, "image_list") else [value]
             files = [execution.asset(item["path"]) for item in items if _is(item, "asset")]
             if any(files):
-                found[f"{firing['node_id']}.{port}"].append(list(filter(None, files)))
+                found[f"{firing.node_id}.{port}"].append(list(filter(None, files)))
     # Colour before depth.
     return dict(sorted(found.items(), key=lambda entry: entry[1][0][0].suffix != ".jpg"))
 

@@ -23,12 +23,17 @@ from ..runs.statistics import (
     t_quantile,
 )
 from . import paired
-from .pairing import are_comparable
-from .same_experiment import differences
-from .stored import StoredRun, metric_of, status_of, value_of
+from .changes import differences
+from .stored import StoredRun, metric_of, status_of, value_of, why_incomparable
 
 # One list for each seed, with a value for each episode.
 Table = Sequence[Sequence[float]]
+# The variance V of the seeds' mean holds the episodes' luck L, which their own spread holds too.
+# With a share c of it taken off, the squared half width is at least z²L + t²(V - cL). That is no
+# less than t²V, of Student's exact interval over seeds, if c <= (z/t)². For five seeds that bound
+# is (1.960/2.776)² = 0.498, and it grows with more. For three, benchmarks/comparison.py measures
+# the coverage: 94% or more with this share, but as little as 92% with all of L taken off.
+_LUCK_TAKEN_OFF = 0.5
 
 
 class SeedScore(BaseModel):
@@ -85,7 +90,7 @@ class SeedGroup:
         if next(identities) != next(identities):
             return "they selected different episodes"
         # Without a listing, the episodes' content is known only from their results.
-        if not all(are_comparable(member, run) for member in self.runs):
+        if any(why_incomparable(member, run) for member in self.runs):
             return "their episodes differ in content"
         if _scorers(self.first) != _scorers(run):
             return "they were not rescored alike"
@@ -97,7 +102,7 @@ class SeedGroup:
 
     @property
     def label(self) -> str:
-        return self.first.label if len(self.runs) == 1 else self.first.label_without_seed
+        return self.first.label(with_seed=len(self.runs) == 1)
 
     @property
     def metric_names(self) -> list[str]:
@@ -118,11 +123,9 @@ class SeedGroup:
             return summaries[0].coverage
         counts = ("errors", "pending", "with_node_errors", "repeated", "unscored")
         together = {name: sum(getattr(each, name) for each in summaries) for name in counts}
-        caveats = (
-            summaries[0].model_copy(update={**together, "privileged": self.privileged}).caveats
-        )
+        pooled = summaries[0].model_copy(update={**together, "privileged": self.privileged})
         selection = f"{summaries[0].selection} with {counted(len(summaries), 'seed')}"
-        return ", ".join(filter(None, (selection, caveats)))
+        return ", ".join(filter(None, (selection, pooled.caveats)))
 
     @cached_property
     def scenes(self) -> dict[str, str]:
@@ -215,30 +218,26 @@ def estimate(
 
 
 def _seed_spread(table: Table, scenes: Sequence[str]) -> list[Spread]:
-    """What a seed shifts in all episodes alike. Luck in single ones is in the scenes' spread."""
+    """Return what a seed shifts in all episodes alike, without the luck in single ones."""
     count, centres = len(table), episode_means(table)
     if count < 2:
         return []
     residuals = ([v - centre for v, centre in zip(each, centres, strict=True)] for each in table)
     luck = math.hypot(*(_episode_spreads(r, scenes)[-1].error for r in residuals))
-    # Only half of that variance is taken off. With all of it, three seeds covered as little as 92%.
-    luck /= math.sqrt(2 * count * (count - 1))
+    luck *= math.sqrt(_LUCK_TAKEN_OFF / (count * (count - 1)))
     observed = standard_error([mean(each) for each in table])
     return [Spread(math.sqrt(max(0.0, observed - luck) * (observed + luck)), count - 1)]
 
 
 def _episode_spreads(values: Sequence[float], scenes: Sequence[str]) -> list[Spread]:
-    independent = Spread(standard_error(values), len(values) - 1)
-    return [
-        independent,
-        *([Spread(*clustered_error(values, scenes))] if can_cluster(scenes) else []),
-    ]
+    clustered = [Spread(*clustered_error(values, scenes))] if can_cluster(scenes) else []
+    return [Spread(standard_error(values), len(values) - 1), *clustered]
 
 
 def _combined(
     values: Sequence[float], scenes: Sequence[str], seeds: list[Spread]
 ) -> paired.Estimate:
-    """Banerjee's interval. Satterthwaite's is too narrow when three seeds happen to agree."""
+    """Return Banerjee's interval. Satterthwaite's is too narrow if three seeds happen to agree."""
     from scipy.optimize import brentq
 
     centre, episodes = mean(values), _episode_spreads(values, scenes)

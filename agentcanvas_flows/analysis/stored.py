@@ -1,4 +1,4 @@
-"""A stored run, with every selected episode, played or not."""
+"""Stored runs with every selected episode, played or not, and matching those of two runs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ..errors import InputError
 from ..nodes.scoring import Metric
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
-from ..runs.inputs import Inputs, read_inputs
+from ..runs.inputs import Inputs, read_inputs, some
 from ..runs.results import Episode, EpisodeResult, RunSpec, RunState, Summary
 from ..runs.statistics import metric_named
 
@@ -39,24 +39,13 @@ class StoredRun:
         return self.summary.seed
 
     @property
-    def step_budget(self) -> int | None:
-        return _budget_of(self.spec)
-
-    @property
     def notes(self) -> list[str]:
         """What must go wherever its score goes."""
         return [*map(str, self.summary.privileged), *self.summary.warnings]
 
-    @property
-    def label(self) -> str:
-        """The graph, and what the request changed in it."""
-        return self._label(changes_of(self.spec))
-
-    @property
-    def label_without_seed(self) -> str:
-        return self._label(changes_of(self.spec, with_seed=False))
-
-    def _label(self, edits: str) -> str:
+    def label(self, with_seed: bool = True) -> str:
+        """Return the graph's name, and what the request changed in it."""
+        edits = changes_of(self.spec, with_seed)
         return self.spec.graph_name + (f" ({edits})" if edits else "")
 
 
@@ -71,18 +60,12 @@ def whole_summary(run: RunFolder, why: str) -> Summary:
     return summary
 
 
-def _budget_of(spec: RunSpec) -> int | None:
-    """The budget in force, if the request asked for one."""
-    asked = spec.request.step_budget
-    return asked and (spec.loop_budget or asked)
-
-
 def changes_of(spec: RunSpec, with_seed: bool = True) -> str:
-    """What the request changed in the graph; empty if nothing."""
+    """Return what the request changed in the graph, in words."""
     request = spec.request
     edits = [f"{key}={value}" for key, value in request.overrides.items()]
     edits += [f"{new} for {old}" for old, new in request.swaps.items()]
-    if budget := _budget_of(spec):
+    if budget := spec.step_budget:
         edits.append(f"step budget {budget}")
     if with_seed and request.seed:
         edits.append(f"seed {request.seed}")
@@ -123,3 +106,52 @@ def metrics_of_other_code(runs: Sequence[StoredRun]) -> list[str]:
         for name in run.summary.metrics:
             hashes.setdefault(name, set()).add(added.get(name, ""))
     return [name for name, found in hashes.items() if len(found) > 1]
+
+
+def pair_episodes(a: StoredRun, b: StoredRun) -> list[str]:
+    """Return the keys of the episodes that both selected. Refuse runs of different tasks."""
+    if reason := why_incomparable(a, b):
+        raise InputError(
+            f"Runs {a.folder.run_id} and {b.folder.run_id} cannot be compared, because {reason}. "
+            "Evaluate both on the same episodes, with the same env."
+        )
+    return [key for key in a.episodes if key in b.episodes]
+
+
+def why_incomparable(a: StoredRun, b: StoredRun) -> str | None:
+    if a.spec.split != b.spec.split:
+        return f"their episodes differ: A played the split {a.spec.split}, and B {b.spec.split}"
+    first, second = a.spec.conventions, b.spec.conventions
+    if names := [n for n in first | second if first.get(n) != second.get(n)]:
+        named = (f"{n} is {first.get(n)!r} in A and {second.get(n)!r} in B" for n in names)
+        return f"their metric conventions differ: {'; '.join(named)}"
+    if not (keys := [key for key in a.episodes if key in b.episodes]):
+        return "they have no episode in common"
+    if not (unlike := [key for key in keys if not _is_same(key, a, b)]):
+        return None
+    listed = some([str(a.episodes[key].episode_index) for key in unlike])
+    cause = _first_difference(a.episodes[unlike[0]], b.episodes[unlike[0]])
+    if a.spec.env_nodeset != b.spec.env_nodeset:
+        cause += f" (the envs are {a.spec.env_nodeset} and {b.spec.env_nodeset})"
+    return f"the content of episode {listed} differs: {cause}"
+
+
+def _is_same(key: str, a: StoredRun, b: StoredRun) -> bool:
+    first, second = a.episodes[key], b.episodes[key]
+    alike = first.content_hash == second.content_hash and first.episode_id == second.episode_id
+    if (hashed := first.content_hash and second.content_hash) and not alike:
+        return False
+    chosen_alike = first.selectors == second.selectors
+    # An env that names no episode may give the same content for all of them.
+    if not (hashed and first.episode_id):
+        return chosen_alike and a.spec.env_nodeset == b.spec.env_nodeset
+    # One that is given a task with each episode may name those of every task alike.
+    return chosen_alike or not any(run.spec.request.episode_selectors for run in (a, b))
+
+
+def _first_difference(a: Episode, b: Episode) -> str:
+    for field in ("selectors", "episode_id", "scene_id", "instruction", "truth", "content_hash"):
+        first, second = getattr(a, field), getattr(b, field)
+        if first != second:
+            return f"its {field} is {first!r:.120} in A and {second!r:.120} in B"
+    return "the env does not identify it"

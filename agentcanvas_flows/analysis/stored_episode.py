@@ -69,15 +69,12 @@ class StoredEpisode:
         if self._run.spec.request.log_level == "off" and not self._log.exists():
             raise InputError("it has no log. Evaluate with --log-level values or full.")
         lines = list(read_firings(self._log))
-        if (
-            not lines
-            or None in lines
-            or self._log.stat().st_size < self._record.get("log_bytes", 0)
-        ):
+        firings, written = list(filter(None, lines)), self._record.get("log_bytes", 0)
+        if not firings or len(firings) < len(lines) or self._log.stat().st_size < written:
             raise InputError(f"its log, {self._log}, is missing or damaged.")
-        if "outputs" not in (lines[0] or {}):
+        if not firings[0].has_values:
             raise InputError("its log has no values. Evaluate with --log-level values or full.")
-        return list(map(NodeLogEntry.model_validate, lines))
+        return firings
 
     @cached_property
     def trajectory(self) -> list[Any]:

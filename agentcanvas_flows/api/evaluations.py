@@ -11,7 +11,7 @@ import orjson
 from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel, JsonValue
 
-from ..analysis.sweep_planning import MAX_RUNS
+from ..analysis.sweeps import MAX_RUNS
 from ..errors import InputError
 from ..evaluation.request import EvalRequest
 from ..evaluation.spending_limits import new_cap_group

@@ -15,9 +15,8 @@ from ..graph.storage import field_faults
 from ..keys import refuse_keys
 from ..llm.spending import Caps
 from ..paths import out_folder, workspace_folder
-from ..runs.labels import Labels
 from ..runs.options import changing
-from ..runs.results import Request
+from ..runs.results import Labels, Request
 from .sharding import parse_shard
 
 

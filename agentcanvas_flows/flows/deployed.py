@@ -11,7 +11,7 @@ from prefect import flow, get_client, get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed, State
 
-from ..analysis.sweep_planning import PlannedSweep, plan_sweep
+from ..analysis.sweeps import PlannedSweep, plan_sweep
 from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation
 from ..evaluation.job import Job, plan_job

@@ -11,8 +11,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from ..analysis.sweep_planning import plan_sweep
-from ..analysis.sweeps import Sweep
+from ..analysis.sweeps import Sweep, plan_sweep
 from ..errors import InputError
 from ..evaluation.driver import Evaluation
 from ..evaluation.job import plan_job

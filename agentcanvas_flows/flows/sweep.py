@@ -12,8 +12,7 @@ from prefect import flow
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed, State
 
-from ..analysis.sweep_planning import PlannedSweep
-from ..analysis.sweeps import sweep_rows
+from ..analysis.sweeps import PlannedSweep, sweep_rows
 from ..errors import InputError
 from ..evaluation.driver import Evaluation
 from ..runs.numerals import counted

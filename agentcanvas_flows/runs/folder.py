@@ -17,10 +17,18 @@ from ..errors import InputError, suggest
 from ..files import is_locked, locked, write_atomically, write_json
 from ..paths import out_folder
 from .earlier import upgrade_spec
-from .labels import Labels
 from .log import read_usage
 from .records import DamagedRecordError, read_record, write_record
-from .results import ACTIVE, Episode, EpisodeResult, RunSpec, RunState, Summary, WholeSelection
+from .results import (
+    ACTIVE,
+    Episode,
+    EpisodeResult,
+    Labels,
+    RunSpec,
+    RunState,
+    Summary,
+    WholeSelection,
+)
 
 CONTENT_FILE = "content.json"
 _RECORD_FILES = (

@@ -53,6 +53,11 @@ class NodeLogEntry(BaseModel):
     parent_node_id: str | None = None
     dynamic_index: int | None = None
 
+    @property
+    def has_values(self) -> bool:
+        """Whether it was logged at a level that keeps inputs and outputs."""
+        return "outputs" in self.model_fields_set
+
 
 class _Known(NamedTuple):
     """A node's fields that never change, and the wire types of its ports that carry frames."""
@@ -206,19 +211,19 @@ def read_lines(path: Path) -> Iterator[dict[str, Any]]:
                 continue
 
 
-def read_firings(log: Path) -> Iterator[dict[str, Any] | None]:
-    """Yield each line of a log as a whole record, or None for one that is damaged."""
+def read_firings(log: Path) -> Iterator[NodeLogEntry | None]:
+    """Yield the firing of each line of a log, or None for a line that is damaged."""
     if not log.exists():
         return
     reader, offset = ChangeReader(log), 0
     with log.open("rb") as file:
         for line in file:
             try:
-                record = reader.whole(line, offset)
+                firing = NodeLogEntry.model_validate(reader.whole(line, offset))
             except ValueError:
-                record = None
+                firing = None
             offset += len(line)
-            yield record
+            yield firing
 
 
 def read_usage(folder: Path) -> dict[str, float]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from copy import copy
 from typing import Annotated, Any, Literal, Self
 
@@ -17,6 +18,7 @@ from pydantic import (
     model_serializer,
 )
 
+from ..errors import InputError
 from ..graph.report import Privilege
 from ..nodes.scoring import Metric
 from .numerals import without_numbers
@@ -27,6 +29,7 @@ FORMAT = 1
 RULES = 2
 RunStatus = Literal["queued", "running", "completed", "incomplete", "cancelled", "interrupted"]
 ACTIVE = ("queued", "running")
+MAX_LENGTH, MAX_TAGS = 100, 50
 
 
 class Result(BaseModel):
@@ -277,6 +280,11 @@ class RunSpec(RunOrigin):
     cap_group: str | None = None
 
     @property
+    def step_budget(self) -> int | None:
+        """The budget in force, if the request asked for one."""
+        return self.request.step_budget and (self.loop_budget or self.request.step_budget)
+
+    @property
     def release(self) -> str | None:
         """The release of agentcanvas-flows that began the run."""
         return self.environment.get("packages", {}).get("agentcanvas-flows")
@@ -398,3 +406,35 @@ class Summary(RunHeader):
 
     def to_json(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self)
+
+
+class Labels(BaseModel):
+    """The name and the tags that a user gives a run. No result depends on them."""
+
+    format: int = FORMAT
+    # Several runs may share one, as the seeds or the shards of an experiment do.
+    name: str | None = None
+    tags: list[str] = []
+
+    def changed(self, name: str | None, add: Iterable[str], remove: Iterable[str] = ()) -> Labels:
+        """Return new labels. A `name` of None keeps the old one, and an empty one drops it."""
+        tags = sorted({*self.tags, *map(checked_label, add)} - set(remove))
+        if len(tags) > MAX_TAGS:
+            raise InputError(f"A run has at most {MAX_TAGS} tags.")
+        return Labels(name=self.name if name is None else name and checked_label(name), tags=tags)
+
+    def model_post_init(self, _: object) -> None:
+        self.name = self.name or None
+
+    def __bool__(self) -> bool:
+        return bool(self.name or self.tags)
+
+
+def checked_label(text: str) -> str:
+    """Return a valid name or tag. A comma would separate runs, and a slash read as a folder."""
+    if not 0 < len(text.strip()) <= MAX_LENGTH or not text.isprintable() or {*text} & {*",/"}:
+        raise InputError(
+            f"{text[:MAX_LENGTH]!r} cannot be a run's name or tag. Use 1 to {MAX_LENGTH} "
+            "characters, with no comma or slash."
+        )
+    return text.strip()

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import agentcanvas_flows as acf
-from agentcanvas_flows.analysis.sweep_planning import plan_sweep
+from agentcanvas_flows.analysis.sweeps import plan_sweep
 from agentcanvas_flows.errors import InputError
 from agentcanvas_flows.evaluation.request import EvalRequest
 from agentcanvas_flows.evaluation.spending_limits import SpendingLimits

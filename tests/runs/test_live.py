@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from agentcanvas_flows import load_graph
 from agentcanvas_flows.graph.display import base64_to_image
-from agentcanvas_flows.graph.storage import read_graph
 from agentcanvas_flows.nodes.builtin.viewers import Viewer
 from agentcanvas_flows.runs.live import read_live
 from tests.engine.graphs import container
@@ -32,7 +32,7 @@ def gated(bench, holds):
     bench.write("nodes/gate.py", GATE)
     data = json.loads((bench.workspace / "graphs/my_env_graph.json").read_text())
     data |= container("graph_state", "gate", seen={"type": "counter"})
-    graph = read_graph(bench.write("graphs/gated.json", data))
+    graph = load_graph(bench.write("graphs/gated.json", data))
     graph.add("gate", "gate", holds=holds)
     graph.add("trail", "trajectoryViewer")
     graph.connect("step.info", "gate.info")

@@ -46,7 +46,7 @@ def played(bench, history, steps):
 
 def values_in(log):
     firings = filter(None, read_firings(log))
-    return {f["step"]: f["outputs"]["value"] for f in firings if f["node_id"] == "memory"}
+    return {f.step: f.outputs["value"] for f in firings if f.node_id == "memory"}
 
 
 @pytest.mark.parametrize("kind", HISTORIES)
