@@ -62,7 +62,7 @@ class Action(BaseModel):
 @router.get("/env-panels")
 async def panels(studio: TheStudio) -> Any:
     if not studio.busy:
-        await studio.ask(Worker.on_revive)
+        await studio.ask(Worker.on_revive, "")
     return await studio.ask(Worker.on_panels)
 
 

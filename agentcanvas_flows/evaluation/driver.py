@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..errors import AgentCanvasError, InputError, describe
 from ..keys import masked
-from ..lanes.messages import Loaded
+from ..lanes.main import Loaded
 from ..lanes.pool import AnyLanePool, LanePool
 from ..lanes.watch import Heard
 from ..runs.folder import RunFolder, now

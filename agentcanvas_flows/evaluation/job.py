@@ -19,7 +19,7 @@ from ..graph.storage import read_graph
 from ..hosting import standing_hosts
 from ..hosting.host import Address
 from ..lanes.lane import PoolSetup, QueryLane
-from ..lanes.messages import Begin, Count, LaneSetup
+from ..lanes.main import LaneSetup, LaneWorker
 from ..lanes.watch import InputWatch
 from ..llm.cache import MODE_VARIABLE, PART_VARIABLE, cache_mode
 from ..llm.profiles import PROFILE_VARIABLE, config_of, current_profiles
@@ -200,7 +200,7 @@ class Subject:
     async def select(self) -> Selection:
         async with self.query_lane() as query_lane:
             return await select(
-                self.request, self.opened, self.env, lambda s: query_lane.ask(Count(selectors=s))
+                self.request, self.opened, self.env, lambda s: query_lane.ask(LaneWorker.count, s)
             )
 
 
@@ -315,7 +315,7 @@ async def list_episodes(request: EvalRequest) -> list[dict[str, Any]]:
                 if selection.listing is not None:
                     row = described(selection.listing[index])
                 else:
-                    begun = await query_lane.ask(Begin(order=subject.order(episode)))
+                    begun = await query_lane.ask(LaneWorker.begin, subject.order(episode))
                     shown = {"episode_id", "scene_id", "instruction"}
                     row = begun.content | begun.episode.model_dump(include=shown)
                     row["step_budget"] = begun.step_budget

@@ -17,7 +17,7 @@ from ..errors import InputError
 from ..files import read_json
 from ..graph.model import Graph
 from ..graph.storage import parse_graph, read_graph
-from ..lanes.messages import Begin
+from ..lanes.main import LaneWorker
 from ..nodes.builtin.python_code import Code
 from ..nodes.builtin.python_nodes import PythonAgent
 from ..paths import BUNDLED, using_data
@@ -209,7 +209,7 @@ async def _changes_in_panel(job: Job, folder: RunFolder) -> tuple[list[str], lis
             # From the end, where a change in the number of episodes shows.
             for result in reversed(finished):
                 order = job.subject.order(result.model_copy(update={"episode_id": ""}))
-                begun = await query_lane.ask(Begin(order=order))
+                begun = await query_lane.ask(LaneWorker.begin, order)
                 if content_hash(begun.content) != result.content_hash:
                     changed.append(result.episode_index)
                 checked, deadline = checked + 1, deadline or time.monotonic() + _CONTENT_CHECK_S

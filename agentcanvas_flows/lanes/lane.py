@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar, TypeVarTuple
 
 from ..episodes.beginning import EpisodeOrder
 from ..errors import AgentCanvasError, InputError
@@ -20,8 +21,12 @@ from ..hosting.host import Address
 from ..hosting.process import Activity, Child, fixed_hash_seed, module_command, tail_of
 from ..nodes.catalog import Catalog, NodesetEntry
 from ..runs.results import Episode
-from .messages import Answer, Close, LaneSetup, Open, Reply, Request
+from .main import CALLS, LaneSetup, LaneWorker, Reply
 from .watch import Expected
+
+Arguments = TypeVarTuple("Arguments")
+Answer = TypeVar("Answer")
+Call = Callable[[LaneWorker, *Arguments], Awaitable[Answer]]
 
 _LAST_LOOK_S = 0.2
 _SHUTDOWN_S = 10.0
@@ -82,7 +87,7 @@ class Lane:
         self.kill()
         ours, theirs = socket.socketpair()
         with theirs:
-            command = module_command(f"{__package__}.main", theirs.fileno())
+            command = module_command(LaneWorker.__module__, theirs.fileno())
             env = {**fixed_hash_seed(), **self.setup.environment}
             self.child = Child("The lane", command, self._log, env, [theirs.fileno()])
         self._unopened = ours
@@ -95,14 +100,17 @@ class Lane:
         ours, self._unopened = self._unopened, None
         self._streams = await asyncio.open_connection(sock=ours, limit=2**28)
         activity_file = str(self._log.with_suffix(".activity"))
-        await self.ask(Open(setup=self.setup, activity_file=activity_file), timeout_s)
+        await self.ask(timeout_s, LaneWorker.open, self.setup, activity_file)
 
-    async def ask(self, request: Request[Answer], timeout_s: float) -> Answer:
+    async def ask(
+        self, timeout_s: float, call: Call[*Arguments, Answer], *given: *Arguments
+    ) -> Answer:
         """Return the lane's answer. Raise InputError for a refusal, and OSError for a full disk."""
         if self.child is None or self._streams is None:
             raise LaneLostError("The lane is not running", Activity(), "", timed_out=False)
         child, (reader, writer) = self.child, self._streams
-        writer.write(json.dumps(request.model_dump()).encode() + b"\n")
+        arguments, answer = CALLS[call.__name__]
+        writer.write(json.dumps([call.__name__, arguments.dump_python(given)]).encode() + b"\n")
         with child.watched():
             line = await _read_line(reader, timeout_s)
         if line is None or not line.endswith(b"\n"):
@@ -113,14 +121,14 @@ class Lane:
             raise OSError(reply.errno, os.strerror(reply.errno))
         if reply.error is not None:
             raise InputError(reply.error)
-        return request.answer.validate_python(reply.value)
+        return answer.validate_python(reply.value)
 
     async def close(self) -> None:
         """Let the nodesets shut down, and end the process."""
         try:
             if self.alive:
                 with contextlib.suppress(AgentCanvasError):
-                    await self.ask(Close(), _SHUTDOWN_S)
+                    await self.ask(_SHUTDOWN_S, LaneWorker.close)
         finally:
             self.kill()
 
@@ -166,11 +174,11 @@ class QueryLane:
         with self._folder:
             await self._lane.close()
 
-    async def ask(self, request: Request[Answer]) -> Answer:
+    async def ask(self, call: Call[*Arguments, Answer], *given: *Arguments) -> Answer:
         try:
             if not self._lane.alive:
                 await self._lane.start(self._timeout_s)
-            return await self._lane.ask(request, self._timeout_s)
+            return await self._lane.ask(self._timeout_s, call, *given)
         except LaneLostError as error:
             raise InputError(f"The env cannot load. {error}\n{error.output}") from None
 

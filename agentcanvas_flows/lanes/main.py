@@ -1,53 +1,94 @@
-"""The lane process: it holds the executor and the nodesets, and plays one episode at a time."""
+"""The lane process: it holds the executor and the nodesets, and plays one episode at a time.
 
-from __future__ import annotations
+Each call of a LaneWorker's method is one line of JSON, and so is its reply.
+"""
 
 import asyncio
+import inspect
 import json
 import os
 import socket
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, JsonValue, TypeAdapter
 
 from ..engine.records import Observer, RunSettings
 from ..engine.toolbox import Toolbox
-from ..episodes.beginning import BegunEpisode, begin_episode, end_episode
+from ..episodes.beginning import BegunEpisode, EpisodeOrder, begin_episode, end_episode
 from ..episodes.envs import source_of
 from ..episodes.playing import Rollout
 from ..errors import InputError, describe
 from ..graph.display import to_plain
 from ..graph.plan import PlanNode
 from ..graph.storage import parse_graph
+from ..hosting.host import Address
 from ..hosting.placement import Placement
 from ..hosting.process import ActivityWriter, begin_as_child
 from ..keys import Masker
-from ..llm.spending import Spending, use_spending
+from ..llm.spending import Caps, Spending, use_spending
 from ..nodes.catalog import Catalog
 from ..nodes.forks import ending_children
 from ..reads import begin_noting, note_episode
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import CONTENT_FILE
+from ..runs.log import LogLevel
 from ..runs.recording import recording
 from ..runs.results import FORMAT, EpisodeOutcome
 from ..workspace import OpenGraph, Workspace
-from .messages import REQUESTS, Begin, Close, Count, Loaded, Open, Play, Prepare, Reply
 
 _MAX_OUTPUT_CHARACTERS = 4000
 
 
+class LaneSetup(BaseModel):
+    """All that a lane needs to build the same Plan as its parent."""
+
+    graph_name: str
+    graph: dict[str, Any]
+    bundled: bool
+    workspaces: list[str]
+    # The workspace's files that the graph does not use, with their node types. A lane imports
+    # one only when a fire list asks for it, so that they are no inputs of the run.
+    unused_files: dict[str, list[str]] = {}
+    env_nodeset: str
+    log_level: LogLevel = "full"
+    check_values: bool = False
+    strict: bool = False
+    allow_node_errors: bool = False
+    hosted: list[str] = []
+    environment: dict[str, str] = {}
+    caps: Caps = Caps()
+    # Shared by the lanes of one machine.
+    spending_file: str | None = None
+
+
+class Loaded(BaseModel):
+    # What each nodeset's `prepare` returned.
+    models: dict[str, JsonValue]
+    warnings: list[str]
+
+
+class Reply(BaseModel):
+    value: Any = None
+    error: str | None = None
+    errno: int | None = None
+    # The ports of the hosts that the lane has found dead.
+    lost_hosts: list[int] = []
+
+
 class LaneWorker(Observer):
-    """Each public coroutine answers the request of that kind."""
+    """What the lane's parent calls, beginning with `open`."""
 
     _begun: BegunEpisode
 
-    def __init__(self, request: Open) -> None:
-        self._setup = setup = request.setup
+    async def open(self, setup: LaneSetup, activity_file: str) -> None:
+        self._setup = setup
         # Its GPU may have been chosen after the process began.
         os.environ.update(setup.environment)
         begin_noting(setup.workspaces)
-        self._activity = ActivityWriter(Path(request.activity_file))
+        self._activity = ActivityWriter(Path(activity_file))
         use_spending(
             Spending(setup.caps, Path(setup.spending_file) if setup.spending_file else None)
         )
@@ -56,46 +97,46 @@ class LaneWorker(Observer):
         catalog = catalog.for_bundled_graph() if setup.bundled else catalog
         graph = parse_graph(setup.graph, setup.graph_name)
         self._plan = workspace.compile(OpenGraph(setup.graph_name, graph, catalog))
-        stem = Path(request.activity_file).with_suffix("")
+        stem = Path(activity_file).with_suffix("")
         self._placement = Placement(workspace.roots, stem, setup.hosted)
         self._toolbox = Toolbox(catalog, self._placement)
 
     @property
     def lost_hosts(self) -> list[int]:
-        return [port for loaded in self._toolbox.nodesets.values() if (port := loaded.lost_port)]
+        nodesets = self._toolbox.nodesets.values() if hasattr(self, "_toolbox") else ()
+        return [port for loaded in nodesets if (port := loaded.lost_port)]
 
     def node_start(self, node: PlanNode, step: int) -> None:
         self._activity.set(self._begun.episode.key, step, node.id, node.type)
 
-    async def prepare(self, request: Prepare) -> Loaded:
-        self._placement.shared = request.shared
+    async def prepare(self, shared: dict[str, Address]) -> Loaded:
+        self._placement.shared = shared
         with ErrorBus().bridging_logs() as bus:
             models = await self._toolbox.prepare(self._plan)
         return Loaded(models=to_plain(models), warnings=list(bus.warnings))
 
-    async def count(self, request: Count) -> int | None:
+    async def count(self, selectors: dict[str, Any]) -> int | None:
         toolbox = self._toolbox
         env = await toolbox.load(toolbox.catalog.nodesets[self._setup.env_nodeset])
-        return await source_of(env, toolbox.nodesets.values()).count(request.selectors)
+        return await source_of(env, toolbox.nodesets.values()).count(selectors)
 
-    async def begin(self, request: Begin) -> BegunEpisode:
-        self._activity.set(request.order.episode.key)
+    async def begin(self, order: EpisodeOrder) -> BegunEpisode:
+        self._activity.set(order.episode.key)
         note_episode()
-        self._begun = await begin_episode(self._toolbox, request.order, self._plan)
+        self._begun = await begin_episode(self._toolbox, order, self._plan)
         return self._begun
 
-    async def play(self, request: Play) -> EpisodeOutcome:
+    async def play(self, folder: str, execution_id: str) -> EpisodeOutcome:
+        """Play the episode that was begun last."""
         setup, toolbox = self._setup, self._toolbox
         settings = RunSettings(
             check_values=setup.check_values, allow_node_errors=setup.allow_node_errors, scored=True
         )
-        with recording(
-            Path(request.folder), request.execution_id, "eval", setup.log_level
-        ) as record:
+        with recording(Path(folder), execution_id, "eval", setup.log_level) as record:
             rollout = Rollout(self._plan, toolbox, self._begun, record, settings, [self])
             outcome = await rollout.play(setup.strict)
         # Not before, since it holds the ground truth and the nodes can read this folder.
-        log = Path(request.folder, "log.jsonl")
+        log = Path(folder, "log.jsonl")
         # Logs are not synced, so a reader needs this to tell that one has lost its end.
         log_bytes = log.stat().st_size if log.exists() else 0
         content = {
@@ -103,36 +144,46 @@ class LaneWorker(Observer):
             "content": to_plain(self._begun.content),
             "log_bytes": log_bytes,
         }
-        Path(request.folder, CONTENT_FILE).write_bytes(Masker()(json.dumps(content).encode()))
+        Path(folder, CONTENT_FILE).write_bytes(Masker()(json.dumps(content).encode()))
         end_episode(toolbox, self._begun)
         self._activity.set()
         outputs = to_plain(outcome.outputs).items()
         outcome.outputs = {k: v for k, v in outputs if len(str(v)) <= _MAX_OUTPUT_CHARACTERS}
         return outcome
 
-    async def close(self, request: Close) -> None:
+    async def close(self) -> None:
         await self._toolbox.close()
+
+
+def _checkers_of(method: Any) -> tuple[TypeAdapter[Any], TypeAdapter[Any]]:
+    *arguments, answer = get_type_hints(method).values()
+    return TypeAdapter(tuple[*arguments]), TypeAdapter(answer)  # type: ignore[valid-type]
+
+
+# By the method's name: the checkers of its arguments, and of its answer.
+CALLS = {
+    name: _checkers_of(method)
+    for name, method in inspect.getmembers(LaneWorker, inspect.iscoroutinefunction)
+}
 
 
 async def serve(channel: socket.socket) -> None:
     reader, writer = await asyncio.open_connection(sock=channel, limit=2**28)
-    worker: LaneWorker | None = None
+    worker = LaneWorker()
     while line := await reader.readline():
-        request, reply = REQUESTS.validate_python(json.loads(line)), Reply()
+        (name, given), reply = json.loads(line), Reply()
+        arguments, answer = CALLS[name]
         try:
-            if isinstance(request, Open):
-                worker = LaneWorker(request)
-            else:
-                with ending_children():
-                    answer: Any = await getattr(worker, request.kind)(request)
-                reply.value = request.answer.dump_python(answer)
+            with ending_children():
+                value = await getattr(worker, name)(*arguments.validate_python(given))
+            reply.value = answer.dump_python(value)
         except Exception as error:  # noqa: BLE001 - the parent decides what it costs
             if not isinstance(error, InputError) or error.__cause__:
                 traceback.print_exc()
             number = getattr(error, "errno", None)
             reply.error = to_plain(describe(error))
             reply.errno = number if isinstance(number, int) else None
-        reply.lost_hosts = worker.lost_hosts if worker else []
+        reply.lost_hosts = worker.lost_hosts
         writer.write(Masker()(json.dumps(vars(reply)).encode()) + b"\n")
         await writer.drain()
 

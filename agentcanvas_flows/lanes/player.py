@@ -16,7 +16,7 @@ from ..runs.hashes import content_hash
 from ..runs.log import read_lines, read_usage
 from ..runs.results import Episode, EpisodeOutcome, EpisodeResult
 from .lane import Lane, LaneLostError, PoolSetup
-from .messages import Begin, Play
+from .main import LaneWorker
 from .shared_hosts import SharedHosts
 
 _MIN_TIME_LIMIT_S = 1.0
@@ -43,11 +43,11 @@ async def play_in(
     """
     began, begun, death, was_bystander = time.monotonic(), None, None, False
     try:
-        begun = await lane.ask(Begin(order=setup.order(episode)), setup.startup_timeout_s)
+        begun = await lane.ask(setup.startup_timeout_s, LaneWorker.begin, setup.order(episode))
         episode = begun.episode
         episode.content_hash = episode.content_hash or content_hash(begun.content)
         limit_s = max(_MIN_TIME_LIMIT_S, begun.step_budget * setup.step_time_s)
-        outcome = await lane.ask(Play(folder=str(folder), execution_id=execution_id), limit_s)
+        outcome = await lane.ask(limit_s, LaneWorker.play, str(folder), execution_id)
     except AgentCanvasError as error:
         outcome = _failure(error, folder, execution_id)
         if isinstance(error, LaneLostError) and error.timed_out:

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..reads import JOURNAL_VARIABLE
 from ..runs.results import Episode, EpisodeResult
 from .lane import Lane, LaneLostError, PoolSetup
-from .messages import Loaded, Prepare
+from .main import LaneWorker, Loaded
 from .player import play_in
 from .shared_hosts import SharedHosts
 from .watch import Heard, InputWatch
@@ -132,7 +132,7 @@ class LanePool:
             # One at a time: many GL contexts that open at once crash the driver.
             async with self._turn:
                 shared = await hosts.addresses()
-                loaded = await lane.ask(Prepare(shared=shared), timeout_s)
+                loaded = await lane.ask(timeout_s, LaneWorker.prepare, shared)
             self._setup.check_unchanged()
             for host in (host for host in shared.values() if host.journal):
                 self._watch.follow(Path(host.journal))

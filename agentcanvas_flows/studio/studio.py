@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Concatenate
+from typing import Any, TypeVar, TypeVarTuple
 
 from ..errors import InputError
 from ..evaluation.single import RunResult
@@ -30,10 +30,12 @@ from .protocol import (
     Unit,
     frame,
 )
-from .worker import P, R, Worker
+from .worker import Worker
 
+Arguments = TypeVarTuple("Arguments")
+Answer = TypeVar("Answer")
 # A call is named by the Worker's method that answers it, so its arguments and answer are checked.
-Call = Callable[Concatenate[Worker, P], Awaitable[R]]
+Call = Callable[[Worker, *Arguments], Awaitable[Answer]]
 
 _SHUTDOWN_S = 5.0
 _STATUS_PATIENCE_S = 0.5
@@ -61,17 +63,17 @@ class Studio:
     def busy(self) -> bool:
         return self._state["status"] in ("running", "paused")
 
-    async def ask(self, call: Call[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    async def ask(self, call: Call[*Arguments, Answer], *given: *Arguments) -> Answer:
         """Make a call that is allowed during a run."""
         process = await self._ready(refresh=not self.busy and not self._changing.locked())
-        return await process.ask(call, *args, **kwargs)
+        return await process.ask(call, *given)
 
-    async def change(self, call: Call[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    async def change(self, call: Call[*Arguments, Answer], *given: *Arguments) -> Answer:
         """Make a call that is refused during a run. Such calls take turns."""
         self._refuse_if_busy()
         async with self._changing:
             self._refuse_if_busy()
-            return await (await self._ready(refresh=True)).ask(call, *args, **kwargs)
+            return await (await self._ready(refresh=True)).ask(call, *given)
 
     async def status(self) -> PlayState:
         if self._process is not None and self.busy:
@@ -228,10 +230,11 @@ class _Process(Child):
             super().__init__(title, command, log, fixed_hash_seed(), [theirs.fileno()])
         self._channel = Channel(ours, self, CODEC)
 
-    async def ask(self, call: Call[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    async def ask(self, call: Call[*Arguments, Answer], *given: *Arguments) -> Answer:
+        name = call.__name__.removeprefix("on_")
         try:
             # Sending can block, if a node keeps the other interpreter to itself.
-            reply = await asyncio.to_thread(self._channel.request, _name_of(call, kwargs), *args)
+            reply = await asyncio.to_thread(self._channel.request, name, *given)
             with self.watched():
                 return await asyncio.wrap_future(reply)
         except ChannelClosedError:
@@ -241,10 +244,8 @@ class _Process(Child):
                 raise NotFoundError(str(error)) from None
             raise
 
-    def tell(
-        self, call: Callable[Concatenate[Worker, P], None], *args: P.args, **kwargs: P.kwargs
-    ) -> None:
-        self._channel.notify(_name_of(call, kwargs), *args)
+    def tell(self, call: Callable[[Worker, *Arguments], None], *given: *Arguments) -> None:
+        self._channel.notify(call.__name__.removeprefix("on_"), *given)
 
     async def close(self, patience_s: float) -> None:
         """Let the nodesets shut down for so long, and end the process."""
@@ -287,12 +288,6 @@ def _connected_pair() -> tuple[socket.socket, socket.socket]:
             if peer == ours.getsockname():
                 return ours, theirs
             theirs.close()
-
-
-def _name_of(call: Callable[..., object], keywords: object) -> str:
-    if keywords:
-        raise TypeError("A channel carries only positional arguments.")
-    return call.__name__.removeprefix("on_")
 
 
 def _source_stamps(workspace: Path) -> dict[Path, tuple[int, int]]:

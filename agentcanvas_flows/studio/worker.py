@@ -99,7 +99,7 @@ class Worker:
         for entry in self._nodesets.catalog.used_by(types):
             await self._nodesets.load(entry.name, None)
 
-    async def on_revive(self, unless_loaded: str = "") -> None:
+    async def on_revive(self, unless_loaded: str) -> None:
         if (self._play is None or self._play.over) and not self._nodesets.mode(unless_loaded):
             await self._nodesets.revive_panels()
 

@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...lanes.messages import Loaded
+from ...lanes.main import Loaded
 from ...lanes.pool import LanePool
 from ...lanes.watch import Heard
 from ...runs.results import Episode, EpisodeResult
