@@ -178,6 +178,7 @@ def show_episodes(summary: Summary) -> None:
         for name in summary.metrics
     }
     st.caption("Select a row to open its episode.")
-    table = {**columns, **scores, "Error": [e.error for e in kept]}
+    labels = {f"Label: {name}": [e.labels.get(name) for e in kept] for name in summary.by_label}
+    table = {**columns, **scores, **labels, "Error": [e.error for e in kept]}
     addresses = [{"run": summary.run_id, "episode": episode.key} for episode in kept]
     table_of_links("episodes", table, "Episode", addresses)

@@ -61,7 +61,8 @@ class PairedValues:
         self.metric = metric_of(name, [*a.runs, *b.runs])
         self.is_rate = self.metric.is_rate
         self.is_binary = self.is_rate and all(value in (0, 1) for value in given)
-        is_unscored = any(name in run.summary.unscored_metrics for run in (*a.runs, *b.runs))
+        scorers = (each for run in (*a.runs, *b.runs) for each in run.summary.rescored)
+        is_unscored = any(each.unscored and name in each.metrics for each in scorers)
         self._all_completed = a.all_completed(keys) and b.all_completed(keys) and not is_unscored
         self._same_seeds = a.seeds == b.seeds
 

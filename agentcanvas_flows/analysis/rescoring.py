@@ -103,31 +103,6 @@ def _as_scorer(given: Scorer | Callable[..., Any]) -> Scorer:
     return given if isinstance(given, Scorer) else Scorer(given)
 
 
-class _Listing:
-    """Gives an episode's content in a run of release 0.1, which stored only its hash."""
-
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
-
-    @cached_property
-    def _listed(self) -> Sequence[Episode]:
-        # An async scorer asks from within an event loop.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, listing_of(self._folder)).result()
-
-    def __call__(self, result: EpisodeResult) -> dict[str, JsonValue]:
-        is_listed = result.episode_index < len(self._listed)
-        if (
-            not is_listed
-            or content_hash(described(self._listed[result.episode_index])) != result.content_hash
-        ):
-            raise InputError(
-                "the run did not store its content, and the env's episodes have changed since. "
-                "Run the evaluation again."
-            )
-        return described(self._listed[result.episode_index])
-
-
 def rescore_runs(
     folders: Sequence[RunFolder],
     given: GivenScorer,
@@ -221,9 +196,8 @@ class _Rescoring:
         for other in others:
             other.unlink()
         self._folder.write_summary(summary := summarise(self._folder))
-        if gone := ", ".join(
-            name for old in replaced.values() for name in old if name not in names
-        ):
+        gone = ", ".join(name for old in replaced.values() for name in old if name not in names)
+        if gone:
             summary.warnings.append(
                 f"{self._loaded.label} no longer gives {gone}, so the run no longer has that."
             )
@@ -241,14 +215,30 @@ class _Rescoring:
         return {}
 
     def _scores(self, results: list[EpisodeResult]) -> dict[str, EpisodeScore]:
-        listing = _Listing(self._folder)
         # An episode is made when its turn comes, since it keeps all that it has read.
-        makers = [partial(StoredEpisode, self._folder, result, listing) for result in results]
+        makers = [partial(StoredEpisode, self._folder, r, self._listed_content) for r in results]
         scores = self._loaded.scorer.score_all(makers)
         return {
             result.key: EpisodeScore(**vars(score), elapsed_sec=result.elapsed_sec)
             for result, score in zip(results, scores, strict=True)
         }
+
+    @cached_property
+    def _listing(self) -> Sequence[Episode]:
+        # An async scorer asks from within an event loop.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, listing_of(self._folder)).result()
+
+    def _listed_content(self, result: EpisodeResult) -> dict[str, JsonValue]:
+        """Return an episode's content in a run of release 0.1, which stored only its hash."""
+        index = result.episode_index
+        content = described(self._listing[index]) if index < len(self._listing) else {}
+        if content_hash(content) != result.content_hash:
+            raise InputError(
+                "the run did not store its content, and the env's episodes have changed since. "
+                "Run the evaluation again."
+            )
+        return content
 
     def _refuse_taken(self, names: Iterable[str]) -> None:
         for name in (name for name in names if name in self._taken):

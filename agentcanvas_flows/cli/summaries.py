@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..analysis.wording import metric_cells, summary_rows
-from ..engine.metrics import KNOWN_RATES
+from ..nodes.scoring import KNOWN_RATES
 from ..runs.numerals import counted
 from ..runs.results import EpisodeResult, Summary
 from .output import print_rows, print_table, printable, warn

@@ -17,12 +17,11 @@ from ..nodes.logged import LoggedError
 from ..nodes.seeding import seed_everything
 from .absent_outputs import AbsentOutputs
 from .checkpoints import Checkpoints
-from .claims import claims_of_outputs
 from .controls import Controls
 from .firing import Firer, FirstError
 from .hooks import run_hooks
 from .loops import Loops
-from .metrics import Given, Tally
+from .metrics import Claim, Tally, claims_of_outputs
 from .records import Audience, Observer, Outcome, Peephole, RunSettings
 from .scheduler import Scheduler
 from .toolbox import Toolbox
@@ -253,7 +252,7 @@ class GraphExecutor:
     def _outputs(self) -> dict[str, Any]:
         return {self.plan.outputs[node]: value for node, value in self._received.items()}
 
-    async def _scores_of_envs(self, metrics: dict[str, Given]) -> dict[str, dict[str, Any]]:
+    async def _scores_of_envs(self, metrics: dict[str, Claim]) -> dict[str, dict[str, Any]]:
         """Return each env's own metrics. An Env that the graph did not evaluate is asked now."""
         firer, scores = self._firer, self._firer.env_watch.scores
         tables = {f"the env's node '{node.id}'": table for node, (_, table) in scores.items()}
@@ -267,7 +266,7 @@ class GraphExecutor:
                     tables[f"the env '{env}'"] = {name: table.get(name) for name in names}
         return tables
 
-    async def _metrics(self, stopped: bool) -> dict[str, Given]:
+    async def _metrics(self, stopped: bool) -> dict[str, Claim]:
         firer, audience = self._firer, self._audience
         is_scored = self._settings.scored or self.plan.graph.eval_graph
         fail = firer.record_failure if is_scored else audience.remark

@@ -5,34 +5,17 @@ from __future__ import annotations
 import json
 import math
 import numbers
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ..graph.plan import PlanNode
-from ..nodes.scoring import Metric
+from ..graph.plan import Plan, PlanNode
+from ..nodes.scoring import KNOWN_RATES
+from .scheduler import Offers
 
-# The defaults for envs that declare nothing, by lower-case name. The best-known come first.
-KNOWN = {
-    metric.name: metric
-    for metric in (
-        Metric.rate("success", "Success"),
-        *(Metric.rate(name, name.upper()) for name in ("sr", "osr", "spl")),
-        Metric.rate("ndtw", "nDTW"),
-        *(Metric.rate(name, name.upper()) for name in ("sdtw", "cls", "rgs", "rgspl")),
-        Metric("return", better="higher", display_name="Return"),
-        Metric("gp", better="higher", display_name="GP (m)"),
-        Metric("ne", better="lower", display_name="NE (m)"),
-        Metric("dtw", better="lower", display_name="DTW"),
-        Metric("oracle_error", better="lower"),
-        Metric("distance_to_goal", better="lower"),
-        Metric("tl", display_name="TL (m)"),
-        Metric("steps", display_name="Steps"),
-    )
-}
-KNOWN_RATES = tuple(name for name, metric in KNOWN.items() if metric.is_rate)
 TABLE = "metrics"
+_PASSING_ON = ("iterIn", "iterOut", "graphIn", "graphOut")
 # Says what is wrong, about which node, under which code.
 Complain = Callable[[PlanNode, str, str], None]
 
@@ -46,19 +29,13 @@ class Claim:
     value: Any
 
 
-@dataclass(frozen=True)
-class Given:
-    value: float
-    node: PlanNode
-
-
 class Tally:
     """Collects an episode's metrics, and refuses those that are no number or disagree."""
 
     def __init__(
         self, rates: Collection[str], fail: Complain, doubt: Complain, remark: Complain
     ) -> None:
-        self.metrics: dict[str, Given] = {}
+        self.metrics: dict[str, Claim] = {}
         self._rates = rates
         self._fail, self._doubt, self._remark = fail, doubt, remark
         self._refused: set[str] = set()
@@ -86,7 +63,8 @@ class Tally:
             numbers = {giver: single_number(table.get(name)) for giver, table in tables.items()}
             given = {giver: number for giver, number in numbers.items() if number is not None}
             if agreeing := [number for number in given.values() if _agree(number, metric.value)]:
-                self.metrics[name] = Given(metric.value if only_warn else agreeing[0], metric.node)
+                value = metric.value if only_warn else agreeing[0]
+                self.metrics[name] = Claim(metric.node, name, value)
             elif given:
                 giver, theirs = given.popitem()
                 fault = (
@@ -130,12 +108,50 @@ class Tally:
                 f"({known.node.type}) gave {known.value:g}. Let only one of them reach the score.",
             )
         elif known is None and name not in self._refused:
-            self.metrics[name] = Given(value, node)
+            self.metrics[name] = Claim(node, name, value)
 
     def _refuse(self, node: PlanNode, name: str, fault: str) -> None:
         self._refused.add(name)
         self.metrics.pop(name, None)
         self._fail(node, fault, "BAD_METRIC")
+
+
+def claims_of_outputs(
+    plan: Plan,
+    received: dict[PlanNode, Any],
+    offers: Offers,
+    fired_at: list[int],
+    is_rate: Callable[[str], bool],
+) -> Iterator[Claim]:
+    """Yield what reached the score. A graphOut keeps one value, but each wire has its say."""
+    for output in (node for node in received if node in plan.scored):
+        name, value = plan.outputs[output], received[output]
+        wires = [(s, handle, sent) for (to, s, handle), sent in offers.items() if to is output]
+        kept = next(
+            (wire for wire in wires[::-1] if wire[2] is value), wires[-1] if wires else None
+        )
+        yield Claim(_maker(plan, *kept[:2], fired_at) if kept else output, name, value)
+        for wire in wires if name == TABLE or is_rate(name) else ():
+            if wire is not kept:
+                yield Claim(_maker(plan, *wire[:2], fired_at), name, wire[2])
+
+
+def _maker(plan: Plan, node: PlanNode, handle: str, fired_at: list[int]) -> PlanNode:
+    """Return the node that made a value, behind the pivots and boundaries that passed it on."""
+    seen = set()
+    while node.type in _PASSING_ON and (node, handle) not in seen:
+        seen.add((node, handle))
+        port = handle.removeprefix("final_") if node.type == "iterOut" else handle
+        feeders = [
+            (source, out)
+            for source in (plan.nodes[index] for index in plan.predecessors[node.index])
+            for out, target, into, *_ in source.routes
+            if target is node and into == port
+        ]
+        if not feeders:
+            break
+        node, handle = max(feeders, key=lambda feeder: fired_at[feeder[0].index])
+    return node
 
 
 def as_table(value: Any) -> dict[Any, Any] | None:

@@ -12,13 +12,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import (
-    Any,
-    Callable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from ..errors import InputError, describe
 from ..llm.call_record import CallRecord, current_call_record, use_call_record
@@ -130,8 +124,8 @@ class Scorer:
         if not isinstance(result, Score):
             own_name = self.name or getattr(self.function, "__name__", "score")
             result = Score(dict(result) if isinstance(result, Mapping) else {own_name: result})
-        score.explanation, score.error = str(result.explanation), result.error
-        score.labels = {str(name): str(text) for name, text in result.labels.items()}
+        score.explanation, score.error = _text(result.explanation), result.error
+        score.labels = {_text(name): _text(text) for name, text in result.labels.items()}
         for name, value in result.metrics.items():
             if not hasattr(value, "__float__") or not math.isfinite(number := float(value)):
                 raise InputError(
@@ -141,6 +135,11 @@ class Scorer:
             if not all(metric.allows(number) for metric in self.metrics if metric.name == name):
                 raise InputError(f"it gave {number:g} for '{name}', outside its declared bounds.")
             score.metrics[str(name)] = number
+
+
+def _text(value: object) -> str:
+    """Return it as text that JSON can hold: one lone surrogate would cost every score."""
+    return str(value).encode(errors="backslashreplace").decode()
 
 
 @contextmanager
@@ -162,7 +161,7 @@ def _scoring() -> Iterator[Score]:
                 score.models.append(value)
     # A call that failed counts even if the function caught the error, and made a mark up.
     if failure or score.error is not None:
-        score.metrics, score.labels, score.error = {}, {}, str(failure or score.error)
+        score.metrics, score.labels, score.error = {}, {}, _text(failure or score.error)
 
 
 _inherited: tuple[Scorer, Sequence[Any]]

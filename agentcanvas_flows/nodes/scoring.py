@@ -5,14 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import (
-    Any,
-    Iterable,
-    Literal,
-    Mapping,
-    Protocol,
-    Sequence,
-)
+from typing import Any, Iterable, Literal, Mapping, Protocol, Sequence
 
 from ..errors import InputError
 
@@ -90,6 +83,27 @@ class Metric:
     def counted(self, value: float | None) -> float | None:
         """Return what an episode counts as. Its value is None if it failed, or gave none."""
         return self.on_failure if value is None else value
+
+
+# The defaults for envs that declare nothing, by lower-case name. The best-known come first.
+KNOWN = {
+    metric.name: metric
+    for metric in (
+        Metric.rate("success", "Success"),
+        *(Metric.rate(name, name.upper()) for name in ("sr", "osr", "spl")),
+        Metric.rate("ndtw", "nDTW"),
+        *(Metric.rate(name, name.upper()) for name in ("sdtw", "cls", "rgs", "rgspl")),
+        Metric("return", better="higher", display_name="Return"),
+        Metric("gp", better="higher", display_name="GP (m)"),
+        Metric("ne", better="lower", display_name="NE (m)"),
+        Metric("dtw", better="lower", display_name="DTW"),
+        Metric("oracle_error", better="lower"),
+        Metric("distance_to_goal", better="lower"),
+        Metric("tl", display_name="TL (m)"),
+        Metric("steps", display_name="Steps"),
+    )
+}
+KNOWN_RATES = tuple(name for name, metric in KNOWN.items() if metric.is_rate)
 
 
 def declared_metrics(metrics: object, rates: Iterable[str] = ()) -> list[Metric]:

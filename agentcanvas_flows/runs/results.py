@@ -173,10 +173,6 @@ class Rescored(_Record):
     usage: dict[str, float] = {}
 
 
-def unscored_metrics(rescored: list[Rescored]) -> set[str]:
-    return {name for each in rescored if each.unscored for name in each.metrics}
-
-
 class LabelGroup(_Record):
     """The episodes to which a scorer gave one text under one label."""
 
@@ -345,10 +341,6 @@ class RunHeader(RunProgress, RunOrigin, Result):
     usage: dict[str, int | float]
     episode_sec: float
     warnings: list[str]
-
-    @property
-    def unscored_metrics(self) -> set[str]:
-        return unscored_metrics(self.rescored)
 
     @property
     def coverage(self) -> str:

@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..engine.metrics import KNOWN, KNOWN_RATES
-from ..nodes.scoring import Metric
+from ..nodes.scoring import KNOWN, KNOWN_RATES, Metric
 from .results import MetricSummary
 
 Z95 = 1.959963984540054
@@ -108,8 +107,7 @@ def _of_independent(values: Sequence[float], rate: bool) -> tuple[float, float] 
         return _wilson(min(1.0, max(0.0, centre)), count)
     if count == 1:
         return None
-    deviation = math.hypot(*(value - centre for value in values)) / math.sqrt(count - 1)
-    half = t_quantile(0.975, count - 1) * deviation / math.sqrt(count)
+    half = t_quantile(0.975, count - 1) * standard_error(values)
     low, high = centre - half, centre + half
     return (max(0.0, low), min(1.0, high)) if rate else (low, high)
 

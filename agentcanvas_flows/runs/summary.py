@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from ..graph.report import Privilege
@@ -27,7 +26,6 @@ from .results import (
     RunState,
     Summary,
     TaskSummary,
-    unscored_metrics,
 )
 from .statistics import mean, metric_named, summarise_metrics
 
@@ -42,11 +40,27 @@ def summarise(
     results = folder.results() if results is None else results
     rescores = Rescores(folder.path, results)
     results, rescored = rescores.results, rescores.applied
-    declared = _declared(spec, rescored)
-    summarised = partial(_metrics, declared=declared, unscored=unscored_metrics(rescored))
+    unscored = {name for each in rescored if each.unscored for name in each.metrics}
+    declared = _declared(spec, rescored, unscored)
     completed = [result for result in results if result.status == "completed"]
     # An env without a listing names an episode's scene only once it is played.
     scenes = {episode.key: episode.scene_id for episode in (*spec.episodes, *results)}
+    by_key = {result.key: result for result in results}
+
+    def metrics_of(episodes: Sequence[Episode]) -> dict[str, MetricSummary]:
+        played = [by_key.get(episode.key) for episode in episodes]
+        values = [r.metrics if r and r.status == "completed" else None for r in played]
+        return summarise_metrics(values, [scenes[e.key] for e in episodes], declared, unscored)
+
+    by_task = {
+        task: TaskSummary(
+            total=len(own),
+            errors=sum(by_key[e.key].status != "completed" for e in own if e.key in by_key),
+            chance=_chance(own),
+            metrics=metrics_of(own),
+        )
+        for task, own in _tasks(spec.episodes)
+    }
     labels = folder.labels()
     total = len(spec.episodes)
     attempts = [(result.usage, result.elapsed_sec) for result in results]
@@ -54,7 +68,8 @@ def summarise(
     usage: Counter[str] = Counter()
     for spent, _ in attempts:
         usage.update(spent)
-    warnings = [*_warnings(results, completed), *_broken_declarations(declared, completed)]
+    warnings = [*spec.notices, *state.notices, *rescores.warnings]
+    warnings += [*_warnings(results, completed), *_broken_declarations(declared, completed)]
     if retried := len(folder.failed_before() & {result.key for result in completed}):
         warnings.append(f"{retried} episodes completed only after failing; see attempts/.")
     if rejected := sum(result.rejected for result in results):
@@ -89,20 +104,18 @@ def summarise(
         rescored=rescored,
         declared=declared,
         scenes=len(set(scenes.values()) - {""}),
-        metrics=summarised(spec.episodes, results),
-        by_task=_by_task(spec, results, summarised),
+        metrics=metrics_of(spec.episodes),
+        by_task=by_task,
         by_label=_by_label(completed),
         chance=_chance(spec.episodes),
         usage=dict(usage),
         episode_sec=sum(seconds for _, seconds in attempts),
-        warnings=list(
-            dict.fromkeys([*spec.notices, *state.notices, *rescores.warnings, *warnings])
-        ),
+        warnings=list(dict.fromkeys(warnings)),
         episodes=results,
     )
 
 
-def _declared(spec: RunSpec, rescored: list[Rescored]) -> list[Metric]:
+def _declared(spec: RunSpec, rescored: list[Rescored], unscored: set[str]) -> list[Metric]:
     """Return the declarations of the env and of the scorers, in both their forms."""
     rates = [*spec.rates, *(rate for each in rescored for rate in each.rates)]
     own = [*spec.metrics, *map(Metric.rate, rates)]
@@ -110,7 +123,7 @@ def _declared(spec: RunSpec, rescored: list[Rescored]) -> list[Metric]:
     # A scorer's failure is not the agent's, so it must not count as the worst value.
     open_ended = {
         name: replace(metric_named(name, own), bounds=(None, None), on_failure=None)
-        for name in sorted(unscored_metrics(rescored))
+        for name in sorted(unscored)
     }
     return [*dict.fromkeys(m for m in own if m.name not in open_ended), *open_ended.values()]
 
@@ -136,20 +149,6 @@ def _by_label(completed: list[EpisodeResult]) -> dict[str, dict[str, LabelGroup]
     return groups
 
 
-def _metrics(
-    episodes: Sequence[Episode],
-    results: Iterable[EpisodeResult],
-    declared: list[Metric],
-    unscored: set[str],
-) -> dict[str, MetricSummary]:
-    scenes = {episode.key: episode.scene_id for episode in episodes}
-    values: dict[str, dict[str, float] | None] = dict.fromkeys(scenes)
-    for result in results:
-        scenes[result.key] = result.scene_id
-        values[result.key] = result.metrics if result.status == "completed" else None
-    return summarise_metrics(list(values.values()), list(scenes.values()), declared, unscored)
-
-
 def _privileges(records: list[RunSpec | RunState | EpisodeResult]) -> list[Privilege]:
     return list({str(way): way for record in records for way in record.privileged}.values())
 
@@ -167,24 +166,12 @@ def _chance(episodes: Sequence[Episode]) -> float | None:
     return mean(chances) if chances and len(chances) == len(episodes) else None
 
 
-def _by_task(
-    spec: RunSpec, results: list[EpisodeResult], summarised: Callable[..., dict[str, MetricSummary]]
-) -> dict[str, TaskSummary]:
+def _tasks(episodes: Sequence[Episode]) -> list[tuple[str, list[Episode]]]:
+    """Return each task's episodes, or nothing if there is only one task, and it has no id."""
     tasks: dict[str, list[Episode]] = defaultdict(list)
-    for episode in spec.episodes:
+    for episode in episodes:
         tasks[episode.task_id or json.dumps(episode.selectors, sort_keys=True)].append(episode)
-    if len(tasks) == 1 and not spec.episodes[0].task_id:
-        return {}
-    by_key, summaries = {result.key: result for result in results}, {}
-    for task, episodes in sorted(tasks.items()):
-        played = [by_key[episode.key] for episode in episodes if episode.key in by_key]
-        summaries[task] = TaskSummary(
-            total=len(episodes),
-            errors=sum(result.status != "completed" for result in played),
-            chance=_chance(episodes),
-            metrics=summarised(episodes, played),
-        )
-    return summaries
+    return [] if len(tasks) == 1 and not episodes[0].task_id else sorted(tasks.items())
 
 
 def _episodes_warnings(results: list[EpisodeResult]) -> list[str]:

@@ -6,6 +6,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+import agentcanvas_flows as acf
+from agentcanvas_flows.nodes import Metric, Score, Scorer
 from agentcanvas_flows.runs.refusals import Refusal, record_refusal
 from tests.dashboard.canvas import endless_graph
 from tests.harness import wait_for
@@ -121,8 +123,12 @@ def test_two_runs_are_compared_down_to_the_firing_where_they_part(dashboard, pag
         dashboard.bench.evaluate("my_env_graph", **{"episode_indices": [0, 1, 2]} | options).run_id
         for options in ({}, apart, edited, apart)
     )
+    effort = Metric("effort", better="lower", display_name="Effort")
+    scorer = Scorer(lambda episode_index: Score({"effort": 1}, {"kind": "any"}), [effort])
+    acf.rescore(b, scorer, out=dashboard.bench.out)
     page.goto(f"{dashboard.url}/runs?run={b}")
     expect(page.get_by_test_id("stMetric").first).to_contain_text("success")
+    expect(page.get_by_test_id("stMetric").filter(has_text="Effort ↓")).to_contain_text("1.000")
     # The top bar keeps the run.
     page.get_by_test_id("stTopNavLink").filter(has_text="Compare").click()
     expect(page.get_by_role("heading", name="in success")).to_contain_text("1.000")
