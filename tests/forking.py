@@ -187,7 +187,7 @@ def _become(module, arguments, env, cwd, numbers, descriptors):
 if __name__ == "__main__":
     _listener = socket.socket(fileno=int(sys.argv[1]))
     _addresses[False] = sys.argv[2] if sys.argv[2:] else _listener.getsockname()
-    PRELOADED += ["agentcanvas_flows.flows.sweep", "prefect.flow_engine"] if sys.argv[2:] else []
+    PRELOADED += ["agentcanvas_flows.flows.local", "prefect.flow_engine"] if sys.argv[2:] else []
     with warnings.catch_warnings():
         for _name in (*PRELOADED, "numpy.random", "agentcanvas_flows.lanes.main"):
             importlib.import_module(_name)

@@ -64,10 +64,8 @@ class RunArtifacts:
             await asyncio.wait_for(asyncio.gather(*shown, return_exceptions=True), _PATIENCE_S)
 
     async def _show_progress(self) -> None:
-        results, total = (
-            list(self._evaluation.results.values()),
-            len(self._evaluation.job.spec.episodes),
-        )
+        results = self._evaluation.results.values()
+        total = len(self._evaluation.job.spec.episodes)
         failed = sum(result.status == "error" for result in results)
         text = f"{len(results):,} of {counted(total, 'episode')} played, {failed:,} failed"
         percent = 100 * len(results) / total
@@ -94,7 +92,7 @@ async def _show_metrics(summary: Summary) -> None:
 
 
 async def _show_episode(summary: Summary) -> None:
-    """An episode's animation if it left one, else its last frame."""
+    """Show an episode's animation if it left one, else its last frame."""
     for episode in summary.episodes[:20]:
         folder = Path(summary.run_dir) / "episodes" / episode.key
         frames = sorted(folder.glob("assets/*.jpg"), key=lambda path: -path.stat().st_mtime_ns)

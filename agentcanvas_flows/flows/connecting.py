@@ -42,13 +42,13 @@ class Address:
 
     @property
     def variables(self) -> dict[str, str]:
-        """For a child process."""
+        """The variables that point a child process to it."""
         secret = {"PREFECT_API_AUTH_STRING": self.secret} if self.secret else {}
         return {"PREFECT_API_URL": self.api_url, **secret}
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Prefect's clients talk to this server in the block."""
+        """Have Prefect's clients talk to this server in the block."""
         bypass_proxy_for_loopback(self.api_url)
         secret: dict[Any, str] = {PREFECT_API_AUTH_STRING: self.secret} if self.secret else {}
         if self.embedded:
@@ -61,12 +61,12 @@ class Address:
 
 
 def is_embedded() -> bool:
-    """Whether the current server serves this process alone."""
+    """Return whether the current server serves this process alone."""
     return get_current_settings().api.url in _embedded_urls
 
 
 def standing_server() -> Address | None:
-    """The server that is configured, else the one that `agentcanvas up` runs."""
+    """Return the server that is configured, else the one that `agentcanvas up` runs."""
     if configured := get_current_settings().api.url:
         return connect(configured)
     noted = (noted_server() or {}).get("api_url")
@@ -75,7 +75,7 @@ def standing_server() -> Address | None:
 
 
 def connect(api_url: str) -> Address:
-    """Raises InputError unless the server is_up, and lets us in."""
+    """Return the server's address and secret. Raise InputError if it is down or refuses us."""
     for secret in _secrets_for(api_url):
         try:
             with Address(api_url, secret).in_use(), get_client(sync_client=True) as client:
@@ -116,7 +116,7 @@ def denial(api_url: str | None = None) -> InputError:
 
 
 def as_input_error(error: BaseException) -> InputError:
-    """An error of Prefect's client, in words."""
+    """Put an error of Prefect's client in words."""
     if is_denial(error):
         return denial()
     if 503 in _statuses(error):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,7 +24,7 @@ from ..runs.options import CHANGEABLE, DEFAULTS
 from ..runs.refusals import Refusal, record_refusal
 from .blocks import export_credentials
 from .evaluate import conduct, flow_name, ui_url
-from .sweep import play_in_turn
+from .local import play_in_turn
 
 _CREDENTIALS = "Names of AgentCanvas LLM Credentials blocks. Never a key itself."
 
@@ -56,7 +57,7 @@ async def _evaluate(**parameters: Any) -> State[Any]:
 
 
 async def _play_seeds(request: EvalRequest, link: Path) -> State[Any]:
-    """A subflow for each seed. The link lists their folders, for a retry."""
+    """Play a subflow for each seed. The link lists their folders, for a retry."""
     if link.exists():
         paths = link.read_text().splitlines()
         resumes = (EvalRequest.build(resume=path, out=request.out) for path in paths)
@@ -94,7 +95,7 @@ def _was_cancelled_unstarted(request: EvalRequest) -> bool:
 
 
 async def _asked_for(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Prefect fills in every default, but a resume must know what was really asked for."""
+    """Return the parameters less the defaults that Prefect filled in, which a resume must omit."""
     async with get_client() as client:
         stated = CHANGEABLE & (await client.read_flow_run(flow_run.id)).parameters.keys()
     return {k: v for k, v in parameters.items() if k in stated or v != DEFAULTS[k]}
@@ -125,20 +126,16 @@ async def _name_flow_run(graph_name: str, ending: str) -> None:
 
 def _declare_request(function: Any) -> Any:
     """Give the flow the request's fields as typed, described parameters, for the UI's form."""
-    declared: dict[str, tuple[Any, Any, str | None]] = {
-        name: (Annotated[field.annotation, None, *field.metadata], field.default, field.description)
-        for name, field in EvalRequest.model_fields.items()
-    }
-    declared["credentials"] = (list[str], [], _CREDENTIALS)
-    function.__signature__ = inspect.Signature(
-        [
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind
-            )
-            for name, (kind, default, _) in declared.items()
-        ]
-    )
-    lines = "".join(f"    {name}: {text}\n" for name, (*_, text) in declared.items())
+    fields = EvalRequest.model_fields
+    keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    parameters = [
+        keyword(name, default=f.default, annotation=Annotated[f.annotation, None, *f.metadata])
+        for name, f in fields.items()
+    ]
+    credentials = keyword("credentials", default=[], annotation=list[str])
+    function.__signature__ = inspect.Signature([*parameters, credentials])
+    lines = "".join(f"    {name}: {field.description}\n" for name, field in fields.items())
+    lines += f"    credentials: {_CREDENTIALS}\n"
     function.__doc__ = f"Score a graph over episodes.\n\nArgs:\n{lines}"
     return function
 

@@ -66,12 +66,12 @@ class EpisodeTasks:
 
 
 def flow_name(graph_name: str) -> str:
-    """The graph's name, less the characters that Prefect refuses."""
+    """Return the graph's name, less the characters that Prefect refuses."""
     return re.sub(r"[/%&><]", "-", graph_name)
 
 
 async def conduct(evaluation: Evaluation) -> State[Any]:
-    """The body of the flow, for a run that the caller holds."""
+    """Play a run that the caller holds, as the body of its flow."""
     with _sigterm_deferred() as terminated:
         ending = await _conduct(evaluation, terminated)
     if terminated.is_set() and evaluation.state.status != "cancelled":
@@ -116,7 +116,7 @@ def ui_url(flow_run_id: str) -> str:
 
 
 async def _play(evaluation: Evaluation) -> int:
-    """Gives the number of task runs that it made."""
+    """Play what is left of the run. Return the number of task runs that this made."""
     if not evaluation.todo():
         return 0
     tasks = EpisodeTasks(evaluation.job.spec.graph_name)
@@ -135,7 +135,7 @@ async def _play(evaluation: Evaluation) -> int:
 
 @contextlib.contextmanager
 def _sigterm_deferred() -> Iterator[asyncio.Event]:
-    """Prefect's own handler raises wherever the thread stands, which may swallow it, or crash."""
+    """Turn SIGTERM into an event. Prefect's handler raises anywhere, which may crash."""
     loop, arrived = asyncio.get_running_loop(), asyncio.Event()
     with contextlib.ExitStack() as restoring:
         if threading.current_thread() is threading.main_thread():
@@ -152,7 +152,7 @@ async def _cancelled_in_folder(evaluation: Evaluation) -> None:
 
 
 async def cancelled_in_prefect(flow_run_id: UUID) -> None:
-    """Prefect tells only a worker's runs, and those not at once."""
+    """Return once the flow run is cancelled. Prefect tells only a worker's runs, and late."""
     while True:
         with contextlib.suppress(Exception):  # The server may be away for a while.
             async with get_client() as client:
@@ -165,7 +165,7 @@ async def cancelled_in_prefect(flow_run_id: UUID) -> None:
 
 
 async def _await_delivery(flow_run_id: UUID, count: int) -> None:
-    """Task runs reach the server as events, which it stores in batches.
+    """Wait until the server has stored the task runs, which reach it as batched events.
 
     Any that are still on their way at exit are lost, and whoever asks Prefect about a run that
     has ended expects all of its tasks.

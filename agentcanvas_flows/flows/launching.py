@@ -90,7 +90,7 @@ def launch_sweep(
     request, built = _request(graph, options)
     sweep = asyncio.run(plan_sweep(request, built, values))
     with sweep.queued(), suppress(KeyboardInterrupt, asyncio.CancelledError):
-        from .sweep import run_sweep
+        from .local import run_sweep
 
         run_sweep(sweep, embedded, watch)
     return sweep.conclude()

@@ -1,25 +1,32 @@
-"""Running the eval flow in this process, on the configured server or on an embedded one."""
+"""Running evaluations and sweeps as flows in this process, on a standing or embedded server."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
+from uuid import UUID
 
 import httpx
 from prefect import flow, get_client
 from prefect.exceptions import TerminationSignal
 from prefect.logging.configuration import setup_logging
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Completed, Failed, State
 
+from ..analysis.sweeps import PlannedSweep, sweep_rows
 from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation
+from ..runs.numerals import counted
 from ..runs.options import OPTIONS
+from .artifacts import show_table
 from .connecting import Address, as_input_error, standing_server
-from .evaluate import conduct, flow_name
+from .evaluate import cancelled_in_prefect, conduct, flow_name
 from .server import EmbeddedServer, is_up
 
+Watch = Callable[[Evaluation], AbstractContextManager[Any]]
 _STARTING = "starting Prefect"
 _REPORT_PATIENCE_S = 20.0
 
@@ -27,10 +34,60 @@ _REPORT_PATIENCE_S = 20.0
 def run_flow(evaluation: Evaluation, embedded: EmbeddedServer) -> None:
     """Play a run that the caller holds."""
     with connected(evaluation, embedded):
-        asyncio.run(ending_promptly(play_as_flow(evaluation), [evaluation]))
+        asyncio.run(_ending_promptly(_play_as_flow(evaluation), [evaluation]))
 
 
-async def ending_promptly(running: Awaitable[Any], evaluations: Sequence[Evaluation]) -> Any:
+def run_sweep(planned: PlannedSweep, embedded: EmbeddedServer, watch: Watch) -> None:
+    first = planned.evaluations[0]
+    name = f"{flow_name(first.job.spec.graph_name)} sweep"
+
+    @flow(name=name, flow_run_name=f"{name} {first.folder.run_id}", persist_result=False)
+    async def sweep(runs: list[str]) -> Any:
+        return await play_in_turn(planned, watch)
+
+    with connected(first, embedded):
+        running: Any = sweep(
+            [each.folder.run_id for each in planned.evaluations], return_state=True
+        )
+        state = asyncio.run(_ending_promptly(running, planned.evaluations))
+    if state.is_crashed() or (state.is_failed() and isinstance(state.data, Exception)):
+        raise InputError(f"The sweep did not finish: {state.message}")
+
+
+async def play_in_turn(planned: PlannedSweep, watch: Watch = nullcontext) -> State[Any]:
+    """Play each run as a subflow. A cancel ends the sweep, unless its run was only waiting."""
+    cancelling = asyncio.create_task(_pass_on_cancel(UUID(flow_run.id), planned.evaluations))
+    try:
+        for evaluation in planned.evaluations:
+            # It may have been cancelled, or resumed by hand, while it waited.
+            if evaluation.folder.state().status != "queued":
+                continue
+            with evaluation.held(), watch(evaluation):
+                await _play_as_flow(evaluation)
+            if evaluation.state.status == "cancelled":
+                return Cancelled(message=f"Run {evaluation.folder.run_id} was cancelled.")
+    finally:
+        cancelling.cancel()
+    return await _conclude(planned)
+
+
+async def _pass_on_cancel(flow_run_id: UUID, evaluations: list[Evaluation]) -> None:
+    await cancelled_in_prefect(flow_run_id)
+    for evaluation in evaluations:
+        evaluation.folder.cancel()
+
+
+async def _conclude(planned: PlannedSweep) -> State[Any]:
+    result = planned.conclude()
+    with suppress(Exception):  # The table is only a view.
+        table = show_table(sweep_rows(result), "comparison", "The variants")
+        await asyncio.wait_for(table, _REPORT_PATIENCE_S)
+    done = sum(summary.status == "completed" for summary in result.summaries)
+    ending = Completed if result.status == "completed" else Failed
+    return ending(message=f"{done} of {counted(len(planned.evaluations), 'run')} completed.")
+
+
+async def _ending_promptly(running: Awaitable[Any], evaluations: Sequence[Evaluation]) -> Any:
     """Await a flow, but once a run is cancelled, do not wait long for Prefect to hear of it.
 
     The server may have been ended with us, and Prefect's client would retry for minutes.
@@ -65,8 +122,8 @@ def _was_cancelled(evaluation: Evaluation) -> bool:
     return evaluation.has_begun and evaluation.state.status == "cancelled"
 
 
-async def play_as_flow(evaluation: Evaluation) -> None:
-    """Inside another flow, this is a subflow."""
+async def _play_as_flow(evaluation: Evaluation) -> None:
+    """Play a run as a flow, which is a subflow inside another."""
     name = flow_name(evaluation.job.spec.graph_name)
 
     @flow(name=name, flow_run_name=f"{name} {evaluation.folder.run_id}", persist_result=False)
@@ -90,7 +147,7 @@ async def play_as_flow(evaluation: Evaluation) -> None:
 
 @contextmanager
 def connected(evaluation: Evaluation, embedded: EmbeddedServer) -> Iterator[None]:
-    """Flows in the block have a server. An embedded one leaves its log in this run's folder."""
+    """Give the block's flows a server. An embedded one leaves its log in this run's folder."""
     evaluation.phase = _STARTING
     with _quiet_console(), _server(evaluation, embedded):
         try:
@@ -132,7 +189,7 @@ def _server(evaluation: Evaluation, embedded: EmbeddedServer) -> Iterator[None]:
 
 
 def _drop_unsent_events() -> None:
-    """At exit, Prefect would try for seconds to send each one to a server that has gone."""
+    """Drop Prefect's events, which it would try for seconds to send to a server that has gone."""
     from prefect.events.worker import EventsWorker
 
     # It has no public way to give up.
@@ -143,7 +200,7 @@ def _drop_unsent_events() -> None:
 
 
 def _flush_background_workers() -> None:
-    """They would otherwise try to reach the embedded server after it has gone."""
+    """Send Prefect's logs and events now, while the embedded server is still there."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
@@ -153,7 +210,7 @@ def _flush_background_workers() -> None:
 
 @contextmanager
 def _quiet_console() -> Iterator[None]:
-    """Prefect's own log goes to its server; the terminal shows our progress and results."""
+    """Keep Prefect's log, which its server gets, off the terminal that shows our progress."""
     setup_logging()
     loggers = (logging.getLogger(), logging.getLogger("prefect"))
     consoles = {h: h.level for logger in loggers for h in logger.handlers if h.name == "console"}

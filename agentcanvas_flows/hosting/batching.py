@@ -28,7 +28,7 @@ class Batcher:
         self._worker: asyncio.Future[None] | None = None
 
     def submit(self, key: Hashable, call: Any, run: RunBatch) -> asyncio.Future[Any]:
-        """`run` gets the calls of one key, and gives an answer for each."""
+        """Add a call to its key's batch. `run` gets a batch's calls, and returns their answers."""
         loop = asyncio.get_running_loop()
         batch, answer = self._batches.setdefault(key, _Batch(run)), loop.create_future()
         batch.calls.append((call, answer))
@@ -39,7 +39,7 @@ class Batcher:
         return answer
 
     def reconsider(self) -> None:
-        """To be called when a lane no longer has to be waited for."""
+        """Check again whether a batch is due, as when a lane need no longer be waited for."""
         self._changed.set()
 
     async def _work(self) -> None:

@@ -16,6 +16,7 @@ from ..nodes import seeding
 from ..nodes.forks import end_child
 from ..nodes.loaded import SERVER_URLS
 from ..nodes.logged import ErrorHandler
+from .messages import CallOutcome
 from .process import ActivityWriter
 
 _MAX_RECORDS = 1000
@@ -28,16 +29,14 @@ class Call:
     node_id: str = ""
     node_type: str = ""
     step: int = 0
-    # The state of the lane's random generators, and their state after the call if it drew any.
+    # The state of the lane's random generators.
     generators: Any = None
     call_record: CallRecord = field(default_factory=CallRecord)
-    changed_generators: Any = None
-    records: list[tuple[str, int, str, str]] = field(default_factory=list)
-    queued_s: float = 0.0
+    outcome: CallOutcome = field(default_factory=CallOutcome)
 
 
 class CallGlobals(ErrorHandler):
-    """It also gives each Python log record to the call that made it."""
+    """Swaps the globals between calls, and gives each log record to the call that made it."""
 
     def __init__(self, activity: ActivityWriter) -> None:
         super().__init__(logging.INFO)
@@ -48,8 +47,9 @@ class CallGlobals(ErrorHandler):
         call = _current.get() or self._holder
         # Chatter must leave room for an error.
         room = _MAX_RECORDS * (2 if record.levelno >= logging.ERROR else 1)
-        if call is not None and len(call.records) < room:
-            call.records.append((record.name, record.levelno, record.pathname, self.format(record)))
+        if call is not None and len(call.outcome.records) < room:
+            text = self.format(record)
+            call.outcome.records.append((record.name, record.levelno, record.pathname, text))
 
     async def run(self, call: Call, work: Coroutine[Any, Any, Any]) -> Any:
         _current.set(call)
@@ -86,7 +86,7 @@ class CallGlobals(ErrorHandler):
             return
         self._release()
         self._holder, session = call, call.session
-        wanted = call.changed_generators or call.generators
+        wanted = call.outcome.generators or call.generators
         if wanted is not None:
             seeding.restore(wanted)
         use_call_record(call.call_record)
@@ -98,4 +98,4 @@ class CallGlobals(ErrorHandler):
         call, self._holder = self._holder, None
         if call is not None and call.generators is not None:
             state = seeding.capture()
-            call.changed_generators = state if state != call.generators else None
+            call.outcome.generators = state if state != call.generators else None

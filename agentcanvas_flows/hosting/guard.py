@@ -87,7 +87,7 @@ def is_token(given: str, token: str) -> bool:
 
 
 class Guard:
-    """With a token, that is needed. Without one, only this machine's own names are served."""
+    """Refuses callers without the token or, if there is none, who name another host than ours."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
@@ -134,7 +134,7 @@ def _refusal(status: int, detail: str) -> Response:
 
 
 def _limited(receive: Receive) -> Receive:
-    """A body that is sent in chunks states no length."""
+    """Limit the size of a body that is sent in chunks, and so states no length."""
     size = 0
 
     async def counting() -> Message:
@@ -149,7 +149,7 @@ def _limited(receive: Receive) -> Receive:
 
 
 def _unframed(send: Send) -> Send:
-    """Another site must not lay its own page over ours and borrow the user's clicks."""
+    """Forbid framing, by which another site could borrow the user's clicks."""
 
     async def marking(message: Message) -> None:
         if message["type"] == "http.response.start":

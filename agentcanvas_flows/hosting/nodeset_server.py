@@ -15,7 +15,7 @@ from typing import Any
 from ..errors import AgentCanvasError, InputError, describe, suggest
 from ..llm.call_record import CallRecord
 from ..llm.chat import ChatReply, ChatRequest
-from ..llm.profiles import LLMConfig, ProfileStore, current_profiles
+from ..llm.profiles import LLMConfig, Profile, ProfileStore, current_profiles
 from ..nodes.base import OUTPUTS_KEY, SAMPLES_KEY, BaseNodeSet
 from ..nodes.containers import KEPT_SNAPSHOTS, StateContainer, copy_values
 from ..nodes.context import NodeContext, fresh_copy
@@ -141,11 +141,11 @@ class NodesetServer:
             common = [e for e in node._log_buffer if sample is first or e["key"] != "usage"]
             sample.node._log_buffer += [*common, *answer.pop("_log", ())]
             sample.node._self_log("batch_size", len(samples))
-            sample.call.records += [] if alone else call.records
+            sample.call.outcome.records += [] if alone else call.outcome.records
             sample.call.call_record.failure = call.call_record.failure
             sample.call.call_record.absent_model = call.call_record.absent_model
             sample.call.call_record.note_panel_reads(tuple(call.call_record.panel_reads))
-            sample.call.queued_s = began - sample.arrived_at
+            sample.call.outcome.queued_s = began - sample.arrived_at
         return outputs
 
     async def call_with_json(self, node_type: str, content: bytes) -> object:
@@ -214,7 +214,7 @@ class Session:
     def get_server_url(self, nodeset: str) -> str | None:
         return self.server_urls.get(nodeset)
 
-    async def on_open(self, active: str, profiles: dict[str, Any]) -> Manifest:
+    async def on_open(self, active: str, profiles: dict[str, Profile]) -> Manifest:
         self.profiles = ProfileStore(active, profiles)
         self.containers = (await self._server.loaded()).new_containers()
         return await self._server.manifest()
@@ -263,10 +263,8 @@ class Session:
 
         outcome = await self._outcome(call, work())
         outcome.absent_model, outcome.model_failure = call_record.absent_model, call_record.failure
-        outcome.inner_log, outcome.panel_reads = (
-            node._log_buffer + call_record.take_printed(),
-            call_record.panel_reads,
-        )
+        outcome.inner_log = node._log_buffer + call_record.take_printed()
+        outcome.panel_reads = call_record.panel_reads
         return outcome
 
     def on_container(self, container_id: str, operation: str, arguments: Any) -> Any:
@@ -316,14 +314,12 @@ class Session:
         return Binding(setup.config, ctx, granted)
 
     async def _outcome(self, call: Call, work: Any) -> CallOutcome:
-        began, outcome = time.perf_counter(), CallOutcome()
+        began, outcome = time.perf_counter(), call.outcome
         try:
             outcome.value = await self._server.call_globals.run(call, work)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - raised again in the lane
             outcome.raised = portable(error)
-        outcome.generators, outcome.records = call.changed_generators, call.records
-        outcome.queued_s = call.queued_s
-        outcome.compute_s = time.perf_counter() - began - call.queued_s
+        outcome.compute_s = time.perf_counter() - began - outcome.queued_s
         return outcome
 
     async def _complete(self, config: LLMConfig, request: ChatRequest) -> ChatReply:

@@ -30,19 +30,15 @@ class Placement:
         place: Host | Address | None = self.shared.get(entry.name)
         if place is None and (entry.name in self.hosted or needs_own_interpreter(entry)):
             place = Host(entry, self.workspaces, Path(f"{self.stem}-{entry.name}"))
-        if place is None:
-            return _in_process(entry)
-        # Imported here, since it loads NumPy.
-        from .remote import RemoteNodeset
+        if place is not None:
+            # Imported here, since it loads NumPy.
+            from .remote import RemoteNodeset
 
-        return RemoteNodeset(entry, place)
-
-
-def _in_process(entry: NodesetEntry) -> LoadedNodeset:
-    if getattr(entry.instance, "server_image", None):
-        logger.warning(
-            "Nodeset '%s' names a container image, which is not started. Set its server_python "
-            "to an interpreter that has its libraries.",
-            entry.name,
-        )
-    return load_in_process(entry)
+            return RemoteNodeset(entry, place)
+        if getattr(entry.instance, "server_image", None):
+            logger.warning(
+                "Nodeset '%s' names a container image, which is not started. Set its "
+                "server_python to an interpreter that has its libraries.",
+                entry.name,
+            )
+        return load_in_process(entry)

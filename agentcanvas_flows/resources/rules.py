@@ -93,10 +93,8 @@ def _ram_room(claim: Claim, machine: Machine, holders: list[Claim]) -> int:
     def shares(claims: list[Claim]) -> list[tuple[int, int]]:
         return [(each.ram_mb, each.taken_ram_mb) for each in claims]
 
-    room, limit = (
-        _room(machine.ram_total_mb, machine.ram_free_mb, shares(holders)),
-        machine.ram_limit,
-    )
+    room = _room(machine.ram_total_mb, machine.ram_free_mb, shares(holders))
+    limit = machine.ram_limit
     inside = [holder for holder in holders if limit and holder.memory_group == limit.group]
     # Alone under its limit, a job has nobody to wait for.
     if limit is None or all(claim.job and holder.job == claim.job for holder in inside):

@@ -48,7 +48,7 @@ def _join(runner: RayTaskRunner[Any], address: str) -> None:
 
 
 def gpus_for_a_lane(subject: Subject, lanes: int) -> tuple[float, str | None]:
-    """With a notice if a model that would use a GPU gets none."""
+    """Return a lane's share of GPUs, and a notice if a model that would use one gets none."""
     request = subject.request
     if request.ray_gpus is not None:
         return request.ray_gpus, None
@@ -70,7 +70,7 @@ def _live_nodes() -> list[dict[str, float]]:
 
 
 def check_room(lanes: int, gpus: float) -> None:
-    """Ray would leave a request that cannot be met pending for ever."""
+    """Refuse lanes that cannot fit, which Ray would leave pending for ever."""
     nodes = _live_nodes()
     room = sum(_room_on(node, gpus) for node in nodes)
     if room < lanes:

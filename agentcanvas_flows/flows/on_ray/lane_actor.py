@@ -58,7 +58,7 @@ class LaneActor:
         return f"{ray.util.get_node_ip_address()} ({ray.get_runtime_context().get_node_id()[:8]})"
 
     async def open(self, remote_setup: RemoteSetup) -> list[str]:
-        """It gives the libraries whose versions are not the driver's."""
+        """Open the run's graph. Return the libraries whose versions are not the driver's."""
         subject = await remote_setup.open(self._folder / "workspaces")
         self._pool = LanePool(
             subject.pool_setup(), self._logs, 1, self._loaded.append, self._heard.append
@@ -77,7 +77,7 @@ class LaneActor:
         return heard
 
     async def play(self, attempt: Attempt) -> EpisodeResult:
-        """An attempt is played once, however often it is asked for."""
+        """Play an attempt, only once however often it is asked for."""
         if self._latest is None or self._latest[0] != attempt.number:
             self._latest = attempt.number, asyncio.create_task(self._play(attempt))
         return await asyncio.shield(self._latest[1])
@@ -102,7 +102,7 @@ class LaneActor:
         return result, packed, self._take_heard()
 
     async def close(self) -> PackedFolder:
-        """Let the nodesets shut down. It gives the logs of the lane and its hosts."""
+        """Let the nodesets shut down. Return the logs of the lane and its hosts."""
         await self._pool.dismiss(0)
         return pack_folder(self._logs)[0]
 
