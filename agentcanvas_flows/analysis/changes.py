@@ -9,8 +9,8 @@ from typing import Any, Literal, cast
 
 from pydantic import BaseModel
 
-from ..evaluation.models import ServedModels, model_changes
 from ..evaluation.provenance import is_same_graph, meaning
+from ..evaluation.sealing import ServedModels, model_changes
 from ..graph.plan import CODE_TYPES
 from ..graph.storage import read_graph
 from ..llm.profiles import Profile, storable
@@ -100,9 +100,9 @@ def _sources(run: StoredRun) -> Facts:
     every = run.state.fingerprints | run.spec.fingerprints
     hashes = {k: v for k, v in every.items() if k not in ("graph", "LLM profiles")}
     machine = run.spec.environment
-    versions = {name: machine.get(name) for name in ("python", "git_commit", "git_dirty")}
+    versions = machine.model_dump(include={"python", "git_commit", "git_dirty"})
     hashes |= {f"metrics of {each.function}": each.source_hash for each in run.summary.rescored}
-    return hashes | versions | machine.get("packages", {})
+    return hashes | versions | machine.packages
 
 
 def _models(run: StoredRun) -> Facts:

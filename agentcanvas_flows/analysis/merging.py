@@ -114,7 +114,7 @@ def _spec_of(parts: list[StoredRun]) -> RunSpec:
 def _other_machines(parts: list[StoredRun]) -> Iterator[str]:
     """Yield a notice of the differences that a resume would also go on with."""
     machines = [part.spec.environment for part in parts]
-    versions = [{"Python": each.get("python"), **each.get("packages", {})} for each in machines]
+    versions = [{"Python": each.python, **each.packages} for each in machines]
     if names := {name for each in versions for name, _ in each.items() ^ versions[0].items()}:
         yield f"Its parts were played with different versions of {', '.join(sorted(names))}."
 

@@ -104,11 +104,10 @@ def episodes(graph: o.GraphName, as_json: o.Json = False, **flags: Any) -> None:
     """List the episodes of a graph's env."""
     from ..evaluation.job import list_episodes
     from ..evaluation.request import EvalRequest
-    from ..graph.display import to_plain
 
     with working(as_json):
         request = EvalRequest.build(graph_name=graph, **o.parse(flags))
-        rows = to_plain(asyncio.run(list_episodes(request)))
+        rows = asyncio.run(list_episodes(request))
     if as_json:
         print_json({"episodes": rows})
         return

@@ -22,9 +22,8 @@ from ..runs.inputs import some
 from ..runs.results import Episode, EpisodeResult, Summary
 from ..runs.summary import summarise
 from .job import Job
-from .models import ServedModels, model_changes
 from .provenance import pickled_sources
-from .sealing import Seal, store_copy
+from .sealing import Seal, ServedModels, model_changes, store_copy
 from .spending_limits import SpendingLimits
 
 # Wraps the playing of one episode, as the flow does with a task.
@@ -49,7 +48,7 @@ class Backlog:
         self._untouched = deque(self._by_scene)
 
     def take(self, loaded_scene: str | None) -> Episode | None:
-        """One of the loaded scene; else of a scene that no lane has begun; else of any."""
+        """Return an episode of the loaded scene, else of one that no lane has begun, else any."""
         scene = loaded_scene
         while scene not in self._by_scene:
             if not self._by_scene:
@@ -81,9 +80,8 @@ class Evaluation:
         if job.whole_selection is not None:
             self.folder.write_whole_selection(job.whole_selection)
         if job.request.name is not None or job.request.tags:
-            self.folder.write_labels(
-                self.folder.labels().changed(job.request.name, job.request.tags)
-            )
+            labels = self.folder.labels().changed(job.request.name, job.request.tags)
+            self.folder.write_labels(labels)
         self._out = self.folder.path.parents[1]
         self.state = self.folder.state()
         self.results: dict[str, EpisodeResult] = {}
@@ -331,7 +329,7 @@ class Evaluation:
                 return result
 
     def _keep(self, result: EpisodeResult) -> None:
-        """A finished episode is stored even if it is the last that the disk has room for."""
+        """Store a finished episode, even if it is the last that the disk has room for."""
         try:
             self.folder.write_result(result)
         except OSError:

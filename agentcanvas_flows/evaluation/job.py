@@ -6,13 +6,15 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+
+from pydantic import JsonValue
 
 from ..audit import Audit
 from ..episodes.beginning import EpisodeOrder
 from ..episodes.envs import FoundEnv, find_env, nodesets_of
-from ..episodes.selection import Selection, select
+from ..episodes.selection import Selection, select, shard_of
 from ..errors import GraphError, InputError, suggest
+from ..graph.display import to_plain
 from ..graph.plan import Plan
 from ..graph.report import Privilege
 from ..graph.storage import read_graph
@@ -40,7 +42,6 @@ from ..runs.results import RULES, Episode, Request, RunSpec
 from ..workspace import OpenGraph, Source, Workspace, open_workspace
 from . import provenance
 from .request import EvalRequest
-from .sharding import shard_of
 from .unchanged import refuse_edited_run
 
 
@@ -55,7 +56,7 @@ class Subject:
     env: FoundEnv
     # Variables for its lanes and hosts.
     environment: dict[str, str]
-    # Those of the run that it is played for.
+    # The rules of the run that it is played for.
     rules: int = RULES
 
     def __post_init__(self) -> None:
@@ -79,14 +80,7 @@ class Subject:
     async def open(cls, request: EvalRequest, graph: Source | None = None) -> Subject:
         if graph is None and not request.graph_name:
             raise InputError("Name a graph to evaluate, or a run to --resume.")
-        workspace = open_workspace(request.workspace, request.active_workspace_dir)
-        opened = workspace.open(
-            graph or request.graph_name, request.overrides, request.swaps, request.env_choice
-        )
-        plan = workspace.compile(opened)
-        check_hosted(request, opened, plan)
-        if not request.resume:
-            await refuse_edited_run(opened, plan, workspace.roots, request)
+        workspace, opened, plan = await compile_graph(request, graph or request.graph_name)
         env, variables = await find_env(opened, plan), {"AGENTCANVAS_DATA": request.data or ""}
         # A resume is planned in its run's own folders, and its lanes start later.
         variables["PWD"] = str(Path.cwd())
@@ -108,7 +102,7 @@ class Subject:
 
     @property
     def shareable(self) -> list[NodesetEntry]:
-        """Those that lanes may share. An env never is, whatever it says: it holds one episode."""
+        """Return the nodesets that lanes may share. No env is one, since it holds one episode."""
         shared = (e for e in self.nodesets if e.instance.parallelism != "replicated")
         return [e for e in shared if e is not self.env.entry and not e.is_env]
 
@@ -118,19 +112,19 @@ class Subject:
 
     @property
     def step_time_s(self) -> float:
-        """The request's, else the longest that a nodeset of the graph states."""
+        """Return a step's time limit: the request's, else the longest that a nodeset states."""
         default = BaseNodeSet.default_per_step_budget_sec
         stated = {float(e.instance.default_per_step_budget_sec) for e in self.nodesets} - {default}
         return self.request.per_step_budget_sec or max(stated, default=default)
 
     def model_faults(self) -> list[str]:
-        """An llmCall without a usable profile would answer a placeholder, and be scored."""
+        """Name each llmCall that has no usable profile. Its placeholder would be scored."""
         nodes = [node for node in self.plan.nodes if node.type == LlmCall.node_type]
         reasons = {node.id: LlmCall.why_no_model(node.config) for node in nodes}
         return [f"node '{node_id}': {reason}" for node_id, reason in reasons.items() if reason]
 
     def check_prices(self) -> None:
-        """A model that only a nodeset's code names is also checked at its first call."""
+        """Raise InputError for a model with no price. One named in code is checked when called."""
         from ..llm import prices, providers
 
         used = [
@@ -213,7 +207,7 @@ class Job:
     notices: Sequence[str] = ()
     # Ways to ground truth that a resume has found, beyond those in the spec.
     privileged: Sequence[Privilege] = ()
-    # Of a new shard: the episodes of all the shards.
+    # The episodes of all the shards, if this is a new shard.
     whole_selection: list[Episode] | None = None
     # The code and the profiles that a new run was planned with.
     planned: Inputs | None = None
@@ -228,13 +222,24 @@ class Job:
         return self.subject.request
 
 
-def check_hosted(request: EvalRequest, opened: OpenGraph, plan: Plan) -> None:
+async def compile_graph(
+    request: EvalRequest, graph: Source, in_process: bool = False
+) -> tuple[Workspace, OpenGraph, Plan]:
+    """Open a graph with the request's edits, and compile it."""
+    workspace = open_workspace(request.workspace, request.active_workspace_dir)
+    edits = (request.overrides, request.swaps, request.env_choice)
+    opened = workspace.open(graph, *edits, in_process=in_process)
+    plan = workspace.compile(opened)
     used = {entry.name for entry in nodesets_of(opened, plan)}
     for name in set(request.hosted) - used:
         raise InputError(f"--host: the graph uses no nodeset '{name}'.{suggest(name, used)}")
+    if not request.resume:
+        await refuse_edited_run(opened, plan, workspace.roots, request)
+    return workspace, opened, plan
 
 
 async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
+    """Check all of a request that needs no model, and return the new run that it asks for."""
     with using_data(request.data), ErrorBus().bridging_logs() as bus:
         subject = await Subject.open(request, graph)
         if faults := subject.model_faults():
@@ -247,6 +252,7 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
             indices = [episode.episode_index for episode in selection.episodes]
             await subject.env.check_episodes(selection.split, indices)
     opened, plan = subject.opened, subject.plan
+    declared, episodes = subject.env.declared, selection.episodes
     audit = Audit(plan, opened.catalog)
     notices = [*opened.notices, *plan.warnings]
     # A setting's file is hashed when the run starts, since the runs before it may write to it.
@@ -260,16 +266,12 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
         env_nodeset=subject.env.entry.name,
         split=selection.split,
         split_size=selection.split_size,
-        rates=[
-            each.name for each in subject.env.declared.metrics if each == Metric.rate(each.name)
-        ],
-        metrics=subject.env.declared.metrics,
-        conventions=subject.env.declared.conventions
+        rates=[each.name for each in declared.metrics if each == Metric.rate(each.name)],
+        metrics=declared.metrics,
+        conventions=declared.conventions
         | conventions.of_settings(subject.env.entry.tools, subject.env.offered["nodes"])
         | conventions.of_budget(request.step_budget, subject.env_budget),
-        episodes=shard_of(selection.episodes, request.shard)
-        if request.shard
-        else selection.episodes,
+        episodes=shard_of(episodes, request.shard) if request.shard else episodes,
         fingerprints=subject.fingerprints,
         observed=True,
         audited=True,
@@ -281,12 +283,11 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
         notices=[*notices, *current_profiles().warnings, *_lost_overrides(subject), *bus.warnings],
         environment=provenance.environment(subject.workspace.roots[-1]),
     )
-    whole = selection.episodes if request.shard else None
-    return Job(subject, spec, whole_selection=whole, planned=code)
+    return Job(subject, spec, whole_selection=episodes if request.shard else None, planned=code)
 
 
 def _lost_overrides(subject: Subject) -> list[str]:
-    """A file of nodes/ that fails to import may have been meant to replace a node of the graph.
+    """Name the files of nodes/ that fail to import, since one may be meant to replace a node.
 
     A broken nodeset needs no notice: the catalogue drops the one that it was to override.
     """
@@ -295,7 +296,7 @@ def _lost_overrides(subject: Subject) -> list[str]:
 
 
 async def listing_of(folder: RunFolder) -> Sequence[ListedEpisode]:
-    """How a stored run's env lists its episodes today; empty if it lists none."""
+    """Return the episodes that a stored run's env lists today, which may be none."""
     known = folder.spec.request.without("attach").model_dump(include=set(OPTIONS))
     request = EvalRequest.checked(known).unedited()
     with using_data(request.data):
@@ -303,8 +304,8 @@ async def listing_of(folder: RunFolder) -> Sequence[ListedEpisode]:
         return (await subject.select()).listing or []
 
 
-async def list_episodes(request: EvalRequest) -> list[dict[str, Any]]:
-    """The selected episodes: from the env's listing, or else by choosing each in its panel."""
+async def list_episodes(request: EvalRequest) -> list[dict[str, JsonValue]]:
+    """Describe the selected episodes, from the env's listing or by choosing each in its panel."""
     with using_data(request.data):
         subject = await Subject.open(request)
         selection = await subject.select()
@@ -320,4 +321,4 @@ async def list_episodes(request: EvalRequest) -> list[dict[str, Any]]:
                     row = begun.content | begun.episode.model_dump(include=shown)
                     row["step_budget"] = begun.step_budget
                 rows.append({"episode_index": index, **row})
-    return rows
+    return to_plain(rows)

@@ -26,6 +26,7 @@ from ..nodes.catalog import Catalog, NodesetEntry
 from ..paths import cache_dir
 from ..reads import Scope, is_cache, is_script, version_of
 from ..runs.hashes import content_hash, source_hash, sources
+from ..runs.results import Machine
 from ..version import __version__
 from ..workspace import OpenGraph
 from .request import EvalRequest
@@ -195,30 +196,23 @@ def meaning(graph: dict[str, Any]) -> dict[str, Any]:
     return stripped(graph) | parts
 
 
-def versions() -> dict[str, Any]:
+def versions() -> Machine:
     """Return the versions of Python, the system and the main packages."""
-    packages = {"agentcanvas-flows": __version__}
+    machine = Machine(python=platform.python_version(), platform=platform.platform())
+    machine.packages = {"agentcanvas-flows": __version__}
     for name in _PACKAGES:
-        try:
-            packages[name] = version(name)
-        except PackageNotFoundError:
-            continue
-    return {
-        "python": platform.python_version(),
-        "platform": platform.platform(),
-        "packages": packages,
-    }
+        with suppress(PackageNotFoundError):
+            machine.packages[name] = version(name)
+    return machine
 
 
-def environment(workspace: Path) -> dict[str, Any]:
+def environment(workspace: Path) -> Machine:
     """Return the versions, and the state of the workspace's repository."""
-    folder = workspace if workspace.is_dir() else Path.cwd()
-    commit = _git(folder, "rev-parse", "HEAD")
-    return {
-        **versions(),
-        "git_commit": commit,
-        "git_dirty": bool(_git(folder, "status", "--porcelain", "-uno")) if commit else None,
-    }
+    machine, folder = versions(), workspace if workspace.is_dir() else Path.cwd()
+    if commit := _git(folder, "rev-parse", "HEAD"):
+        machine.git_commit = commit
+        machine.git_dirty = bool(_git(folder, "status", "--porcelain", "-uno"))
+    return machine
 
 
 def _git(folder: Path, *arguments: str) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ConfigDict, ValidationError
 
 from ..agents import EnvChoice, with_absolute_file
+from ..episodes.selection import parse_shard
 from ..errors import InputError, suggest
 from ..graph.storage import field_faults
 from ..keys import refuse_keys
@@ -17,7 +18,6 @@ from ..llm.spending import Caps
 from ..paths import out_folder, workspace_folder
 from ..runs.options import changing
 from ..runs.results import Labels, Request
-from .sharding import parse_shard
 
 
 class EvalRequest(Request):

@@ -128,7 +128,9 @@ async def plan_rerun(run: str, options: Mapping[str, Any], files: Sequence[Path]
     spec, state = source.spec.model_copy(), source.state()
     spec.rerun_of, spec.merged_from, spec.cap_group = source.run_id, [], None
     spec.request = spec.request.without("name", "tags", "ray_address", "ray_gpus")
-    spec.environment = spec.environment | versions()
+    # The code that it plays is that of the first run's commit.
+    commit = spec.environment.model_dump(include={"git_commit", "git_dirty"})
+    spec.environment = versions().model_copy(update=commit)
     folder = RunFolder.create(out, spec, read_json(source.path / "graph.json"))
     try:
         copy_record(source.path, folder.path)

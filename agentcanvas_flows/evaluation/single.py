@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import JsonValue
+
 from ..audit import Audit
 from ..engine.records import RunSettings
 from ..engine.toolbox import Toolbox
@@ -31,12 +33,11 @@ from ..runs.hashes import sources
 from ..runs.log import LogLevel
 from ..runs.recording import recording
 from ..runs.results import FORMAT, Findings
-from ..workspace import OpenGraph, Source, open_workspace
-from .job import check_hosted
+from ..workspace import OpenGraph, Source
+from .job import compile_graph
 from .provenance import code_files, pickled_sources
 from .request import EvalRequest
 from .sealing import shareable_content, store_copy
-from .unchanged import refuse_edited_run
 
 
 class RunResult(Findings):
@@ -55,7 +56,7 @@ class RunResult(Findings):
     # The one that was in force.
     step_budget: int | None = None
     # What each nodeset's `prepare` returned: models, with their revisions, devices and precisions.
-    loaded: dict[str, Any] = {}
+    loaded: dict[str, JsonValue] = {}
 
     @classmethod
     async def of(cls, rollout: Rollout, opened: OpenGraph, plan: Plan, folder: Path) -> RunResult:
@@ -92,13 +93,7 @@ def describe_execution(folder: Path, opened: OpenGraph, log_level: LogLevel) -> 
 
 async def run_once(request: EvalRequest, source: Source) -> RunResult:
     """Execute `source`, a graph or its name, on the request's first episode if it has an env."""
-    workspace = open_workspace(request.workspace, request.active_workspace_dir)
-    opened = workspace.open(
-        source, request.overrides, request.swaps, request.env_choice, in_process=True
-    )
-    plan = workspace.compile(opened)
-    check_hosted(request, opened, plan)
-    await refuse_edited_run(opened, plan, workspace.roots, request)
+    workspace, opened, plan = await compile_graph(request, source, in_process=True)
     with (
         using_data(request.data),
         _agent_itself(source, plan),

@@ -245,6 +245,16 @@ def _as_stored(given: Any, validate: ValidatorFunctionWrapHandler) -> Request:
 StoredRequest = Annotated[Request, WrapValidator(_as_stored)]
 
 
+class Machine(_Record):
+    """The software that a run began with, and the state of its workspace's repository."""
+
+    python: str | None = None
+    platform: str | None = None
+    packages: dict[str, str] = {}
+    git_commit: str | None = None
+    git_dirty: bool | None = None
+
+
 class RunSpec(RunOrigin):
     """What was asked for, and all that the result depends on."""
 
@@ -271,7 +281,7 @@ class RunSpec(RunOrigin):
     env_budget: int | None = None
     profiles: dict[str, Any] = {}
     notices: list[str] = []
-    environment: dict[str, Any] = {}
+    environment: Machine = Machine()
     # The runs of one sweep or group of seeds have the same one, and share their spending caps.
     cap_group: str | None = None
 
@@ -283,7 +293,7 @@ class RunSpec(RunOrigin):
     @property
     def release(self) -> str | None:
         """The release of agentcanvas-flows that began the run."""
-        return self.environment.get("packages", {}).get("agentcanvas-flows")
+        return self.environment.packages.get("agentcanvas-flows")
 
 
 class RunState(RunProgress):

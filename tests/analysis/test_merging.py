@@ -7,7 +7,7 @@ import pytest
 
 import agentcanvas_flows as acf
 from agentcanvas_flows import InputError
-from agentcanvas_flows.evaluation.sharding import shard_of
+from agentcanvas_flows.episodes.selection import shard_of
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.results import Episode
 from tests.analysis.runs import FAILED, store

@@ -67,7 +67,7 @@ class RemoteSetup:
             bundled=opened.bundled,
             workspaces=[(root.name, pack_workspace(root, unsent)) for root in roots],
             fingerprints=job.subject.fingerprints,
-            packages=job.spec.environment.get("packages", {}),
+            packages=job.spec.environment.packages,
             conventions=job.subject.env.declared.conventions,
             active_profile=job.subject.environment[PROFILE_VARIABLE],
             split=job.spec.split,
@@ -110,7 +110,7 @@ class RemoteSetup:
 
     def other_packages(self, folder: Path) -> list[str]:
         """The libraries that this node has in another version than the run records."""
-        found = environment(folder)["packages"].items()
+        found = environment(folder).packages.items()
         return [f"{name} {number}" for name, number in found if self.packages.get(name) != number]
 
     def _unpack(self, folder: Path) -> Workspace:
