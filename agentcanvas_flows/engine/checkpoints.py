@@ -67,8 +67,8 @@ class Checkpoints:
         self._scheduler.drop_pending()
         for book, kept in zip(self._books, saved.books, strict=True):
             _refill(book, kept)
-        for values, kept in zip(self._values, saved.values, strict=True):
-            _refill(values, copy_values(kept))
+        for values, old in zip(self._values, saved.values, strict=True):
+            _refill(values, copy_values(old))
         self._scheduler.inboxes[:] = map(copy_values, saved.inboxes)
         for node, (*_, ctx) in firer.bindings.items():
             ctx._set_memory(copy_values(saved.memories.get(node, {})))

@@ -78,8 +78,7 @@ async def begin_episode(toolbox: Toolbox, order: EpisodeOrder, plan: Plan | None
         nodeset.announce_episode(episode.key)
         nodeset.signal("episode_reset")
     if order.env is None:
-        seed = derive_seed(order.run_seed, "")
-        return BegunEpisode(**dict(order) | _budgets(order, None, plan), seed=seed)
+        return _begun(order, derive_seed(order.run_seed, ""), None, plan)
     source = source_of(toolbox.nodesets[order.env], toolbox.nodesets.values())
     with listening_to_logs() as logged, ending_children():
         chosen = await source.begin(episode.selectors, index, order.run_seed, seed_name)
@@ -93,13 +92,11 @@ async def begin_episode(toolbox: Toolbox, order: EpisodeOrder, plan: Plan | None
     if not episode.content_hash:
         episode.episode_id, episode.scene_id = episode_id, chosen.scene_id
     said = f"The env '{order.env}' reported an error as the episode began"
-    return BegunEpisode(
-        **dict(order, episode=episode) | _budgets(order, chosen.step_budget, plan),
-        content=chosen.content,
-        seed=episode_seed(order.run_seed, seed_name or episode_id, index),
-        errors=[error.after(said) for error in logged.errors],
-        warnings=logged.warnings,
-    )
+    seed = episode_seed(order.run_seed, seed_name or episode_id, index)
+    begun = _begun(order, seed, chosen.step_budget, plan)
+    begun.episode, begun.content, begun.warnings = episode, chosen.content, logged.warnings
+    begun.errors = [error.after(said) for error in logged.errors]
+    return begun
 
 
 def end_episode(toolbox: Toolbox, begun: BegunEpisode) -> None:
@@ -107,15 +104,16 @@ def end_episode(toolbox: Toolbox, begun: BegunEpisode) -> None:
         nodeset.evict(begun.episode.episode_id)
 
 
-def _budgets(
-    order: EpisodeOrder, of_episode: int | None, plan: Plan | None
-) -> dict[str, int | None]:
+def _begun(
+    order: EpisodeOrder, seed: int, of_episode: int | None, plan: Plan | None
+) -> BegunEpisode:
+    """Return the order with its seed, and with the budgets that follow from the episode's own."""
     of_graph = plan.graph.budget if plan else 1
     default = order.requested_budget or of_episode or order.env_budget or of_graph
     own = plan.root.budget if plan and plan.root else None
     winning = None if order.earlier_rules else order.requested_budget
-    return {
-        "default_budget": default,
-        "requested_budget": winning,
-        "step_budget": winning or own or default,
-    }
+    begun = BegunEpisode(
+        **dict(order), seed=seed, default_budget=default, step_budget=winning or own or default
+    )
+    begun.requested_budget = winning
+    return begun

@@ -31,7 +31,7 @@ class FoundEnv:
     @classmethod
     async def of(cls, entry: NodesetEntry) -> FoundEnv | None:
         """Return the nodeset with what it declares, or None if it declares nothing."""
-        known = await ask(entry, "get_description") if entry.is_native_env else EnvDescription()
+        known = await ask(entry, "get_env_description") if entry.is_native_env else EnvDescription()
         metadata = dict(await ask(entry, "get_eval_metadata") or {})
         return (
             cls(entry, read_metadata(metadata, known)) if entry.is_native_env or metadata else None

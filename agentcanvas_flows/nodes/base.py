@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, Mapping, Sequence
 
+from ..llm.call_record import LogEntry
 from .context import Context
 from .declarations import PORTS_MODES, ContainerDef, NodeUIConfig, PortDef, configured_ports
 from .episode import Episode
@@ -39,7 +40,7 @@ class BaseCanvasNode:
     def __init__(self) -> None:
         self.config: dict[str, Any] = {}
         self.node_id = ""
-        self._log_buffer: list[dict[str, Any]] = []
+        self._log_buffer: list[LogEntry] = []
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> Any:
         """Return a dict by output port, or a FireList. A key that is left out sends nothing."""
@@ -47,7 +48,7 @@ class BaseCanvasNode:
 
     @classmethod
     def _resolve_ports(cls, config: dict[str, Any]) -> tuple[list[PortDef], list[PortDef]]:
-        """The inputs and outputs of a node with this config."""
+        """Return the inputs and outputs of a node with this config."""
         mode = cls.ports_mode
         listed = configured_ports(config, "ANY") if mode in PORTS_MODES else []
         if not listed:
@@ -57,7 +58,7 @@ class BaseCanvasNode:
 
     @classmethod
     def check_config(cls, config: dict[str, Any]) -> list[str]:
-        """Faults in `config`, a sentence each. Validation calls it, so it loads nothing heavy."""
+        """Return a sentence for each fault in `config`. It must load nothing heavy."""
         return []
 
     def _self_log(self, key: str, value: Any) -> None:
@@ -68,8 +69,8 @@ class BaseCanvasNode:
         """
         self._log_buffer.append({"key": key, "value": value})
 
-    def log(self) -> list[dict[str, Any]]:
-        """What this firing has logged so far."""
+    def log(self) -> list[LogEntry]:
+        """Return what this firing has logged so far."""
         return self._log_buffer
 
 
@@ -98,27 +99,27 @@ class BaseNodeSet:
     expected_ram_mb: ClassVar[int | None] = None
 
     def get_tools(self) -> list[BaseCanvasNode]:
-        """One instance of each node type. Called before `initialize`, so it loads nothing."""
+        """Return an instance of each node type. It comes before `initialize`, so loads nothing."""
         raise NotImplementedError(f"{type(self).__name__} does not define get_tools()")
 
     def get_containers(self) -> list[ContainerDef]:
-        """Containers that all of this nodeset's nodes see in `ctx.containers`, with no grant."""
+        """Return the containers that all its nodes see in `ctx.containers`, with no grant."""
         return []
 
     def get_state_types(self) -> Sequence[type[BaseState]]:
-        """Subclasses of BaseState, which its own containers and any graph's may name."""
+        """Return subclasses of BaseState, which its own containers and any graph's may name."""
         return []
 
     def get_benchmarks(self) -> Sequence[Benchmark]:
-        """The datasets that it can score predictions of, and write submissions for."""
+        """Return the datasets that it can score predictions of, and write submissions for."""
         return ()
 
     def get_stopping_rule(self) -> StoppingRule | None:
-        """The rule that `agentcanvas calibrate` derives a threshold for."""
+        """Return the rule that `agentcanvas calibrate` derives a threshold for."""
         return None
 
     async def initialize(self, **kwargs: Any) -> None:
-        """Called once in each process that runs this nodeset's nodes."""
+        """Set up, once in each process that runs this nodeset's nodes."""
 
     async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
         """Load what the graph's (node type, config) pairs need; raising refuses the run.
@@ -131,7 +132,7 @@ class BaseNodeSet:
         """Release what `initialize` and `prepare` took."""
 
     async def get_eval_metadata(self) -> dict[str, Any]:
-        """Non-empty for an env: env_name, splits, episode_counts, metrics, step_budget, rates."""
+        """Return what an env with its own panel declares, such as `splits` and `step_budget`."""
         return {}
 
     async def list_episodes(self, split: str) -> Sequence[Episode | Mapping[str, Any]] | None:

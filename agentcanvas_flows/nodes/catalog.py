@@ -119,7 +119,7 @@ class Catalog:
             self._index()
 
     def for_bundled_graph(self) -> Catalog:
-        """This catalogue, with no bundled nodeset or built-in node overridden."""
+        """Return this catalogue, with no bundled nodeset or built-in node overridden."""
         view = copy.copy(self)
         view.nodesets = {k: v for k, v in self.nodesets.items() if k not in self.bundled}
         view.nodesets |= self.bundled
@@ -129,7 +129,7 @@ class Catalog:
         return view
 
     def bundled_first(self) -> list[NodesetEntry]:
-        """So that a workspace cannot change what a bundled dataset's name scores."""
+        """Return the nodesets, the bundled first, so that no workspace changes their scoring."""
         return [*self.bundled.values(), *(e for e in self.nodesets.values() if not e.bundled)]
 
     def nodeset_named(self, name: str) -> NodesetEntry:
@@ -145,12 +145,12 @@ class Catalog:
         return None if tool is None else type(tool)
 
     def main_file(self, node_type: str) -> Path | None:
-        """The file that brought this type in; None for a built-in or unknown one."""
+        """Return the file that brought this type in; None for a built-in or unknown one."""
         owner = self.owners.get(node_type)
         return owner.file if owner else self.loose_files.get(node_type)
 
     def overrides_of(self, node_types: set[str]) -> list[str]:
-        """A sentence for each bundled nodeset or built-in node that the workspace replaces."""
+        """Return a sentence for each bundled nodeset or built-in node that is replaced."""
         notices = [
             f"{entry.file} overrides the bundled nodeset '{entry.name}'."
             for entry in self.used_by(node_types)
@@ -173,7 +173,7 @@ class Catalog:
         return text + (suggest(name, alike) if alike else suggest(node_type, self.owners))
 
     def import_failures(self, node_type: str) -> list[str]:
-        """Those that may be why this type is unknown."""
+        """Return the failures that may be why this type is unknown."""
         name, separator, _ = node_type.partition("__")
         if failure := self._failure_of(name):
             return [str(failure)]
@@ -194,7 +194,7 @@ class Catalog:
         return {spec.id for entry in entries for spec in entry.instance.get_containers()}
 
     def state_types(self) -> dict[str, type[BaseState]]:
-        """The nodesets' own, by the name that a container gives."""
+        """Return the nodesets' own kinds of state, by the name that a container gives."""
         kinds = (kind for e in self.nodesets.values() for kind in e.instance.get_state_types())
         return {kind.state_type: kind for kind in kinds}
 
@@ -213,7 +213,7 @@ class Catalog:
                 self._scan(path, f"{package}.{name}", root)
 
     def _load(self, module: str, file: Path, root: Path) -> bool:
-        """Register the nodesets of one module. False if it imports but defines none."""
+        """Register the nodesets of one module. Return False if it imports but defines none."""
         if str(file) in self.deferred:
             self._importers[str(file)] = lambda catalog: catalog._load(module, file, root)
             return True
@@ -269,7 +269,7 @@ def bundled_nodesets() -> dict[str, NodesetEntry]:
 
 
 def _check_state_types(nodeset: BaseNodeSet) -> None:
-    """The name must lead to the nodeset, so that a run can hash the file that defines it."""
+    """Refuse a state type that is not named after its nodeset, whose file a run must hash."""
     for kind in nodeset.get_state_types():
         is_state = isinstance(kind, type) and issubclass(kind, BaseState)
         if not is_state or not kind.state_type.startswith(f"{nodeset.name}__"):
@@ -286,7 +286,7 @@ def _candidates(folder: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _stated_names(file: Path) -> list[str]:
-    """What the classes of a module that cannot be imported give as their `name`."""
+    """Return what the classes of a module that cannot be imported give as their `name`."""
     try:
         texts = (part.read_text(errors="replace") for part in module_files(file))
         return [name for text in texts for name in _STATED_NAME.findall(text)]

@@ -229,7 +229,7 @@ class Env(BaseNodeSet):
         nodes = (*_standard_nodes(self), *self.own_nodes())
         return list({node.node_type: node for node in nodes}.values())
 
-    def get_description(self) -> EnvDescription:
+    def get_env_description(self) -> EnvDescription:
         usual = self._default_choice()
         return EnvDescription(
             splits=[str(split) for split in self.splits_of(usual.dataset)],

@@ -90,7 +90,7 @@ def other_python(tmp_path, monkeypatch):
 
 
 def split_without_data(nodeset):
-    for split in nodeset.get_description().splits:
+    for split in nodeset.get_env_description().splits:
         try:
             if asyncio.run(nodeset.list_episodes(split)) is not None:
                 asyncio.run(nodeset.check_episodes(split, [0]))
