@@ -1,4 +1,4 @@
-"""Describing a function or a class so that a lane, which is another process, can load it."""
+"""Naming or describing a function or a class, so that a lane can load it in its own process."""
 
 from __future__ import annotations
 
@@ -26,6 +26,27 @@ from .references import closure_of, file_of, is_installed, module_of, refuse_cha
 MAX_PICKLE_BYTES = 4 * 2**20
 _CACHED = type(functools.cache(len))
 _CLASS_ID = re.compile("[0-9a-f]{32}")
+
+
+def is_agent_name(text: str) -> bool:
+    return text.lower().endswith(".py") or text.rpartition(":")[0].lower().endswith(".py")
+
+
+def with_absolute_file(text: str) -> str:
+    """Return an agent's name with its file's whole path, which a worker finds from anywhere."""
+    file, _, name = text.rpartition(":")
+    path = Path(file).expanduser()
+    return f"{path.resolve()}:{name}" if is_agent_name(text) and path.is_file() else text
+
+
+def split_agent_name(text: str, workspaces: Sequence[Path]) -> tuple[Path, str]:
+    if text.lower().endswith(".py"):
+        raise InputError(f"Name the agent in that file too, as in {text}:act.")
+    file, _, name = text.rpartition(":")
+    for folder in (Path(), *workspaces):
+        if (path := folder / Path(file).expanduser()).is_file():
+            return path.resolve(), name
+    raise InputError(f"There is no file {file}, here or in {workspaces[-1]}.")
 
 
 def name_of(function: Any) -> str:

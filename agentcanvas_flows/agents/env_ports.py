@@ -1,9 +1,13 @@
-"""Which nodes of an env an agent's loop uses, and which of their outputs become its `obs`."""
+"""An agent's env: how it is named, which nodes its loop uses, and which outputs become `obs`."""
 
 from __future__ import annotations
 
+import json
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pydantic import JsonValue
 
 from ..audit import Roles
 from ..errors import InputError
@@ -11,8 +15,44 @@ from ..graph.ports import Ports, declared_ports
 from ..nodes.catalog import Catalog
 from ..nodes.verbs import ENV_VERBS, TRIGGER, verb_of
 
+_GYM_PREFIX, _GYM_NODESET = "gym:", "env_gym"
 # Where an env has several nodes for a verb and none of the plain name.
 _USUAL = {"observe": "observe_egocentric", "step": "step_discrete"}
+
+
+class EnvChoice(NamedTuple):
+    """A nodeset's name or gym:ID, with --env-arg."""
+
+    name: str
+    arguments: Mapping[str, Any] = {}
+
+    @classmethod
+    def of(cls, name: str | None, arguments: Mapping[str, Any] | None) -> EnvChoice | None:
+        if not name and arguments:
+            raise InputError("--env-arg needs --env.")
+        return cls(name.strip(), arguments or {}) if name else None
+
+    @property
+    def is_gym(self) -> bool:
+        return self.name.lower().startswith(_GYM_PREFIX)
+
+    @property
+    def nodeset(self) -> str:
+        return _GYM_NODESET if self.is_gym else self.name
+
+    def reset_config(self) -> dict[str, JsonValue]:
+        """Return the config of the env's reset node."""
+        if not self.is_gym:
+            if self.arguments:
+                raise InputError(
+                    f"--env-arg is for a gym: env. For '{self.name}', use --set NODE.KEY=VALUE."
+                )
+            return {}
+        try:
+            arguments = json.loads(json.dumps(dict(self.arguments), allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The env's arguments must be JSON data: {error}.") from None
+        return {"id": self.name[len(_GYM_PREFIX) :], "arguments": arguments}
 
 
 class EnvNodeInfo(NamedTuple):

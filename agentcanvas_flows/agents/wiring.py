@@ -25,9 +25,8 @@ from ..nodes.catalog import Catalog
 from ..nodes.declarations import PortDef
 from ..nodes.signatures import CONTEXT, Setting, parameters_of, settings_of
 from ..nodes.verbs import ENDINGS, TRIGGER
-from .capture import capture, code_in_file
-from .env_ports import EnvPorts, Observation
-from .naming import EnvChoice, split_agent_name
+from .capture import capture, code_in_file, split_agent_name
+from .env_ports import EnvChoice, EnvPorts, Observation
 from .references import References, is_users
 
 AGENT_ID = "agent"

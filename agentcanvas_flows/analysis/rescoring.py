@@ -16,8 +16,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from ..agents.capture import name_of, source_of
-from ..agents.naming import split_agent_name
+from ..agents.capture import name_of, source_of, split_agent_name
 from ..agents.references import References, variables_of
 from ..errors import InputError, suggest
 from ..evaluation.job import listing_of

@@ -12,10 +12,9 @@ from typing import Any
 from ..files import json_bytes, parse_json, read_bounded
 from ..graph.model import Graph
 from ..graph.storage import parse_graph
-from .json_text import rewritten
 from .placing import ShownPositions
 from .raw import Inside, Json, exact, level_in
-from .saving import graph_path, write_graph_file
+from .saving import graph_path, rewritten, write_graph_file
 
 MAX_UNDO = 200
 

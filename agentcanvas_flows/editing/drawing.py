@@ -253,10 +253,8 @@ def _containers(level: Level, cards: dict[str, _Card], y: float) -> tuple[list[s
         x, spec = max(wanted[container_id], x + width + 30), specs.get(container_id)
         for node_id in users[container_id]:
             box = cards[node_id].box
-            start, end = box.x + box.width / 2, x + width / 2
-            path = (
-                f"M{start:.1f} {box.y + box.height:.1f}Q{start:.1f} {y - 30:.1f} {end:.1f} {y:.1f}"
-            )
+            start, bottom, end = box.x + box.width / 2, box.y + box.height, x + width / 2
+            path = f"M{start:.1f} {bottom:.1f}Q{start:.1f} {y - 30:.1f} {end:.1f} {y:.1f}"
             parts.append(_tag("path", class_="wire grant", d=path, data_source=node_id))
         title = (spec and spec.label) or container_id
         states = ", ".join(spec.states) if spec else "not declared in this graph"

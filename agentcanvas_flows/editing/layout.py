@@ -60,7 +60,7 @@ def lay_out(boxes: list[Box], links: list[Link]) -> None:
 
 
 def _columns(boxes: list[Box], links: list[Link], depth: int) -> list[list[Box]]:
-    """A loop is ranked as one item and gets columns of its own, so its box holds nothing else."""
+    """Sort boxes into columns. A loop gets its own, so that its frame holds nothing else."""
     item_of: dict[Box, Box | str] = {b: b.loops[depth] if b.loops[depth:] else b for b in boxes}
     after: dict[Box | str, list[Box | str]] = {item: [] for item in item_of.values()}
     for link in links:
@@ -101,23 +101,21 @@ def _ranks(after: dict[Box | str, list[Box | str]]) -> dict[Box | str, int]:
 def _lanes(
     columns: list[list[Box]], column_of: dict[Box, int], links: list[Link]
 ) -> dict[Link, list[Box]]:
-    """The wires of one output share their lanes."""
+    """Return each link's lanes through the columns between. Those of one output are shared."""
     shared: dict[tuple[Box, float], list[Box]] = defaultdict(list)
     passed = {}
     for link in links:
         first, last = column_of[link.source], column_of[link.target]
         if last <= first:
             continue
-        chain = shared[link.source, link.source_dy]
+        chain = shared[output := (link.source, link.source_dy)]
         while len(chain) < last - first - 1:
             lane = Box()
-            _join(*((chain[-1], 0.0) if chain else (link.source, link.source_dy)), lane, 0.0)
+            _join(*((chain[-1], 0.0) if chain else output), lane, 0.0)
             chain.append(lane)
             columns[first + len(chain)].append(lane)
         own = passed[link] = chain[: last - first - 1]
-        _join(
-            *((own[-1], 0.0) if own else (link.source, link.source_dy)), link.target, link.target_dy
-        )
+        _join(*((own[-1], 0.0) if own else output), link.target, link.target_dy)
     return passed
 
 
@@ -130,18 +128,17 @@ def _order(columns: list[list[Box]]) -> None:
     """Sweep to and fro, sorting by the neighbours' heights, and keep the fewest crossings."""
     for column in columns:
         _settle(column, [0.0] * len(column))
-    best: tuple[int, list[list[tuple[Box, float]]]] | None = None
+    tried = []
     for sweep in range(2 * _SWEEPS):
         for column in reversed(columns) if sweep % 2 else columns:
             wanted = {box: _wanted(box, box.right if sweep % 2 else box.left) for box in column}
             column.sort(key=lambda box: wanted[box] + box.height / 2)
             _settle(column, [wanted[box] for box in column])
-        crossings = sum(map(_crossings, columns))
-        if best is None or crossings < best[0]:
-            best = crossings, [[(box, box.y) for box in column] for column in columns]
-    for column, placed in zip(columns, best[1] if best else (), strict=True):
-        column[:] = [box for box, _ in placed]
-        for box, y in placed:
+        heights = [{box: box.y for box in column} for column in columns]
+        tried.append((sum(map(_crossings, columns)), sweep, heights))
+    for column, placed in zip(columns, min(tried)[2], strict=True):
+        column[:] = placed
+        for box, y in placed.items():
             box.y = y
 
 
@@ -156,7 +153,7 @@ def _gap(above: Box, below: Box) -> float:
 
 
 def _settle(column: list[Box], wanted: list[float]) -> None:
-    """The nearest heights to `wanted` that keep the order and the gaps."""
+    """Move a column's boxes as near to `wanted` as their order and their gaps allow."""
     # Here, since every run imports this module, and SciPy would add 40 MB to it.
     from scipy.optimize import isotonic_regression
 
@@ -168,7 +165,7 @@ def _settle(column: list[Box], wanted: list[float]) -> None:
 
 
 def _straighten(columns: list[list[Box]]) -> None:
-    """A lane goes on level where there is room."""
+    """Let each lane go on level where there is room."""
     for column in columns:
         for step in (1, -1):
             for place in range(len(column))[::step]:
@@ -192,7 +189,7 @@ def _crossings(column: list[Box]) -> int:
 
 
 def _spread(columns: list[list[Box]]) -> list[Point]:
-    """Each column's left and right. Steep wires get a wider gap to turn in."""
+    """Return each column's left and right. Steep wires get a wider gap to turn in."""
     spans, x = [], 0.0
     around: set[str] = set()
     for column in columns:

@@ -16,7 +16,7 @@ from ..graph.plan import CODE_TYPES
 from ..graph.storage import parse_graph
 from ..nodes.catalog import Catalog
 from .level import Block, Level, read_level
-from .raw import End, Json, Position, ids_in, taken_node_ids, unused
+from .raw import End, Json, Position, ids_in, new_node, taken_node_ids, unused
 from .saving import saved_graphs
 from .wiring import ANY_TYPE, SAME_TYPE, best_port, name_for
 
@@ -33,7 +33,7 @@ class Item(BaseModel):
 
 
 def items(catalog: Catalog, root: Path) -> list[Item]:
-    """Built-in nodes come first, then the workspace's, then the bundled ones."""
+    """Return what can be added: built-in nodes, then the workspace's, then the bundled ones."""
     loop = "An iterIn with its iterOut. A wire that is dropped on either makes a port."
     container = "Shared state, for the nodes that are granted it."
     found = [
@@ -64,11 +64,11 @@ def add(data: Json, item: Item, at: Position, catalog: Catalog, root: Path) -> l
     if item.kind == "loop":
         start, end = unused("loop_in", taken), unused("loop_out", taken)
         nodes = [
-            _node(start, "iterIn", {"pairedWith": end, "initPorts": []}, at),
-            _node(end, "iterOut", {"pairedWith": start, "ports": []}, at.shifted(_LOOP_SPAN, 0)),
+            new_node(start, "iterIn", {"pairedWith": end, "initPorts": []}, at),
+            new_node(end, "iterOut", {"pairedWith": start, "ports": []}, at.shifted(_LOOP_SPAN, 0)),
         ]
     elif item.kind == "graph_node":
-        node = _node(unused(item.name.rpartition("/")[2], taken), "compositeNode", {}, at)
+        node = new_node(unused(item.name.rpartition("/")[2], taken), "compositeNode", {}, at)
         # A copy: later changes to the file do not reach it.
         nodes = [node | {"subgraph": _graph_node(root, item.name)}]
     else:
@@ -76,13 +76,13 @@ def add(data: Json, item: Item, at: Position, catalog: Catalog, root: Path) -> l
         if node_class is None:
             raise InputError(f"Unknown type '{item.name}'.{catalog.explain_unknown(item.name)}")
         config = copy.deepcopy(dict(node_class.default_config or {}))
-        nodes = [_node(unused(item.name.rpartition("__")[2], taken), item.name, config, at)]
+        nodes = [new_node(unused(item.name.rpartition("__")[2], taken), item.name, config, at)]
     data.setdefault("nodes", []).extend(nodes)
     return [node["id"] for node in nodes]
 
 
 def offers(level: Level, end: End, from_output: bool, catalog: Catalog, root: Path) -> list[Item]:
-    """The items that can take this wire's loose end, likeliest first."""
+    """Return the items that can take this wire's loose end, likeliest first."""
     block = level.block(end[0])
     wire_type = (block.outputs if from_output else block.inputs).get(end[1])
     present = {each.node.type for each in level.blocks.values()}
@@ -110,16 +110,12 @@ def offers(level: Level, end: End, from_output: bool, catalog: Catalog, root: Pa
 
 
 def _sample(item: Item, catalog: Catalog, root: Path) -> Block | None:
-    """The item's first node, as it would be when added."""
+    """Return the item's first node, as it would be when added."""
     data: Json = {}
     with suppress(InputError):
         for node_id in add(data, item, Position(), catalog, root):
             return read_level(Graph.model_validate(data), catalog).blocks.get(node_id)
     return None
-
-
-def _node(node_id: str, node_type: str, config: Json, at: Position) -> Json:
-    return {"id": node_id, "type": node_type, "config": config, "position": at.model_dump()}
 
 
 def _graph_node(root: Path, name: str) -> Json:

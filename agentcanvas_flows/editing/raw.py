@@ -29,12 +29,12 @@ class Position(BaseModel):
 
 
 def exact(data: Any) -> str:
-    """For comparing: `==` takes 1, 1.0 and true for one value."""
+    """Return a text by which to compare, since `==` takes 1, 1.0 and true for one value."""
     return repr(data)
 
 
 def prefix_of(inside: Inside) -> str:
-    """What the flattened ids of a level's nodes begin with."""
+    """Return what the flattened ids of a level's nodes begin with."""
     return "".join(f"{node_id}__" for node_id in inside)
 
 
@@ -63,10 +63,14 @@ def level_in(whole: Json, inside: Inside) -> Json:
 
 
 def config_of(node: Json) -> Json:
-    """The node's own config, made if it has none."""
+    """Return the node's own config, made if it has none."""
     if not node.get("config"):
         node["config"] = {}
     return node["config"]
+
+
+def new_node(node_id: str, node_type: str, config: Json, at: Position) -> Json:
+    return {"id": node_id, "type": node_type, "config": config, "position": at.model_dump()}
 
 
 def place(item: Json, position: Position) -> None:
@@ -83,7 +87,7 @@ def ids_in(level: Json, key: str) -> set[str]:
 
 
 def taken_node_ids(level: Json) -> set[str]:
-    """With those that only a wire or a grant names, which must not attach to a newcomer."""
+    """Return the nodes' ids, and those in wires and grants, which a new node must not take."""
     wired = {edge[end] for edge in level.get("edges", ()) for end in ("source", "target")}
     granted = {grant["node_id"] for grant in level.get("access_grants", ())}
     return ids_in(level, "nodes") | wired | granted
@@ -97,7 +101,7 @@ def ends_of(edge: Json) -> tuple[End, End]:
 
 
 def wire_key(edge_id: str, source: End, target: End) -> str:
-    """What names a wire. Its id alone does not, since saved ids may repeat."""
+    """Return what names a wire. Its id alone does not, since saved ids may repeat."""
     return json.dumps([edge_id, *source, *target])
 
 
@@ -109,7 +113,7 @@ def add_edge(level: Json, source: End, target: End) -> None:
 
 
 def without_positions(data: Any) -> Any:
-    """What decides how a graph plays."""
+    """Return a graph without its positions, which leaves what decides how it plays."""
     if not isinstance(data, dict):
         return data
     rest = {key: value for key, value in data.items() if key != "position"}

@@ -130,8 +130,8 @@ def group(
     remove_nodes(data, ids)
     if "containers" in data:
         data["containers"] = [c for c in data["containers"] if c not in inner["containers"]]
-    composite = {"id": group_id, "type": "compositeNode", "config": {}}
-    raw.place(composite, Position().shifted(sum(xs) / len(xs), top))
+    middle = Position().shifted(sum(xs) / len(xs), top)
+    composite = raw.new_node(group_id, "compositeNode", {}, middle)
     subgraph = {"name": group_id, "eval_graph": False} | {k: v for k, v in inner.items() if v}
     data["nodes"].insert(first, composite | {"subgraph": subgraph})
     data["edges"] = outer_edges
@@ -142,8 +142,7 @@ def group(
 def _add_boundary(inner: Json, kind: str, name: str, wire_type: str | None, at: Position) -> str:
     node_id = raw.unused(f"{name}_{kind.removeprefix('graph').lower()}", raw.taken_node_ids(inner))
     config = {"portName": name, "wireType": wire_type or "ANY"}
-    inner["nodes"].append({"id": node_id, "type": kind, "config": config})
-    raw.place(inner["nodes"][-1], at)
+    inner["nodes"].append(raw.new_node(node_id, kind, config, at))
     return node_id
 
 

@@ -21,6 +21,7 @@ from ..graph.display import depth_to_gray, encode_picture, to_plain
 from ..graph.plan import PlanNode
 from ..graph.wire_types import item_type
 from ..keys import Masker
+from ..llm.call_record import LogEntry
 from .log_changes import MIN_GROWTH, ChangeReader, ChangeWriter
 
 # off: nothing. timing: who fired and how long. values: ports too. full: frames as well.
@@ -185,7 +186,7 @@ class UsageMeter(Observer):
         self.models: set[str] = set()
         self.answered_by: dict[str, set[str]] = {}
 
-    def inner_log(self, entries: list[dict[str, Any]]) -> None:
+    def inner_log(self, entries: list[LogEntry]) -> None:
         for item in entries:
             if item["key"] == "usage" and isinstance(item["value"], dict):
                 plain = to_plain(item["value"])

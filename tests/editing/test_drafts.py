@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentcanvas_flows.editing.draft import Draft
-from agentcanvas_flows.editing.json_text import rewritten
 from agentcanvas_flows.editing.level import find_node
-from agentcanvas_flows.editing.saving import ConflictError, OutOfBoundsError
+from agentcanvas_flows.editing.saving import ConflictError, OutOfBoundsError, rewritten
 from agentcanvas_flows.errors import InputError
 from tests.editing.desk import Desk
 from tests.engine.graphs import const, counting_composite, graph, out
