@@ -16,7 +16,7 @@ from ..graph.storage import read_graph
 from ..llm.profiles import Profile, storable
 from ..runs import inputs
 from ..runs.hashes import content_hash
-from ..runs.options import CHANGEABLE, OPTIONS, changing
+from ..runs.options import BULKY, CHANGEABLE, changing
 from .stored import StoredRun
 
 Kind = Literal["graph", "settings", "sources", "models"]
@@ -90,7 +90,7 @@ def _graph_facts(graph: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]
 
 def _settings(run: StoredRun) -> Facts:
     settings = run.spec.request.model_dump(exclude=changing("graph", "nothing"))
-    for name in (name for name, option in OPTIONS.items() if option.bulky):
+    for name in BULKY:
         if len(settings.get(name) or ()) > _MAX_LISTED:
             settings[name] = f"{len(settings[name]):,} entries, hash {content_hash(settings[name])}"
     return settings | {"step_budget": run.spec.step_budget, "split": run.spec.split}

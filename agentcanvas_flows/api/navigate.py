@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, WebSocket, WebSocketDisconnect
+from fastapi import APIRouter, Depends, Request, WebSocket, WebSocketDisconnect
 
 from ..runs.error_bus import ErrorEnvelope
 from ..studio.protocol import PlayState, RunRequest, Unit, frame
@@ -39,27 +39,17 @@ async def run(request: Vetted, studio: TheStudio) -> dict[str, bool | str]:
     return {"ok": True, "execution_id": await studio.change(Worker.on_start, request)}
 
 
-@router.post("/api/navigate/run/pause")
-async def pause(studio: TheStudio) -> dict[str, bool]:
-    await studio.control("pause")
-    return {"ok": True}
-
-
-@router.post("/api/navigate/run/resume")
-async def resume(studio: TheStudio) -> dict[str, bool]:
-    await studio.control("resume")
+@router.post("/api/navigate/run/pause", name="pause")
+@router.post("/api/navigate/run/resume", name="resume")
+@router.post("/api/navigate/run/stop", name="stop")
+async def control(request: Request, studio: TheStudio) -> dict[str, bool]:
+    await studio.control(request.scope["route"].name)
     return {"ok": True}
 
 
 @router.post("/api/navigate/run/step")
 async def step(studio: TheStudio, unit: Unit = "iteration") -> dict[str, bool]:
     await studio.control("step", unit)
-    return {"ok": True}
-
-
-@router.post("/api/navigate/run/stop")
-async def stop(studio: TheStudio) -> dict[str, bool]:
-    await studio.control("stop")
     return {"ok": True}
 
 

@@ -8,7 +8,7 @@ import typer
 
 from ..network import bypass_proxy_for_loopback
 from ..version import __version__
-from . import analysing, authoring, evaluating, exporting, operating, runs
+from . import analysing, authoring, evaluating, operating, runs
 
 app = typer.Typer(
     help="Evaluate agents, written as AgentCanvas graphs or as Python functions, over simulator "
@@ -25,8 +25,8 @@ app.command()(evaluating.episodes)
 app.command()(runs.runs)
 app.command()(runs.show)
 app.command()(analysing.compare)
-app.command()(exporting.export)
-app.command()(exporting.render)
+app.command()(analysing.export)
+app.command()(analysing.render)
 app.command()(runs.merge)
 app.command()(runs.rescore)
 app.command()(runs.label)

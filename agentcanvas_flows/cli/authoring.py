@@ -13,7 +13,7 @@ from ..errors import InputError, suggest
 from ..paths import workspace_folder
 from ..runs.options import RunOptions, options_of
 from . import options as o
-from .output import FAILED, REFUSED, print_json, print_table, printable, warn, working
+from .output import FAILED, REFUSED, print_answer, print_json, print_table, printable, warn, working
 
 if TYPE_CHECKING:
     from ..graph.report import Report
@@ -170,7 +170,7 @@ def start_nodeset(name: Name, workspace: o.WorkspaceDir = None, as_json: o.Json 
 
     with working(as_json):
         files = [new_nodeset(workspace_folder(workspace), name)]
-    _report_files([str(file) for file in files], f"new graph {name}", workspace, as_json)
+    _report_files(files, f"new graph {name}", workspace, as_json)
 
 
 @new.command("graph")
@@ -193,17 +193,16 @@ def start_graph(
 
     with working(as_json):
         files = new_graph(workspace_folder(workspace), name, over)
-    _report_files([str(file) for file in files], f"eval {name}", workspace, as_json)
+    _report_files(files, f"eval {name}", workspace, as_json)
 
 
+@o.taking(*o.FOLDERS)
 def nodesets(
     name: Annotated[
         str | None, typer.Argument(metavar="NAME", help="A nodeset, or gym:ID, to show in full.")
     ] = None,
-    workspace: o.WorkspaceDir = None,
-    out: o.OutDir = None,
-    data: o.DataDir = None,
     as_json: o.Json = False,
+    **folders: Path | None,
 ) -> None:
     """List the nodesets, which are modules of node types."""
     import asyncio
@@ -214,7 +213,7 @@ def nodesets(
     from ..workspace import open_workspace
 
     with working(as_json):
-        opened, choice = open_workspace(workspace), EnvChoice.of(name, None)
+        opened, choice = open_workspace(folders["workspace"]), EnvChoice.of(name, None)
         found = descriptions.nodesets(opened.catalog, lambda _: None)
         entries = [entry for entry in found if not choice or choice.nodeset == entry["name"]]
         if not entries:
@@ -247,11 +246,7 @@ def nodesets(
             print(printable(f"Actions: {spec}"))
 
 
-def _report_files(files: list[str], then: str, workspace: object, as_json: bool) -> None:
-    if as_json:
-        print_json({"files": files})
-        return
-    for file in files:
-        print(printable(f"Wrote {file}"))
+def _report_files(files: list[Path], then: str, workspace: Path | None, as_json: bool) -> None:
     where = f" --workspace {shlex.quote(str(workspace))}" if workspace else ""
-    print(printable(f"Next: agentcanvas {then}{where}"))
+    lines = [*(f"Wrote {file}" for file in files), f"Next: agentcanvas {then}{where}"]
+    print_answer(as_json, {"files": list(map(str, files))}, "\n".join(lines))

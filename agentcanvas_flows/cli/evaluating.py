@@ -40,8 +40,8 @@ def evaluate(
         # The server takes longest, so it starts before anything else is imported.
         with EmbeddedServer.started_for(options) as server:
             from ..flows.launching import launch_sweep, prepare_evaluation
-            from .comparisons import print_sweep
             from .progress import launch_in_view, show_progress
+            from .summaries import print_sweep
 
             if sweeps or "seeds" in options:
                 values = o.parse_sweeps(sweeps) if sweeps else None

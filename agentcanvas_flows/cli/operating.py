@@ -141,12 +141,8 @@ def cancel(run_id: o.RunId, out: o.OutDir = None, as_json: o.Json = False) -> No
     print_answer(as_json, answer, f"Run {folder.run_id} is {status}.")
 
 
-def doctor(
-    workspace: o.WorkspaceDir = None,
-    out: o.OutDir = None,
-    data: o.DataDir = None,
-    as_json: o.Json = False,
-) -> None:
+@o.taking(*o.FOLDERS)
+def doctor(as_json: o.Json = False, **folders: Path | None) -> None:
     """Check the installation, GPUs, data and servers.
 
     The exit status is 1 if something is broken, and 0 if only optional parts are missing.
@@ -154,7 +150,7 @@ def doctor(
     from .doctor import examine, print_checks
 
     with working(as_json, {"ok": False, "checks": []}):
-        checks = examine(workspace, out, data)
+        checks = examine(**folders)
     ok = all(check.status != "broken" for check in checks)
     if as_json:
         print_json({"ok": ok, "checks": [asdict(check) for check in checks]})

@@ -1,19 +1,30 @@
-"""The closing tables of an evaluation."""
+"""The closing tables of an evaluation, a sweep and a comparison."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..analysis.wording import metric_cells, summary_rows
+from pydantic import JsonValue
+
+from ..analysis import wording
+from ..analysis.comparison import Comparison
+from ..analysis.divergence import Divergence
 from ..nodes.scoring import KNOWN_RATES
+from ..runs.log import NodeLogEntry
 from ..runs.numerals import counted
 from ..runs.results import EpisodeResult, Summary
-from .output import print_rows, print_table, printable, warn
+from .output import print_json, print_rows, print_table, printable, warn
+
+if TYPE_CHECKING:
+    from ..analysis.sweeps import Sweep
 
 _MAX_EPISODE_ROWS = 25
 _MAX_CAUSES = 5
+_MAX_CHANGES = 30
+_MAX_FLIPS = 12
 _MAX_LABEL_ROWS = 20
 
 
@@ -30,7 +41,7 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     if headline and len(summary.by_task) > 1:
         _print_tasks(summary, headline)
     if summary.metrics:
-        print_rows(summary_rows(summary))
+        print_rows(wording.summary_rows(summary))
     else:
         print("No episode completed, so there is no score.")
     _print_labels(summary)
@@ -79,16 +90,13 @@ def _print_episodes(episodes: list[EpisodeResult], headline: str | None) -> None
     columns = {
         "#": lambda e: e.episode_index,
         "Question" if with_truth else "Instruction": lambda e: e.instruction[:90],
-        **(
-            {"Answer": lambda e: _if_completed(e, str(e.outputs.get(said, ""))[:40])}
-            if said
-            else {}
-        ),
-        **({"Truth": lambda e: e.truth} if with_truth else {}),
+        "Answer": lambda e: _if_completed(e, str(e.outputs.get(said, ""))[:40]),
+        "Truth": lambda e: e.truth,
         "Steps": lambda e: e.step_count,
         headline or "Status": lambda e: _if_completed(e, _score(e, headline)),
     }
-    print_table(list(columns), ([cell(e) for cell in columns.values()] for e in episodes))
+    absent = {"Answer": not said, "Truth": not with_truth}
+    print_rows([{n: cell(e) for n, cell in columns.items() if not absent.get(n)} for e in episodes])
 
 
 def _if_completed(episode: EpisodeResult, text: str) -> str:
@@ -105,7 +113,12 @@ def _print_tasks(summary: Summary, headline: str) -> None:
         metric = task.metrics.get(headline)
         chance = None if task.chance is None else f"{task.chance:.3f}"
         rows.append(
-            (name, *(metric_cells(metric) if metric else ("-", "-", 0)), task.errors, chance)
+            (
+                name,
+                *(wording.metric_cells(metric) if metric else ("-", "-", 0)),
+                task.errors,
+                chance,
+            )
         )
     chance_heading = "" if summary.chance is None else "Chance"
     print_table(["Task", headline, "95% interval", "n", "Failed", chance_heading], rows)
@@ -121,3 +134,71 @@ def print_causes(summary: Summary) -> None:
         count = counted(sum(map(len, rest)), "more episode")
         warn([f"{count} failed for other causes; --json has them all."], "Error")
     warn([summary.error] if summary.error else [], "Error")
+
+
+def print_comparison(comparison: Comparison, divergence: Divergence | None) -> None:
+    for name, side in (("A", comparison.a), ("B", comparison.b)):
+        print(printable(f"{name}: {','.join(side.run_ids)}  {side.label}, {side.coverage}"))
+    _print_some(wording.change_rows(comparison), _MAX_CHANGES)
+    if not comparison.changes:
+        print("Their graphs, settings, sources and models are the same.")
+    if comparison.flipped:
+        print(printable(f"Episodes that flipped in {comparison.headline or 'status'}:"))
+        _print_some([wording.flip_row(flip) for flip in comparison.flipped], _MAX_FLIPS)
+    if divergence is not None:
+        _print_divergence(divergence)
+    print_rows(wording.metric_rows(comparison))
+    print(printable("\n".join(wording.conclusions(comparison))))
+
+
+def print_sweep(sweep: Sweep, as_json: bool) -> None:
+    from ..analysis.sweeps import sweep_rows
+
+    warn(sweep.warnings)
+    for variant in sweep.variants:
+        for summary in variant.summaries:
+            if summary.error or summary.errors:
+                seed = f", seed {summary.seed}" if variant.further_seeds else ""
+                warn([wording.brief(variant.settings) + seed], f"Run {summary.run_id}")
+            print_causes(summary)
+    if as_json:
+        print_json(sweep.to_dict())
+        return
+    print_rows(sweep_rows(sweep))
+    groups = [",".join(each.run_id for each in variant.summaries) for variant in sweep.variants]
+    if len(sweep.variants[0].seeds) > 1:
+        print("± is the standard deviation over seeds. The intervals cover seeds and episodes.")
+    if len(groups) > 2:
+        print(f"The corrected p allows for making {len(groups) - 1} comparisons, by Holm's method.")
+    if len(groups) > 1:
+        command = f"agentcanvas compare {groups[0]} {groups[1]}"
+        print(f"For every metric and the episodes that flipped: {command}")
+    print(f"For a paper: agentcanvas export {' '.join(groups)} --to table.tex")
+
+
+def _print_some(rows: list[wording.Row], limit: int) -> None:
+    print_rows(rows[:limit])
+    if len(rows) > limit:
+        print(f"{len(rows) - limit:,} more are in --json, and on the dashboard's Compare page.\n")
+
+
+def _print_divergence(divergence: Divergence) -> None:
+    print(printable(f"Episode {divergence.key}: {divergence.description}"))
+    first, second = _values(divergence.a), _values(divergence.b)
+    rows = [
+        {"": "*" if port in divergence.ports else "", "Port": port}
+        | wording.contrast(first.get(port), second.get(port), 400)
+        for port in first | second
+    ]
+    print_rows(rows)
+
+
+def _values(firing: NodeLogEntry | None) -> dict[str, JsonValue]:
+    """Return a firing's values by port, with each frame as its path."""
+    if firing is None:
+        return {}
+    values = wording.port_values(firing)
+    for port, value in values.items():
+        if isinstance(value, dict) and value.get("__type") == "asset":
+            values[port] = value.get("path")
+    return values | ({"error": firing.error} if firing.error else {})

@@ -37,12 +37,12 @@ from ..runs import conventions
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import RunFolder
 from ..runs.inputs import Inputs, model_of
-from ..runs.options import OPTIONS
+from ..runs.options import BULKY, OPTIONS
 from ..runs.results import RULES, Episode, Request, RunSpec
 from ..workspace import OpenGraph, Source, Workspace, open_workspace
 from . import provenance
 from .request import EvalRequest
-from .unchanged import refuse_edited_run
+from .sealing import refuse_edited_run
 
 
 @dataclass
@@ -145,11 +145,7 @@ class Subject:
             workspaces=[str(root) for root in self.workspace.roots],
             unused_files=self._unused_files(),
             env_nodeset=self.env.entry.name,
-            log_level=self.request.log_level,
-            check_values=self.request.check_values,
-            strict=self.request.strict,
-            allow_node_errors=self.request.allow_node_errors,
-            hosted=self.request.hosted,
+            request=self.request.unedited().without(*BULKY),
             environment=self.environment,
             caps=self.request.caps,
         )

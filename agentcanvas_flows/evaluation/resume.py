@@ -32,8 +32,7 @@ from .job import Job, plan_job
 from .projects import Move, restore
 from .provenance import versions, with_texts
 from .request import EvalRequest
-from .sealing import copy_record
-from .unchanged import changed_bundle, changes_since
+from .sealing import changed_bundle, changes_since, copy_record
 
 _CONTENT_CHECK_S = 60.0
 

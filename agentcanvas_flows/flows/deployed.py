@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import inspect
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from prefect import flow, get_client, get_run_logger
 from prefect.runtime import flow_run
@@ -20,7 +19,7 @@ from ..evaluation.request import EvalRequest
 from ..evaluation.resume import plan_resume
 from ..paths import BUNDLED, out_folder
 from ..runs.folder import RunFolder, now
-from ..runs.options import CHANGEABLE, DEFAULTS
+from ..runs.options import CHANGEABLE, DEFAULTS, OPTIONS
 from ..runs.refusals import Refusal, record_refusal
 from .blocks import export_credentials
 from .evaluate import conduct, flow_name, ui_url
@@ -126,15 +125,11 @@ async def _name_flow_run(graph_name: str, ending: str) -> None:
 
 def _declare_request(function: Any) -> Any:
     """Give the flow the request's fields as typed, described parameters, for the UI's form."""
-    fields = EvalRequest.model_fields
-    keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-    parameters = [
-        keyword(name, default=f.default, annotation=Annotated[f.annotation, None, *f.metadata])
-        for name, f in fields.items()
-    ]
-    credentials = keyword("credentials", default=[], annotation=list[str])
-    function.__signature__ = inspect.Signature([*parameters, credentials])
-    lines = "".join(f"    {name}: {field.description}\n" for name, field in fields.items())
+    own = inspect.signature(EvalRequest).parameters.values()
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    credentials = inspect.Parameter("credentials", keyword, default=[], annotation=list[str])
+    function.__signature__ = inspect.Signature([*own, credentials])
+    lines = "".join(f"    {name}: {option.help}\n" for name, option in OPTIONS.items())
     lines += f"    credentials: {_CREDENTIALS}\n"
     function.__doc__ = f"Score a graph over episodes.\n\nArgs:\n{lines}"
     return function

@@ -20,7 +20,7 @@ from ..analysis.sweeps import PlannedSweep, sweep_rows
 from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation
 from ..runs.numerals import counted
-from ..runs.options import OPTIONS
+from ..runs.options import BULKY
 from .artifacts import show_table
 from .connecting import Address, as_input_error, standing_server
 from .evaluate import cancelled_in_prefect, conduct, flow_name
@@ -131,8 +131,8 @@ async def _play_as_flow(evaluation: Evaluation) -> None:
         return await conduct(evaluation)
 
     evaluation.phase = _STARTING
-    bulky = {name for name, option in OPTIONS.items() if option.bulky}
-    request = evaluation.job.request.model_dump(exclude_defaults=True, exclude=bulky)
+    # A flow's parameters are capped at 512 KB.
+    request = evaluation.job.request.model_dump(exclude_defaults=True, exclude=BULKY)
     running: Any = evaluate(request, return_state=True)
     try:
         state = await running

@@ -34,9 +34,8 @@ from ..nodes.forks import ending_children
 from ..reads import begin_noting, note_episode
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import CONTENT_FILE
-from ..runs.log import LogLevel
 from ..runs.recording import recording
-from ..runs.results import FORMAT, EpisodeOutcome
+from ..runs.results import FORMAT, EpisodeOutcome, Request
 from ..workspace import OpenGraph, Workspace
 
 _MAX_OUTPUT_CHARACTERS = 4000
@@ -53,11 +52,7 @@ class LaneSetup(BaseModel):
     # one only when a fire list asks for it, so that they are no inputs of the run.
     unused_files: dict[str, list[str]] = {}
     env_nodeset: str
-    log_level: LogLevel = "full"
-    check_values: bool = False
-    strict: bool = False
-    allow_node_errors: bool = False
-    hosted: list[str] = []
+    request: Request
     environment: dict[str, str] = {}
     caps: Caps = Caps()
     # Shared by the lanes of one machine.
@@ -98,7 +93,7 @@ class LaneWorker(Observer):
         graph = parse_graph(setup.graph, setup.graph_name)
         self._plan = workspace.compile(OpenGraph(setup.graph_name, graph, catalog))
         stem = Path(activity_file).with_suffix("")
-        self._placement = Placement(workspace.roots, stem, setup.hosted)
+        self._placement = Placement(workspace.roots, stem, setup.request.hosted)
         self._toolbox = Toolbox(catalog, self._placement)
 
     @property
@@ -128,13 +123,15 @@ class LaneWorker(Observer):
 
     async def play(self, folder: str, execution_id: str) -> EpisodeOutcome:
         """Play the episode that was begun last."""
-        setup, toolbox = self._setup, self._toolbox
+        request, toolbox = self._setup.request, self._toolbox
         settings = RunSettings(
-            check_values=setup.check_values, allow_node_errors=setup.allow_node_errors, scored=True
+            check_values=request.check_values,
+            allow_node_errors=request.allow_node_errors,
+            scored=True,
         )
-        with recording(Path(folder), execution_id, "eval", setup.log_level) as record:
+        with recording(Path(folder), execution_id, "eval", request.log_level) as record:
             rollout = Rollout(self._plan, toolbox, self._begun, record, settings, [self])
-            outcome = await rollout.play(setup.strict)
+            outcome = await rollout.play(request.strict)
         # Not before, since it holds the ground truth and the nodes can read this folder.
         log = Path(folder, "log.jsonl")
         # Logs are not synced, so a reader needs this to tell that one has lost its end.

@@ -45,7 +45,7 @@ class Option:
     metavar: str | None = None
     envvar: str | None = None
     over_http: bool = True
-    # It grows with the number of episodes, and Prefect caps a flow's parameters at 512 KB.
+    # It grows with the number of episodes, and is left out where only settings are wanted.
     bulky: bool = False
 
 
@@ -312,17 +312,15 @@ class SeedOptions(EvalOptions):
     )
 
 
-class _NamedGraph(Keywords):
+class AllOptions(SeedOptions):
+    """Every field of a request."""
+
     graph_name: str = option(
         "",
         "A graph's name or file, or a function agent as FILE.py:NAME.",
         changes="graph",
         flag=None,
     )
-
-
-class AllOptions(SeedOptions, _NamedGraph):
-    """Every field of a request, the graph's name first."""
 
 
 TYPES = get_type_hints(AllOptions)
@@ -368,3 +366,4 @@ def spelt_out(keywords: type[Keywords]) -> Callable[[Function], Function]:
 
 # What may differ between the starts of one run.
 CHANGEABLE = changing("nothing", "completion")
+BULKY = {name for name, each in OPTIONS.items() if each.bulky}

@@ -16,7 +16,7 @@ from agentcanvas_flows.api.settings import Settings
 from agentcanvas_flows.builder.graph import NodeHandle
 from agentcanvas_flows.builder.handles import Loop, Port
 from agentcanvas_flows.cli import app
-from agentcanvas_flows.cli.exporting import ExportFormat
+from agentcanvas_flows.cli.analysing import ExportFormat
 from agentcanvas_flows.nodes.catalog import Catalog
 from agentcanvas_flows.paths import BUNDLED
 from agentcanvas_flows.runs.options import RunOptions, options_of
