@@ -125,7 +125,8 @@ def test_two_runs_are_compared_down_to_the_firing_where_they_part(dashboard, pag
     )
     effort = Metric("effort", better="lower", display_name="Effort")
     scorer = Scorer(lambda episode_index: Score({"effort": 1}, {"kind": "any"}), [effort])
-    acf.rescore(b, scorer, out=dashboard.bench.out)
+    for run in (a, b):
+        acf.rescore(run, scorer, out=dashboard.bench.out)
     page.goto(f"{dashboard.url}/runs?run={b}")
     expect(page.get_by_test_id("stMetric").first).to_contain_text("success")
     expect(page.get_by_test_id("stMetric").filter(has_text="Effort ↓")).to_contain_text("1.000")
