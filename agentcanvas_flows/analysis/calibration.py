@@ -6,13 +6,11 @@ import io
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, JsonValue
 
 from ..errors import InputError
-from ..files import write_atomically
 from ..graph.model import Graph
 from ..graph.storage import read_graph
 from ..nodes.catalog import Catalog
@@ -235,8 +233,8 @@ def _warnings(
     return warnings
 
 
-def write_plot(result: Calibration, path: Path) -> None:
-    """Draw success against the steps used, beside that of stopping at a fixed step."""
+def plot(result: Calibration) -> bytes:
+    """Return a PNG of success against the steps used, beside that of stopping at a fixed step."""
     from matplotlib.figure import Figure
 
     figure, fixed, curve = Figure((7, 4.5), layout="constrained"), result.fixed_steps, result.curve
@@ -256,7 +254,4 @@ def write_plot(result: Calibration, path: Path) -> None:
     axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
     figure.savefig(file := io.BytesIO(), format="png", dpi=200)
-    try:
-        write_atomically(path, file.getvalue())
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}. Use --plot.") from None
+    return file.getvalue()

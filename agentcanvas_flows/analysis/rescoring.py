@@ -28,9 +28,8 @@ from ..nodes.episode import Episode, described
 from ..nodes.scorer import Scorer
 from ..nodes.scoring import declared_metrics
 from ..nodes.signatures import parameters_of
-from ..runs.folder import RunFolder, now
+from ..runs.folder import DamagedRecordError, RunFolder, now, read_record, write_record
 from ..runs.hashes import content_hash, sources
-from ..runs.records import DamagedRecordError, read_record, write_record
 from ..runs.rescores import FOLDER, EpisodeScore, RescoreFile
 from ..runs.results import EpisodeResult, Rescored, Summary
 from ..runs.summary import summarise

@@ -10,8 +10,7 @@ from ..runs.log import NodeLogEntry
 from ..runs.numerals import counted, numerals, p_value
 from ..runs.results import MetricSummary, Summary
 from ..runs.statistics import metric_named
-from .comparison import Comparison, Flip
-from .metric_differences import MetricDifference
+from .comparison import Comparison, Flip, MetricDifference
 
 Row = dict[str, str]
 

@@ -200,8 +200,7 @@ def calibrate(
         other = None if test is None else RunFolder.locate(out_folder(out), test)
         catalog = open_workspace(workspace).catalog
         result = calibration.calibrate(catalog, run, error_rate, other, seed)
-        path = (plot or run.path / "calibration.png").expanduser().absolute()
-        calibration.write_plot(result, path)
+        path = run.export(plot, "calibration.png", calibration.plot(result), "--plot")
     warn(result.warnings)
     if as_json:
         print_json(result.model_dump() | {"plot": str(path)})

@@ -13,8 +13,7 @@ from pydantic import BaseModel
 from ..errors import InputError
 from ..llm.chat import DENIED, HELD_BACK
 from ..llm.spending import Caps, Spending
-from ..runs.folder import RunFolder
-from ..runs.records import read_record, write_record
+from ..runs.folder import RunFolder, read_record, write_record
 from ..runs.results import FORMAT, EpisodeResult, Summary
 from .request import EvalRequest
 

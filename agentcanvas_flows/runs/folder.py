@@ -7,18 +7,20 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from ..errors import InputError, suggest
+import orjson
+from pydantic import BaseModel
+
+from ..errors import InputError, describe, suggest
 from ..files import is_locked, locked, write_atomically, write_json
 from ..paths import out_folder
 from .earlier import upgrade_spec
 from .log import read_usage
-from .records import DamagedRecordError, read_record, write_record
 from .results import (
     ACTIVE,
     Episode,
@@ -30,6 +32,7 @@ from .results import (
     WholeSelection,
 )
 
+Record = TypeVar("Record", bound=BaseModel)
 CONTENT_FILE = "content.json"
 _RECORD_FILES = (
     "spec.json",
@@ -40,6 +43,28 @@ _RECORD_FILES = (
     "shard.json",
     "inputs.jsonl",
 )
+
+
+class DamagedRecordError(InputError):
+    """A stored file is not what was written."""
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    write_atomically(path, record.model_dump_json(indent=1).encode(), durable=True)
+
+
+def read_record(path: Path | str, model: type[Record]) -> Record:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            data = orjson.loads(file.read())
+        if not isinstance(data, dict) or "format" not in data:
+            raise ValueError("it has no format version")
+        if data["format"] > model.model_fields["format"].default:
+            raise InputError(f"{path} has format {data['format']}; upgrade agentcanvas-flows.")
+        return model.model_validate(data)
+    except (ValueError, TypeError) as error:
+        cause = describe(error).splitlines()[0]
+        raise DamagedRecordError(f"{path} cannot be read: {cause}") from None
 
 
 def now() -> str:
@@ -53,11 +78,9 @@ def make_dated_folder(parent: Path) -> Path:
         parent.mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
             folder = parent / (stamp if number == 1 else f"{stamp}_{number}")
-            try:
+            with suppress(FileExistsError):
                 folder.mkdir()
                 break
-            except FileExistsError:
-                continue
     except OSError as error:
         raise InputError(f"{parent} cannot be written: {error.strerror}. Use --out.") from None
     return folder
@@ -232,11 +255,9 @@ class RunFolder:
             return self.state().status == "queued"
         return False
 
-    @contextmanager
-    def in_sweep(self) -> Iterator[None]:
-        """While the block lasts, this process means to play the run when its turn comes."""
-        with locked(self.path / "sweep-lock"):
-            yield
+    def in_sweep(self) -> AbstractContextManager[object]:
+        """Return a lock that says that this process will play the run when its turn comes."""
+        return locked(self.path / "sweep-lock")
 
     def labels(self) -> Labels:
         with suppress(FileNotFoundError, DamagedRecordError):
@@ -285,15 +306,15 @@ class RunFolder:
         self.mark_done()
         return state.status
 
-    def export(self, to: Path | None, usual_name: str, content: bytes) -> Path:
+    def export(self, to: Path | None, usual_name: str, content: bytes, flag: str = "--to") -> Path:
         """Write a view of the run where the user asks, else beside its record."""
         path = (to or self.path / usual_name).expanduser().absolute()
         if path.name in _RECORD_FILES and (path.parent / "spec.json").is_file():
-            raise InputError(f"{path} is part of a run's record. Choose another name with --to.")
+            raise InputError(f"{path} is part of a run's record. Choose another name with {flag}.")
         try:
             write_atomically(path, content)
         except OSError as error:
-            raise InputError(f"{path} cannot be written: {error.strerror}. Use --to.") from None
+            raise InputError(f"{path} cannot be written: {error.strerror}. Use {flag}.") from None
         return path
 
     def episode_dir(self, key: str) -> Path:

@@ -26,7 +26,7 @@ class Recording:
 def recording(
     folder: Path, execution_id: str, source: str, level: LogLevel, interactive: bool = False
 ) -> Iterator[Recording]:
-    """On exit, raises OSError if the log could not be written."""
+    """Record what the block executes. On exit, raise OSError if the log was not written."""
     bus, usage = ErrorBus(folder, execution_id), UsageMeter(folder)
     log = None if level == "off" else ExecutionLogger(folder, execution_id, source, level)
     live = LiveWriter(folder, always=interactive)

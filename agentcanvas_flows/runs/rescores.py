@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from ..errors import InputError
 from ..nodes.scorer import Score
+from .folder import read_record
 from .numerals import counted
-from .records import read_record
 from .results import EpisodeResult, Rescored
 
 FOLDER = "rescores"

@@ -3,11 +3,11 @@
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.results import Episode, EpisodeResult, RunSpec, RunState
 
-FAILED, NOT_RUN = "failed", "not run"
+FAILED, NOT_RUN, REJECTED = "failed", "not run", "rejected"
 
 
 def store(out, outcomes, scenes=10, first=0, episode=None, graph=None, loaded=None, **spec):
-    """Each outcome is a success, a dict of metrics, FAILED or NOT_RUN. It gives the run's id."""
+    """Each outcome is a success, a dict of metrics, or one of the words above. It gives the id."""
     episodes = [
         Episode(
             key=f"ep{index:04d}",
@@ -30,7 +30,9 @@ def store(out, outcomes, scenes=10, first=0, episode=None, graph=None, loaded=No
             continue
         # A failed episode's metrics must never be used.
         fields = {"status": "error", "error": "boom", "metrics": {"success": 1, "length": 0}}
-        if outcome != FAILED:
+        if outcome == REJECTED:
+            fields["rejected"] = True
+        elif outcome != FAILED:
             metrics = outcome if isinstance(outcome, dict) else {"success": outcome}
             fields = {"status": "completed", "metrics": metrics}
         folder.begin_attempt(each.key)

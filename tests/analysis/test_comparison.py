@@ -4,7 +4,7 @@ import pytest
 
 import agentcanvas_flows as acf
 from agentcanvas_flows.analysis import wording
-from tests.analysis.runs import FAILED, NOT_RUN, store
+from tests.analysis.runs import FAILED, NOT_RUN, REJECTED, store
 
 
 @pytest.fixture
@@ -182,3 +182,17 @@ def test_long_settings_are_shown_where_they_differ(compare):
 def test_a_gap_is_answered_with_enough_flips_or_with_a_reason(compare):
     assert compare([0] * 20, [1] + [0] * 19, scenes=0, asked={"gap": 0.5}).needed.episodes == 16
     assert "cannot be estimated" in compare([1, 0], [1, 0], asked={"gap": 0.1}).warnings[-1]
+
+
+@pytest.mark.parametrize("last", [1, REJECTED, FAILED, NOT_RUN])
+def test_a_resume_is_advised_only_if_it_would_play_something(compare, last):
+    (warning,) = (w for w in compare([1] * 12, [1] * 10 + [REJECTED, last]).warnings if "in B" in w)
+    assert ("--resume" in warning) == (last in (FAILED, NOT_RUN))
+    assert "start a new run" in warning
+
+
+def test_of_several_seeds_the_one_that_a_resume_can_finish_is_named(tmp_path):
+    outcomes = [1, REJECTED, REJECTED], [1, 1, FAILED]
+    seeds = [store(tmp_path, each, request={"seed": n}) for n, each in enumerate(outcomes)]
+    warnings = acf.compare(seeds, store(tmp_path, [1, 1, 1]), out=tmp_path).warnings
+    assert any(f"--resume {seeds[1]} " in warning for warning in warnings)

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from agentcanvas_flows.cli import app
-from tests.analysis.runs import FAILED, NOT_RUN, store
+from tests.analysis.runs import FAILED, NOT_RUN, REJECTED, store
 
 PLAYED = {"success": 1, "length": -2.5, "seed": 3}
 
@@ -111,3 +111,12 @@ def test_a_table_hides_neither_a_small_mean_nor_what_it_is_over(export, tmp_path
     runs = store(tmp_path, [{"cost": 2e-5}, 1]), store(tmp_path, [1, 1], first=1)
     done = export(*runs, "--format", "latex", "--to", "-")
     assert "{2e-05 (n = 1)}" in done.stdout and "have 1 in common" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "can_finish"),
+    [([1, FAILED], True), ([1, REJECTED], False), ([NOT_RUN, REJECTED], False)],
+)
+def test_a_submission_advises_only_a_resume_that_can_finish(export, tmp_path, outcomes, can_finish):
+    refusal = export(store(tmp_path, outcomes), "--format", "leaderboard", exits=2).output
+    assert ("--resume" in refusal, "rejected" in refusal) == (can_finish, not can_finish)

@@ -10,7 +10,7 @@ from agentcanvas_flows import InputError
 from agentcanvas_flows.episodes.selection import shard_of
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.results import Episode
-from tests.analysis.runs import FAILED, store
+from tests.analysis.runs import FAILED, REJECTED, store
 from tests.reference_data import reference
 
 
@@ -106,3 +106,9 @@ def test_eight_shards_of_r2r_give_the_whole_run_and_its_export_rescores(bench, t
     scored = bench.json("score", "r2r", file, "--split", "val_unseen", "--data", options["data"])
     for name, metric in scored["metrics"].items():
         assert metric["mean"] == pytest.approx(merged.metrics[name].mean, abs=1e-12)
+
+
+@pytest.mark.parametrize("failure", [FAILED, REJECTED])
+def test_a_merge_advises_a_resume_only_if_it_would_play_something(tmp_path, failure):
+    parts = [store(tmp_path, [1, failure]), store(tmp_path, [1, 1], first=2)]
+    assert ("--resume" in acf.merge(parts, out=tmp_path).error) == (failure == FAILED)

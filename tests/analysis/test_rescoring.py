@@ -11,8 +11,7 @@ from PIL import Image
 import agentcanvas_flows as acf
 from agentcanvas_flows import InputError
 from agentcanvas_flows.analysis.exporting import export_warnings, exported
-from agentcanvas_flows.analysis.path_figure import Paths
-from agentcanvas_flows.analysis.rendering import render_episode
+from agentcanvas_flows.analysis.rendering import Paths, render_episode
 from agentcanvas_flows.analysis.stored import StoredRun
 from agentcanvas_flows.runs.folder import RunFolder
 from tests.analysis.runs import FAILED, store

@@ -15,6 +15,7 @@ from pydantic import BaseModel, TypeAdapter
 from ...errors import describe
 from ...files import collector_paused, write_atomically
 from ...graph.report import Privilege
+from ...reads import version_of
 from ...version import __version__
 from ..folder import RunFolder, newest_first
 from ..numerals import numerals
@@ -175,20 +176,14 @@ def _files_stamp(folder: RunFolder) -> str:
     root = str(folder.path)
     # Another version may summarise the same files differently.
     marks: list[object] = [__version__, _CACHE_LAYOUT]
-    marks += [_mark(f"{root}/{name}.json") for name in ("spec", "state", "labels")]
-    marks += [_mark(f"{root}/{FOLDER}/{name}") for name in sorted(_names(folder.path / FOLDER))]
+    marks += [version_of(f"{root}/{name}.json") for name in ("spec", "state", "labels")]
+    marks += [
+        version_of(f"{root}/{FOLDER}/{name}") for name in sorted(_names(folder.path / FOLDER))
+    ]
     for part in ("episodes", "attempts"):
         for name in sorted(_names(folder.path / part)):
-            marks += [name, _mark(f"{root}/{part}/{name}/episode.json")]
+            marks += [name, version_of(f"{root}/{part}/{name}/episode.json")]
     return hashlib.sha256(repr(marks).encode()).hexdigest()
-
-
-def _mark(path: str) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _names(folder: Path) -> list[str]:
