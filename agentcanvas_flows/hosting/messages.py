@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..llm.call_record import LogEntry
 from ..llm.chat import ChatReply, ChatRequest
 from ..llm.profiles import LLMConfig
 from ..nodes.declarations import FireList, FireSpec, PortDef
@@ -102,7 +103,7 @@ class CallOutcome:
     records: list[tuple[str, int, str, str]] = field(default_factory=list)
     compute_s: float = 0.0
     queued_s: float = 0.0
-    inner_log: list[dict[str, Any]] = field(default_factory=list)
+    inner_log: list[LogEntry] = field(default_factory=list)
     absent_model: str | None = None
     model_failure: str | None = None
     panel_reads: set[str] = field(default_factory=set)
