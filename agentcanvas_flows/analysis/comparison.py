@@ -19,7 +19,6 @@ from .seeds import SeedGroup, Table, episode_gaps, episode_means, estimate, give
 from .stored import (
     REJECTED_ADVICE,
     StoredRun,
-    is_final,
     metric_of,
     metrics_of_other_code,
     pair_episodes,
@@ -80,7 +79,9 @@ class PairedValues:
         self.is_binary = self.is_rate and all(value in (0, 1) for value in given)
         scorers = (each for run in (*a.runs, *b.runs) for each in run.summary.rescored)
         is_unscored = any(each.unscored and name in each.metrics for each in scorers)
-        self._all_completed = a.all_completed(keys) and b.all_completed(keys) and not is_unscored
+        self._all_completed = {*map(status_of, a.episodes(keys) + b.episodes(keys))} == {
+            "completed"
+        } and not is_unscored
         self._same_seeds = a.seeds == b.seeds
 
     def completed(self) -> tuple[list[float], list[str]]:
@@ -394,8 +395,8 @@ def _side_warnings(name: str, side: Side, group: SeedGroup, keys: list[str]) -> 
     if side.unpaired:
         yield f"{side.unpaired:,} episodes of {name} are left out: the other run lacks them."
     if side.failed or side.not_run:
-        advice = REJECTED_ADVICE
-        if resumable := [r for r in group.runs if not all(is_final(r.episodes[k]) for k in keys)]:
+        advice, paired_keys = REJECTED_ADVICE, set(keys)
+        if resumable := [run for run in group.runs if paired_keys - run.final_keys]:
             resume = min(resumable, key=lambda run: run.summary.completed).folder.resume_command
             advice = f"If the fix is in the graph or its code, start a new run; else: {resume}"
         yield (

@@ -24,7 +24,7 @@ from ..runs.statistics import (
 )
 from . import paired
 from .changes import differences
-from .stored import StoredRun, metric_of, status_of, value_of, why_incomparable
+from .stored import StoredRun, metric_of, value_of, why_incomparable
 
 # One list for each seed, with a value for each episode.
 Table = Sequence[Sequence[float]]
@@ -139,9 +139,6 @@ class SeedGroup:
 
     def episodes(self, keys: Sequence[str]) -> list[Episode]:
         return [run.episodes[key] for run in self.runs for key in keys]
-
-    def all_completed(self, keys: Sequence[str]) -> bool:
-        return all(status_of(episode) == "completed" for episode in self.episodes(keys))
 
     def score(self, name: str) -> SeedScore:
         metric = metric_of(name, self.runs)

@@ -23,6 +23,8 @@ class StoredRun:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.spec, self.summary = folder, folder.spec, stored_summary(folder)
         results = {result.key: result for result in self.summary.episodes}
+        # Those that no resume plays again.
+        self.final_keys = {key for key, result in results.items() if result.is_final}
         selected = sorted(self.spec.episodes, key=lambda episode: episode.episode_index)
         self.episodes: dict[str, Episode] = {e.key: results.get(e.key, e) for e in selected}
 
@@ -74,10 +76,6 @@ def changes_of(spec: RunSpec, with_seed: bool = True) -> str:
 
 def status_of(episode: Episode) -> str:
     return episode.status if isinstance(episode, EpisodeResult) else "not run"
-
-
-def is_final(episode: Episode) -> bool:
-    return isinstance(episode, EpisodeResult) and episode.is_final
 
 
 def scores_of(episode: Episode) -> dict[str, float]:

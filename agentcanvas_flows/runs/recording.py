@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..engine.records import Observer
 from .error_bus import ErrorBus
@@ -13,8 +13,7 @@ from .live import LiveWriter
 from .log import ExecutionLogger, LogLevel, UsageMeter
 
 
-@dataclass
-class Recording:
+class Recording(NamedTuple):
     folder: Path
     bus: ErrorBus
     usage: UsageMeter
