@@ -125,7 +125,7 @@ class Subject:
 
     def check_prices(self) -> None:
         """Raise InputError for a model with no price. One named in code is checked when called."""
-        from ..llm import prices, providers
+        from ..llm import providers, served
 
         used = [
             LlmCall.profile_of(n.config) for n in self.plan.nodes if n.type == LlmCall.node_type
@@ -135,7 +135,7 @@ class Subject:
         for config in filter(None, map(config_of, used)):
             if not providers.has_price(config):
                 model = f"{config.provider}/{config.model}"
-                raise InputError(f"--max-cost needs a price for {model}. {prices.PRICE_FIX}")
+                raise InputError(f"--max-cost needs a price for {model}. {served.PRICE_FIX}")
 
     def lane_setup(self) -> LaneSetup:
         return LaneSetup(

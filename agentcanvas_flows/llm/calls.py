@@ -9,10 +9,9 @@ from dataclasses import asdict, replace
 from typing import Any, Callable, Sequence
 
 from ..errors import ModelCallError, describe
-from .answers import answers_of
 from .cache import ModelCache
 from .call_record import DOUBT, CallRecord, current_call_record
-from .chat import DENIED, CallError, ChatReply, ChatRequest, Message
+from .chat import DENIED, CallError, ChatReply, ChatRequest, Message, answers_of
 from .profiles import LLMConfig
 from .spending import current_spending
 

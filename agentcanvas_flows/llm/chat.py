@@ -1,14 +1,26 @@
-"""A request to a chat model, and its reply."""
+"""A request to a chat model, its reply, and the answers in that reply. Runs on Python 3.8."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import json
+import re
+from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
 from ..errors import ModelCallError
+from .call_record import DOUBT, NOTICE, CallRecord
 
 # Counters of calls that were never answered, and that end an evaluation.
 DENIED, HELD_BACK = "denied_calls", "held_back_calls"
+_DROPPED = "dropped_"
+_NAMES = "(?:seed:)?think|thinking|thought|reasoning|reasoning_content|chain_of_thought"
+# As most models write it, then Magistral, Kimi and gpt-oss.
+_OPENING = rf"<(?:{_NAMES})>|\[THINK\]|◁think▷|<\|channel\|>analysis<\|message\|>"
+_CLOSING = (
+    rf"</(?:{_NAMES})>|\[/THINK\]|◁/think▷"
+    r"|(?:<\|end\|>)?(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>"
+)
+_TAG = re.compile(f"(?P<opening>{_OPENING})|{_CLOSING}", re.IGNORECASE)
 
 
 class Message(TypedDict):
@@ -60,3 +72,83 @@ class CallError(ModelCallError):
     def __init__(self, message: str, usage: dict[str, float] | None = None) -> None:
         super().__init__(message)
         self.usage = usage or {}
+
+
+def answers_of(reply: ChatReply, request: ChatRequest, call_record: CallRecord) -> ChatReply:
+    """Return the reply without its reasoning, which is logged. Raise if an answer is lacking."""
+    texts = sum(isinstance(text, str) for text in reply.texts)
+    if not texts == len(reply.texts) == request.n:
+        raise ModelCallError(f"it gave {texts} of the {request.n} replies asked for")
+    answers = []
+    for position, (answer, reasoning) in enumerate(map(split_reasoning, reply.texts)):
+        if reasoning:
+            call_record.log("reasoning", reasoning)
+        if position in reply.cut and not answer.strip():
+            raise ModelCallError(
+                "it ran out of tokens before it gave an answer. Raise max_tokens, on the node or "
+                'in the profile\'s "params"; a model that reasons may need thousands.'
+            )
+        if reasoning and not answer:
+            fix = 'If `stop` ended it, put "omit": ["stop"] in the profile.' * bool(request.stop)
+            raise ModelCallError(f"its reply holds only reasoning, and no answer. {fix}".strip())
+        # A server that was not sent them has gone on past them.
+        for stop in filter(None, request.stop or ()):
+            answer = answer.partition(stop)[0]
+        answers.append(answer)
+    _announce(reply, call_record)
+    return replace(reply, texts=answers)
+
+
+def _announce(reply: ChatReply, call_record: CallRecord) -> None:
+    for doubt in reply.doubts:
+        call_record.log(DOUBT, doubt)
+    if reply.usage.get("cut_replies"):
+        call_record.log(NOTICE, "A reply was cut off by max_tokens.")
+    for name in (key[len(_DROPPED) :] for key in reply.usage if key.startswith(_DROPPED)):
+        call_record.log(
+            NOTICE if name in ("stop", "seed") else DOUBT,
+            f"The model refuses '{name}', so it was not sent. To accept that, put "
+            f'"omit": ["{name}"] in the profile.',
+        )
+
+
+def split_reasoning(text: str) -> tuple[str, str]:
+    """Return the answer and the reasoning. A text without reasoning is returned as it is."""
+    answer, thoughts, position = "", [], 0
+    while (tag := _TAG.search(text, position)) and not _is_json(answer + text[position:]):
+        answer += text[position : tag.start()]
+        position = tag.end()
+        if not tag["opening"]:
+            # The chat template opened the block, in the prompt.
+            thoughts.append(answer)
+            answer = ""
+        elif end := next((t for t in _TAG.finditer(text, position) if not t["opening"]), None):
+            thoughts.append(text[position : end.start()])
+            position = end.end()
+        elif answer.rpartition("\n")[2].strip():
+            # In the middle of a line and never closed: the answer speaks of the tag.
+            answer += tag[0]
+        else:
+            thoughts.append(text[position:])
+            position = len(text)
+    if not thoughts:
+        return text, ""
+    return (answer + text[position:]).strip(), "\n\n".join(filter(None, map(str.strip, thoughts)))
+
+
+def with_reasoning(answer: str, reasoning: str) -> str:
+    """Return one text that `split_reasoning` takes apart again."""
+    return f"<think>{_TAG.sub('', reasoning)}</think>{answer}" if reasoning.strip() else answer
+
+
+def ends_inside_reasoning(prompt: str) -> bool:
+    tags = list(_TAG.finditer(prompt))
+    return bool(tags and tags[-1]["opening"] and not prompt[tags[-1].end() :].strip())
+
+
+def _is_json(text: str) -> bool:
+    """Return whether the text is JSON, in whose strings a tag is data."""
+    try:
+        return isinstance(json.loads(text), (dict, list))
+    except (ValueError, RecursionError):
+        return False

@@ -14,8 +14,7 @@ from pydantic import JsonValue
 
 from ..errors import ModelCallError, suggest
 from ..network import bypass_proxy_for_loopback
-from .answers import with_reasoning
-from .chat import ChatRequest
+from .chat import ChatRequest, with_reasoning
 from .profiles import LLMConfig, keeping_random_state
 
 OWN_SERVERS = {"ollama": "http://127.0.0.1:11434", "vllm": "http://127.0.0.1:8000/v1", "custom": ""}

@@ -13,8 +13,7 @@ from typing import Any
 
 from ..errors import ModelCallError
 from ..graph.display import base64_to_image
-from .answers import ends_inside_reasoning
-from .chat import ChatReply, ChatRequest
+from .chat import ChatReply, ChatRequest, ends_inside_reasoning
 from .profiles import LLMConfig
 
 _DEFAULT_MAX_TOKENS = 256

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 
 from ..errors import InputError, MissingExtraError, describe, missing_package
-from . import clients, local, prices, served
+from . import clients, local, served
 from .chat import ChatReply, ChatRequest, text_of
 from .profiles import LLMConfig
 
@@ -48,7 +48,7 @@ def _installed(module: str) -> bool:
 def has_price(config: LLMConfig) -> bool:
     """Return whether a call's cost is known. A model that runs in this process costs nothing."""
     require_extra(config)
-    return config.provider in PROVIDERS or prices.has_price(config)
+    return config.provider in PROVIDERS or served.has_price(config)
 
 
 def runs_on(config: LLMConfig) -> dict[str, str] | None:

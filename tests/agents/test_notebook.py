@@ -63,7 +63,9 @@ def test_a_summary_shows_failures_and_escapes_text(bench):
     def act(obs):
         raise ValueError("<script>$x$")
 
-    page = bench.evaluate(act, env="my_env", episode_count=1)._repr_html_()
+    summary = acf.open_run(bench.evaluate(act, env="my_env", episode_count=1).run_dir).summary
+    assert isinstance(summary, acf.Summary) and list(summary.to_dataframe()["status"]) == ["error"]
+    page = summary._repr_html_()
     assert "1 failed" in page and "&lt;script&gt;" in page and "<script>" not in page
 
 
