@@ -1,13 +1,16 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from agentcanvas_flows import load_graph
 from agentcanvas_flows.graph.display import base64_to_image
+from agentcanvas_flows.graph.model import ContainerSpec
 from agentcanvas_flows.nodes.builtin.viewers import Viewer
-from agentcanvas_flows.runs.live import read_live
+from agentcanvas_flows.nodes.containers import StateContainer
+from agentcanvas_flows.runs.live import NavTracker, read_live
 from tests.engine.graphs import container
 from tests.harness import wait_for
 
@@ -78,3 +81,17 @@ def test_an_unwatched_run_encodes_and_writes_nothing(bench, monkeypatch):
 def test_a_missing_or_damaged_file_reads_as_nothing(tmp_path, content):
     (tmp_path / "live.json").write_text(content)
     assert read_live(tmp_path) is read_live(tmp_path / "absent") is None
+
+
+def test_looking_at_a_state_stores_nothing():
+    """A store from the viewer's thread could replace what the run has just written."""
+    memory = StateContainer(ContainerSpec(id="memory", states={"seen": {"type": "counter"}}), {})
+    # The tracker remembers plans, so this one must be hashable.
+    plan = type("EmptyPlan", (), {"outputs": {}, "nodes": []})()
+    tracker = NavTracker(
+        SimpleNamespace(plan=plan, step=lambda: 0, containers=lambda: {"memory": ("", memory)})
+    )
+    assert tracker.snapshot()["containers"]["memory"]["states"] == {"seen": 0}
+    assert memory._states["seen"].by_key == {}
+    memory.write("seen", 1)
+    assert tracker.snapshot()["containers"]["memory"]["states"] == {"seen": 1}

@@ -138,17 +138,13 @@ def _stored(folder: RunFolder, with_episodes: bool) -> tuple[RunOutline, list[Ep
     # These depend on the lock, not on the files alone.
     if summary.status not in (*ACTIVE, "interrupted"):
         with suppress(OSError, ValueError):
-            _write_cache(folder, summary, stamp)
+            remember(folder, summary, stamp)
     return RunOutline.of(folder, summary), summary.episodes
 
 
-def remember(summary: Summary) -> None:
-    """Fill the cache of a run that the caller holds, so that its files cannot change."""
-    folder = RunFolder(Path(summary.run_dir))
-    _write_cache(folder, summary, _files_stamp(folder))
-
-
-def _write_cache(folder: RunFolder, summary: Summary, stamp: str) -> None:
+def remember(folder: RunFolder, summary: Summary, stamp: str | None = None) -> None:
+    """Fill a run's cache. Only a caller that holds the run may leave the files' `stamp` out."""
+    stamp = stamp or _files_stamp(folder)
     head = f"{stamp}\n{RunOutline.of(folder, summary).model_dump_json()}\n"
     write_atomically(folder.path / _CACHE, head.encode(), _EPISODES.dump_json(summary.episodes))
 

@@ -24,7 +24,7 @@ def record_run(out: Path, summary: Summary) -> str | None:
     if summary.status not in ACTIVE:
         # Fills the folder's cache, so that even the first opening is quick.
         with suppress(Exception):
-            remember(summary)
+            remember(RunFolder(Path(summary.run_dir)), summary)
     # Shards on many machines must not write one SQLite file. The next listing indexes them.
     if summary.shard and Location.of(out).is_own_file:
         return None
