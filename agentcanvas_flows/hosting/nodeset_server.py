@@ -26,8 +26,7 @@ from ..nodes.logged import listening_to_logs
 from ..nodes.panel import EnvPanelAction, EnvPanelField
 from ..nodes.serialization import deserialize_value, serialize_value
 from ..reads import note_episode
-from .batching import Batcher
-from .call_globals import Call, CallGlobals
+from .calls import Batcher, Call, CallGlobals
 from .channel import Channel, RemoteContainer, operate, portable
 from .codec import Codec, HostedObject, UnsendableError
 from .messages import (

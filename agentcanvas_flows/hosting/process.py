@@ -124,7 +124,7 @@ class Child:
         variables = {**inherited, "PYTHONUNBUFFERED": "1", **env, self.marker: "1"}
         self._log_start = log.stat().st_size if log.exists() else 0
         self._process = spawn(command, log, variables, pass_fds, env.get("PWD"))
-        self.pid = self._process.pid
+        self.pid, self.started_at = self._process.pid, time.monotonic()
         # The pipe closes however we die. A watcher inside the child would not do: a C call that
         # holds the interpreter's lock would starve it.
         script = f'trap "" TERM; read _; kill -s KILL -- -{self.pid}; exec "$@"'

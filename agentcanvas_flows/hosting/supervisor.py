@@ -37,7 +37,6 @@ class Supervisor:
     ) -> None:
         self._services, self._logs, self._variables, self._say = services, logs, variables, say
         self.children: dict[str, Child] = {}
-        self._started_at: dict[str, float] = {}
 
     def start(self) -> None:
         for service in self._services:
@@ -66,14 +65,13 @@ class Supervisor:
         self.children[service.name] = Child(
             f"The {service.name}", service.command, log, variables, marker=marker
         )
-        self._started_at[service.name] = time.monotonic()
 
     def _revive(self, service: Service) -> None:
         child = self.children[service.name]
         if child.alive:
             return
         cause = f"{child.obituary()}; see {child.log}."
-        if time.monotonic() - self._started_at[service.name] < _HEALTHY_AFTER_S:
+        if time.monotonic() - child.started_at < _HEALTHY_AFTER_S:
             raise InputError(f"{cause}\n{child.output_tail()[-600:]}")
         self._say(f"{cause} Starting it again.")
         # The runs of a worker that died go on, and end with the new one.

@@ -38,13 +38,14 @@ _MOST_SPAWNED_EARLY = 8
 class AnyLanePool(Protocol):
     """What a run needs of its lanes, wherever they are. `LanePool` describes the methods."""
 
-    @property
-    def lanes(self) -> Sequence[Lane]:
-        """The lanes on this machine."""
+    # Those on this machine.
+    lanes: Sequence[Lane] = ()
 
-    def pids(self, gpu_number: int) -> list[int]: ...
+    def pids(self, gpu_number: int) -> list[int]:
+        return []
 
-    def incidents(self) -> list[str]: ...
+    def incidents(self) -> list[str]:
+        return []
 
     async def ready(self, number: int) -> None: ...
 
@@ -54,12 +55,13 @@ class AnyLanePool(Protocol):
 
     async def dismiss(self, number: int) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self.kill()
 
     def kill(self) -> None: ...
 
 
-class LanePool:
+class LanePool(AnyLanePool):
     """Local lanes. `on_loaded` hears what one loaded and `on_read` what it read; both may raise."""
 
     def __init__(

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from agentcanvas_flows.hosting import batching
-from agentcanvas_flows.hosting.batching import Batcher
+from agentcanvas_flows.hosting import calls as batching
+from agentcanvas_flows.hosting.calls import Batcher
 
 
 async def let_others_run():

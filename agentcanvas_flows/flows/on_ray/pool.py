@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from ...errors import AgentCanvasError, InputError, describe
 from ...evaluation.driver import Evaluation
-from ...lanes.lane import Lane
+from ...lanes.pool import AnyLanePool
 from ...runs.results import Episode, EpisodeOutcome, EpisodeResult
 from .cluster import check_room, gpus_for_a_lane, joined
 from .lane_actor import Attempt, LaneActor
@@ -55,9 +54,7 @@ class _PlacedActor:
     place: str = "that was not yet known"
 
 
-class RayLanePool:
-    lanes: Sequence[Lane] = ()
-
+class RayLanePool(AnyLanePool):
     def __init__(
         self, evaluation: Evaluation, remote_setup: RemoteSetup, gpus: float, tasks: RayTasks
     ) -> None:
@@ -67,13 +64,6 @@ class RayLanePool:
         self._actor_class: Any = ray.remote(LaneActor).options(**options)
         self._placed_actors: dict[int, _PlacedActor] = {}
         self._attempts = itertools.count()
-
-    def pids(self, gpu_number: int) -> list[int]:
-        return []
-
-    def incidents(self) -> list[str]:
-        """Lanes on Ray share no hosts."""
-        return []
 
     async def ready(self, number: int) -> None:
         for _ in range(_START_ATTEMPTS):
@@ -141,15 +131,12 @@ class RayLanePool:
         return f"{lost} Ray says: {str(error).strip()[-600:]}"
 
     async def dismiss(self, number: int) -> None:
-        """This frees its CPU and GPU, which a lane from a lost node may be waiting for."""
+        """End a lane and free its CPU and GPU, which a lost node's lane may be waiting for."""
         if placed := self._placed_actors.get(number):
             with contextlib.suppress(RayError, OSError):
                 logs = await placed.actor.close.remote()
                 unpack(logs, self._evaluation.folder.path / "processes" / f"ray-{number}")
             ray.kill(self._placed_actors.pop(number).actor)
-
-    def close(self) -> None:
-        self.kill()
 
     def kill(self) -> None:
         actors = [placed.actor for placed in self._placed_actors.values()]
