@@ -1,4 +1,4 @@
-"""env_mp3d's panorama beside the first release's, whose code comes from the git history."""
+"""env_mp3d's panorama beside that of release 0.1, whose code comes from the git history."""
 
 from __future__ import annotations
 

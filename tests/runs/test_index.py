@@ -196,7 +196,7 @@ def test_the_migrations_give_the_schema_of_the_models(engine, out):
 
 
 def test_an_older_index_keeps_only_the_intervals_that_allow_for_scenes(engine, out):
-    # Run 1 is of release 0.2, run 2 of the first release, and run 3 has too few scenes.
+    # Run 1 is of release 0.2, run 2 of release 0.1, and run 3 has too few scenes.
     config, old = Config(), sa.MetaData()
     config.set_main_option("script_location", str(database.MIGRATIONS))
     with engine.begin() as connection:

@@ -7,7 +7,7 @@ down_revision = "0003"
 
 
 def upgrade() -> None:
-    # The first release stored no interval over scenes. Its narrow one must not pass for that, and
+    # Release 0.1 stored no interval over scenes. Its narrow one must not pass for that, and
     # the next listing computes the right one from the run's folder.
     op.execute(
         """
