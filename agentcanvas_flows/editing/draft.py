@@ -52,7 +52,7 @@ class Draft:
 
     @contextmanager
     def editing(self) -> Iterator[Json]:
-        """One step of the history. An edit that is refused leaves the draft as it was."""
+        """Yield a copy to edit, as one step of the history. A refused edit changes nothing."""
         before, data = self.data, copy.deepcopy(self.data)
         yield data
         if exact(data) != exact(before):
@@ -79,7 +79,7 @@ class Draft:
             self._as_read, self._as_saved = fresh._as_read, fresh._as_saved
 
     def save(self, root: Path, name: str, kind: str = "graph", inside: Inside = ()) -> Path:
-        """A composite, or the graph as the other kind, is saved as a copy."""
+        """Write the file, and return it. A composite, or the other kind, is saved as a copy."""
         path, data = graph_path(root, name, kind), level_in(self.data, inside)
         own = not inside and self.path is not None and path.resolve() == self.path.resolve()
         if inside or (not own and data.get("kind", "graph") != kind):

@@ -43,7 +43,7 @@ class Target:
         return read_level(parse_graph(self.whole, "the graph"), self.catalog, self.inside)
 
     def keep_positions(self) -> None:
-        """Else the layout would place the other nodes afresh around a new one, at next opening."""
+        """Store the shown positions, or the next opening would lay all nodes out afresh."""
         for node_id, position in self.shown.items():
             node = raw.node_in(self.data, node_id)
             if stated_position(node.get("position")) != position:
@@ -70,7 +70,7 @@ class Add(BaseModel):
         wiring.connect(to.data, to.reread(), self.source or new, self.target or new)
 
     def _name_boundary(self, to: Target, other: End) -> None:
-        """After the port that it is wired to, so that `metrics` becomes the graph's metrics."""
+        """Name a new graphIn or graphOut after the port it is wired to, such as `metrics`."""
         node, alike = raw.node_in(to.data, to.made[0]), to.level.graph.nodes
         taken = {str(n.config.get("portName")) for n in alike if n.type == self.item.name}
         name = raw.config_of(node)["portName"] = raw.unused(wiring.name_for(other), taken)
@@ -298,7 +298,7 @@ Edit = Annotated[_OfNodes | _OfSettings | History, Field(discriminator="kind")]
 def apply_edit(
     draft: Draft, edit: Edit, catalog: Catalog, root: Path, inside: Inside = ()
 ) -> list[str]:
-    """Gives the nodes that it made."""
+    """Apply an edit to one level of the draft, and return the nodes that it made."""
     if isinstance(edit, History):
         {"undo": draft.undo, "redo": draft.redo, "revert": draft.revert}[edit.kind]()
         return []

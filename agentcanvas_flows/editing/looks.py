@@ -52,7 +52,7 @@ def wire_colour(wire_type: str | None) -> str:
 
 
 def node_colour(stated: object, category: object) -> str:
-    """Always a hex colour, so that a nodeset's text never becomes CSS."""
+    """Return a node's colour, always in hex, so that a nodeset's text never becomes CSS."""
     text = str(stated).strip().lower()
     if re.fullmatch(r"#([0-9a-f]{3}){1,2}", text):
         return text
@@ -61,7 +61,7 @@ def node_colour(stated: object, category: object) -> str:
 
 
 def pixels(stated: object) -> int | None:
-    """Of "44px", "3rem", "w-[44px]" or "w-11"."""
+    """Return the pixels of a length such as "44px", "3rem", "w-[44px]" or "w-11", else None."""
     text = str(stated).strip()
     found = None if text.endswith("%") else _LENGTH.search(text)
     if found is None:

@@ -59,7 +59,7 @@ def stated_position(given: Mapping[str, Any] | None) -> Position | None:
 
 
 def arrange(level: Level, cards: Mapping[str, Card]) -> dict[str, Position]:
-    """From left to right, with the nodes that have no wire in rows below."""
+    """Return positions from left to right, with the nodes that have no wire in rows below."""
     wired = {node_id for wire in level.wires for node_id, _ in (wire.source, wire.target)}
     fits = len(wired) <= _MAX_LAID_OUT and len(level.wires) <= _MAX_WIRES_LAID_OUT
     boxes = {
@@ -83,14 +83,14 @@ def arrange(level: Level, cards: Mapping[str, Card]) -> dict[str, Position]:
 
 
 def floor_of(positions: Mapping[str, Position], cards: Mapping[str, Card]) -> Position:
-    """The left end of the free space below these nodes."""
+    """Return the left end of the free space below these nodes."""
     left = min((position.x for position in positions.values()), default=0)
     bottom = max((p.y + cards[node_id].height for node_id, p in positions.items()), default=0)
     return Position().shifted(left, bottom + 2 * _GAP)
 
 
 def container_position(number: int, floor: Position) -> Position:
-    """For the containers that have none, in rows below the nodes."""
+    """Return a position for a container that has none, in rows below the nodes."""
     row, column = divmod(number, 8)
     return floor.shifted(column * (CONTAINER_WIDTH + _GAP), row * (CONTAINER_HEIGHT + _GAP))
 

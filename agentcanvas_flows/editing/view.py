@@ -133,7 +133,7 @@ def view_of(draft: Draft, catalog: Catalog, inside: Inside = ()) -> LevelView:
 
 
 def _privileged(whole: Graph, level: Level, catalog: Catalog) -> list[Privilege]:
-    """Also while wires are missing, as long as every node's ports and every loop are known."""
+    """Return the graph's privileges, even with wires missing, if all ports and loops are known."""
     found = level.analysis
     known = found.scopes.sound and all(node.id in found.ports for node in found.flat.nodes)
     if not known or not catalog.used_by({node.type for node in found.flat.nodes}):

@@ -20,7 +20,7 @@ _LOOP_PREFIX = re.compile(r"^(init|iterout|final)_(?=.)")
 
 
 def connect(data: Json, level: Level, source: LooseEnd, target: LooseEnd) -> None:
-    """`level` is the reading of `data`. A wire that cannot be is refused with the reason."""
+    """Add a wire to `data`, of which `level` is the reading, or refuse it with the reason."""
     giver, taker = level.block(source[0]), level.block(target[0])
     if giver is taker:
         raise InputError("A node cannot feed itself. Carry the value around a loop.")
@@ -46,7 +46,7 @@ def connect(data: Json, level: Level, source: LooseEnd, target: LooseEnd) -> Non
 def best_port(
     ports: Mapping[str, str | None], name: str, wire_type: str | None, side: str
 ) -> tuple[int, str] | None:
-    """The fit and the name of the port of this side that suits a wire's other end best."""
+    """Return the fit and the name of the port of this side that suits a wire's other end best."""
     ranked = []
     for port, own in ports.items():
         if not (mismatch(own, wire_type) if side == "output" else mismatch(wire_type, own)):
@@ -62,7 +62,7 @@ def plain_name(port: str) -> str:
 
 
 def name_for(source: End) -> str:
-    """For a port that takes its name from what feeds it."""
+    """Return the name for a port that is named after what feeds it."""
     return source[0] if source[1] in ("", "value", "default") else plain_name(source[1])
 
 
@@ -107,7 +107,7 @@ def _entry(name: str, wire_type: str | None) -> Json:
 
 
 def follow_port_list(data: Json, block: Block, key: str, entries: Any) -> None:
-    """The wires of a port that is renamed go with it, and those of a removed one go away."""
+    """Move the wires of each renamed port with it, and drop those of each removed one."""
     old, new = _names(block.node.config.get(key)), _names(entries)
     if old is None or new is None:
         return
@@ -135,7 +135,7 @@ def _names(entries: Any) -> list[str] | None:
 
 
 def _handles_of(block: Block, key: str) -> list[tuple[str, str, str]]:
-    """Where an entry of this list appears as a port: the edge's key, the node and the prefix."""
+    """Return where this list's entries are ports: the edge's key, the node and the prefix."""
     node = block.node
     if (node.type, key) == ("iterIn", "initPorts"):
         return [("targetHandle", node.id, "init_"), ("sourceHandle", node.id, "init_")]

@@ -114,7 +114,7 @@ class Scheduler:
         return False
 
     def missing_producers(self, node: PlanNode) -> list[int]:
-        """The producers that an iterIn or a LIST port with several feeders has yet to hear from."""
+        """Return the producers that an iterIn, or a LIST port with several, has yet to hear."""
         if node.type == "iterIn":
             return self.plan.predecessors[node.index]
         inbox = self.inboxes[node.index]
@@ -146,7 +146,7 @@ class Scheduler:
         return chosen
 
     def _follows(self, node: PlanNode, producers: Iterable[int], active: set[int]) -> bool:
-        """Whether an active node is one of `producers`, or upstream of one."""
+        """Return whether an active node is one of `producers`, or upstream of one."""
         seen = {node.index}
         pending = list(producers)
         while pending:
@@ -164,7 +164,7 @@ class Scheduler:
 
 
 def _is_false(stop: Any) -> bool:
-    """A `stop` that is neither true nor false stays, so that the loop reports it."""
+    """Return whether `stop` is false. One that is neither stays, so that the loop reports it."""
     try:
         return not stop
     except (ValueError, TypeError, RuntimeError):

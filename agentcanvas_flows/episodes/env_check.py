@@ -274,7 +274,7 @@ def _ports_of(tool: Any) -> Ports:
 
 
 class _Trial:
-    """Fires an env's _verbs as a graph would, and reports faulty results. It is `ctx._executor`."""
+    """Fires an env's verbs as a graph would, and reports faulty results. It is `ctx._executor`."""
 
     get_server_url = staticmethod(SERVER_URLS.get)
     get_env_panel = staticmethod(get_env_panel)

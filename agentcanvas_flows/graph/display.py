@@ -13,7 +13,7 @@ _MAX_DEPTH = 40
 
 
 def encode_picture(pixels: Any, image_format: str = "PNG") -> bytes:
-    """An H x W or H x W x 3 array as the bytes of an image file."""
+    """Return an H x W or H x W x 3 array as the bytes of an image file."""
     import numpy as np
     from PIL import Image
 
@@ -32,7 +32,7 @@ def encode_picture(pixels: Any, image_format: str = "PNG") -> bytes:
 
 
 def depth_to_gray(depth: Any) -> Any:
-    """Depth scaled so that the farthest valid pixel is white."""
+    """Return depth scaled so that the farthest valid pixel is white."""
     import numpy as np
 
     metres = np.nan_to_num(np.asarray(depth, dtype=np.float32), posinf=0, neginf=0).clip(min=0)
@@ -57,12 +57,12 @@ def depth_to_base64(depth: Any) -> str:
 
 
 def base64_to_depth(text: str) -> Any:
-    """The picture's levels in 0..1; the metres cannot be recovered."""
+    """Return the picture's levels in 0..1; the metres cannot be recovered."""
     return base64_to_image(text)[..., 0].astype("float32") / 255
 
 
 def serialize_for_display(wire_type: str, value: Any, image_format: str = "PNG") -> Any:
-    """`value` as JSON data, with images and depth as base64."""
+    """Return `value` as JSON data, with images and depth as base64."""
     item = item_type(wire_type)
     if item is not None and isinstance(value, list):
         return [serialize_for_display(item, each, image_format) for each in value]
@@ -74,7 +74,7 @@ def serialize_for_display(wire_type: str, value: Any, image_format: str = "PNG")
 
 
 def _is_picture(value: Any) -> bool:
-    """Whether it can be drawn. A viewer describes anything else, and does not fail the run."""
+    """Return whether it can be drawn. A viewer describes anything else, and does not fail."""
     shape = tuple(getattr(value, "shape", ()))
     return len(shape) in (2, 3) and all(shape) and shape[2:] in ((), (1,), (3,), (4,))
 
@@ -82,7 +82,7 @@ def _is_picture(value: Any) -> bool:
 def to_plain(
     value: Any, depth: int = 0, _within: tuple[int, ...] = (), whole_arrays: bool = False
 ) -> Any:
-    """Any value as strict JSON data: large arrays and foreign objects become descriptions."""
+    """Return any value as strict JSON data. Large arrays and foreign objects are described."""
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):

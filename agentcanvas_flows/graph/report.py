@@ -46,7 +46,7 @@ class Report:
         self.findings.append(Finding("warning", message, node_ids))
 
     def hint(self, name: object, known: Iterable[str]) -> str:
-        """The closest known name. Matching is slow, so only the first findings get one."""
+        """Suggest the closest known name. Matching is slow, so only the first findings get one."""
         return suggest(name, known) if len(self.findings) < _MAX_HINTS else ""
 
     @property

@@ -25,7 +25,7 @@ class Scope:
     latches: list[int] = field(default_factory=list)
 
     def lineage(self) -> list[Scope]:
-        """This loop and those around it, innermost first."""
+        """Return this loop and those around it, innermost first."""
         return [self, *(self.parent.lineage() if self.parent else ())]
 
 
@@ -80,7 +80,7 @@ def analyse_scopes(flat: FlatGraph, pairs: dict[str, str], report: Report) -> Sc
 def reach(
     starts: Iterable[int], links: list[list[int]], passes: Callable[[int], bool] | None = None
 ) -> set[int]:
-    """`starts` and all that follows them. A node that fails `passes` is reached, but not left."""
+    """Return `starts` and all that follows them, going no further where `passes` fails."""
     seen = set(starts)
     pending = list(seen)
     while pending:
@@ -93,7 +93,7 @@ def reach(
 
 
 def on_cycles(scopes: Scopes) -> set[int]:
-    """The nodes on or after a cycle of plain edges: those that no topological order can place."""
+    """Return the nodes on or after a cycle of plain edges, which no order can place."""
     waiting = [len(sources) for sources in scopes.predecessors]
     free = [node for node, count in enumerate(waiting) if not count]
     for node in free:
@@ -144,7 +144,7 @@ def _nest(loops: list[Scope], nodes: list[FlatNode], report: Report) -> bool:
 
 
 def _place_boundary_nodes(scopes: Scopes, nodes: list[FlatNode]) -> None:
-    """A graphIn joins the deepest loop that it feeds, a graphOut the deepest that feeds it."""
+    """Put each graphIn in the deepest loop it feeds, and graphOut in the deepest feeding it."""
 
     def loop_feeding(source: int) -> Scope | None:
         loop = scopes.of_node.get(source)

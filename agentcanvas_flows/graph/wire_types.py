@@ -9,7 +9,7 @@ _ALIASES = {"ACTION": "DISCRETE_ACTION"}
 
 
 def item_type(wire_type: str) -> str | None:
-    """T for LIST[T]; None for a type that is not a list."""
+    """Return T for LIST[T], and None for a type that is not a list."""
     is_list = wire_type.startswith("LIST[") and wire_type.endswith("]")
     return wire_type[5:-1] if is_list else None
 
@@ -22,7 +22,7 @@ def canonical_wire_type(wire_type: str) -> str:
 
 
 def mismatch(source: str | None, target: str | None) -> str | None:
-    """Why `source` may not feed `target`, or None if it may. An unknown type is None."""
+    """Return why `source` may not feed `target`, or None if it may. An unknown type is None."""
     if source == target or not source or not target or "ANY" in (source, target):
         return None
     source, target = canonical_wire_type(source), canonical_wire_type(target)
@@ -106,7 +106,7 @@ def is_valid_list_of(wire_type: str, value: Any) -> bool:
 
 
 def value_fault(wire_type: str | None, value: Any) -> str | None:
-    """Why `value` is not of `wire_type`, or None if it is. None is a value of every type."""
+    """Return why `value` is not of `wire_type`, or None. None is a value of every type."""
     if value is None or not wire_type:
         return None
     item = item_type(wire_type)

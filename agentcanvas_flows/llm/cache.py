@@ -49,7 +49,7 @@ class ModelCache:
         self._on = self._mode != "off" and (pinned or self._mode != "local")
 
     def get(self, call: Any) -> Any:
-        """What was put for this call, or None. A call is JSON data, and may hold arrays."""
+        """Return what was put for this call, or None. A call is JSON data, and may hold arrays."""
         if not self._on:
             return None
         key = self._key(call)
@@ -91,7 +91,7 @@ def _array_content(array: Any) -> list[Any]:
 
 
 def _with_database(work: Callable[[sqlite3.Connection], Any], path: Path | None = None) -> Any:
-    """A cache that cannot be used costs time, never a result."""
+    """Do `work` in one transaction. Return None if the cache is unusable: that only costs time."""
     path = path or cache_dir() / _FILE.format(os.environ.get(PART_VARIABLE, ""))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,7 @@ class Caps:
     max_tokens: int | None = None
 
     def reached(self, usage: Mapping[str, float]) -> str | None:
-        """Which cap this usage has reached, in words."""
+        """Return a sentence on the cap that this usage has reached, or None."""
         cost = usage.get("cost_usd", 0)
         tokens = usage.get("prompt_tokens", 0) + usage.get("completion_tokens", 0)
         if self.max_cost is not None and cost >= self.max_cost:

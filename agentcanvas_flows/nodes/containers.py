@@ -106,7 +106,7 @@ class StateContainer:
 
 
 def copy_values(values: dict[Any, Any]) -> dict[Any, Any]:
-    """A deep copy in which a value that cannot be copied, such as a lock, is shared instead."""
+    """Return a deep copy, in which a value that cannot be copied, such as a lock, is shared."""
     copied = {}
     for key, value in values.items():
         try:

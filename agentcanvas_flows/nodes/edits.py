@@ -27,7 +27,7 @@ def swap_nodesets(graph: Graph, swaps: Mapping[str, str]) -> None:
 
 
 def set_config(graph: Graph, name: str, catalog: Catalog, target: str, value: Any) -> list[str]:
-    """Set "NODE.KEY" in the graph called `name`. Gives a notice if the key may have no effect."""
+    """Set "NODE.KEY" in the graph called `name`. Return a notice if it may do nothing."""
     pattern, _, key = target.rpartition(".")
     nodes, notices = dict(graph.walk()), []
     if not pattern or not key:
@@ -52,7 +52,7 @@ def set_config(graph: Graph, name: str, catalog: Catalog, target: str, value: An
 
 
 def ids_matching(pattern: str, nodes: Mapping[str, NodeDef]) -> list[str]:
-    """An id that holds a wildcard's characters still names only its own node."""
+    """Return the ids that match. An id with a wildcard's characters names only its own node."""
     return [pattern] if pattern in nodes else fnmatch.filter(nodes, pattern)
 
 

@@ -101,7 +101,7 @@ def import_file(file: Path) -> ModuleType:
 
 
 def place_in_workspace(error: BaseException) -> str:
-    """The innermost line of a user's code that an exception left, led by a space."""
+    """Return the innermost line of a user's code that an exception left, led by a space."""
     places = [
         f" ({Path(frame.f_code.co_filename).name}, line {line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -112,7 +112,7 @@ def place_in_workspace(error: BaseException) -> str:
 
 
 def subclasses_in(module: ModuleType, base: type[Base], key: str) -> Iterator[type[Base]]:
-    """The concrete subclasses of `base` that have the attribute `key` set.
+    """Yield the concrete subclasses of `base` that have the attribute `key` set.
 
     Those that the module only imports from another nodeset belong to that one.
     """
@@ -128,6 +128,6 @@ def subclasses_in(module: ModuleType, base: type[Base], key: str) -> Iterator[ty
 
 
 def module_files(main_file: Path) -> list[Path]:
-    """A module's one file, or all of a package's."""
+    """Return a module's one file, or all of a package's."""
     is_package = main_file.name == "__init__.py"
     return list(main_file.parent.rglob("*.py")) if is_package else [main_file]

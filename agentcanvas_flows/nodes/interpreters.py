@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def conda_env_python(env_name: str, env_var: str | None = None) -> str | None:
-    """The value of `env_var` if it is set, else the Python of that conda env, else None."""
+    """Return the value of `env_var` if it is set, else the Python of that conda env, else None."""
     if env_var and os.environ.get(env_var):
         return os.environ[env_var]
     roots = [Path(sys.prefix), Path(sys.prefix).parent.parent]

@@ -99,7 +99,7 @@ def log_again(errors: list[LoggedError]) -> None:
 
 @lru_cache(maxsize=None)
 def _watch_new_records() -> None:
-    """Not a handler: one on the root logger would make a nodeset's basicConfig() do nothing."""
+    """Hear each new record. A root handler would make a nodeset's basicConfig() do nothing."""
     make = logging.getLogRecordFactory()
 
     def make_and_tell(*arguments: Any, **keywords: Any) -> logging.LogRecord:

@@ -10,7 +10,7 @@ from ..graph.wire_types import is_valid_image, item_type
 
 
 def serialize_value(value: Any, wire_type: str = "ANY") -> Any:
-    """An IMAGE becomes base64 PNG; any other array, at any depth, an `__ndarray__` object."""
+    """Return JSON data: an IMAGE as base64 PNG, any other array as an `__ndarray__` object."""
     if wire_type == "IMAGE" and is_valid_image(value):
         try:
             return image_to_base64(value)
@@ -29,7 +29,7 @@ def serialize_value(value: Any, wire_type: str = "ANY") -> Any:
 
 
 def deserialize_value(value: Any, wire_type: str = "ANY") -> Any:
-    """The inverse of `serialize_value`."""
+    """Return the value that `serialize_value` was given."""
     if wire_type == "IMAGE" and isinstance(value, str):
         return base64_to_image(value)
     if isinstance(value, list):

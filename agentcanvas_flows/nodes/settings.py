@@ -26,7 +26,7 @@ class NodeSettings:
 
     @classmethod
     def read_setting(cls, config: dict[str, Any], name: str) -> Any:
-        """The value that a node with `config` would get from `setting(name)`."""
+        """Return the value that a node with `config` would get from `setting(name)`."""
         for field in cls.ui_config.config_fields:
             if field.name == name:
                 return _convert(field, config.get(name))

@@ -15,6 +15,6 @@ def verb_of(node_type: str) -> str:
 
 
 def is_step(node_type: str, inputs: Collection[str], outputs: Collection[str]) -> bool:
-    """For a node of an env: whether it takes an action."""
+    """Return whether a node of an env takes an action."""
     named = verb_of(node_type) == "step" or "terminated" in outputs or "truncated" in outputs
     return named and any(port != TRIGGER for port in inputs)

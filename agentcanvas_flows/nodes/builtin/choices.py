@@ -28,7 +28,7 @@ class Mention:
 
 
 def mentions(text: str, choices: list[str]) -> list[Mention]:
-    """In the order of the choices, then of the text. Of two that overlap, the longer counts."""
+    """Return the mentions, by choice and then by place. Of two that overlap, the longer counts."""
     found = [
         Mention(choice, *match.span())
         for choice in choices
@@ -45,7 +45,7 @@ def mentions(text: str, choices: list[str]) -> list[Mention]:
 
 
 def last_line(text: str, choices: list[str]) -> str:
-    """The last that says something: not a closing fence, tag or rule."""
+    """Return the last line that says something: not a closing fence, tag or rule."""
     lines = (line.strip() for line in reversed(text.splitlines()))
     return next((s for s in lines if not _is_decoration(s) or mentions(s, choices)), "")
 
@@ -56,7 +56,7 @@ def _is_decoration(line: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _pattern(choice: str) -> re.Pattern[str]:
-    """The choice as whole words, with any emphasis between them."""
+    """Return a pattern for the choice as whole words, with any emphasis between them."""
     pieces = re.findall(r"\w+|\S", choice)
     pattern = re.escape(pieces[0])
     for before, piece in zip(pieces, pieces[1:], strict=False):
@@ -74,7 +74,7 @@ def _pattern(choice: str) -> re.Pattern[str]:
 
 
 def _is_ordinary_word(match: re.Match[str]) -> bool:
-    """Whether it is the article "a" or the pronoun "I", and not that letter."""
+    """Return whether it is the article "a" or the pronoun "I", and not that letter."""
     word, text = match[0], match.string
     following = _NEXT_WORD.match(text, match.end()) if word in ("a", "A", "I") else None
     before = text[max(0, match.start() - 40) : match.start()]

@@ -102,7 +102,7 @@ class Code(BaseModel):
 
 @contextmanager
 def using_original(code: Code, original: Any) -> Iterator[None]:
-    """In the block, this process uses the object itself, with the globals that it really has."""
+    """Have this process use the object itself in the block, with its real globals."""
     note_users_module(str(getattr(original, "__module__", "__main__")))
     _originals[code.identity] = original
     try:
