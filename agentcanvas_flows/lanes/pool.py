@@ -72,7 +72,6 @@ class LanePool(AnyLanePool):
         on_loaded: Callable[[Loaded], None],
         on_read: Callable[[Heard], None],
     ) -> None:
-        self.size = size
         self._watch, self._on_read = InputWatch(setup.expected), on_read
         self._journal = folder / "reads.jsonl"
         self._journal.unlink(missing_ok=True)
@@ -203,8 +202,12 @@ async def _play_in(
     began, begun, death, was_bystander = time.monotonic(), None, None, False
     try:
         begun = await lane.ask(setup.startup_timeout_s, LaneWorker.begin, setup.order(episode))
-        episode = begun.episode
-        episode.content_hash = episode.content_hash or content_hash(begun.content)
+        if episode.content_hash:
+            # Not the lane's copy of a listed episode, in which what looks like a key is masked.
+            instruction = episode.instruction or begun.episode.instruction
+            episode = episode.model_copy(update={"instruction": instruction})
+        else:
+            episode = begun.episode.model_copy(update={"content_hash": content_hash(begun.content)})
         limit_s = max(_MIN_TIME_LIMIT_S, begun.step_budget * setup.step_time_s)
         outcome = await lane.ask(limit_s, LaneWorker.play, str(folder), execution_id)
     except AgentCanvasError as error:

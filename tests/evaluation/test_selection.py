@@ -43,6 +43,16 @@ def test_a_bad_selection_is_refused_before_a_run_exists(request_fields, message,
     assert not bench.out.exists()
 
 
+def test_a_listed_episode_keeps_an_id_and_an_instruction_that_look_like_keys(bench):
+    listed = [
+        {"episode_id": f"sk-kitchen000000000000{n}", "instruction": f"sk-passage0000000000000{n}"}
+        for n in range(2)
+    ]
+    set_up_quiz(bench, listed)
+    played = bench.evaluate("quiz").episodes
+    assert [e.model_dump(include={"episode_id", "instruction"}) for e in played] == listed
+
+
 def test_a_panel_that_falls_back_is_not_blamed_on_the_selectors_order(bench):
     set_up_quiz(bench)
     source = bench.workspace / "nodesets/quiz.py"
