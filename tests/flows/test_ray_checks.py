@@ -91,6 +91,13 @@ def test_a_node_compiles_the_graph_from_what_it_is_sent(bench, open_on_a_node, m
     assert file.name == "quiz.py" and not file.is_relative_to(bench.workspace)
 
 
+def test_a_node_plays_a_resumed_run_by_the_rules_that_it_began_with(bench, open_on_a_node):
+    job = job_of(bench)
+    resumed = replace(job, spec=job.spec.model_copy(update={"rules": job.spec.rules - 1}))
+    subject = open_on_a_node(RemoteSetup.of(resumed))
+    assert subject.order(job.spec.episodes[0]).earlier_rules
+
+
 def test_a_node_with_other_code_or_data_is_refused(bench, open_on_a_node):
     remote_setup = RemoteSetup.of(job_of(bench))
     other_sources = remote_setup.fingerprints | {"nodeset quiz": "0"}

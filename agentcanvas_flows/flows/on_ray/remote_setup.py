@@ -52,6 +52,7 @@ class RemoteSetup:
     active_profile: str
     split: str
     env_budget: int | None
+    rules: int
     # By index, for an env that lists its episodes.
     content_hashes: dict[int, str]
 
@@ -72,13 +73,14 @@ class RemoteSetup:
             active_profile=job.subject.environment[PROFILE_VARIABLE],
             split=job.spec.split,
             env_budget=job.spec.env_budget,
+            rules=job.spec.rules,
             content_hashes={
                 e.episode_index: e.content_hash for e in job.spec.episodes if e.content_hash
             },
         )
 
     async def open(self, folder: Path) -> Subject:
-        """On a node, in a process that serves this run alone: the graph, compiled and checked."""
+        """Compile and check the graph on a node, in a process that serves this run alone."""
         if installed_release() != self.release:
             raise InputError(
                 f"It has agentcanvas-flows {installed_release()}, and this machine has "
@@ -96,7 +98,7 @@ class RemoteSetup:
         plan = workspace.compile(opened)
         variables[MODE_VARIABLE] = request.model_cache or cache_mode()
         subject = Subject(request, workspace, opened, plan, await find_env(opened, plan), variables)
-        subject.env_budget = self.env_budget
+        subject.env_budget, subject.rules = self.env_budget, self.rules
         self._check_sources(subject)
         if faults := subject.model_faults():
             raise InputError(f"Its {faults[0]} Keys are not sent: set them before `ray start`.")
@@ -109,7 +111,7 @@ class RemoteSetup:
         return subject
 
     def other_packages(self, folder: Path) -> list[str]:
-        """The libraries that this node has in another version than the run records."""
+        """Return the libraries that this node has in another version than the run records."""
         found = environment(folder).packages.items()
         return [f"{name} {number}" for name, number in found if self.packages.get(name) != number]
 
