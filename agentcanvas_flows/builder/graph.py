@@ -60,7 +60,9 @@ class Graph(model.Graph):
     def remove(self, node: str | NodeHandle, /) -> Self:
         """Remove a node with its wires and grants. The two ends of a loop go together."""
         found = self._node(node)
-        gone = [found.id, found.config.get("pairedWith") if found.type in model.LOOP_ENDS else None]
+        # Only the iterOut has to name its partner.
+        ends = ([n.id, n.config.get("pairedWith")] for n in self.nodes if n.type == "iterOut")
+        gone = next((pair for pair in ends if found.id in pair), [found.id])
         self.nodes = [each for each in self.nodes if each.id not in gone]
         self.edges = [e for e in self.edges if e.source not in gone and e.target not in gone]
         if self.access_grants:

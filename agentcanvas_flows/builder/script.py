@@ -7,10 +7,9 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import count
 from typing import Any
 
-from ..editing.raw import Json
+from ..editing.raw import Json, unused
 from ..errors import InputError
 from ..graph.model import NodeDef
 from ..graph.ports import Ports
@@ -104,8 +103,7 @@ class _Level:
     def _variable(self, wanted: str) -> str:
         stem = re.sub(r"\W", "_", wanted, flags=re.ASCII)
         stem = stem if _is_name(stem) else f"node_{stem}"
-        options = (stem if n == 1 else f"{stem}_{n}" for n in count(1))
-        name = next(option for option in options if option not in self._names)
+        name = unused(stem, self._names)
         self._names.add(name)
         return name
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 
 
 class Controls:
@@ -63,7 +64,5 @@ class Controls:
             self._end_step()
         elif delay_s and not self.stop_requested:
             self._changed.clear()
-            try:
+            with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), delay_s)
-            except TimeoutError:
-                return

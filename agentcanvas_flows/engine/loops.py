@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..graph.plan import Loop, Plan, PlanNode
@@ -12,24 +13,17 @@ from .scheduler import Scheduler
 _MAX_STARVED = 8
 
 
+@dataclass
 class Loops:
-    def __init__(
-        self,
-        plan: Plan,
-        scheduler: Scheduler,
-        budgets: dict[Loop, int],
-        fired_at: list[int],
-        absent_outputs: AbsentOutputs,
-    ) -> None:
-        self._absent_outputs = absent_outputs
-        self._fired_at = fired_at
-        self._plan = plan
-        self._scheduler = scheduler
-        self._budgets = budgets
-        # Completed iterations of each loop that has started and not yet ended.
-        self.running: dict[Loop, int] = {}
-        self.ended: set[Loop] = set()
-        self.latched: dict[PlanNode, dict[str, Any]] = {}
+    _plan: Plan
+    _scheduler: Scheduler
+    _budgets: dict[Loop, int]
+    _fired_at: list[int]
+    _absent_outputs: AbsentOutputs
+    # Completed iterations of each loop that has started and not yet ended.
+    running: dict[Loop, int] = field(default_factory=dict)
+    ended: set[Loop] = field(default_factory=set)
+    latched: dict[PlanNode, dict[str, Any]] = field(default_factory=dict)
 
     def begin_iteration(self, loop: Loop) -> dict[str, Any]:
         """Return the iterIn's inputs, and empty the slots that do not persist."""

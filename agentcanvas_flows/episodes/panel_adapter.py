@@ -21,12 +21,14 @@ from ..nodes.seeding import derive_seed, seed_everything
 def read_metadata(metadata: Mapping[str, Any], known: EnvDescription) -> EnvDescription:
     """Return `known` with all that a nodeset's `get_eval_metadata` states."""
     counts = metadata.get("episode_counts")
+    usual_count = metadata.get("default_episode_count", known.default_episode_count)
     metrics = declared_metrics(metadata.get("metrics"), metadata.get("rates") or ())
     return replace(
         known,
         splits=[str(split) for split in metadata.get("splits") or known.splits],
         default_split=str(metadata.get("default_split") or known.default_split),
         episode_counts=counts if isinstance(counts, dict) else {},
+        default_episode_count=as_budget(usual_count),
         step_budget=as_budget(metadata.get("step_budget")) or known.step_budget,
         metrics=declared_metrics([*known.metrics, *metrics]),
         conventions=known.conventions | dict(metadata.get("conventions") or {}),

@@ -14,7 +14,14 @@ from ..llm.cache import ModelCache
 from ..llm.calls import llm_complete, vlm_complete
 from ..llm.profiles import get_llm_config
 from ..paths import data_dir
-from .base import OUTPUTS_KEY, SAMPLES_KEY, BaseCanvasNode, BaseNodeSet, DynamicFireListNode
+from .base import (
+    OUTPUTS_KEY,
+    SAMPLES_KEY,
+    BaseCanvasNode,
+    BaseNodeSet,
+    DynamicFireListNode,
+    conda_env_python,
+)
 from .context import Context
 from .declarations import (
     ActionSpec,
@@ -30,7 +37,6 @@ from .declarations import (
 from .env import Env
 from .episode import Episode
 from .function_node import node, observes
-from .interpreters import conda_env_python
 from .loaded import get_env_panels
 from .panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
 from .scorer import Score, Scorer

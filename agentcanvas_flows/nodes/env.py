@@ -231,13 +231,16 @@ class Env(BaseNodeSet):
 
     def get_env_description(self) -> EnvDescription:
         usual = self._default_choice()
+        # An env may also keep its episode's values as `metrics`, so only Metrics count.
+        places = (type(self).metrics, vars(self).get("metrics"))
+        metrics = [metric for place in places for metric in declared_metrics(place)]
         return EnvDescription(
             splits=[str(split) for split in self.splits_of(usual.dataset)],
             default_split=usual.split,
             default_episode_count=as_budget(self.default_episode_count),
-            # From the class, since an env may keep its episode's values under these names.
+            # From the class, since an env may keep its episode's own under this name.
             step_budget=as_budget(type(self).step_budget),
-            metrics=declared_metrics(type(self).metrics, self.rates),
+            metrics=declared_metrics(metrics, self.rates),
             conventions=dict(self.get_conventions()),
         )
 

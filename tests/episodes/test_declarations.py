@@ -25,11 +25,15 @@ class Arm(Env):
     action_spec = ActionSpec(["reach", "grip"], (2,), [-1, 0], [float("inf"), 1], ["m", ""])
     episodes = begin = observe = step = score = lambda self, *arguments: []
 
+    def __init__(self):
+        self.metrics = [Metric("slips", (0, 5), "lower")]
+
     def get_conventions(self):
         return {"gravity": 9.8}
 
     async def get_eval_metadata(self):
-        return {"conventions": {"hand": "left"}, "rates": ["held"]}
+        own = {"conventions": {"hand": "left"}, "rates": ["held"], "default_episode_count": 3}
+        return {**await super().get_eval_metadata(), **own}
 """
 
 
@@ -74,8 +78,8 @@ def test_a_panels_episode_is_hashed_as_it_was_listed():
 def test_an_envs_metadata_adds_to_what_its_class_declares(arm):
     declared = asyncio.run(FoundEnv.of(Catalog.discover([arm]).nodesets["arm"])).declared
     assert (declared.splits, declared.default_split) == (["near", "far"], "near")
-    assert declared.step_budget == 7
-    assert [metric.name for metric in declared.metrics] == ["drops", "held"]
+    assert (declared.step_budget, declared.default_episode_count) == (7, 3)
+    assert [metric.name for metric in declared.metrics] == ["drops", "slips", "held"]
     assert declared.conventions == {"gravity": 9.8, "hand": "left"}
 
 

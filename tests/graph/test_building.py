@@ -141,6 +141,12 @@ def test_a_removed_node_takes_its_wires_and_grants_and_the_other_end_of_its_loop
     assert [grant.node_id for grant in graph.access_grants] == ["one"]
 
 
+def test_a_loop_is_removed_whole_though_only_its_end_names_the_other(graph):
+    loop = graph.loop(carry=["x"])
+    del loop.start.node.config["pairedWith"]
+    assert graph.remove(loop.start).nodes == []
+
+
 def test_any_graph_comes_back_from_its_script():
     text = "quote ' \" \\ \n\n line\r\u2028" + "long " * 30
     nodes = [
