@@ -25,7 +25,7 @@ from ..keys import holds_key, masked
 from ..llm.profiles import ProfileStore, use_profiles
 from ..nodes.builtin.python_code import member_of
 from ..nodes.episode import Episode, described
-from ..nodes.scorer import Scorer
+from ..nodes.scorer import Score, Scorer
 from ..nodes.scoring import declared_metrics
 from ..nodes.signatures import parameters_of
 from ..runs.folder import DamagedRecordError, RunFolder, now, read_record, write_record
@@ -118,7 +118,12 @@ def rescore_runs(
                 raise InputError(f"Run {folder.run_id} has not ended. Rescore it when it has.")
             held.enter_context(folder.held())
         runs = [_Rescoring(folder, loaded) for folder in folders]
-        records = [run.scored() for run in runs]
+        try:
+            records = [run.scored() for run in runs]
+        except BaseException:
+            for run in runs:
+                run.set_aside()
+            raise
         return [run.store(record) for run, record in zip(runs, records, strict=True)]
 
 
@@ -127,6 +132,7 @@ class _Rescoring:
 
     def __init__(self, folder: RunFolder, loaded: _LoadedScorer) -> None:
         self._folder, self._loaded = folder, loaded
+        self._unfinished = folder.path / FOLDER / (re.sub(r"\W", "_", loaded.name) + ".unfinished")
         self._completed = [result for result in folder.results() if result.status == "completed"]
         if not self._completed:
             raise InputError(
@@ -144,40 +150,42 @@ class _Rescoring:
                     self._taken |= dict.fromkeys(_names_in(about), about.function)
         # Before any model is paid.
         self._refuse_taken(metric.name for metric in loaded.scorer.metrics)
+        self._kept = self._paid_for()
+        self._made: dict[str, EpisodeScore] = {}
 
     def scored(self) -> RescoreFile:
-        loaded, kept = self._loaded, self._paid_for()
-        scores = self._scores([result for result in self._completed if result.key not in kept])
-        if _models(scores) - _models(kept):
-            kept = self._scores([result for result in self._completed if result.key in kept])
-        scores = {r.key: kept.get(r.key) or scores[r.key] for r in self._completed}
-        errors = [score.error for score in scores.values() if score.error is not None]
-        if len(errors) == len(scores):
+        while len(scores := self._scores()) < len(self._completed):
+            self._score_the_rest()
+        record = self._record({result.key: scores[result.key] for result in self._completed})
+        loaded, about, first = self._loaded, record.about, self._completed[0]
+        if about.unscored == len(scores):
             raise InputError(
-                f"{loaded.label} failed from episode {self._completed[0].episode_index} on in run "
-                f"{self._folder.run_id}, so nothing was stored: {masked(errors[0])}"
+                f"{loaded.label} failed from episode {first.episode_index} on in run "
+                f"{self._folder.run_id}, so nothing was stored: "
+                + masked(str(scores[first.key].error))
             )
-        names = list(dict.fromkeys(name for each in scores.values() for name in each.metrics))
-        usage: Counter[str] = Counter()
-        for score in scores.values():
-            usage.update(score.usage)
+        if not _names_in(about):
+            raise InputError(f"{loaded.label} gave no metric. Return a number, or a dict of them.")
+        for rate in (rate for rate in loaded.rates if rate not in about.metrics):
+            hint = suggest(rate, about.metrics)
+            raise InputError(f"--rate: the function gives no '{rate}'.{hint}")
+        self._refuse_taken(_names_in(about))
+        return record
+
+    def _record(self, scores: dict[str, EpisodeScore]) -> RescoreFile:
+        loaded = self._loaded
         # Marks of two models are no more comparable than those of two functions.
         models = {"models": sorted(_models(scores))} if _models(scores) else {}
         about = Rescored(
             function=loaded.label,
-            metrics=names,
+            metrics=list(dict.fromkeys(name for each in scores.values() for name in each.metrics)),
             labels=list(dict.fromkeys(name for each in scores.values() for name in each.labels)),
             rates=loaded.rates,
             declared=list(loaded.scorer.metrics),
             source_hash=content_hash({**loaded.sources, **models}),
-            unscored=len(errors),
-            usage=dict(usage),
+            unscored=sum(score.error is not None for score in scores.values()),
+            usage=dict(_usage(scores)),
         )
-        if not _names_in(about):
-            raise InputError(f"{loaded.label} gave no metric. Return a number, or a dict of them.")
-        for rate in (rate for rate in loaded.rates if rate not in names):
-            raise InputError(f"--rate: the function gives no '{rate}'.{suggest(rate, names)}")
-        self._refuse_taken(_names_in(about))
         return RescoreFile(about=about, created_at=now(), sources=loaded.sources, episodes=scores)
 
     def store(self, record: RescoreFile) -> Summary:
@@ -188,11 +196,10 @@ class _Rescoring:
             for file, each in self._namesakes.items()
             if set(_names_in(each.about)) & set(names)
         }
-        (self._folder.path / FOLDER).mkdir(exist_ok=True)
         file, *others = list(replaced) or [self._free_file()]
-        write_record(file, RescoreFile.model_validate_json(masked(record.model_dump_json())))
-        for other in others:
-            other.unlink()
+        _write(file, record)
+        for other in (*others, self._unfinished):
+            other.unlink(missing_ok=True)
         self._folder.write_summary(summary := summarise(self._folder))
         gone = ", ".join(name for old in replaced.values() for name in old if name not in names)
         if gone:
@@ -201,25 +208,57 @@ class _Rescoring:
             )
         return summary
 
+    def set_aside(self) -> None:
+        """Save the scores that took model calls for the next attempt. The run does not change."""
+        if _models(self._made):
+            _write(self._unfinished, self._record(self._scores()))
+
     def _paid_for(self) -> dict[str, EpisodeScore]:
         """Return the scores that took model calls, if the same code has left the run unfinished."""
-        declared = self._loaded.scorer.metrics
-        for record in self._namesakes.values():
+        records, loaded = dict(self._namesakes), self._loaded
+        with suppress(FileNotFoundError, DamagedRecordError):
+            records = {self._unfinished: read_record(self._unfinished, RescoreFile)} | records
+        for file, record in records.items():
+            if record.sources != loaded.sources:
+                continue
             found = {result.key: record.score_of(result) for result in self._completed}
             done = {key: score for key, score in found.items() if score and score.error is None}
-            is_same = (record.sources, record.about.declared) == (self._loaded.sources, declared)
-            if is_same and len(done) < len(found):
-                return {key: score for key, score in done.items() if score.models}
+            paid = [(key, score) for key, score in done.items() if score.models]
+            is_whole = len(done) == len(found)
+            if self._declares_alike(record) and (file == self._unfinished or not is_whole):
+                # At least one is asked for again, to learn whether the same model answers.
+                return dict(paid[1:] if is_whole else paid)
         return {}
 
-    def _scores(self, results: list[EpisodeResult]) -> dict[str, EpisodeScore]:
+    def _declares_alike(self, record: RescoreFile) -> bool:
+        """Say whether the record's scores kept to the bounds that are declared now."""
+        names = record.about.metrics
+        before, since = record.about.declared, self._loaded.scorer.metrics
+        return [m for m in before if m.name in names] == [m for m in since if m.name in names]
+
+    def _scores(self) -> dict[str, EpisodeScore]:
+        """Return the scores so far. Those kept from before are void once another model answers."""
+        return self._made if _models(self._made) - _models(self._kept) else self._kept | self._made
+
+    def _score_the_rest(self) -> None:
+        scores, scorer = self._scores(), self._loaded.scorer
+        results = [result for result in self._completed if result.key not in scores]
         # An episode is made when its turn comes, since it keeps all that it has read.
         makers = [partial(StoredEpisode, self._folder, r, self._listed_content) for r in results]
-        scores = self._loaded.scorer.score_all(makers)
-        return {
-            result.key: EpisodeScore(**vars(score), elapsed_sec=result.elapsed_sec)
-            for result, score in zip(results, scores, strict=True)
-        }
+        used = _usage(self._made)
+        tokens = int(used["prompt_tokens"] + used["completion_tokens"])
+        within_caps = replace(
+            scorer,
+            max_cost=scorer.max_cost and max(0, scorer.max_cost - used["cost_usd"]),
+            max_tokens=scorer.max_tokens and max(0, scorer.max_tokens - tokens),
+        )
+        made: dict[int, Score] = {}
+        try:
+            made.update(enumerate(within_caps.score_all(makers, made)))
+        finally:
+            for place, score in made.items():
+                result = results[place]
+                self._made[result.key] = EpisodeScore(**vars(score), elapsed_sec=result.elapsed_sec)
 
     @cached_property
     def _listing(self) -> Sequence[Episode]:
@@ -247,7 +286,7 @@ class _Rescoring:
 
     def _free_file(self) -> Path:
         """Return the first file of the scorer's name that is absent or damaged."""
-        stem = re.sub(r"\W", "_", self._loaded.name)
+        stem = self._unfinished.stem
         for number in itertools.count(1):
             file = self._folder.path / FOLDER / f"{stem}{f'_{number}' * (number > 1)}.json"
             try:
@@ -263,3 +302,15 @@ def _names_in(about: Rescored) -> list[str]:
 
 def _models(scores: Mapping[str, EpisodeScore]) -> set[str]:
     return {model for score in scores.values() for model in score.models}
+
+
+def _usage(scores: Mapping[str, EpisodeScore]) -> Counter[str]:
+    usage: Counter[str] = Counter()
+    for score in scores.values():
+        usage.update(score.usage)
+    return usage
+
+
+def _write(file: Path, record: RescoreFile) -> None:
+    file.parent.mkdir(exist_ok=True)
+    write_record(file, RescoreFile.model_validate_json(masked(record.model_dump_json())))

@@ -9,7 +9,7 @@ import os
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping, Sequence
@@ -66,52 +66,65 @@ class Scorer:
         called = (self.function, type(self.function).__call__)
         return any(map(inspect.iscoroutinefunction, called))
 
-    def score_all(self, episodes: Sequence[Any]) -> list[Score]:
-        """Return each episode's Score, in order. Where scoring failed, it has an `error`."""
+    def score_all(
+        self, episodes: Sequence[Any], made: dict[int, Score] | None = None
+    ) -> list[Score]:
+        """Return each episode's Score, in order. Where scoring failed, it has an `error`.
+
+        Each is also put in `made` at once, under its episode's place, and so outlasts a Ctrl-C.
+        """
+        made = {} if made is None else made
         spending, call_record = current_spending(), current_call_record()
         with tempfile.NamedTemporaryFile() as file:
             use_spending(Spending(Caps(self.max_cost, self.max_tokens), Path(file.name)))
             try:
                 if self.is_async:
-                    return asyncio.run(self._score_concurrently(episodes))
-                scores: list[Score] = []
-                began = time.monotonic()
-                for done, episode in enumerate(episodes):
-                    is_slow = time.monotonic() - began > max(_FORK_AFTER_S, done * _LEAST_EPISODE_S)
-                    if is_slow and (self.workers or 1) > 1:
-                        return scores + self._score_in_forks(episodes[done:])
-                    scores.append(self._score(episode))
-                return scores
+                    asyncio.run(self._score_concurrently(episodes, made))
+                else:
+                    self._score_in_turn(episodes, made)
             finally:
                 use_spending(spending)
                 use_call_record(call_record)
+        died = Score(error="a process that was scoring episodes died.")
+        return [made.get(place, died) for place in range(len(episodes))]
 
-    async def _score_concurrently(self, episodes: Sequence[Any]) -> list[Score]:
+    async def _score_concurrently(self, episodes: Sequence[Any], made: dict[int, Score]) -> None:
         free = asyncio.Semaphore(self.workers or _ASYNC_WORKERS)
 
-        async def score_one(episode: Any) -> Score:
+        async def score_one(place: int) -> None:
             async with free:
                 with _scoring() as score:
-                    self._fill(score, await self.function(episode))
-            return score
+                    self._fill(score, await self.function(episodes[place]))
+            made[place] = score
 
-        return list(await asyncio.gather(*map(score_one, episodes)))
+        await asyncio.gather(*map(score_one, range(len(episodes))))
 
-    def _score_in_forks(self, episodes: Sequence[Any]) -> list[Score]:
-        from concurrent.futures import ProcessPoolExecutor
+    def _score_in_turn(self, episodes: Sequence[Any], made: dict[int, Score]) -> None:
+        began = time.monotonic()
+        for place, episode in enumerate(episodes):
+            is_slow = time.monotonic() - began > max(_FORK_AFTER_S, place * _LEAST_EPISODE_S)
+            if is_slow and (self.workers or 1) > 1:
+                return self._score_in_forks(episodes, place, made)
+            made[place] = self._score(episode)
+
+    def _score_in_forks(self, episodes: Sequence[Any], first: int, made: dict[int, Score]) -> None:
+        from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, wait
         from multiprocessing import get_context
 
         # A fork inherits the function and the episodes, so neither need be picklable.
-        with ProcessPoolExecutor(
-            self.workers, get_context("fork"), _begin_fork, (self, episodes)
-        ) as pool:
-            futures = [pool.submit(_score_in_fork, index) for index in range(len(episodes))]
-            try:
-                died = Score(error="a process that was scoring episodes died.")
-                return [died if future.exception() else future.result() for future in futures]
-            finally:
-                for future in futures:
-                    future.cancel()
+        pool = ProcessPoolExecutor(self.workers, get_context("fork"), _begin_fork, (self, episodes))
+        futures = {}
+        try:
+            # A worker may die before the last episode is handed over.
+            with suppress(BrokenExecutor):
+                for place in range(first, len(episodes)):
+                    futures[place] = pool.submit(_score_in_fork, place)
+            wait(futures.values())
+        finally:
+            for place, future in futures.items():
+                if not future.cancel() and future.done() and not future.exception():
+                    made[place] = future.result()
+            pool.shutdown()
 
     def _score(self, episode: Any) -> Score:
         with _scoring() as score:

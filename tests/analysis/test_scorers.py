@@ -4,6 +4,7 @@ import asyncio
 import json
 import multiprocessing
 import os
+import signal
 from contextlib import suppress
 
 import pytest
@@ -86,14 +87,16 @@ async def marked(episode):
 @pytest.fixture
 def mark(server, tmp_path, monkeypatch):  # noqa: F811
     profile = {"provider": "vllm", "model": "m", "base_url": server.url}
-    (tmp_path / "profiles.json").write_text(json.dumps({"profiles": {"marker": profile}}))
     monkeypatch.setenv("VLLM_API_KEY", KEY)
     server.text, run = "1", store(tmp_path, [1] * 6)
 
-    def rescore(**settings):
+    def rescore(usd_per_token=0, rates=(), **settings):
         server.requests.clear()
+        prices = ("input_usd_per_million", "output_usd_per_million") if usd_per_token else ()
+        priced = profile | dict.fromkeys(prices, usd_per_token * 1e6)
+        (tmp_path / "profiles.json").write_text(json.dumps({"profiles": {"marker": priced}}))
         marker = Scorer(marked, [Metric.rate("mark")], **settings)
-        return acf.rescore(run, marker, workspace=tmp_path, out=tmp_path)
+        return acf.rescore(run, marker, rates=rates, workspace=tmp_path, out=tmp_path)
 
     return rescore
 
@@ -117,6 +120,50 @@ def test_a_cap_ends_the_calls_and_two_models_marks_are_never_mixed(mark, server)
     again = mark()
     assert again.metrics["mark"].mean == 0
     assert again.rescored[0].source_hash != capped.rescored[0].source_hash
+
+
+def test_a_cost_cap_needs_a_price_and_also_covers_the_marks_that_are_made_again(mark, server):  # noqa: F811
+    with pytest.raises(acf.InputError, match="needs its price"):
+        mark(max_cost=2.5)
+    assert not server.requests
+    capped = mark(usd_per_token=0.1, max_cost=2.5, workers=1)
+    assert (len(server.requests), capped.unscored) == (3, 3)
+    assert capped.rescored[0].usage["cost_usd"] == pytest.approx(3)
+    server.script = lambda body: (200, completion("0")[1] | {"model": "served-2"})
+    assert mark(usd_per_token=0.1, max_cost=3.5, workers=1).unscored == 2
+    assert len(server.requests) == 4
+
+
+@pytest.mark.parametrize(("model", "calls", "mean"), [(None, 3, 0.5), ("served-2", 6, 0)])
+def test_ctrl_c_changes_no_metric_and_loses_no_paid_mark(
+    mark,
+    server,  # noqa: F811
+    tmp_path,
+    model,
+    calls,
+    mean,
+):
+    def press_ctrl_c(body):
+        if "id3" in str(body):
+            os.kill(os.getpid(), signal.SIGINT)
+
+    finished, server.script = mark(), press_ctrl_c
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            mark(workers=1)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert acf.open_run(finished.run_dir).summary.metrics == finished.metrics
+    server.script = lambda body: (200, completion("0")[1] | ({"model": model} if model else {}))
+    assert (mark().metrics["mark"].mean, len(server.requests)) == (mean, calls)
+    assert not list(tmp_path.rglob("*.unfinished"))
+
+
+def test_a_refusal_loses_no_paid_mark(mark, server):  # noqa: F811
+    with pytest.raises(acf.InputError, match="gives no 'mrk'"):
+        mark(rates=["mrk"])
+    assert (mark().metrics["mark"].mean, len(server.requests)) == (1, 1)
 
 
 def test_an_async_function_scores_several_episodes_at_once(tmp_path):

@@ -1,5 +1,8 @@
+import os
+
 import pytest
 
+from agentcanvas_flows.nodes import Scorer, scorer
 from tests.nodesets.vln.toy import write
 
 ROUTES = {f"{n}_{k}": path for n, path in ((1, "abcd"), (2, "ag")) for k in range(3)}
@@ -43,6 +46,24 @@ def test_every_fault_of_a_file_is_named_at_once(score):
         "2_0: The trajectory is empty",
     ):
         assert fault in said
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_forks_give_the_scores_and_the_faults_of_one_process(score, monkeypatch):
+    def answers():
+        illegal = score(flat(ROUTES | {"1_1": "ac"}), exits=2)
+        return score(flat(ROUTES | {"1_2": "ab"}), "--per-episode", "--json"), illegal
+
+    def only_in_a_fork(self, episode, own=Scorer._score, parent=os.getpid()):  # noqa: B008
+        assert os.getpid() != parent
+        return own(self, episode)
+
+    alone = answers()
+    monkeypatch.setattr(scorer, "_FORK_AFTER_S", -1)
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(Scorer, "_score", only_in_a_fork)
+    assert answers() == alone
+    assert "1_1: Move 1 is illegal" in alone[1]
 
 
 def test_a_subset_says_so_beside_every_number(score):
