@@ -59,14 +59,14 @@ class StopExecution(Exception):
 
 
 def describe(error: BaseException) -> str:
-    """One line for an exception; foreign ones keep their class name, which is often the cause."""
+    """Return an exception's message. A foreign one keeps its class name, often the cause."""
     if isinstance(error, AgentCanvasError):
         return str(error)
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
 def missing_package(error: BaseException | None) -> str | None:
-    """If loading a model failed for want of a package: its name, and how to install it."""
+    """Return how to install the package for want of which a model did not load, if any."""
     words: set[str] = set()
     for _ in range(10):
         words.update(re.findall(r"\w+", str(error).lower()))
@@ -78,7 +78,7 @@ def missing_package(error: BaseException | None) -> str | None:
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
-    """A sentence, led by a space, that offers the closest known name or lists a few."""
+    """Return a sentence, led by a space, that offers the closest known name or lists a few."""
     names = sorted(known)
     by_lower_case = {candidate.lower(): candidate for candidate in names}
     close = difflib.get_close_matches(str(name).lower()[:200], by_lower_case, n=1)

@@ -19,14 +19,14 @@ BUNDLED = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAG
 
 
 def data_dir() -> Path | None:
-    """The folder named by `--data` or AGENTCANVAS_DATA, if any."""
+    """Return the folder named by `--data` or AGENTCANVAS_DATA, if any."""
     named = os.environ.get("AGENTCANVAS_DATA")
     return Path(named).expanduser() if named else None
 
 
 @contextmanager
 def using_data(folder: str | None) -> Iterator[None]:
-    """Nodesets find their data through the environment, which also reaches lanes and hosts."""
+    """Set the data folder for the block, in the environment, which reaches lanes and hosts."""
     if folder and not Path(folder).is_dir():
         raise InputError(f"The data folder {folder} does not exist.")
     before = os.environ.get("AGENTCANVAS_DATA", "")
@@ -38,7 +38,7 @@ def using_data(folder: str | None) -> Iterator[None]:
 
 
 def cache_dir() -> Path:
-    """A per-user folder for files that can be made again. It may not exist yet."""
+    """Return a per-user folder for files that can be made again. It may not exist yet."""
     named = os.environ.get("AGENTCANVAS_CACHE")
     if named:
         return Path(named).expanduser()
@@ -46,7 +46,7 @@ def cache_dir() -> Path:
 
 
 def host_name() -> str:
-    """Fit for a file's name. Machines may share a home folder."""
+    """Return this machine's name, fit for a file's name. Machines may share a home folder."""
     return re.sub(r"[^\w.-]", "-", socket.gethostname())
 
 
@@ -55,12 +55,12 @@ def prefect_home() -> Path:
 
 
 def server_note() -> Path:
-    """Where `agentcanvas up` notes its addresses: beside the database that its server uses."""
+    """Return the file in which `agentcanvas up` notes its addresses, beside its database."""
     return prefect_home() / "agentcanvas-up.json"
 
 
 def noted_server() -> dict[str, str] | None:
-    """What `agentcanvas up` noted, such as {"api_url": ...}. It may have been killed since."""
+    """Return the addresses that `agentcanvas up` noted, if any. It may have been killed since."""
     try:
         note = json.loads(server_note().read_text())
         # On another machine, the same loopback address is somebody else's server.

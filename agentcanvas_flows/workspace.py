@@ -27,10 +27,6 @@ from .paths import BUNDLED, workspace_folder
 Source = str | Path | Graph | Callable[..., Any]
 
 
-def is_agent(source: Source) -> bool:
-    return not isinstance(source, Graph) and (callable(source) or is_agent_name(str(source)))
-
-
 @dataclass
 class OpenGraph:
     """A graph with the catalogue that it is read against."""
@@ -57,7 +53,7 @@ class Workspace:
         return Catalog.discover(self.roots)
 
     def graph_files(self) -> dict[str, Path]:
-        """Every graph by its path below graphs/, without `.json`; overridden ones left out."""
+        """Return each graph that is not overridden, by its path below graphs/ less `.json`."""
         found: dict[str, Path] = {}
         for folder in self._graph_folders():
             hidden = {name.rpartition("/")[2] for name in found}
@@ -65,14 +61,14 @@ class Workspace:
         return found
 
     def find_graph(self, name: str) -> Path:
-        """The file that a path, a path below graphs/, or a bare stem stands for."""
+        """Return the file that a path, a path below graphs/, or a bare stem stands for."""
         direct = Path(name).expanduser()
         if (direct.suffix.lower() == ".json" or "/" in name) and direct.is_file():
             return direct.resolve()
         return self.find_named_graph(name)
 
     def find_named(self, name: str) -> str:
-        """A graph's file or a function agent, as for a request, and never outside the workspace."""
+        """Return a request's name for a graph or an agent, never one outside the workspace."""
         if not is_agent_name(name):
             return str(self.find_named_graph(name))
         file, _, member = name.rpartition(":")
@@ -82,7 +78,7 @@ class Workspace:
         raise InputError(f"There is no agent '{name}', as FILE.py:NAME, in {self.roots[-1]}.")
 
     def find_named_graph(self, name: str) -> Path:
-        """As `find_graph`, but never outside the workspace and the bundled graphs."""
+        """Return the file of a graph that is in the workspace or bundled, and of no other."""
         wanted = name.removesuffix(".json")
         for folder in self._graph_folders():
             graphs = graphs_in(folder)
@@ -108,7 +104,7 @@ class Workspace:
 
         A function agent gets its graph for `env`. With `in_process`, it may be any function.
         """
-        if is_agent(source):
+        if not isinstance(source, Graph) and (callable(source) or is_agent_name(str(source))):
             agent = source if callable(source) else str(source)
             source = agent_graph(agent, env, self.catalog, self.roots, in_process)
         elif env is not None:
@@ -139,7 +135,7 @@ class Workspace:
         overrides: Mapping[str, Any] | None = None,
         env: EnvChoice | None = None,
     ) -> Report:
-        """Every fault of a graph, even of one that cannot be found or read."""
+        """Return every fault of a graph, even of one that cannot be found or read."""
         try:
             opened = self.open(source, overrides, swaps, env)
         except InputError as error:
@@ -174,7 +170,7 @@ class Workspace:
         overrides: Mapping[str, Any] | None = None,
         env: EnvChoice | None = None,
     ) -> list[Report]:
-        """As `check`, but of the graphs that an import failure spares, only the first warns."""
+        """Check each graph. Of those that an import failure spares, only the first warns of it."""
         reports = [self.check(source, swaps, overrides, env) for source in sources]
         told: set[str] = set()
         for report in reports:
@@ -184,7 +180,7 @@ class Workspace:
         return reports
 
     def compile(self, opened: OpenGraph) -> Plan:
-        """The Plan; this also makes the workspace's LLM profiles those of the process."""
+        """Return the Plan, and make the workspace's LLM profiles those of the process."""
         profiles, hooks = ProfileStore.read(self.roots), self.hooks()
         _refuse_keys_in(opened.graph)
         plan = compile_graph(opened.graph, opened.catalog, opened.name, hooks, opened.trusted)
@@ -223,7 +219,7 @@ def _audit(audit: Audit, report: Report) -> None:
 
 
 def open_workspace(given: str | Path | None = None, overlay: str | Path | None = None) -> Workspace:
-    """The default workspace may be absent; one that was named must exist."""
+    """Return the workspace. The default one may be absent, but one that was named must exist."""
     root = workspace_folder(given)
     named = [root] if root != Path("workspace").resolve() else []
     for folder in (*named, *([Path(overlay).expanduser()] if overlay else [])):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import socket
-import sys
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -15,6 +14,7 @@ from pydantic import BaseModel, Field
 
 from ..errors import InputError
 from ..hosting.guard import access_token
+from ..hosting.process import module_command
 from ..hosting.supervisor import Service
 from ..network import TOKEN_VARIABLE, is_loopback
 
@@ -61,7 +61,7 @@ def front_ends(settings: Settings) -> list[Service]:
         ("Dashboard", "dashboards.serve", settings.dashboard_port),
     ):
         url = settings.url(port)
-        command = [sys.executable, "-P", "-m", f"agentcanvas_flows.{module}"]
+        command = module_command(f"agentcanvas_flows.{module}")
         services.append(Service(name, command, url, partial(_listens, url), variables))
     return services
 

@@ -28,6 +28,8 @@ from .spending_limits import SpendingLimits
 
 # Wraps the playing of one episode, as the flow does with a task.
 AsTask = Callable[[Episode, Callable[[], Awaitable[EpisodeResult]]], Awaitable[object]]
+# Returns the context that a run is played in, such as a progress display.
+Watch = Callable[["Evaluation"], contextlib.AbstractContextManager[object]]
 _HEARTBEAT_S = 2.0
 _BYSTANDER_REPLAYS = 10
 _MAX_INCIDENTS = 5
@@ -156,14 +158,14 @@ class Evaluation:
 
     def _pool_here(self) -> LanePool:
         if self._local_pool is None:
-            setup, size = self.job.subject.pool_setup(), self._lane_count()
+            setup, size = self.job.subject.pool_setup(), self.lane_count()
             setup.lane.spending_file = str(self._spending_file)
             self._local_pool = LanePool(
                 setup, self.folder.path / "processes", size, self.accept_models, self.accept_inputs
             )
         return self._local_pool
 
-    def _lane_count(self) -> int:
+    def lane_count(self) -> int:
         return min(self.job.request.worker_count, len(self.todo()))
 
     @property
@@ -197,14 +199,14 @@ class Evaluation:
 
     async def play_all(self, as_task: AsTask, pool: AnyLanePool | None = None) -> None:
         """Play what is missing or failed. A cause that ends the run early goes into its state."""
-        backlog, size = Backlog(self.todo()), self._lane_count()
+        backlog, size = Backlog(self.todo()), self.lane_count()
         self._served = ServedModels(self.results.values())
         self._spending_limits = SpendingLimits(
             self.job.request, self.folder, self.summary(), self._spending_file
         )
         if pool is None:
             pool = self._pool_here()
-            self._pool_here().place(self.gpu_variables)
+            pool.place(self.gpu_variables)
         self.pool = pool
         self.phase = "loading nodesets"
         heartbeat = asyncio.create_task(self._beat(pool))

@@ -27,7 +27,7 @@ from ..llm.profiles import current_profiles
 from ..nodes.builtin.python_code import Code, using_original
 from ..nodes.builtin.python_nodes import PythonAgent
 from ..paths import BUNDLED, using_data
-from ..resources import reserve_for_play
+from ..resources.reservations import reserve_for_play
 from ..runs.folder import make_dated_folder, now
 from ..runs.hashes import sources
 from ..runs.log import LogLevel
@@ -91,6 +91,10 @@ def describe_execution(folder: Path, opened: OpenGraph, log_level: LogLevel) -> 
     write_json(folder / "execution.json", {"format": FORMAT, **about, "notices": opened.notices})
 
 
+def save_result(folder: Path, result: RunResult) -> None:
+    write_atomically(folder / "result.json", Masker()(json_bytes(result.to_dict())))
+
+
 async def run_once(request: EvalRequest, source: Source) -> RunResult:
     """Execute `source`, a graph or its name, on the request's first episode if it has an env."""
     workspace, opened, plan = await compile_graph(request, source, in_process=True)
@@ -119,7 +123,7 @@ async def run_once(request: EvalRequest, source: Source) -> RunResult:
         finally:
             await toolbox.close()
     result.loaded = to_plain(loaded)
-    write_atomically(folder / "result.json", Masker()(json_bytes(result.to_dict())))
+    save_result(folder, result)
     return result
 
 

@@ -87,7 +87,7 @@ class SpendingLimits:
 
     @staticmethod
     def interrupted(result: EpisodeResult) -> bool:
-        """Whether it was only held back, which is no failure of the episode."""
+        """Return whether it was only held back, which is no failure of the episode."""
         return HELD_BACK in result.usage and DENIED not in result.usage
 
     def why_ended(self) -> str | None:

@@ -61,7 +61,7 @@ async def admitted(evaluation: Evaluation) -> AsyncIterator[None]:
     if context is None or context.flow_run is None:
         raise RuntimeError("admitted() belongs inside a flow")
     run, machine = context.flow_run, measure()
-    lanes = min(evaluation.job.request.worker_count, len(todo))
+    lanes = evaluation.lane_count()
     asked = _demand(evaluation, lanes)
     demands = spread(partial(_demand, evaluation), lanes, machine, evaluation.job.request.gpu_count)
     if asked.vram_mb and not machine.gpus:

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from ..analysis.sweeps import Sweep, plan_sweep
 from ..errors import InputError
-from ..evaluation.driver import Evaluation
+from ..evaluation.driver import Evaluation, Watch
 from ..evaluation.job import plan_job
 from ..evaluation.request import EvalRequest
 from ..evaluation.resume import plan_rerun, plan_resume
@@ -21,9 +21,6 @@ from ..graph.model import Graph
 from ..runs.results import Summary
 from ..workspace import Source
 from .server import EmbeddedServer
-
-# Returns the context that a run is played in, such as a progress display.
-Watch = Callable[[Evaluation], AbstractContextManager[Any]]
 
 
 def prepare_rerun(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 from uuid import UUID
 
@@ -18,7 +18,7 @@ from prefect.states import Cancelled, Completed, Failed, State
 
 from ..analysis.sweeps import PlannedSweep, sweep_rows
 from ..errors import AgentCanvasError, InputError
-from ..evaluation.driver import Evaluation
+from ..evaluation.driver import Evaluation, Watch
 from ..runs.numerals import counted
 from ..runs.options import BULKY
 from .artifacts import show_table
@@ -26,7 +26,6 @@ from .connecting import Address, as_input_error, standing_server
 from .evaluate import cancelled_in_prefect, conduct, flow_name
 from .server import EmbeddedServer, is_up
 
-Watch = Callable[[Evaluation], AbstractContextManager[Any]]
 _STARTING = "starting Prefect"
 _REPORT_PATIENCE_S = 20.0
 

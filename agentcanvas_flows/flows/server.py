@@ -28,7 +28,7 @@ _START_TIMEOUT_S = 240.0
 
 
 def is_up(api_url: str) -> bool:
-    """Whether a server on this machine is up."""
+    """Return whether a server on this machine is up."""
     place = urlsplit(api_url)
     connection = http.client.HTTPConnection(place.netloc, timeout=5)
     try:
@@ -135,7 +135,7 @@ class EmbeddedServer:
                 database.copy(self._home / database.FILE, folder / database.FILE)
 
     def check_database(self) -> None:
-        """Raises InputError if it is damaged. This reads the whole file."""
+        """Raise InputError if its database is damaged. This reads the whole file."""
         if self._server is not None:
             database.check(self._home / database.FILE, thoroughly=True)
 

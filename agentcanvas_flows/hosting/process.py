@@ -79,23 +79,6 @@ def read_activity(path: Path) -> Activity:
         return Activity()
 
 
-def spawn(
-    command: Sequence[str], log: Path, env: Mapping[str, str], fds: Sequence[int], cwd: str | None
-) -> subprocess.Popen[bytes]:
-    """Start a process that leads a session of its own, and appends its output to `log`."""
-    with log.open("ab") as output:
-        return subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            env=env,
-            cwd=cwd,
-            pass_fds=fds,
-            start_new_session=True,
-        )
-
-
 def module_command(module: str, *arguments: object) -> list[str]:
     """Return the command that runs a module in this interpreter."""
     # -P: a file in the user's folder must not shadow a library.
@@ -123,7 +106,17 @@ class Child:
         inherited = {k: v for k, v in os.environ.items() if k not in ACCESS_VARIABLES}
         variables = {**inherited, "PYTHONUNBUFFERED": "1", **env, self.marker: "1"}
         self._log_start = log.stat().st_size if log.exists() else 0
-        self._process = spawn(command, log, variables, pass_fds, env.get("PWD"))
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env=variables,
+                cwd=env.get("PWD"),
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
         self.pid, self.started_at = self._process.pid, time.monotonic()
         # The pipe closes however we die. A watcher inside the child would not do: a C call that
         # holds the interpreter's lock would starve it.

@@ -2,7 +2,3 @@
 
 psutil and NVML are imported on first use, so a graph that declares no memory never loads them.
 """
-
-from .reservations import reserve_for_play
-
-__all__ = ["reserve_for_play"]

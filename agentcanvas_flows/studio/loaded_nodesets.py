@@ -20,7 +20,7 @@ from ..graph.plan import Plan, PlanNode
 from ..hosting.placement import Placement
 from ..nodes.catalog import NodesetEntry
 from ..nodes.loaded import SERVER_URLS, LoadedNodeset, settled
-from ..resources import reserve_for_play
+from ..resources.reservations import reserve_for_play
 from ..workspace import OpenGraph, Workspace
 from .protocol import Memory, Mode, NotFoundError
 

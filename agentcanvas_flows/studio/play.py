@@ -19,11 +19,9 @@ from ..engine.records import Firing, Observer, RunSettings
 from ..episodes.beginning import EpisodeOrder, begin_episode, end_episode, order_for
 from ..episodes.playing import Rollout
 from ..errors import InputError, describe
-from ..evaluation.single import RunResult, describe_execution
-from ..files import json_bytes, write_atomically
+from ..evaluation.single import RunResult, describe_execution, save_result
 from ..graph.display import to_plain
 from ..graph.plan import Plan
-from ..keys import Masker
 from ..runs.error_bus import ErrorEnvelope, envelope
 from ..runs.executions import find_execution
 from ..runs.folder import make_dated_folder
@@ -228,7 +226,7 @@ class Play:
         self._record.live.write()
         self._relay.flush()
         try:
-            write_atomically(self.folder / "result.json", Masker()(json_bytes(result.to_dict())))
+            save_result(self.folder, result)
         except OSError as error:
             self._publish_crash(error, "The run's result could not be saved")
             result.status, result.errors = "error", [*result.errors, describe(error)]

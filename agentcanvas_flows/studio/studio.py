@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
 from ..errors import InputError
-from ..evaluation.single import RunResult
-from ..files import write_json
+from ..evaluation.single import RunResult, save_result
 from ..hosting.channel import Channel, ChannelClosedError
 from ..hosting.process import Child, fixed_hash_seed, module_command
 from ..runs.error_bus import ErrorBus, ErrorEnvelope, envelope
@@ -202,7 +201,7 @@ class Studio:
         if folder and not (Path(folder) / "result.json").exists():
             result = RunResult(status=status, errors=errors, steps=steps, run_dir=folder)
             with suppress(OSError):
-                write_json(Path(folder) / "result.json", result.to_dict())
+                save_result(Path(folder), result)
 
     def _broadcast(self, kind: str, data: object) -> None:
         if self._listeners:

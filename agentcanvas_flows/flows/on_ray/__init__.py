@@ -42,7 +42,7 @@ def _is_port(text: str) -> bool:
 
 
 async def play_on_ray(evaluation: Evaluation) -> int:
-    """As `play_all`, inside the running flow. It gives the number of task runs that finished."""
+    """Play what a run lacks, inside its flow. Return the number of task runs that finished."""
     check_request(evaluation.job.request)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     # After a SIGTERM, which is our cancel, that handler aborts the process within seconds.

@@ -23,7 +23,7 @@ PackedFolder = list[PackedFile]
 
 
 def pack_workspace(root: Path, leave_out: Collection[Path] = ()) -> PackedFolder:
-    """Without hidden files, caches, virtual environments and the folders in `leave_out`."""
+    """Pack a workspace, less hidden files, caches, virtual environments and `leave_out`."""
     sizes, total = {}, 0
     for file in _workspace_files(root, {path.resolve() for path in leave_out}):
         sizes[file] = file.stat().st_size
@@ -52,7 +52,7 @@ def _workspace_files(folder: Path, barred: set[Path]) -> Iterator[Path]:
 
 
 def pack_folder(folder: Path) -> tuple[PackedFolder, list[str]]:
-    """Its files, smallest first up to the limit, and the names of those left behind."""
+    """Return its files, smallest first up to the limit, and the names of those left behind."""
     files = [path for path in folder.rglob("*") if path.is_file()]
     packed, left, room = [], [], FOLDER_LIMIT_MB * 2**20
     for size, file in sorted((file.stat().st_size, file) for file in files):
@@ -70,7 +70,7 @@ def _pack(file: Path, root: Path) -> PackedFile:
 
 
 def unpack(packed: PackedFolder, folder: Path) -> None:
-    """It writes plain files, and only below `folder`."""
+    """Write the files, as plain files and only below `folder`."""
     for name in (PurePosixPath(file.name) for file in packed):
         if name.is_absolute() or ".." in name.parts or not name.parts:
             raise AgentCanvasError(f"A file from Ray is named '{name}', outside {folder}.")

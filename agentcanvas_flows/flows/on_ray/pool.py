@@ -30,7 +30,7 @@ _KILL_S = 2.0
 
 async def play(evaluation: Evaluation) -> int:
     job = evaluation.job
-    remote_setup, lanes = RemoteSetup.of(job), min(job.request.worker_count, len(evaluation.todo()))
+    remote_setup, lanes = RemoteSetup.of(job), evaluation.lane_count()
     evaluation.phase = "joining Ray"
     async with joined(str(job.request.ray_address)) as runner:
         gpus, notice = gpus_for_a_lane(job.subject, lanes)

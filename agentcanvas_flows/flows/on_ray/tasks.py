@@ -36,7 +36,7 @@ def _episode(name: str, actor: Any, attempt: Attempt) -> Any:
 
 
 def _stand_in() -> None:
-    """Prefect sends a task's flow along with it, and the real one holds the whole run."""
+    """Stand in for the flow, which Prefect sends with each task, and which holds the whole run."""
 
 
 class RayTasks:
@@ -60,7 +60,7 @@ class RayTasks:
         self._latest: deque[UUID] = deque(maxlen=_WATCHED_TASKS)
 
     async def run(self, actor: Any, attempt: Attempt) -> None:
-        """Prefect is only a view, so a task that crashes raises nothing here."""
+        """Play an attempt as a task. One that crashes raises nothing, as Prefect is only a view."""
         name = f"{self._graph_name} {attempt.episode.key}"
         with (
             self._context.model_copy(update=self._slimming),
@@ -77,7 +77,7 @@ class RayTasks:
             self.count += 1
 
     async def deliver(self, cancelled: bool) -> None:
-        """Leaving the cluster ends its workers, with any state that they have yet to report."""
+        """Wait until the tasks' states are stored, since leaving the cluster ends its workers."""
         finished = {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}
         wanted = TaskRunFilter.model_validate({"id": {"any_": [*self._latest]}, "state": finished})
         with contextlib.suppress(Exception):
