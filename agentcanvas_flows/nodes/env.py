@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, Mapping, NamedTuple, Sequence
@@ -232,7 +233,9 @@ class Env(BaseNodeSet):
     def get_env_description(self) -> EnvDescription:
         usual = self._default_choice()
         # An env may also keep its episode's values as `metrics`, so only Metrics count.
-        places = (type(self).metrics, vars(self).get("metrics"))
+        places = [type(self).metrics]
+        with suppress(Exception):  # A property that gives the values fails before any episode.
+            places.append(self.metrics)
         metrics = [metric for place in places for metric in declared_metrics(place)]
         return EnvDescription(
             splits=[str(split) for split in self.splits_of(usual.dataset)],

@@ -6,6 +6,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from agentcanvas_flows import nodes
 from agentcanvas_flows.cli import app
 from agentcanvas_flows.episodes.envs import FoundEnv
 from agentcanvas_flows.episodes.panel_adapter import read_listing
@@ -81,6 +82,15 @@ def test_an_envs_metadata_adds_to_what_its_class_declares(arm):
     assert (declared.step_budget, declared.default_episode_count) == (7, 3)
     assert [metric.name for metric in declared.metrics] == ["drops", "slips", "held"]
     assert declared.conventions == {"gravity": 9.8, "hand": "left"}
+
+
+def test_a_property_may_declare_metrics_or_give_an_episodes_values():
+    def names(getter):
+        env = type("Rail", (nodes.Env,), {"name": "rail", "metrics": property(getter)})()
+        return [metric.name for metric in env.get_env_description().metrics]
+
+    assert names(lambda _: [nodes.Metric("drops")]) == ["drops"]
+    assert names(lambda env: {"drops": env.not_begun}) == []
 
 
 def test_nodesets_shows_an_envs_actions(arm):
