@@ -65,7 +65,7 @@ def agent_graph(
     env_args: Mapping[str, Any] | None = None,
     workspace: str | Path | None = None,
 ) -> Graph:
-    """The graph that a function agent compiles to: to draw, to extend, or to save and deploy."""
+    """Return the graph that a function agent compiles to, to draw, extend, or save and deploy."""
     opened = open_workspace(workspace).open(agent, env=EnvChoice.of(env, env_args))
     graph = Graph.model_validate(opened.graph.model_dump(by_alias=True, exclude_unset=True))
     return graph.use_workspace(workspace) if workspace else graph
@@ -84,7 +84,7 @@ def validate(
     env: str | None = None,
     env_args: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Every fault of a graph: see the result's `ok`, `errors` and `warnings`."""
+    """Find every fault of a graph: see the result's `ok`, `errors` and `warnings`."""
     return open_workspace(workspace).check(
         _unchained(graph), swaps, env=EnvChoice.of(env, env_args)
     )
@@ -93,7 +93,7 @@ def validate(
 def draw(
     graph: Source, *, to: str | Path | None = None, workspace: str | Path | None = None
 ) -> Drawing:
-    """A picture of a graph, which a notebook shows. `to` names an SVG file to write it to."""
+    """Return a picture of a graph, which a notebook shows. `to` names an SVG file for it."""
     path = None if to is None else Path(to).expanduser()
     if path and path.suffix.lower() != ".svg":
         raise InputError(f"{path}: the picture is an SVG. End its name with .svg.")
@@ -113,7 +113,7 @@ def check_env(
     data: str | Path | None = None,
     env_args: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Every fault of an env nodeset or of gym:ID: see `ok`, `errors` and `warnings`."""
+    """Find every fault of an env nodeset or of gym:ID: see `ok`, `errors` and `warnings`."""
     request = EvalRequest.build(split=split, data=data)
     space, choice = open_workspace(workspace), EnvChoice(name, env_args or {})
     return _off_the_loop(
@@ -210,7 +210,7 @@ def compare(
     metric: str | None = None,
     gap: float | None = None,
 ) -> Comparison:
-    """B against A, each a run or several seeds. It raises InputError if they are not comparable."""
+    """Compare B with A, each a run or several seeds. It raises InputError if it cannot."""
     first, second = (
         SeedGroup.checked(list(map(StoredRun, _located(side, out)))) for side in (a, b)
     )
@@ -269,14 +269,14 @@ class Run:
         return read_graph_as(Graph, self.path / "graph.json")
 
     def log(self, episode_index: int) -> Iterator[NodeLogEntry]:
-        """The firings of an episode's latest attempt, in order."""
+        """Yield the firings of an episode's latest attempt, in order."""
         keys = [e.key for e in self._folder.spec.episodes if e.episode_index == episode_index]
         if not keys:
             raise InputError(f"Run {self._folder.run_id} has no episode {episode_index}.")
         return filter(None, read_firings(self._folder.episode_dir(keys[0]) / "log.jsonl"))
 
     def to_dataframe(self) -> Any:
-        """A pandas row for each selected episode. One that failed has 0 in each rate."""
+        """Return a pandas row for each selected episode, with `on_failure` where one failed."""
         return episodes_as_frame([StoredRun(self._folder)])
 
 

@@ -79,9 +79,8 @@ class PairedValues:
         self.is_binary = self.is_rate and all(value in (0, 1) for value in given)
         scorers = (each for run in (*a.runs, *b.runs) for each in run.summary.rescored)
         is_unscored = any(each.unscored and name in each.metrics for each in scorers)
-        self._all_completed = {*map(status_of, a.episodes(keys) + b.episodes(keys))} == {
-            "completed"
-        } and not is_unscored
+        statuses = set(map(status_of, a.episodes(keys) + b.episodes(keys)))
+        self._all_completed = statuses == {"completed"} and not is_unscored
         self._same_seeds = a.seeds == b.seeds
 
     def completed(self) -> tuple[list[float], list[str]]:
@@ -262,7 +261,7 @@ def compare_groups(
         a=sides["A"],
         b=sides["B"],
         paired=len(keys),
-        coverage=_coverage(a.first, len(keys), sides),
+        coverage=_coverage(a, b, len(keys), sides),
         scenes=len(set(scenes) - {""}),
         clustered=can_cluster(scenes),
         headline=headline,
@@ -332,22 +331,22 @@ def _also_reads(run: StoredRun, other: StoredRun) -> list[str]:
     ]
 
 
-def _coverage(a: StoredRun, count: int, sides: dict[str, Side]) -> str:
-    clean = {"errors": 0, "pending": 0, "with_node_errors": 0, "repeated": 0, "privileged": []}
-    shared = a.summary.model_copy(update={"total": count, **clean})
+def _coverage(a: SeedGroup, b: SeedGroup, count: int, sides: dict[str, Side]) -> str:
+    shared = a.first.summary.model_copy(update={"total": count})
     missing = (
         f"{number:,} {noun} in {name}"
-        for name, side in sides.items()
+        for (name, side), group in zip(sides.items(), (a, b), strict=True)
         for number, noun in (
             (side.failed, "failed"),
             (side.not_run, "not run"),
             (side.with_node_errors, "with node errors"),
             (side.repeated, "repeated after failing"),
+            (sum(run.summary.unscored for run in group.runs), "unscored"),
         )
         if number
     )
     privileged = (f"{name} privileged" for name, side in sides.items() if side.privileged)
-    return ", ".join((shared.coverage, *missing, *privileged))
+    return ", ".join((shared.selection, *missing, *privileged))
 
 
 def _flips(a: SeedGroup, b: SeedGroup, keys: list[str], metric: str) -> Iterator[Flip]:

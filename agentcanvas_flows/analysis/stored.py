@@ -20,6 +20,8 @@ REJECTED_ADVICE = (
 
 
 class StoredRun:
+    """A run's spec and Summary, with each selected episode by its key."""
+
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.spec, self.summary = folder, folder.spec, stored_summary(folder)
         results = {result.key: result for result in self.summary.episodes}
@@ -42,7 +44,7 @@ class StoredRun:
 
     @property
     def notes(self) -> list[str]:
-        """What must go wherever its score goes."""
+        """The privileges and warnings that are shown wherever its score is."""
         return [*map(str, self.summary.privileged), *self.summary.warnings]
 
     def label(self, with_seed: bool = True) -> str:

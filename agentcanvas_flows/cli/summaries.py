@@ -112,14 +112,8 @@ def _print_tasks(summary: Summary, headline: str) -> None:
     for name, task in summary.by_task.items():
         metric = task.metrics.get(headline)
         chance = None if task.chance is None else f"{task.chance:.3f}"
-        rows.append(
-            (
-                name,
-                *(wording.metric_cells(metric) if metric else ("-", "-", 0)),
-                task.errors,
-                chance,
-            )
-        )
+        cells = wording.metric_cells(metric) if metric else ("-", "-", 0)
+        rows.append((name, *cells, task.errors, chance))
     chance_heading = "" if summary.chance is None else "Chance"
     print_table(["Task", headline, "95% interval", "n", "Failed", chance_heading], rows)
 

@@ -151,10 +151,10 @@ class Benchmark(Protocol):
     def was_played_in(self, episode_folder: Path) -> bool: ...
 
     def is_partial(self, split: str) -> bool:
-        """Whether this split is only a part of what the leaderboard asks for."""
+        """Say whether this split is only a part of what the leaderboard asks for."""
 
     def submission(self, episode_folders: Sequence[Path], file_name: str) -> str:
-        """The text of the file to submit."""
+        """Return the text of the file to submit."""
 
 
 @dataclass
@@ -184,7 +184,7 @@ class ScoreHistory(Protocol):
     def replay(self, threshold: float) -> Replay: ...
 
     def success_after(self, steps: int) -> dict[str, bool]:
-        """For each way of voting, had the episode ended there."""
+        """Return the success under each way of voting, had the episode ended there."""
 
 
 class StoppingRule(Protocol):
@@ -196,7 +196,7 @@ class StoppingRule(Protocol):
     scores_from: str
 
     def read(self, firing: dict[str, Any], metrics: Mapping[str, float]) -> ScoreHistory:
-        """From the last logged firing of `scores_from`, and the episode's metrics."""
+        """Return the history in the last firing of `scores_from` and the episode's metrics."""
 
     def episodes_needed(self, error_rate: float) -> int: ...
 

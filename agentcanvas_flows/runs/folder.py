@@ -92,6 +92,8 @@ def newest_first(dated_folders: Iterable[Path]) -> list[Path]:
 
 
 class RunFolder:
+    """Reads, writes and locks the files of one run."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.run_id = path.name
@@ -196,7 +198,7 @@ class RunFolder:
         return state
 
     def has_owner(self) -> bool:
-        """Whether a process plays it, or has it waiting in a sweep."""
+        """Say whether a process plays it, or has it waiting in a sweep."""
         return is_locked(self.path / "sweep-lock") or self.is_held()
 
     def _recovered_state(self) -> RunState:
@@ -232,7 +234,7 @@ class RunFolder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Be the one process that runs this. The system lets go when that process dies."""
+        """Lock the run for this process. The system frees the lock if the process dies."""
         # A reader takes the lock for an instant, so one refusal means nothing yet.
         with locked(self.path / "lock", wait_s=0.5) as file:
             if file is None:

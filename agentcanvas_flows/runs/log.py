@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 from pydantic import BaseModel, JsonValue
@@ -23,9 +23,8 @@ from ..graph.wire_types import item_type
 from ..keys import Masker
 from ..llm.call_record import LogEntry
 from .log_changes import MIN_GROWTH, ChangeReader, ChangeWriter
+from .options import LogLevel
 
-# off: nothing. timing: who fired and how long. values: ports too. full: frames as well.
-LogLevel = Literal["off", "timing", "values", "full"]
 _DUMP = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
 _BACKLOG = 64
 _REMEMBERED = 32

@@ -64,7 +64,9 @@ def test_a_scorers_failure_is_neither_the_agents_nor_left_out_of_a_mean(tmp_path
     )
     assert summary.coverage.endswith(", 1 unscored")
     assert list(run.to_dataframe()["inverse"].isna()) == [False, True, False]
-    assert acf.compare(*runs, out=tmp_path).metrics["inverse"].difference is None
+    comparison = acf.compare(*runs, out=tmp_path)
+    assert comparison.metrics["inverse"].difference is None
+    assert comparison.coverage == f"{summary.selection}, 1 unscored in A, 1 unscored in B"
 
 
 def test_a_scorer_declares_its_metrics_and_must_keep_to_them(tmp_path):
