@@ -8,7 +8,7 @@ import re
 import socket
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Iterator
+from typing import Callable, ContextManager, Iterator
 
 from .errors import InputError
 
@@ -24,17 +24,27 @@ def data_dir() -> Path | None:
     return Path(named).expanduser() if named else None
 
 
-@contextmanager
-def using_data(folder: str | None) -> Iterator[None]:
+def using_data(folder: str | None) -> ContextManager[None]:
     """Set the data folder for the block, in the environment, which reaches lanes and hosts."""
     if folder and not Path(folder).is_dir():
         raise InputError(f"The data folder {folder} does not exist.")
-    before = os.environ.get("AGENTCANVAS_DATA", "")
-    os.environ["AGENTCANVAS_DATA"] = folder or ""
+    return using_variables({"AGENTCANVAS_DATA": folder or ""})
+
+
+@contextmanager
+def using_variables(
+    variables: dict[str, str], must_stay: Callable[[], bool] = lambda: False
+) -> Iterator[None]:
+    """Set environment variables for the block, and for good if at its end they `must_stay`."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
     try:
         yield
     finally:
-        os.environ["AGENTCANVAS_DATA"] = before
+        if not must_stay():
+            for name in variables.keys() - before.keys():
+                os.environ.pop(name, None)
+            os.environ.update(before)
 
 
 def cache_dir() -> Path:

@@ -19,6 +19,7 @@ from ..graph.model import Graph
 from ..graph.storage import parse_graph, read_graph
 from ..keys import MASK
 from ..llm.profiles import PROFILE_VARIABLE, ProfileStore, storable
+from ..paths import using_variables
 from ..reads import RESTORED_VARIABLE, using_restored, version_of
 from ..runs.folder import RunFolder
 from ..runs.hashes import SMALL_FILE_BYTES, file_hash, small_file_hash
@@ -41,17 +42,15 @@ class Project:
     @contextmanager
     def entered(self) -> Iterator[None]:
         variables = self.variables | {"PYTHONPATH": os.pathsep.join(self.import_path)}
-        before, search_path = {name: os.environ.get(name) for name in variables}, sys.path.copy()
-        os.environ.update(variables)
+        search_path = sys.path.copy()
         sys.path[:0] = [folder for folder in self.import_path if folder not in sys.path]
         root = self.variables.get(RESTORED_VARIABLE)
+        restored = using_restored(root) if root else nullcontext()
         try:
-            with chdir(self.folder), using_restored(root) if root else nullcontext():
+            with using_variables(variables), chdir(self.folder), restored:
                 yield
         finally:
             sys.path[:] = search_path
-            for name, value in before.items():
-                os.environ.pop(name) if value is None else os.environ.update({name: value})
 
     def workspace_for(self, stored: str) -> str:
         """Return the stored workspace; or the default one, which alone may be absent."""

@@ -12,7 +12,7 @@ import socket
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -75,7 +75,7 @@ class Server(Child):
             time.sleep(0.1)
 
 
-class EmbeddedServer:
+class EmbeddedServer(AbstractContextManager["EmbeddedServer"]):
     """The server of one command, with a secret of its own. It runs no background services.
 
     It uses the user's Prefect database, so that the UI shows its runs later. It has a `private`
@@ -104,9 +104,6 @@ class EmbeddedServer:
         if not self._private:
             self.stop()
             self._private = True
-
-    def __enter__(self) -> EmbeddedServer:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()

@@ -160,15 +160,12 @@ class Lane:
         return sorted(self._log.parent.glob(f"{self._log.stem}-*.log"))
 
 
-class QueryLane:
+class QueryLane(contextlib.AbstractAsyncContextManager["QueryLane"]):
     """A lane for questions to an env before a run. It starts when asked, and loads no model."""
 
     def __init__(self, setup: LaneSetup, timeout_s: float) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self._lane, self._timeout_s = Lane(0, setup, Path(self._folder.name)), timeout_s
-
-    async def __aenter__(self) -> QueryLane:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         with self._folder:

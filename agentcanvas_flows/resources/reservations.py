@@ -16,6 +16,7 @@ from ..errors import InputError
 from ..files import is_locked, locked, write_json
 from ..graph.plan import PlanNode
 from ..nodes.catalog import NodesetEntry
+from ..paths import using_variables
 from .demand import Demand, charged, declared
 from .machine import Gpu, Machine, host_folder, is_running, measure, usage
 from .rules import PRIORITIES, Claim, Verdict, judge
@@ -185,24 +186,12 @@ def reserve_for_play(
             time.sleep(_POLL_S)
         reservation.update(waiting=False)
         if verdict.gpu:
-            stack.enter_context(_showing(demand.variables(machine, verdict.gpu)))
+            # CUDA reads the variables once. A process that has started it stays on that GPU, and
+            # its next graph must reserve there.
+            variables = demand.variables(machine, verdict.gpu)
+            stack.enter_context(using_variables(variables, must_stay=_has_started_cuda))
         stack.enter_context(reservation.metered(lambda _: [os.getpid()]))
         yield
-
-
-@contextmanager
-def _showing(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        # CUDA reads the variable once. A process that has started it stays on that GPU, and its
-        # next graph must reserve there.
-        if not _has_started_cuda():
-            for name in variables:
-                os.environ.pop(name, None)
-            os.environ.update(before)
 
 
 def _has_started_cuda() -> bool:
