@@ -6,10 +6,12 @@ from pathlib import Path
 
 SIMULATED = Path(__file__).parent / "simulated"
 MODEL = """
+    import json
     import os
     from pathlib import Path
 
     from agentcanvas_flows.nodes import BaseCanvasNode, BaseNodeSet, PortDef
+    from agentcanvas_flows.resources.machine import host_folder
 
     class Ask(BaseCanvasNode):
         node_type = "model__ask"
@@ -22,10 +24,13 @@ MODEL = """
             if size := self.config.get("takes_mb"):
                 folder = Path(os.environ["SIMULATED_GPUS"])
                 (folder / f"use-{devices[0]}-{os.getpid()}-{size}").touch()
-                # Until this process, and as many lanes as the test needs, have been measured.
-                while not (folder / f"measured-{os.getpid()}").exists() or len(
-                    list(folder.glob("measured-*"))
-                ) < self.config.get("lanes", 1):
+                # Until the run has noted the memory of as many lanes as the test needs. That NVML
+                # was asked shows less: it is also asked while the other GPU's lanes are sampled.
+                claims = host_folder() / "reservations"
+                while not (measured := folder / f"measured-{os.getppid()}").exists():
+                    noted = (json.loads(file.read_text()) for file in claims.glob("*.json"))
+                    if sum(c["taken_vram_mb"] for c in noted) >= size * self.config.get("lanes", 1):
+                        measured.touch()
                     await asyncio.sleep(0.05)
             return {"devices": devices}
 

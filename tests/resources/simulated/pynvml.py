@@ -65,10 +65,7 @@ def nvmlDeviceGetMemoryInfo(handle, version=None):
 
 
 def nvmlDeviceGetComputeRunningProcesses(handle):
-    uses = list(_uses(handle))
-    for use in uses:
-        (_folder() / f"measured-{use.pid}").touch()
-    return uses
+    return list(_uses(handle))
 
 
 def nvmlDeviceGetGraphicsRunningProcesses(handle):
