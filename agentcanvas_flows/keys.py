@@ -6,6 +6,7 @@ of a provider's keys, or it stands under a name such as `api_key`.
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from functools import lru_cache
@@ -56,6 +57,9 @@ _LOOSE_NAME = re.compile(r"(?i)(key|token|auth|credentials?)s?(_?\d+)?$")
 _BARE_NAME = re.compile(r"(?i)(^|\.)(key|token|auth)$")
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16}")
 _VARIABLE_NAME = re.compile(r"\$?\{?[A-Z]+(_[A-Z0-9]+)+\}?")
+# Every name that can make a key of the text under it holds one of these.
+_NAME_PARTS = (b"key", b"token", b"auth", b"credential", b"secret", b"passw", b"cookie")
+_MOST_CACHED_BYTES = 4096
 # Keys that were met elsewhere than in a variable of a telling name.
 _remembered: set[str] = set()
 
@@ -109,12 +113,21 @@ class Masker:
     def __call__(self, data: bytes) -> bytes:
         if self._remembered_count != len(_remembered):
             self._remembered_count, keys = len(_remembered), self._of_variables | _remembered
+            keys |= {json.dumps(key, ensure_ascii=False)[1:-1] for key in keys}
             self._keys = sorted(map(os.fsencode, keys), key=len, reverse=True)
         for key in self._keys:
-            if key in data:
+            if data.find(key) >= 0:
                 data = data.replace(key, b"*" * len(key))
+        # No mark has a digit, and a log's lines often differ in nothing else.
+        if len(data) <= _MOST_CACHED_BYTES and not _has_a_mark(data.translate(None, b"0123456789")):
+            return data
         data = without_shaped_keys(data)
         return _UNDER_A_NAME.sub(_overwritten, data) if _may_name_a_key(data) else data
+
+
+@lru_cache(maxsize=1024)
+def _has_a_mark(data: bytes) -> bool:
+    return any(mark in data for mark in _MARKS) or _may_name_a_key(data)
 
 
 def without_shaped_keys(data: bytes) -> bytes:
@@ -177,6 +190,11 @@ def _keys_in(data: Any, name: str, place: str, mask: Masker) -> Iterator[tuple[s
         content = data.encode("utf-8", "surrogatepass")
         if (is_telling and _is_named_key(name, data)) or mask(content) != content:
             yield place, data
+
+
+def may_hold_key(text: bytes) -> bool:
+    """Return False if `keys_in` would find nothing in this JSON text. It is much the faster."""
+    return any(map(text.lower().__contains__, _NAME_PARTS)) or Masker()(text) != text
 
 
 def refuse_keys(data: Any, what: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,7 @@ from .graph.model import Graph, HookDef
 from .graph.plan import Plan, analyse, compile_graph, plan_of
 from .graph.report import Report
 from .graph.storage import graphs_in, read_graph
-from .keys import refuse_keys
+from .keys import may_hold_key, refuse_keys
 from .llm.profiles import ProfileStore, use_profiles
 from .nodes.catalog import Catalog
 from .nodes.edits import set_config, swap_nodesets
@@ -204,8 +205,10 @@ class Workspace:
 
 
 def _refuse_keys_in(graph: Graph) -> None:
-    for node_id, node in graph.walk():
-        refuse_keys({node_id: node.config}, "The setting")
+    with suppress(ValueError):  # A config that is no JSON data is searched in full.
+        if not may_hold_key(graph.model_dump_json(warnings=False).encode()):
+            return
+    refuse_keys({node_id: node.config for node_id, node in graph.walk()}, "The setting")
     refuse_keys(graph.to_dict(), "The graph's")
 
 

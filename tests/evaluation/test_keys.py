@@ -107,6 +107,15 @@ def test_a_key_in_a_graph_or_a_pickle_is_refused(project):
             acf.agent_graph(lambda obs: len(held), "echo")  # noqa: B023
 
 
+def test_a_password_is_found_where_json_has_escaped_it(project, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", password := 'FAKE"quoted\\123')
+    assert json.loads(masked(json.dumps([password]))) == ["*" * (len(password) + 2)]
+    project.write("agent.py", "def act(obs, text=''):\n    return 1")
+    graph = acf.agent_graph("agent.py:act", "echo")
+    next(node for node in graph.nodes if node.id == "agent").config["text"] = password
+    assert "'agent.text' holds an API key" in project.bench.validate(graph).errors[0]
+
+
 def test_ordinary_names_and_ids_are_no_keys(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "EMPTY")
     monkeypatch.setenv("DATA_KEY", "val_unseen_2024")
