@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_home(tmp_path_factory, pytestconfig):
+def _private_home(tmp_path_factory):
     """Keep the tests away from the user's Prefect database, caches and settings."""
     home = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
@@ -53,9 +53,9 @@ def _private_home(tmp_path_factory, pytestconfig):
     # kernel that another calls, so the folder is named for all their sources.
     kernels = [p.read_bytes() for p in sorted((TESTS.parent / "nodesets").rglob("*.py"))]
     digest = hashlib.sha256(b"".join(k for k in kernels if b"compiled" in k or b"numba" in k))
-    os.environ["NUMBA_CACHE_DIR"] = str(
-        pytestconfig.cache.mkdir(f"numba-{digest.hexdigest()[:12]}")
-    )
+    kept = TESTS.parent / ".pytest_cache" / "d" / f"numba-{digest.hexdigest()[:12]}"
+    kept.mkdir(parents=True, exist_ok=True)
+    os.environ["NUMBA_CACHE_DIR"] = str(kept)
     # Or one test's calls would answer another's.
     os.environ["AGENTCANVAS_MODEL_CACHE"] = "off"
     forking.prepare()
