@@ -151,7 +151,7 @@ def exported(runs: Sequence[StoredRun], file_format: str, metrics: Sequence[str]
         raise InputError("JSON holds every metric; leave --metrics out.")
     for name in (name for name in metrics or () if name not in known):
         raise InputError(f"--metrics: no run gives '{name}'.{suggest(name, known)}")
-    # A run of an earlier release may hold a key.
+    # A run folder of release 0.1 or 0.2 may hold a key.
     return masked(FORMATS[file_format].render(runs, metrics or known))
 
 

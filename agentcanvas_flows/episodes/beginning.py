@@ -24,7 +24,7 @@ class EpisodeOrder(BaseModel):
     env: str | None
     episode: Episode = Episode(key="", episode_index=0)
     run_seed: int = 0
-    # Whether it belongs to a run that began under an earlier release's rules.
+    # Whether its run's spec has `rules` below RULES.
     earlier_rules: bool = False
     # The user's, which wins over a loop's own.
     requested_budget: int | None = None

@@ -64,20 +64,28 @@ def test_a_killed_run_and_its_killed_resume_are_finished_by_one_of_two_resumes(o
     assert final["elapsed_sec"] > shown.elapsed_sec > 0
 
 
+def assert_cancelled_and_resumed(rig, process, completed, errors, plays):
+    stdout, stderr = process.communicate(timeout=60)
+    assert process.returncode == 1 and "Traceback" not in stderr, stderr
+    printed = json.loads(stdout)
+    assert (printed["status"], printed["completed"], printed["errors"]) == (
+        "cancelled",
+        completed,
+        errors,
+    )
+    assert stored(rig).status == "cancelled" and is_marked_done(rig)
+    rig.assert_no_process_is_left()
+    resumed = rig.bench.evaluate(resume=rig.run_id)
+    assert resumed.status == "completed" and rig.plays == plays
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
 def test_a_stopped_run_is_cancelled_and_resumes(on_server, rig, stop):
     rig.plant(2, "block")
     process = rig.start("--json")
     rig.struck()
     process.send_signal(stop)
-    stdout, stderr = process.communicate(timeout=60)
-    assert process.returncode == 1 and "Traceback" not in stderr, stderr
-    printed = json.loads(stdout)
-    assert (printed["status"], printed["completed"], printed["errors"]) == ("cancelled", 2, 0)
-    assert stored(rig).status == "cancelled" and is_marked_done(rig)
-    rig.assert_no_process_is_left()
-    resumed = rig.bench.evaluate(resume=rig.run_id)
-    assert resumed.status == "completed" and rig.plays == [1, 1, 2, 1]
+    assert_cancelled_and_resumed(rig, process, completed=2, errors=0, plays=[1, 1, 2, 1])
 
 
 @pytest.mark.slow
@@ -94,14 +102,7 @@ def test_sigterm_to_every_process_cancels_the_run_and_fails_no_episode(rig, serv
     # The worst order: the flow has seen its lane die before its own signal comes.
     time.sleep(0.5)
     process.terminate()
-    stdout, stderr = process.communicate(timeout=60)
-    assert process.returncode == 1 and "Traceback" not in stderr, stderr
-    printed = json.loads(stdout)
-    assert (printed["status"], printed["completed"], printed["errors"]) == ("cancelled", 1, 1)
-    assert stored(rig).status == "cancelled" and is_marked_done(rig)
-    rig.assert_no_process_is_left()
-    resumed = rig.bench.evaluate(resume=rig.run_id)
-    assert resumed.status == "completed" and rig.plays == [2, 1, 2, 1]
+    assert_cancelled_and_resumed(rig, process, completed=1, errors=1, plays=[2, 1, 2, 1])
 
 
 # The small disk exists only inside the namespace, so the run is copied out before it goes.
