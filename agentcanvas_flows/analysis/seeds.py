@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from ..errors import InputError
 from ..graph.report import Privilege
+from ..nodes.scoring import Metric
 from ..runs.numerals import counted
 from ..runs.results import Episode
 from ..runs.statistics import (
@@ -159,7 +160,7 @@ class SeedGroup:
         return SeedScore(
             mean=mean(means),
             sd=statistics.stdev(means) if len(means) > 1 else None,
-            ci95=_interval(table, scenes, metric.is_rate) if is_whole else None,
+            ci95=_interval(table, scenes, metric) if is_whole else None,
             by_seed=by_seed,
         )
 
@@ -187,13 +188,12 @@ class Spread(NamedTuple):
     degrees_of_freedom: float
 
 
-def _interval(table: Table, scenes: Sequence[str], rate: bool) -> tuple[float, float] | None:
+def _interval(table: Table, scenes: Sequence[str], metric: Metric) -> tuple[float, float] | None:
     means = episode_means(table)
-    if (plain := interval(means, scenes, rate)) is None or min(len(table), len(means)) < 2:
+    if (plain := interval(means, scenes, metric)) is None or min(len(table), len(means)) < 2:
         return plain
     wide = _combined(means, scenes, _seed_spread(table, scenes))
-    low, high = min(plain[0], wide.low), max(plain[1], wide.high)
-    return (max(0.0, low), min(1.0, high)) if rate else (low, high)
+    return metric.clipped(min(plain[0], wide.low), max(plain[1], wide.high))
 
 
 def estimate(

@@ -74,7 +74,9 @@ def _note(summary: Summary, name: str) -> str:
     if metric.mean_completed is not None and metric.mean is not None:
         at_best = metric.bounds and metric.bounds[meaning.sign > 0]
         other = f"; as {meaning.best:g} it would be {at_best:.3f}" if metric.bounds else ""
-        notes.append(f"counted as {meaning.on_failure:g}{other}")
+        # After another caveat, "counted" would seem to be said of those episodes.
+        subject = "counted" if summary.caveats == summary.shortfall else "a failure counts"
+        notes.append(f"{subject} as {meaning.on_failure:g}{other}")
     elif metric.mean_completed is not None:
         notes.append(f"{metric.mean_completed:.3f} over the rest")
     if meaning.better == "lower":

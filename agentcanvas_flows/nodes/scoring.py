@@ -80,6 +80,10 @@ class Metric:
         margin = 0.0 if self.on_failure is None else self.sign * (value - self.on_failure)
         return low - slack <= value <= high + slack and margin >= -slack
 
+    def clipped(self, low: float, high: float) -> tuple[float, float]:
+        """Return the part of an interval that is within the bounds."""
+        return max(low, self._ends[0]), min(high, self._ends[1])
+
     def counted(self, value: float | None) -> float | None:
         """Return what an episode counts as. Its value is None if it failed, or gave none."""
         return self.on_failure if value is None else value

@@ -63,7 +63,7 @@ def summarise_metrics(
             centre = mean(counted)
             summaries[name] = MetricSummary(
                 mean=centre,
-                ci95=interval(counted, scenes, metric.is_rate),
+                ci95=interval(counted, scenes, metric),
                 n=len(counted),
                 mean_completed=mean(values),
                 bounds=None if at_best is None else (min(centre, at_best), max(centre, at_best)),
@@ -75,7 +75,7 @@ def summarise_metrics(
         else:
             own = [scene for scene, value in zip(scenes, each, strict=True) if value is not None]
             summaries[name] = MetricSummary(
-                mean=mean(values), ci95=interval(values, own, metric.is_rate), n=len(values)
+                mean=mean(values), ci95=interval(values, own, metric), n=len(values)
             )
     return summaries
 
@@ -85,19 +85,20 @@ def mean(values: Sequence[float]) -> float:
 
 
 def interval(
-    values: Sequence[float], scenes: Sequence[str], rate: bool
+    values: Sequence[float], scenes: Sequence[str], metric: Metric
 ) -> tuple[float, float] | None:
     """Return the mean's 95% interval, which allows for shared scenes if there are enough.
 
     Scenes can agree by chance, so it is never narrower than that of independent episodes.
     """
-    plain = _of_independent(values, rate)
-    if plain is None or not can_cluster(scenes):
-        return plain
-    error, degrees_of_freedom = clustered_error(values, scenes)
-    centre, half = mean(values), t_quantile(0.975, degrees_of_freedom) * error
-    low, high = min(plain[0], centre - half), max(plain[1], centre + half)
-    return (max(0.0, low), min(1.0, high)) if rate else (low, high)
+    ends = _of_independent(values, metric.is_rate)
+    if ends is None:
+        return None
+    if can_cluster(scenes):
+        error, degrees_of_freedom = clustered_error(values, scenes)
+        centre, half = mean(values), t_quantile(0.975, degrees_of_freedom) * error
+        ends = min(ends[0], centre - half), max(ends[1], centre + half)
+    return metric.clipped(*ends)
 
 
 def _of_independent(values: Sequence[float], rate: bool) -> tuple[float, float] | None:
@@ -108,8 +109,7 @@ def _of_independent(values: Sequence[float], rate: bool) -> tuple[float, float] 
     if count == 1:
         return None
     half = t_quantile(0.975, count - 1) * standard_error(values)
-    low, high = centre - half, centre + half
-    return (max(0.0, low), min(1.0, high)) if rate else (low, high)
+    return centre - half, centre + half
 
 
 def can_cluster(scenes: Sequence[str]) -> bool:

@@ -51,6 +51,7 @@ def test_a_failure_counts_as_the_worst_value_in_the_summary_the_csv_and_seeds(ru
     first, second = run([2, 4, FAILED]), run([0, 1, 2], request={"seed": 1})
     bumps = first.summary.metrics["bumps"]
     assert (bumps.mean, bumps.mean_completed, bumps.bounds) == (16 / 3, 3, (2, 16 / 3))
+    assert bumps.ci95 == SeedGroup.checked([first, second]).score("bumps").ci95 == (0, 10)
     note = wording.summary_rows(first.summary)[0][""]
     assert note.endswith("1 failed, counted as 10; as 0 it would be 2.000, lower is better")
     assert exported([first], "csv", []).splitlines()[-1].endswith(",10.0")

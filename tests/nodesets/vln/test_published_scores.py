@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from agentcanvas_flows.nodes import Metric
 from agentcanvas_flows.nodesets import _vln as vln
 from agentcanvas_flows.runs.statistics import interval
 from tests.reference_data import reference
@@ -50,8 +51,8 @@ def test_the_interval_allows_for_the_eleven_scans(score):
     values = [each["metrics"]["tl"] for each in result["episodes"]]
     low, high = result["metrics"]["tl"]["ci95"]
     own = [scans[each["episode_id"]] for each in result["episodes"]]
-    assert (low, high) == pytest.approx(interval(values, own, rate=False))
-    narrow = interval(values, [], rate=False)
+    assert (low, high) == pytest.approx(interval(values, own, Metric("any")))
+    narrow = interval(values, [], Metric("any"))
     assert high - low > 2 * (narrow[1] - narrow[0])
 
 
