@@ -12,7 +12,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, WebSocket, WebSocketDisconnect
 
 from ..runs.error_bus import ErrorEnvelope
-from ..studio.protocol import PlayState, RunRequest, Unit, frame
+from ..studio.protocol import DelayMs, PlayState, RunRequest, Unit, frame
 from ..studio.worker import Worker
 from .dependencies import TheSettings, TheStudio
 
@@ -50,6 +50,12 @@ async def control(request: Request, studio: TheStudio) -> dict[str, bool]:
 @router.post("/api/navigate/run/step")
 async def step(studio: TheStudio, unit: Unit = "iteration") -> dict[str, bool]:
     await studio.control("step", unit)
+    return {"ok": True}
+
+
+@router.post("/api/navigate/run/speed")
+async def speed(studio: TheStudio, step_delay_ms: DelayMs) -> dict[str, bool]:
+    studio.set_delay(step_delay_ms)
     return {"ok": True}
 
 

@@ -7,7 +7,9 @@ from contextlib import suppress
 
 
 class Controls:
-    def __init__(self) -> None:
+    def __init__(self, delay_s: float = 0.0) -> None:
+        # The rest after each iteration of the root loop.
+        self.delay_s = delay_s
         self.stop_requested = False
         # True while the executor must ask before each firing.
         self.engaged = False
@@ -31,6 +33,11 @@ class Controls:
             self._further_steps += 1
         else:
             self._set(paused=False, pause_after=unit)
+
+    def set_delay(self, delay_s: float) -> None:
+        """Change the speed, and cut short a rest that is under way."""
+        self.delay_s = delay_s
+        self._changed.set()
 
     def stop(self) -> None:
         self.stop_requested = True
@@ -57,12 +64,12 @@ class Controls:
         if self._pause_after == "firing" or (self._pause_after and not has_loop):
             self._end_step()
 
-    async def after_iteration(self, delay_s: float) -> None:
+    async def after_iteration(self) -> None:
         if self._pause_after == "firing":
             return
         if self._pause_after:
             self._end_step()
-        elif delay_s and not self.stop_requested:
+        elif self.delay_s and not self.stop_requested:
             self._changed.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), delay_s)
+                await asyncio.wait_for(self._changed.wait(), self.delay_s)

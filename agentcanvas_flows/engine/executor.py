@@ -40,9 +40,9 @@ class GraphExecutor:
         observers: Sequence[Observer] = (),
     ) -> None:
         self.plan = plan
-        self.controls = Controls()
         self._toolbox = toolbox
         self._settings = settings or RunSettings()
+        self.controls = Controls(self._settings.step_delay_s)
         self._audience = Audience(observers)
         self._firer = Firer(plan, toolbox, self._settings, self._audience)
         absent_outputs = AbsentOutputs(self._firer.fired_at, self._audience)
@@ -231,8 +231,8 @@ class GraphExecutor:
             await self._end_loop(loop, received)
         if is_root and self._settings.interactive:
             self.checkpoints.save()
-        if is_root and goes_on and (self._settings.step_delay_s or self.controls.engaged):
-            await self.controls.after_iteration(self._settings.step_delay_s)
+        if is_root and goes_on and (self.controls.delay_s or self.controls.engaged):
+            await self.controls.after_iteration()
 
     async def _end_loop(self, loop: Loop, values: dict[str, Any]) -> None:
         self._loops.emit_final_side(loop, values)

@@ -37,6 +37,7 @@ class BegunEpisode(EpisodeOrder):
     """An order that the env has carried out. Its `episode` has what only beginning could tell."""
 
     content: dict[str, Any] = {}
+    action_names: list[str] | None = None
     seed: int
     # Of a loop that has no budget of its own.
     default_budget: int
@@ -95,6 +96,7 @@ async def begin_episode(toolbox: Toolbox, order: EpisodeOrder, plan: Plan | None
     seed = episode_seed(order.run_seed, seed_name or episode_id, index)
     begun = _begun(order, seed, chosen.step_budget, plan)
     begun.episode, begun.content, begun.warnings = episode, chosen.content, logged.warnings
+    begun.action_names = chosen.action_names
     begun.errors = [error.after(said) for error in logged.errors]
     return begun
 

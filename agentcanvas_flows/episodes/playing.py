@@ -11,6 +11,7 @@ from ..engine.records import EngineWarning, Observer, Outcome, RunSettings
 from ..engine.toolbox import Toolbox
 from ..graph.display import to_plain
 from ..graph.plan import Plan
+from ..nodes.env import Env
 from ..runs.recording import Recording
 from ..runs.results import EpisodeOutcome
 from .beginning import BegunEpisode
@@ -33,6 +34,10 @@ class Rollout:
     ) -> None:
         self._plan, self._toolbox, self.begun, self._record = plan, toolbox, begun, record
         record.live.instruction = begun.episode.instruction
+        record.live.action_names = begun.action_names
+        env = toolbox.nodesets[begun.env].nodeset if begun.env else None
+        if isinstance(env, Env) and type(env).live_picture is not Env.live_picture:
+            record.live.env_picture = env.live_picture
         settings = replace(
             settings,
             step_budget=begun.default_budget,

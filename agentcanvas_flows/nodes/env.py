@@ -189,6 +189,10 @@ class Env(BaseNodeSet):
         """Return the episode's metrics, each a number."""
         raise NotImplementedError
 
+    def live_picture(self) -> Any:
+        """Return an RGB array for people who watch a graph without images, changing nothing."""
+        return None
+
     def splits_of(self, dataset: str) -> Sequence[str]:
         """Return the splits. Where they vary, define this and leave `splits` empty."""
         return self.splits
@@ -336,7 +340,12 @@ class Env(BaseNodeSet):
     ) -> DescribedEpisode:
         self._select(selectors, index)
         content = to_plain(described(self._begin_chosen(run_seed, seed_name)), whole_arrays=True)
-        return DescribedEpisode.of(content, as_budget(self.step_budget))
+        begun, spec = (
+            DescribedEpisode.of(content, as_budget(self.step_budget)),
+            action_spec_of(self),
+        )
+        begun.action_names = list(map(str, spec.names)) if spec and spec.shape is None else []
+        return begun
 
     def _score_episode(self) -> Any:
         return to_plain(dict(self.score())) if self._begun else {}

@@ -61,6 +61,8 @@ class DescribedEpisode(Episode):
     """An episode whose `content` is the env's whole description of it, identity included."""
 
     step_budget: int | None = None
+    # By number. None for an env that was written for AgentCanvas, which declares none.
+    action_names: list[str] | None = None
 
     @classmethod
     def of(cls, content: Mapping[str, Any], step_budget: int | None = None) -> DescribedEpisode:

@@ -8,11 +8,11 @@ from __future__ import annotations
 import json
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
@@ -21,7 +21,9 @@ from ..files import write_atomically
 from ..graph.display import serialize_for_display, to_plain
 from ..graph.plan import Plan, PlanNode
 from ..keys import Masker
+from ..nodes import seeding
 from ..nodes.compat import ACTION_NAMES
+from ..nodes.verbs import TRIGGER, is_step
 
 LIVE_FORMAT = 1
 WATCH_LASTS_S = 5.0
@@ -33,6 +35,14 @@ _REST = 60
 # The wire type that stands in where no graphOut has the name.
 _INFERRED = {"rgb": "IMAGE", "depth": "DEPTH", "pose": "POSE", "action": "DISCRETE_ACTION"}
 _NAMES = (*_INFERRED, "response", "metrics", "done")
+_Views = dict[str, tuple[int, Callable[[], dict[str, JsonValue]]]]
+
+
+class Sight(NamedTuple):
+    """What a run showed at one moment, as references."""
+
+    latest: dict[str, Any]
+    views: _Views
 
 
 def read_live(folder: Path | str) -> dict[str, Any] | None:
@@ -56,10 +66,16 @@ class LiveWriter(Observer):
     def __init__(self, folder: Path, always: bool = False) -> None:
         self.finished = False
         self.instruction = ""
+        # What the env declares. Both are set before `attach`.
+        self.action_names: Sequence[str] | None = None
+        self.env_picture: Callable[[], Any] | None = None
         self.nav: NavTracker | None = None
+        self._next_picture_at = 0.0
+        # For each checkpoint that was restored: the size of the log then, and the step.
+        self._restores: list[JsonValue] = []
         self._folder, self._always = folder, always
         self._peephole: Peephole | None = None
-        self._views: dict[str, tuple[int, Callable[[], dict[str, JsonValue]]]] = {}
+        self._views: _Views = {}
         self._rendered: dict[str, tuple[object, dict[str, JsonValue]]] = {}
         self._view_count = 0
         self._metrics: dict[str, float] = {}
@@ -67,8 +83,34 @@ class LiveWriter(Observer):
         self._writing = threading.Lock()
 
     def attach(self, peephole: Peephole) -> None:
-        self.nav = NavTracker(peephole)
-        self._peephole = peephole
+        self.nav = NavTracker(peephole, self.action_names)
+        self._peephole, plan = peephole, peephole.plan
+        if self.env_picture and plan.root and all(name != "rgb" for name, *_ in _sources(plan)):
+            ask = partial(self._ask_for_picture, self.env_picture, self.nav)
+            peephole.taps.setdefault(plan.root.iter_in, []).append(ask)
+
+    def _ask_for_picture(self, draw: Callable[[], Any], nav: NavTracker, _: object) -> None:
+        """Keep the env's picture as a step begins. A run ends the same way, watched or not."""
+        if (self._always or time.monotonic() >= self._next_picture_at) and self.watched:
+            generators = seeding.capture()
+            with suppress(Exception):
+                nav.keep("rgb", "rgb", {"rgb": draw().copy()})
+            seeding.restore(generators)
+            self._next_picture_at = time.monotonic() + _TICK_S
+
+    def sight(self) -> Sight:
+        return Sight(self.nav.latest.copy() if self.nav else {}, self._views.copy())
+
+    def go_back(self, sight: Sight, step: int) -> None:
+        """Show again what was shown before `step`, whose checkpoint has been restored."""
+        log = self._folder / "log.jsonl"
+        with self._writing:
+            if self.nav is not None:
+                self.nav.latest = sight.latest.copy()
+            self._views, self._metrics, self.finished = sight.views.copy(), {}, False
+            self._restores.append([log.stat().st_size if log.exists() else 0, step])
+            self._written = None
+        self.write()
 
     def graph_start(self, plan: Plan) -> None:
         self.finished = False
@@ -134,6 +176,7 @@ class LiveWriter(Observer):
             "instruction": to_plain(self.instruction),
             "nav_step": encode(snapshot, "JPEG"),
             "viewers": viewers,
+            "restores": self._restores,
         }
 
 
@@ -173,20 +216,24 @@ _PUBLISHER = _Publisher()
 class NavTracker:
     """Holds what the agent last saw, said and did. Any thread may `encode` a snapshot."""
 
-    def __init__(self, peephole: Peephole) -> None:
+    def __init__(self, peephole: Peephole, action_names: Sequence[str] | None = None) -> None:
         self.changes = 0
         self._peephole = peephole
-        self._latest: dict[str, Any] = {}
+        # AgentCanvas's envs declare nothing, and share one set of actions.
+        self._names = ACTION_NAMES if action_names is None else dict(enumerate(action_names))
+        self.latest: dict[str, Any] = {}
         for name, node, port in _sources(peephole.plan):
-            peephole.taps.setdefault(node, []).append(partial(self._keep, name, port))
+            peephole.taps.setdefault(node, []).append(partial(self.keep, name, port))
 
-    def _keep(self, name: str, port: str, result: dict[str, Any]) -> None:
+    def keep(self, name: str, port: str, result: dict[str, Any]) -> None:
         if result.get(port) is not None:
-            self._latest[name] = result[port]
+            self.latest[name] = result[port]
             self.changes += 1
 
     def snapshot(self) -> dict[str, Any]:
-        found = {"step": self._peephole.step(), **self._latest}
+        found = {"step": self._peephole.step(), **self.latest}
+        if type(action := to_plain(found.get("action"))) in (int, str):
+            found["action_name"] = self._names.get(action, str(action))
         for name, (owner, container) in self._peephole.containers().items():
             states = {state: entry.peek() for state, entry in container._states.items()}
             shown = {"label": container.label, "owner": owner, "states": states}
@@ -197,14 +244,13 @@ class NavTracker:
 def encode(snapshot: dict[str, Any], image_format: str = "PNG") -> dict[str, JsonValue]:
     plain = to_plain({k: v for k, v in snapshot.items() if k not in ("rgb", "depth")})
     frame = {"step": plain["step"], "done": plain.get("done") in (True, 1)}
-    frame |= {k: plain[k] for k in ("action", "metrics", "response", "containers") if k in plain}
+    as_they_are = ("action", "action_name", "metrics", "response", "containers")
+    frame |= {key: plain[key] for key in as_they_are if key in plain}
     for name in ("rgb", "depth"):
         picture = snapshot.get(name)
         if hasattr(picture, "__array_interface__"):
             text = serialize_for_display(_INFERRED[name], picture, image_format)
             frame |= {f"{name}_base64": text} if isinstance(text, str) else {}
-    if type(action := plain.get("action")) in (int, str):
-        frame["action_name"] = ACTION_NAMES.get(action, str(action))
     if isinstance(pose := plain.get("pose"), dict):
         frame |= {key: pose[key] for key in ("position", "orientation") if key in pose}
     return frame
@@ -217,6 +263,8 @@ def _sources(plan: Plan) -> list[tuple[str, PlanNode, str]]:
     sources = [(name, node, "value") for node, name in plan.outputs.items() if name in given]
     if "response" not in given:
         sources += [("response", n, "response") for n in plan.nodes if n.type == "llmCall"]
+    if "action" not in given and (sent := list(_sent_to_steps(plan))):
+        sources, given = sources + sent, given | {"action"}
     offers: dict[str | None, list[tuple[PlanNode, str]]] = {t: [] for t in _INFERRED.values()}
     for node in plan.nodes:
         if node.loop is None and node.type not in ("graphIn", "graphOut"):
@@ -229,3 +277,18 @@ def _sources(plan: Plan) -> list[tuple[str, PlanNode, str]]:
         named = [offer for offer in offered if offer[1] == name]
         sources += [(name, node, port) for node, port in named or offered]
     return sources
+
+
+def _sent_to_steps(plan: Plan) -> Iterator[tuple[str, PlanNode, str]]:
+    """Yield the outputs that are wired to the action of an env's step, whatever their type."""
+    for node in plan.nodes:
+        for output, target, port, *_ in node.routes:
+            inputs, outputs = target.ports.inputs, target.ports.outputs
+            if (
+                target.loop is None
+                and "__" in target.type
+                and is_step(target.type, inputs, outputs)
+            ):
+                first = next(name for name in inputs if name != TRIGGER)
+                if port == ("action" if "action" in inputs else first):
+                    yield "action", node, output

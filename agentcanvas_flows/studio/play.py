@@ -21,11 +21,13 @@ from ..episodes.playing import Rollout
 from ..errors import InputError, describe
 from ..evaluation.single import RunResult, describe_execution, save_result
 from ..graph.display import to_plain
-from ..graph.plan import Plan
+from ..graph.plan import Plan, PlanNode
+from ..hosting.process import ActivityWriter
+from ..nodes.containers import KEPT_SNAPSHOTS
 from ..runs.error_bus import ErrorEnvelope, envelope
 from ..runs.executions import find_execution
 from ..runs.folder import make_dated_folder
-from ..runs.live import NavTracker, encode
+from ..runs.live import LiveWriter, NavTracker, Sight, encode
 from ..runs.recording import recording
 from ..workspace import OpenGraph
 from .loaded_nodesets import LoadedNodesets
@@ -105,6 +107,28 @@ class Relay(Observer):
                 self._send(texts[::-1])
 
 
+class _Trail(Observer):
+    """Notes which node is firing, for after a crash, and what each step showed, for a restore."""
+
+    def __init__(self, live: LiveWriter, activity: ActivityWriter) -> None:
+        self.firing_step: int | None = None
+        self._live, self._activity = live, activity
+        self._sights: dict[int, Sight] = {}
+        activity.set()
+
+    def node_start(self, node: PlanNode, step: int) -> None:
+        self.firing_step = step
+        self._activity.set("", step, node.id, node.type)
+
+    def step_end(self, step: int, outputs: dict[str, Any], containers: object) -> None:
+        self._sights[step] = self._live.sight()
+        self._sights.pop(step - KEPT_SNAPSHOTS, None)
+
+    def go_back(self, step: int) -> None:
+        self.firing_step = step - 1
+        self._live.go_back(self._sights[step], step)
+
+
 class Play:
     """A live run. Its record stays open after the end, since a restored run goes on in it."""
 
@@ -117,6 +141,7 @@ class Play:
         out: Path,
         relay: Relay,
         report: Callable[[ErrorEnvelope], None],
+        activity: ActivityWriter,
     ) -> None:
         self._request, self._opened, self._plan = request, opened, plan
         self._loaded_nodesets, self._relay = loaded_nodesets, relay
@@ -127,6 +152,8 @@ class Play:
             recording(self.folder, self.folder.name, "canvas", "full", interactive=True)
         )
         self._record.bus.subscribers.append(report)
+        self._trail = _Trail(self._record.live, activity)
+        self._delay_s = request.step_delay_ms / 1e3
         self._was_restored = False
         self._rollout: Rollout | None = None
         self._episode: PlayedEpisode | None = None
@@ -150,7 +177,7 @@ class Play:
         state = IDLE | {"execution_id": self.folder.name, "run_dir": str(self.folder)}
         state |= {"graph_name": self._opened.name, "episode": self._episode}
         if executor is not None:
-            state |= {"step": executor.step}
+            state |= {"step": executor.step, "firing_step": self._trail.firing_step}
             state |= {"checkpoints": executor.checkpoints.steps}
         if result is None:
             state |= {"warnings": [_RESTORED] if self._was_restored and self._episode else []}
@@ -159,6 +186,9 @@ class Play:
                 "status": "paused" if paused else "running",
                 "loading": executor is None,
             }
+        ended = getattr(self._rollout, "ended", None)
+        for failure in ended.failures[:1] if ended else ():
+            state |= {"failed_node": failure.node_id or None, "firing_step": failure.step}
         return state | {
             "status": "error" if result.status == "error" else "done",
             "stopped": result.status == "stopped",
@@ -174,6 +204,15 @@ class Play:
             self._executor.controls.standing.clear()
         self._loop.call_soon_threadsafe(self._obey, command, unit)
 
+    def set_delay(self, delay_ms: float) -> None:
+        """Change the rest after each step. Any thread may."""
+        self._loop.call_soon_threadsafe(self._set_delay, delay_ms / 1e3)
+
+    def _set_delay(self, delay_s: float) -> None:
+        self._delay_s = delay_s
+        if self._executor is not None:
+            self._executor.controls.set_delay(delay_s)
+
     def restore(self, step: int) -> None:
         if self._executor is None or self.state()["status"] == "running":
             raise InputError("Only a paused or finished run can go back to a checkpoint.")
@@ -182,9 +221,8 @@ class Play:
         self._executor.restore(step)
         self._executor.controls.standing.set()
         (self.folder / "result.json").unlink(missing_ok=True)
-        self._result, self._record.live.finished = None, False
-        self._record.live.write()
-        self._was_restored = True
+        self._trail.go_back(step)
+        self._result, self._was_restored = None, True
 
     async def close(self) -> None:
         self._obey("stop")
@@ -248,11 +286,12 @@ class Play:
                 step_budget=begun.step_budget,
             )
         settings = RunSettings(
-            step_delay_s=self._request.step_delay_ms / 1e3,
+            step_delay_s=self._delay_s,
             allow_node_errors=self._request.allow_node_errors,
             interactive=True,
         )
-        rollout = Rollout(self._plan, toolbox, begun, self._record, settings, [self._relay])
+        observers = [self._relay, self._trail]
+        rollout = Rollout(self._plan, toolbox, begun, self._record, settings, observers)
         self._relay.execution_id, self._relay.nav = self.folder.name, self._record.live.nav
         self._rollout = rollout
         for command, unit in self._early:

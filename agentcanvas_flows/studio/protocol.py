@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Literal, TypedDict
 
 from pydantic import Field, JsonValue
@@ -17,6 +20,9 @@ from ..hosting.codec import Codec
 Command = Literal["pause", "resume", "step", "stop"]
 Unit = Literal["iteration", "firing"]
 Mode = Literal["local", "server"]
+DelayMs = Annotated[float, Field(ge=0, le=3_600_000)]
+# By path: when the file was last changed, and its size.
+Stamps = dict[str, list[int]]
 
 
 class PlayedEpisode(TypedDict):
@@ -34,7 +40,13 @@ class PlayState(TypedDict):
     """A live run, as the API gives it."""
 
     status: str
+    # How many steps are complete.
     step: int
+    # The step of the latest firing, from 0 as in the log. After a failure, that of the failure.
+    firing_step: int | None
+    failed_node: str | None
+    # Whether a source file has changed since the run's process read it.
+    code_changed: bool
     metrics: dict[str, float]
     execution_id: str | None
     run_dir: str | None
@@ -60,6 +72,9 @@ class Memory(TypedDict):
 IDLE: PlayState = {
     "status": "idle",
     "step": 0,
+    "firing_step": None,
+    "failed_node": None,
+    "code_changed": False,
     "metrics": {},
     "execution_id": None,
     "run_dir": None,
@@ -90,7 +105,7 @@ class RunRequest:
     loop_definition: dict[str, JsonValue] | None = None
     graph_name: str | None = None
     execution_id: str | None = None
-    step_delay_ms: Annotated[float, Field(ge=0, le=3_600_000)] = 200
+    step_delay_ms: DelayMs = 200
     paused: bool = False
     seed: int = 0
     allow_node_errors: bool = False
@@ -107,9 +122,20 @@ class News:
     # An ErrorEnvelope, as JSON.
     error: str | None = None
     frames: list[str] | None = None
+    # The user's modules that it has imported since it last told.
+    imported: Stamps | None = None
 
 
 CODEC = Codec(records=(RunRequest, News))
+
+
+def stamps_of(paths: Iterable[str]) -> Stamps:
+    stamps = {}
+    for path in paths:
+        with suppress(OSError):
+            found = Path(path).stat()
+            stamps[path] = [found.st_mtime_ns, found.st_size]
+    return stamps
 
 
 def frame(kind: str, data: object, execution_id: str | None) -> str:

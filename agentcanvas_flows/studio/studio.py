@@ -14,7 +14,7 @@ from typing import Any, TypeVar, TypeVarTuple
 from ..errors import InputError
 from ..evaluation.single import RunResult, save_result
 from ..hosting.channel import Channel, ChannelClosedError
-from ..hosting.process import Child, fixed_hash_seed, module_command
+from ..hosting.process import Activity, Child, fixed_hash_seed, module_command, read_activity
 from ..runs.error_bus import ErrorBus, ErrorEnvelope, envelope
 from .protocol import (
     CODEC,
@@ -26,10 +26,12 @@ from .protocol import (
     NotFoundError,
     PlayState,
     ProcessLostError,
+    Stamps,
     Unit,
     frame,
+    stamps_of,
 )
-from .worker import Worker
+from .worker import ACTIVITY_FILE, Worker
 
 Arguments = TypeVarTuple("Arguments")
 Answer = TypeVar("Answer")
@@ -40,6 +42,7 @@ _SHUTDOWN_S = 5.0
 _STATUS_PATIENCE_S = 0.5
 _RESET_PATIENCE_S = 3.0
 _RECENT_ERRORS = 200
+_CODE_CHANGED = "The code has been edited since this run began. Only a new run uses the new code."
 
 
 class Studio:
@@ -54,7 +57,10 @@ class Studio:
         # What was loaded and chosen, which outlives the process.
         self._memory: Memory = {"modes": {}, "selections": {}, "chosen_fields": {}}
         self._process: _Process | None = None
-        self._sources: object = None
+        # The files that the process has read: the workspace's, and the modules that it told of.
+        self._sources: Stamps = {}
+        self._imported: Stamps = {}
+        self._run_of_old_code: str | None = None
         self._starting, self._changing = asyncio.Lock(), asyncio.Lock()
         self._listeners: list[Callable[[str], None]] = []
 
@@ -78,7 +84,17 @@ class Studio:
         if self._process is not None and self.busy:
             with suppress(TimeoutError, ProcessLostError):
                 await asyncio.wait_for(self._process.ask(Worker.on_status), _STATUS_PATIENCE_S)
-        return self._state.copy()
+        if self._state["execution_id"] not in (None, self._run_of_old_code):
+            await self._code_has_changed()
+        state = self._state.copy()
+        if state["execution_id"] and state["execution_id"] == self._run_of_old_code:
+            state |= {"code_changed": True, "warnings": [_CODE_CHANGED, *state["warnings"]]}
+        return state
+
+    def set_delay(self, delay_ms: float) -> None:
+        """Change the run's speed. With no run, there is nothing to change."""
+        if self._process is not None:
+            self._process.tell(Worker.on_speed, delay_ms)
 
     async def control(self, command: Command, unit: Unit = "iteration") -> None:
         """Give the run a command. With no run, there is nothing to pause or stop."""
@@ -135,17 +151,28 @@ class Studio:
         if self.busy:
             raise BusyError(f"The run {self._state['execution_id']} is in progress. Stop it first.")
 
+    async def _code_has_changed(self) -> bool:
+        """Return whether the process's code is out of date. If so, note that its run's is."""
+        run, known = self._state["execution_id"], (self._sources, self._imported.copy())
+        now = await asyncio.to_thread(
+            lambda: (_source_stamps(self._workspace), stamps_of(known[1]))
+        )
+        if now != known:
+            self._run_of_old_code = run
+        return now != known
+
     async def _ready(self, refresh: bool) -> _Process:
         async with self._starting:
             if self._process is not None and not refresh:
                 return self._process
-            sources = await asyncio.to_thread(_source_stamps, self._workspace)
-            if self._process is not None and (sources == self._sources or self.busy):
+            changed = await self._code_has_changed()
+            if self._process is not None and (not changed or self.busy):
                 return self._process
             await self._dismiss()
+            sources = await asyncio.to_thread(_source_stamps, self._workspace)
             log = self._out / "logs" / "studio.log"
             process = self._process = _Process(log, self._hear, self._mourn)
-            self._sources = sources
+            self._sources, self._imported = sources, {}
             self._announce_listeners()
             try:
                 folders = (str(self._workspace), str(self._out), self._data)
@@ -164,6 +191,8 @@ class Studio:
     def _hear(self, news: News) -> None:
         if news.state is not None:
             self._take_state(news.state)
+        if news.imported:
+            self._imported = news.imported | self._imported
         if news.memory is not None:
             self._memory = news.memory
         if news.error is not None:
@@ -181,7 +210,7 @@ class Studio:
             if status == "done":
                 self._broadcast("nav_complete", {"step": step, "metrics": state["metrics"]})
 
-    def _mourn(self, cause: str, output: str) -> None:
+    def _mourn(self, cause: str, output: str, doing: Activity) -> None:
         self._process = None
         self._state["checkpoints"] = []
         title = "The nodesets' process died"
@@ -194,6 +223,8 @@ class Studio:
         self.report(item)
         if self.busy:
             self._take_state(self._state | {"status": "error", "error": cause, "loading": False})
+            if doing.node_id:
+                self._state |= {"failed_node": doing.node_id, "firing_step": doing.step}
 
     def _record_end(self, status: Any, errors: list[str]) -> None:
         """Write the result of a run whose process could not."""
@@ -212,7 +243,7 @@ class _Process(Child):
     """The studio's process. `hear` gets its news and `mourn` its death, on the event loop."""
 
     def __init__(
-        self, log: Path, hear: Callable[[News], None], mourn: Callable[[str, str], None]
+        self, log: Path, hear: Callable[[News], None], mourn: Callable[[str, str, Activity], None]
     ) -> None:
         self._hear, self._mourn, self._loop = hear, mourn, asyncio.get_running_loop()
         self._dismissed = False
@@ -267,7 +298,8 @@ class _Process(Child):
 
     def disconnected(self) -> None:
         if not self._dismissed:
-            death = (self._cause_of_loss(), self.output_tail())
+            doing = read_activity(Path(self._scratch.name, ACTIVITY_FILE))
+            death = (self._cause_of_loss(), self.output_tail(), doing)
             self.end()
             self._scratch.cleanup()
             self._mourn(*death)
@@ -289,11 +321,7 @@ def _connected_pair() -> tuple[socket.socket, socket.socket]:
             theirs.close()
 
 
-def _source_stamps(workspace: Path) -> dict[Path, tuple[int, int]]:
+def _source_stamps(workspace: Path) -> Stamps:
     # A host reads the profiles once, when it starts.
     patterns = ("*.py", "profiles.json", "nodes/**/*.py", "nodesets/**/*.py")
-    stamps = {}
-    for path in (path for pattern in patterns for path in workspace.glob(pattern)):
-        with suppress(OSError):
-            stamps[path] = (path.stat().st_mtime_ns, path.stat().st_size)
-    return stamps
+    return stamps_of(str(path) for pattern in patterns for path in workspace.glob(pattern))

@@ -10,17 +10,19 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ParamSpec, TypeVar, cast
 from urllib.parse import urlsplit
 
 from pydantic import JsonValue
 
+from ..agents.references import is_installed
 from ..errors import InputError
 from ..graph.display import to_plain
 from ..graph.plan import Plan
 from ..graph.storage import parse_graph
 from ..hosting.channel import Channel
-from ..hosting.process import begin_as_child
+from ..hosting.process import ActivityWriter, begin_as_child
 from ..nodes.loaded import SERVER_URLS
 from ..paths import using_data
 from ..runs.error_bus import ErrorBus, ErrorEnvelope
@@ -28,11 +30,24 @@ from ..workspace import OpenGraph, Workspace
 from . import descriptions
 from .loaded_nodesets import LoadedNodesets
 from .play import Play, Relay, check_execution_id
-from .protocol import CODEC, Command, Memory, Mode, News, NotFoundError, PlayState, RunRequest, Unit
+from .protocol import (
+    CODEC,
+    Command,
+    Memory,
+    Mode,
+    News,
+    NotFoundError,
+    PlayState,
+    RunRequest,
+    Unit,
+    stamps_of,
+)
 
 _TICK_S, _SLOWEST_TICK_S = 0.05, 0.5
 # Encoding shares the interpreter with the run, so it rests this many times as long as it worked.
 _REST = 20
+# In the scratch folder. It names the node that is firing.
+ACTIVITY_FILE = "firing.activity"
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -50,6 +65,8 @@ class Worker:
     def __init__(self, connection: socket.socket, scratch: Path) -> None:
         self.ended = asyncio.Event()
         self._scratch = scratch
+        self._activity = ActivityWriter(scratch / ACTIVITY_FILE)
+        self._modules_seen: set[str] = set()
         self._play: Play | None = None
         self._relay = Relay(lambda frames: self._tell(News(frames=frames)))
         self._told: PlayState | None = None
@@ -132,7 +149,14 @@ class Worker:
         check_execution_id(self._out, request.execution_id)
         await self.on_forget()
         self._play = Play(
-            request, opened, plan, self._nodesets, self._out, self._relay, self._report
+            request,
+            opened,
+            plan,
+            self._nodesets,
+            self._out,
+            self._relay,
+            self._report,
+            self._activity,
         )
         self.on_status()
         return self._play.folder.name
@@ -145,7 +169,26 @@ class Worker:
                 if state["status"] == "paused":
                     self._relay.flush()
                 self._told = state
-                self._tell(News(state=state))
+                self._tell(News(state=state, imported=stamps_of(self._newly_imported())))
+
+    def _newly_imported(self) -> list[str]:
+        """Return the files of the user's new modules. An agent's may lie outside the workspace."""
+        modules = sys.modules.copy()
+        new = modules.keys() - self._modules_seen
+        self._modules_seen |= new
+        # Asking a lazy module for an attribute could import it.
+        plain = (name for name in new if type(modules[name]) is ModuleType)
+        files = (
+            Path(file)
+            for name in plain
+            if name.partition(".")[0] != "agentcanvas_flows"
+            and isinstance(file := vars(modules[name]).get("__file__"), str)
+        )
+        return [str(f) for f in files if not is_installed(f) and not f.is_relative_to(self._out)]
+
+    def on_speed(self, delay_ms: float) -> None:
+        if (play := self._play) is not None:
+            play.set_delay(delay_ms)
 
     def on_control(self, command: Command, unit: Unit) -> None:
         if (play := self._play) is not None:

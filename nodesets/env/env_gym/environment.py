@@ -60,6 +60,10 @@ class GymEpisode:
             self.success = bool(terminated) and self.reward > 0
         return self.reward, bool(terminated), bool(truncated), info
 
+    def picture(self) -> Any:
+        """Return MiniGrid's frame. Another env's `render` may change it, or need a display."""
+        return self.env.unwrapped.get_frame() if self._is_minigrid else None
+
     def step_limit(self) -> int | None:
         limits = [getattr(self.env.spec, "max_episode_steps", None)]
         limits += [self.env.unwrapped.max_steps] if self._is_minigrid else []
@@ -115,6 +119,9 @@ class Environment(Env):
 
     def step(self, action: Any) -> tuple[float, bool, bool, dict[str, Any]]:
         return self.play.step(action, Arm())
+
+    def live_picture(self) -> Any:
+        return self.play.picture()
 
     def score(self) -> dict[str, float]:
         play = self.play
