@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,8 +15,9 @@ from .audit import Audit
 from .errors import GraphError, InputError, suggest
 from .files import read_json
 from .graph.checks import read_hooks
+from .graph.flatten import flatten
 from .graph.model import Graph, HookDef
-from .graph.plan import Plan, analyse, compile_graph, plan_of
+from .graph.plan import CODE_TYPES, Plan, analyse, compile_graph, plan_of
 from .graph.report import Report
 from .graph.storage import graphs_in, read_graph
 from .keys import may_hold_key, refuse_keys
@@ -188,6 +190,19 @@ class Workspace:
         use_profiles(profiles)
         return plan
 
+    def has_code_of(self, graph: Graph) -> bool:
+        """Return whether each hook and function of a graph stands, as it is, in a saved graph.
+
+        Whoever sent it could run those by the saved graph's name, so it brings in nothing new.
+        """
+        unknown = _code_in(graph)
+        for path in self.graph_files().values() if unknown else ():
+            with suppress(InputError):
+                unknown -= _code_in(read_graph(path))
+            if not unknown:
+                break
+        return not unknown
+
     def hooks(self) -> tuple[HookDef, ...]:
         path = next((r / "hooks.json" for r in self.roots if (r / "hooks.json").exists()), None)
         if path is None:
@@ -202,6 +217,17 @@ class Workspace:
     def _graph_folders(self) -> list[Path]:
         own = [root / name for root in self.roots for name in ("graphs", "graph_nodes")]
         return [*own, BUNDLED / "graphs"]
+
+
+def _code_in(graph: Graph) -> set[str]:
+    """Return a text for each function and list of hooks, with the type of node that holds it."""
+    found: list[object] = [("", graph.to_dict()["hooks"])] if graph.hooks else []
+    for node in flatten(graph, Report()).nodes:
+        if node.config.get("hooks"):
+            found.append((node.type, "hooks", node.config["hooks"]))
+        if node.type in CODE_TYPES:
+            found.append((node.type, "python", node.config.get("python")))
+    return {json.dumps(each, sort_keys=True) for each in found}
 
 
 def _refuse_keys_in(graph: Graph) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 from ..errors import InputError
 from ..files import MAX_JSON_BYTES, write_atomically
 from ..graph.storage import graphs_in
+from ..paths import BUNDLED
 from .raw import exact
 
 FOLDERS = {"graph": "graphs", "node": "graph_nodes"}
@@ -61,6 +62,13 @@ def _refuse_namesake(root: Path, path: Path) -> None:
         for other in saved_graphs(root, kind).values():
             if other.stem.casefold() == path.stem.casefold():
                 raise ConflictError(f"{other} has this name. Choose another.")
+
+
+def refuse_bundled_name(name: str) -> None:
+    """Refuse a name under which a workspace's graph would hide a bundled one."""
+    stem = name.rpartition("/")[2]
+    if any(path.stem == stem for path in graphs_in(BUNDLED / "graphs").values()):
+        raise ConflictError(f"This would hide the bundled graph '{stem}'. Choose another name.")
 
 
 def write_graph_file(path: Path, content: bytes, as_read: bytes | None) -> None:

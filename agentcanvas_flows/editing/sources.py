@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import re
 import sys
 import tokenize
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
+from typing import TypeGuard
 
+from ..agents.references import is_installed
 from ..errors import InputError
+from ..nodes.builtin.python_code import Code
 from ..nodes.catalog import Catalog
+from ..nodes.env import Env
 from .saving import ConflictError, OutOfBoundsError, replace_file, writing
 
 # Python's own line ends; `str.splitlines` also breaks at form feeds and others.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+# The method of an Env that each of its standard nodes calls.
+_ENV_METHODS = {"reset": "begin", "observe": "observe", "step": "step", "evaluate": "score"}
 
 
 @dataclass(frozen=True)
 class NodeSource:
     file: Path
-    # The top-level definition that holds the node's class.
+    # The top-level definition that holds the node's code, or CLASS.METHOD.
     definition: str
     # The nodeset's one file or its folder; None for what ships with the product.
     home: Path | None
@@ -64,11 +72,26 @@ def find_source(catalog: Catalog, workspace: Path, node_type: str) -> NodeSource
                 return search_source(failure.file, False, workspace, node_type)
         raise InputError(f"There is no source for '{node_type}', since its type is unknown.")
     main = catalog.main_file(node_type)
-    file = getattr(sys.modules.get(node_class.__module__), "__file__", None) or main
+    module, definition = node_class.__module__, node_class.__qualname__.partition(".")[0]
+    if entry and entry.is_native_env and node_class.forward.__module__ == Env.__module__:
+        name = _ENV_METHODS[node_type.rpartition("__")[2]]
+        owner = next(base for base in inspect.getmro(type(entry.instance)) if name in vars(base))
+        module, definition = owner.__module__, f"{owner.__qualname__.partition('.')[0]}.{name}"
+    file = getattr(sys.modules.get(module), "__file__", None) or main
     if file is None:
         raise InputError(f"'{node_type}' has no source file.")
     home = None if main is None or (entry and entry.bundled) else _home(main)
-    return NodeSource(Path(file), node_class.__qualname__.partition(".")[0], home, workspace)
+    return NodeSource(Path(file), definition, home, workspace)
+
+
+def function_source(code: Code, workspace: Path, is_saved: bool) -> NodeSource:
+    """Return a function's file. Only a saved graph may name one outside the workspace."""
+    file = code.files([workspace])[0].resolve()
+    if file.suffix != ".py":
+        raise InputError(f"{code.file} is not a Python file.")
+    if not is_saved and not file.is_relative_to(workspace.resolve()):
+        raise OutOfBoundsError(f"{code.file} is outside the workspace, and no saved graph uses it.")
+    return NodeSource(file, code.name, None if is_installed(file) else file, file.parent)
 
 
 def search_source(main: Path, bundled: bool, workspace: Path, node_type: str) -> NodeSource:
@@ -123,14 +146,14 @@ class SourceSyntaxError(InputError):
         self.msg, self.line, self.offset = msg, line, offset
 
 
-def read_slice(file: Path, class_name: str) -> Slice:
-    """Return a class, its helpers and the globals; or the whole file, if those are not found."""
+def read_slice(file: Path, definition: str) -> Slice:
+    """Return a definition, its helpers and the globals; or the whole file, if it is not found."""
     try:
         mtime_ns = file.stat().st_mtime_ns
         lines, _ = _lines(file)
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from None
-    spans = _spans("".join(lines), class_name) or [("globals", file.name, 1, max(len(lines), 1))]
+    spans = _spans("".join(lines), definition) or [("globals", file.name, 1, max(len(lines), 1))]
     segments = [
         Segment(kind=kind, name=name, start_line=a, end_line=b, text=_joined(lines[a - 1 : b]))
         for kind, name, a, b in spans
@@ -166,30 +189,41 @@ def _joined(lines: list[str]) -> str:
     return _LINE_END.sub("\n", "".join(lines))
 
 
-def _spans(source: str, class_name: str) -> list[tuple[str, str, int, int]]:
+def _spans(source: str, definition: str) -> list[tuple[str, str, int, int]]:
     try:
         body = ast.parse(source).body
     except (SyntaxError, ValueError, RecursionError):
         return []
     defined = {part.name: part for part in body if isinstance(part, _DEFINITIONS)}
-    if class_name not in defined:
+    outer, _, method = definition.partition(".")
+    if outer not in defined:
         return []
-    used = [class_name]
+    members = {f"{outer}.{p.name}": p for p in defined[outer].body if isinstance(p, _DEFINITIONS)}
+    if method and definition in members and isinstance(defined[outer], ast.ClassDef):
+        # The class's methods take its place.
+        del defined[outer]
+        defined |= members
+    used = [definition if definition in defined else outer]
     for name in used:
-        names = {part.id for part in ast.walk(defined[name]) if isinstance(part, ast.Name)}
+        parts = list(ast.walk(defined[name]))
+        names = {part.id for part in parts if isinstance(part, ast.Name)}
+        names |= {f"{outer}.{part.attr}" for part in parts if _is_own_member(part)}
         used += names.intersection(defined).difference(used)
     spans: list[tuple[str, str, int, int]] = []
-    follows_global = False
-    for part in body:
-        start, end = part.lineno, part.end_lineno or part.lineno
-        if not isinstance(part, _DEFINITIONS):
-            spans.append(("globals", "globals", spans.pop()[2] if follows_global else start, end))
-        elif part.name in used:
-            start = min([start, *(decorator.lineno for decorator in part.decorator_list)])
-            kind = "class" if isinstance(part, ast.ClassDef) else "function"
-            spans.append((kind, part.name, start, end))
-        follows_global = not isinstance(part, _DEFINITIONS)
-    return spans
+    for is_definition, group in groupby(body, lambda part: isinstance(part, _DEFINITIONS)):
+        if not is_definition:
+            run = list(group)
+            spans.append(("globals", "globals", run[0].lineno, run[-1].end_lineno or 0))
+    for name in used:
+        part = defined[name]
+        start = min([part.lineno, *(decorator.lineno for decorator in part.decorator_list)])
+        kind = "class" if isinstance(part, ast.ClassDef) else "function"
+        spans.append(("method" if "." in name else kind, name, start, part.end_lineno or start))
+    return sorted(spans, key=lambda span: span[2])
+
+
+def _is_own_member(part: ast.AST) -> TypeGuard[ast.Attribute]:
+    return isinstance(part, ast.Attribute) and getattr(part.value, "id", "") in ("self", "cls")
 
 
 def _spliced(lines: list[str], segments: Sequence[Segment]) -> str:

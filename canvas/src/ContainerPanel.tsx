@@ -27,14 +27,16 @@ export function ContainerPanel({
             <TextField label="Label" value={shown.label} commit={own("label")} />
           </div>
           <h6>States</h6>
-          {shown.states.map((state) => {
+          {shown.states.map((state, row) => {
             const of = (key: StateKey, label: string) => ({
+              id: `${key} of state ${row}`,
               label,
               value: state[key],
               commit: (value: string) => change(state.name, key, value),
             });
             return (
-              <div className="entry" key={state.name}>
+              // biome-ignore lint/suspicious/noArrayIndexKey: a renamed state must keep the focus
+              <div className="entry" key={row}>
                 <div className="row">
                   <TextField bare {...of("name", "State name")} />
                   <button

@@ -10,10 +10,12 @@ type Props = {
   submit?: (form: FormData) => Promise<boolean>;
   close: () => void;
   wide?: boolean;
+  /** A further button. */
+  aside?: ReactNode;
   children: ReactNode;
 };
 
-export function Dialog({ title, action, submit, close, wide, children }: Props) {
+export function Dialog({ title, action, submit, close, wide, aside, children }: Props) {
   const [editor, dialog] = [useEditor(), useRef<HTMLDialogElement>(null)];
   const [refusal, setRefusal] = useState("");
   const [busy, setBusy] = useState(false);
@@ -30,6 +32,11 @@ export function Dialog({ title, action, submit, close, wide, children }: Props) 
   return (
     <dialog ref={dialog} aria-label={title} className={wide ? "wide" : ""} onClose={close}>
       <form
+        onKeyDown={(event) => {
+          if (!submit || event.key !== "s" || !(event.ctrlKey || event.metaKey)) return;
+          event.preventDefault();
+          if (!busy) event.currentTarget.requestSubmit();
+        }}
         onSubmit={(event) => {
           event.preventDefault();
           send(new FormData(event.currentTarget));
@@ -39,6 +46,7 @@ export function Dialog({ title, action, submit, close, wide, children }: Props) 
         {children}
         {refusal && <div className="fault error">{refusal}</div>}
         <div className="row buttons">
+          {aside}
           <button type="button" onClick={close}>
             Close
           </button>

@@ -1,11 +1,14 @@
 // Inputs that write only what the user has changed, and only when the user is done with them.
 
-import { type KeyboardEvent, useEffect, useRef, useState } from "react";
+import { createContext, type KeyboardEvent, useContext, useEffect, useRef, useState } from "react";
 import { useEditor } from "./editor";
+import { useKept } from "./kept";
 import type { PortEntry, Setting } from "./types";
 
 type Commit<Value> = (value: Value) => Promise<boolean>;
 type TextProps = {
+  /** Tells it from the pane's other fields, if its label does not. */
+  id?: string;
   label: string;
   value: string;
   commit: Commit<string>;
@@ -15,44 +18,80 @@ type TextProps = {
   code?: boolean;
 };
 
-export function TextField({ label, value, commit, placeholder, rows, bare, code }: TextProps) {
-  const [typed, setTyped] = useState<string | null>(null);
-  const unsent = useRef<(() => void) | null>(null);
-  const send = () => unsent.current?.();
-  // The panel may go before the field loses the focus.
-  useEffect(() => () => unsent.current?.(), []);
+/** Text that the graph does not hold, the value that it was typed over, and why it was refused. */
+type Typed = { text: string; base: string; refusal?: string };
 
-  function onChange({ target: { value: text } }: { target: { value: string } }) {
-    setTyped(text);
-    unsent.current = async () => {
-      unsent.current = null;
-      const unchanged = text === value && typed === null;
-      // Text that is refused stays, to be corrected.
-      if (unchanged || (await commit(text))) setTyped((now) => (now === text ? null : now));
-    };
+/** Names the graph, the level and the selection whose fields these are. */
+export const FieldScope = createContext("");
+export const useFieldKey = (name: string) => `${useContext(FieldScope)} ${name}`;
+
+export function TextField({ id, label, value, commit, placeholder, rows, bare, code }: TextProps) {
+  const editor = useEditor();
+  const [typed, setTyped, now] = useKept<Typed>(sessionStorage, useFieldKey(id ?? label));
+  const sending = useRef<{ sent: Typed; refusal: Promise<string> } | null>(null);
+
+  async function send(sent: Typed) {
+    const done = (sent.text === value && !sending.current) || (await commit(sent.text));
+    const refusal = done ? "" : editor.state.notice?.text || `${label} was refused.`;
+    // Text that is refused stays, to be corrected.
+    if (now.value === sent) setTyped(done ? null : { ...sent, refusal });
+    return refusal;
   }
+
+  async function apply(again = false) {
+    const sent = now.value;
+    if (!sent) return "";
+    if (sent.refusal && !again) return sent.refusal;
+    if (sending.current?.sent !== sent) sending.current = { sent, refusal: send(sent) };
+    const refusal = await sending.current.refusal;
+    if (sending.current?.sent === sent) sending.current = null;
+    return refusal;
+  }
+
+  const latest = useRef(apply);
+  useEffect(() => {
+    latest.current = apply;
+  });
+  // biome-ignore lint/correctness/useExhaustiveDependencies: only for text kept from an earlier page
+  useEffect(() => {
+    if (typed?.text === value) setTyped(null);
+    else if (typed && typed.base !== value)
+      setTyped({ ...typed, refusal: `${label} has changed since. Enter applies your text.` });
+    const field = { apply: () => latest.current() };
+    editor.fields.add(field);
+    return () => {
+      editor.fields.delete(field);
+      // The panel may go before the field loses the focus.
+      field.apply();
+    };
+  }, []);
 
   function onKeyDown(event: KeyboardEvent) {
-    if (event.key === "Enter" && !rows) send();
-    if (event.key === "Escape") {
-      unsent.current = null;
-      setTyped(null);
-    }
+    if (event.key === "Enter" && (!rows || event.ctrlKey || event.metaKey)) apply(true);
+    if (event.key === "Escape") setTyped(null);
   }
 
-  const shared = { value: typed ?? value, placeholder, onChange, onKeyDown, onBlur: send };
-  const input = rows ? (
-    <textarea
-      aria-label={label}
-      rows={rows}
-      className={code ? "code" : ""}
-      spellCheck={false}
-      {...shared}
-    />
-  ) : (
-    <input aria-label={label} spellCheck={false} {...shared} />
+  const shared = {
+    "aria-label": label,
+    "aria-invalid": !!typed?.refusal,
+    className: `${code ? "code" : ""} ${typed ? "typed" : ""}`,
+    title: typed ? (typed.refusal ?? "Not applied yet") : undefined,
+    value: typed?.text ?? value,
+    placeholder,
+    spellCheck: false,
+    onChange: (event: { target: { value: string } }) =>
+      setTyped({ text: event.target.value, base: value }),
+    onKeyDown,
+    onBlur: () => apply(),
+  };
+  const input = rows ? <textarea rows={rows} {...shared} /> : <input {...shared} />;
+  if (bare) return input;
+  return (
+    <Labelled label={label}>
+      {input}
+      {typed?.refusal && <small className="error-text">{typed.refusal}</small>}
+    </Labelled>
   );
-  return bare ? input : <Labelled label={label}>{input}</Labelled>;
 }
 
 export function Labelled({ label, children }: { label: string; children: React.ReactNode }) {
@@ -120,6 +159,7 @@ type SettingProps = { setting: Setting; wireTypes: string[]; commit: Commit<unkn
 
 export function SettingField({ setting, wireTypes, commit }: SettingProps) {
   const { label, widget, value, placeholder } = setting;
+  const id = `setting ${setting.name}`;
   const shown = value ?? setting.default;
   switch (widget) {
     case "toggle":
@@ -127,10 +167,12 @@ export function SettingField({ setting, wireTypes, commit }: SettingProps) {
     case "text":
     case "textarea": {
       const rows = widget === "textarea" ? 5 : undefined;
-      return <TextField {...{ label, placeholder, rows, commit }} value={String(shown ?? "")} />;
+      return (
+        <TextField {...{ id, label, placeholder, rows, commit }} value={String(shown ?? "")} />
+      );
     }
     case "number":
-      return <NumberField {...{ label, placeholder, value, commit }} />;
+      return <NumberField {...{ id, label, placeholder, value, commit }} />;
     case "slider":
       return <Slider setting={setting} commit={commit} />;
     case "select":
@@ -171,7 +213,12 @@ function Slider({ setting, commit }: Omit<SettingProps, "wireTypes">) {
           onPointerUp={release}
           onKeyUp={release}
         />
-        <NumberField bare {...{ label, placeholder, commit }} value={held ?? value} />
+        <NumberField
+          bare
+          id={`setting ${setting.name}`}
+          {...{ label, placeholder, commit }}
+          value={held ?? value}
+        />
       </div>
     </Labelled>
   );
@@ -222,11 +269,13 @@ function PortList({ setting, wireTypes, commit }: SettingProps) {
   }
   return (
     <Labelled label={setting.label}>
-      {ports.map(({ name, wire_type, required, persist }) => (
-        <div className="entry" key={name}>
+      {ports.map(({ name, wire_type, required, persist }, row) => (
+        // biome-ignore lint/suspicious/noArrayIndexKey: a renamed port must keep the focus
+        <div className="entry" key={row}>
           <div className="row">
             <TextField
               bare
+              id={`port ${row} of ${setting.name}`}
               label="Port name"
               value={name ?? ""}
               commit={(to) => set(name, { name: to })}

@@ -1,18 +1,38 @@
 // The panel on the right: the selected node or container, else the graph itself.
 
-import { Fragment, useContext, useState } from "react";
+import { Fragment, useContext, useRef } from "react";
 import { ContainerPanel } from "./ContainerPanel";
 import { useEditor } from "./editor";
-import { NumberField, SettingField, TextField, Toggle } from "./Fields";
+import { FieldScope, NumberField, SettingField, TextField, Toggle } from "./Fields";
 import { MomentContext } from "./run";
-import { SourceDialog } from "./SourceDialog";
+import { SourceButton } from "./SourceDialog";
 import { entry } from "./server";
 import type { Card, Fault, GraphSettings, Level, Selection, Shown } from "./types";
 import { ValueView } from "./Values";
 
 type Props = { shown: Shown; selection: Selection; reveal: (nodes: string[]) => void };
 
-export function Inspector({ shown, selection, reveal }: Props) {
+export function Inspector({ shown, selection: chosen, ...rest }: Props) {
+  const editor = useEditor();
+  const followed = ({ nodes, containers }: Selection) => ({
+    nodes: nodes.map((id) => editor.idNow("node", id)),
+    containers: containers.map((id) => editor.idNow("container", id)),
+  });
+  const scopeOf = (selection: Selection) =>
+    JSON.stringify([shown.graph, shown.level.inside, followed(selection)]);
+  const selection = { ...chosen, ...followed(chosen) };
+  // Another selection gets a new pane. A rename keeps it, and with it the focus.
+  const pane = useRef({ selection, key: 0 }).current;
+  if (scopeOf(pane.selection) !== scopeOf(selection)) pane.key++;
+  pane.selection = selection;
+  return (
+    <FieldScope key={pane.key} value={scopeOf(selection)}>
+      <Pane {...{ shown, selection, ...rest }} />
+    </FieldScope>
+  );
+}
+
+function Pane({ shown, selection, reveal }: Props) {
   const { level } = shown;
   const editor = useEditor();
   const { nodes, containers, wires, grants } = selection;
@@ -21,10 +41,7 @@ export function Inspector({ shown, selection, reveal }: Props) {
   const container = count === 1 && level.containers.find(({ id }) => id === containers[0]);
   const wire = count === 1 && level.wires.find(({ key }) => key === wires[0]);
   return (
-    <aside
-      className="inspector"
-      key={JSON.stringify([shown.graph, level.inside, nodes, containers])}
-    >
+    <aside className="inspector">
       {card && <NodePanel card={card} shown={shown} />}
       <fieldset disabled={shown.read_only}>
         {container && <ContainerPanel container={container} level={level} />}
@@ -75,7 +92,6 @@ function Faults({ faults, reveal }: { faults: Fault[]; reveal?: Props["reveal"] 
 function NodePanel({ card, shown }: { card: Card; shown: Shown }) {
   const [editor, node, { level }] = [useEditor(), card.id, shown];
   const values = entry(useContext(MomentContext)?.nodes, node);
-  const [sourceOpen, setSourceOpen] = useState(false);
   return (
     <>
       <h5>{card.label || node}</h5>
@@ -142,11 +158,8 @@ function NodePanel({ card, shown }: { card: Card; shown: Shown }) {
           Open
         </button>
       ) : (
-        <button type="button" onClick={() => setSourceOpen(true)}>
-          Source
-        </button>
+        <SourceButton card={card} />
       )}
-      {sourceOpen && <SourceDialog nodeType={card.type} close={() => setSourceOpen(false)} />}
     </>
   );
 }

@@ -17,6 +17,7 @@ import { CardView, ContainerView, DraggedContext } from "./Cards";
 import { useEditor } from "./editor";
 import {
   cardId,
+  containerId,
   edgesOf,
   type FlowEdge,
   type FlowNode,
@@ -50,12 +51,17 @@ export function Surface({ shown, onSelect }: Props) {
 
   useEffect(() => {
     const made = shown.made.map(cardId);
-    setNodes((old) => carriedOver(nodesOf(shown.level), old, made));
+    const idNow = ({ type, id }: FlowNode) =>
+      type === "card"
+        ? cardId(editor.idNow("node", nameOf(id)))
+        : containerId(editor.idNow("container", nameOf(id)));
+    const renamed = (old: FlowNode[]) => old.map((node) => ({ ...node, id: idNow(node) }));
+    setNodes((old) => carriedOver(nodesOf(shown.level), renamed(old), made));
     setEdges((old) => {
       const chosen = new Set(made.length ? [] : old.filter((e) => e.selected).map((e) => e.id));
       return edgesOf(shown.level).map((edge) => ({ ...edge, selected: chosen.has(edge.id) }));
     });
-  }, [shown]);
+  }, [editor, shown]);
 
   const onNodesChange = useCallback(
     (changes: NodeChange<FlowNode>[]) => {

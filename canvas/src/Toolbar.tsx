@@ -1,7 +1,7 @@
 // Choosing, making and saving graphs.
 
 import { useReactFlow } from "@xyflow/react";
-import { useEffect, useState } from "react";
+import { useCallback, useEffect, useState } from "react";
 import { Dialog } from "./Dialog";
 import { useEditor } from "./editor";
 import { Labelled } from "./Fields";
@@ -11,20 +11,29 @@ import type { Library, Shown } from "./types";
 
 export function Toolbar({ shown }: { shown: Shown | null }) {
   const editor = useEditor();
-  const [library, setLibrary] = useState<Library>({ graphs: [], envs: [] });
+  const [library, setLibrary] = useState<Library>({ graphs: [], unsaved: [], envs: [] });
   const [creating, setCreating] = useState(false);
   const name = shown && !shown.read_only ? shown.graph : "";
-  // biome-ignore lint/correctness/useExhaustiveDependencies: a new name changes the list
-  useEffect(() => {
+  const isUnsaved = (graph: string) =>
+    graph === name ? shown?.changed : library.unsaved.includes(graph);
+  const list = useCallback(() => {
     call<Library>("library").then(setLibrary, (error) => editor.tell(explained(error)));
-  }, [editor, name, creating]);
+  }, [editor]);
+  // biome-ignore lint/correctness/useExhaustiveDependencies: a new name changes the list
+  useEffect(list, [list, name, creating]);
 
   return (
     <header className="toolbar">
-      <select aria-label="Graph" value={name} onChange={(event) => editor.open(event.target.value)}>
+      <select
+        aria-label="Graph"
+        value={name}
+        onFocus={list}
+        onChange={(event) => editor.open(event.target.value)}
+      >
         {[...new Set([...library.graphs, name])].map((graph) => (
           <option key={graph} value={graph} disabled={!graph}>
             {graph || (shown ? `${shown.graph}, as it was played` : "Choose a graph")}
+            {graph && isUnsaved(graph) ? " ● unsaved" : ""}
           </option>
         ))}
       </select>
@@ -102,7 +111,7 @@ function EditingTools({ shown }: { shown: Shown }) {
       <button type="button" onClick={arrange}>
         Auto layout
       </button>
-      {shown.has_file ? (
+      {shown.has_file && (
         <button
           type="button"
           title="Read the file again. Undo brings your changes back."
@@ -110,7 +119,8 @@ function EditingTools({ shown }: { shown: Shown }) {
         >
           Reload file
         </button>
-      ) : (
+      )}
+      {shown.changed && (
         <button type="button" onClick={() => setDialog("discard")}>
           Discard
         </button>
@@ -118,14 +128,17 @@ function EditingTools({ shown }: { shown: Shown }) {
       <small>
         {shown.changed && "Unsaved changes."} {shown.outdated && "The file has changed too."}
       </small>
+      {shown.warning && <small className="fault warning">{shown.warning}</small>}
       {dialog === "discard" && (
         <Dialog
-          title={`Discard ${shown.graph}?`}
+          title={`Discard the draft of ${shown.graph}?`}
           action="Discard it"
           submit={() => editor.discard()}
           close={close}
         >
-          It has never been saved.
+          {shown.has_file
+            ? "Your unsaved changes are lost. The file stays as it is."
+            : "It has no file, so all of it is lost."}
         </Dialog>
       )}
       {dialog === "save" && (

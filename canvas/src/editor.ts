@@ -2,17 +2,27 @@
 
 import { createContext, useContext } from "react";
 import { asked, askedLevel } from "./address";
-import { call, command, explained } from "./server";
+import { call, command, explained, Refusal } from "./server";
 import type { Edit, Place, Position, Shown } from "./types";
 
 const CLIPBOARD = "agentcanvas-clipboard";
 
 export type Notice = { text: string; refused: boolean };
 export type EditorState = { shown: Shown | null; notice: Notice | null; waiting: number };
+/** A text field on the screen. */
+export type Field = {
+  /** Sends what is typed, and gives why the graph did not take it, or "". */
+  apply: () => Promise<string>;
+};
+type Body = { edit?: Edit; name?: string; kind?: string };
+type Part = "node" | "container";
 
 export class Editor {
   state: EditorState = { shown: null, notice: null, waiting: 0 };
   execution = asked("execution");
+  fields = new Set<Field>();
+  // The new id of each node and container that was renamed, until its old id is in use again.
+  private renamed = { node: new Map<string, string>(), container: new Map<string, string>() };
   private latest: Shown | null = null;
   private queue: Promise<unknown> = Promise.resolve();
   // Rises when the graph turns out to differ from what was on the screen.
@@ -49,7 +59,8 @@ export class Editor {
 
   discard() {
     const place = this.place;
-    return this.leaveFor(() => call("discard", place).then(() => call("open")));
+    const next = this.state.shown?.has_file ? { graph: place.graph } : {};
+    return this.leaveFor(() => call("discard", place).then(() => call("open", next)));
   }
 
   enter(inside: string[]) {
@@ -63,11 +74,24 @@ export class Editor {
   }
 
   edit(edit: Edit) {
-    return this.change("edit", () => ({ edit }));
+    return this.change("edit", () => ({ edit: this.followed(edit) }));
   }
 
+  /** What a node or a container is called now. */
+  idNow(part: Part, id: string): string {
+    const next = this.renamed[part].get(id);
+    return next === undefined ? id : this.idNow(part, next);
+  }
+
+  /** What is being typed goes first. A file without a value that its field shows would mislead. */
   save(name = "", kind = "graph") {
-    return this.change("save", () => ({ name, kind }));
+    const applied = this.applyFields();
+    return this.change("save", async () => {
+      const refusal = (await applied).find(Boolean);
+      if (refusal)
+        throw new Refusal(`${refusal} Nothing was written: correct it, or press Esc in it.`);
+      return { name, kind };
+    });
   }
 
   copy(nodes: string[]) {
@@ -85,7 +109,41 @@ export class Editor {
 
   /** Once every edit so far has been answered. */
   settled(): Promise<unknown> {
+    this.applyFields();
     return this.queue;
+  }
+
+  private applyFields() {
+    return Promise.all([...this.fields].map((field) => field.apply()));
+  }
+
+  /** An edit that waited behind a rename, for the new id. */
+  private followed(edit: Edit): Edit {
+    const now = { ...edit };
+    if ("node" in now) now.node = this.idNow("node", now.node);
+    if ("container" in now) now.container = this.idNow("container", now.container);
+    return now;
+  }
+
+  private noteRename(edit: Edit | undefined, shown: Shown): void {
+    if (edit?.kind === "rename") {
+      this.renamed.node.set(edit.node, edit.new_id.trim());
+      // The selection follows by itself, and may be on another node by now.
+      shown.made = [];
+    }
+    if (edit?.kind === "container" && edit.key === "id")
+      this.renamed.container.set(edit.container, edit.value);
+  }
+
+  private forgetRenames({ graph, level }: Shown): void {
+    const [before, { node, container }] = [this.latest, this.renamed];
+    if (
+      JSON.stringify([graph, level.inside]) !==
+      JSON.stringify([before?.graph, before?.level.inside])
+    )
+      for (const ids of [node, container]) ids.clear();
+    for (const { id } of level.cards) node.delete(id);
+    for (const { id } of level.containers) container.delete(id);
   }
 
   private leaveFor(request: () => Promise<Shown>) {
@@ -96,14 +154,16 @@ export class Editor {
     });
   }
 
-  private change(route: string, body: () => object) {
+  private change(route: string, body: () => Body | Promise<Body>) {
     const [place, surprises] = [this.place, this.surprises];
     return this.show(async () => {
       const { latest } = this;
       if (!latest) throw new Error("no graph is open");
       // It was made on a picture that was out of date, so the server is to refuse it too.
       const revision = surprises === this.surprises ? latest.revision : "";
-      const shown = await command<Shown>(route, { ...place, revision, ...body() });
+      const sent = await body();
+      const shown = await command<Shown>(route, { ...place, revision, ...sent });
+      if (!shown.refusal) this.noteRename(sent.edit, shown);
       if (shown.refusal && shown.revision !== latest.revision) this.surprises++;
       return shown;
     });
@@ -112,6 +172,7 @@ export class Editor {
   private show(request: () => Promise<Shown>) {
     return this.inTurn(async () => {
       const shown = await request();
+      this.forgetRenames(shown);
       this.latest = shown;
       if (shown.refusal || shown.news) this.tell(shown.refusal || shown.news, !!shown.refusal);
       return !shown.refusal;

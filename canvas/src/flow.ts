@@ -17,7 +17,7 @@ export const GRANT = "grant";
 // React Flow puts ids into CSS selectors, and takes an empty one for none.
 export const cardId = (id: string) => `n${escaped(id)}`;
 export const portId = (name: string) => `p${escaped(name)}`;
-const containerId = (id: string) => `c${escaped(id)}`;
+export const containerId = (id: string) => `c${escaped(id)}`;
 
 function escaped(text: string): string {
   return text.replace(/\W/g, (character) => `~${character.charCodeAt(0)}~`);

@@ -34,17 +34,14 @@ export function useKeys(editor: Editor, { selection, select, freeSpot }: KeyTarg
       "mod+z": () => editor.edit({ kind: "undo" }),
       "mod+y": () => editor.edit({ kind: "redo" }),
       "mod+shift+z": () => editor.edit({ kind: "redo" }),
-      "mod+s": () => {
-        // What is being typed goes first.
-        (document.activeElement as HTMLElement | null)?.blur();
-        editor.save();
-      },
+      "mod+s": () => editor.save(),
     };
     function onKeyDown(event: KeyboardEvent) {
       const held = `${event.ctrlKey || event.metaKey ? "mod+" : ""}${event.shiftKey ? "shift+" : ""}`;
       const keys = held + event.key.toLowerCase();
       const target = event.target as Element;
-      const typing = target.closest("input, textarea, select") && keys !== "mod+s";
+      // Tab also reaches the buttons of a port's or a state's entry.
+      const typing = target.closest("input, textarea, select, .entry") && keys !== "mod+s";
       const copiesText = keys === "mod+c" && getSelection()?.toString();
       if (!actions[keys] || typing || copiesText || target.closest("dialog, [role=dialog]")) return;
       event.preventDefault();

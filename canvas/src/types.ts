@@ -95,6 +95,7 @@ export type Shown = {
   has_file: boolean;
   changed: boolean;
   outdated: boolean;
+  warning: string;
   can_undo: boolean;
   can_redo: boolean;
   level: Level;
@@ -104,7 +105,7 @@ export type Shown = {
 };
 export type Place = { graph: string; execution: string; inside: string[] };
 export type Item = { kind: string; name: string; group: string; description: string };
-export type Library = { graphs: string[]; envs: string[] };
+export type Library = { graphs: string[]; unsaved: string[]; envs: string[] };
 export type Selection = {
   nodes: string[];
   wires: string[];
@@ -168,6 +169,7 @@ export type RunState = {
 };
 export type SourceText = {
   node_type: string;
+  title: string;
   file: string;
   mtime_ns: string;
   why_read_only: string;

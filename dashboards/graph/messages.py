@@ -61,8 +61,11 @@ class Watching(Place):
     step: int | None = None
 
 
-class SourceText(Source):
+class SourceText(Place):
     node_type: str
+    # Needed if its config holds its code, as that of a function agent does.
+    node: str = ""
+    title: str = ""
     file: str = ""
     # As text, since a browser would round it.
     mtime_ns: str = ""
@@ -79,6 +82,8 @@ class Shown(BaseModel):
     has_file: bool
     changed: bool
     outdated: bool
+    # About its draft on disk.
+    warning: str
     can_undo: bool
     can_redo: bool
     level: LevelView
@@ -91,4 +96,6 @@ class Shown(BaseModel):
 
 class Library(BaseModel):
     graphs: list[str]
+    # Those that have a draft.
+    unsaved: list[str]
     envs: list[str]

@@ -18,8 +18,6 @@ from agentcanvas_flows.editing import palette, selections
 from agentcanvas_flows.editing.edits import apply_edit
 from agentcanvas_flows.editing.level import find_node, read_level
 from agentcanvas_flows.editing.raw import Inside, level_in
-from agentcanvas_flows.editing.saving import OutOfBoundsError
-from agentcanvas_flows.editing.sources import NodeSource, find_source, read_slice, write_slice
 from agentcanvas_flows.editing.starters import envs_with_loops
 from agentcanvas_flows.editing.view import view_of
 from agentcanvas_flows.errors import AgentCanvasError, InputError
@@ -28,6 +26,7 @@ from .. import playing
 from ..once import AtMostOnce
 from ..places import workspace
 from . import messages as m
+from .node_sources import NodeSources
 from .open_graphs import OpenedGraph, OpenGraphs, Source, root, stored
 from .port_values import Moment, moment_of
 
@@ -48,8 +47,7 @@ app = FastAPI(openapi_url=None, default_response_class=_Reply)
 app.mount("/built", StaticFiles(directory=BUILT, check_dir=False))
 _graphs, _player = OpenGraphs(), playing.Player()
 _changes: AtMostOnce[_Outcome] = AtMostOnce()
-# Remembered, so that an edit which breaks a node's import can be put right on the canvas.
-_sources: dict[str, NodeSource] = {}
+_sources = NodeSources()
 _turn = threading.Lock()
 
 
@@ -67,7 +65,8 @@ def _malformed(request: Request, error: RequestValidationError) -> _Reply:
 @app.post("/library")
 def library() -> m.Library:
     with _turn:
-        return m.Library(graphs=_graphs.names(), envs=envs_with_loops(workspace().catalog))
+        envs = envs_with_loops(workspace().catalog)
+        return m.Library(graphs=_graphs.names(), unsaved=_graphs.unsaved(), envs=envs)
 
 
 @app.post("/open")
@@ -103,8 +102,12 @@ def edit(asked: m.Editing) -> m.Shown:
 def save(asked: m.Saving) -> m.Shown:
     def write(opened: OpenedGraph) -> _Outcome:
         inside = asked.inside if asked.name and asked.kind == "node" else ()
+        former, was_changed = opened.name, opened.draft.changed
         path = _graphs.save(opened, asked.name, asked.kind, inside)
-        return opened.name, [], f"Saved {path.relative_to(root()).as_posix()}."
+        news = f"Saved {path.relative_to(root()).as_posix()}."
+        if was_changed and opened.name != former:
+            news += f" '{former}' keeps its draft, until you discard it."
+        return opened.name, [], news
 
     return _change(asked, write)
 
@@ -118,7 +121,9 @@ def _change(asked: m.Change, action: Callable[[OpenedGraph], _Outcome]) -> m.Sho
             raise InputError("This is the graph as it was played, so it cannot be changed.")
         if asked.revision != opened.draft.revision:
             raise InputError(_STALE)
-        return action(opened)
+        outcome = action(opened)
+        _graphs.keep(opened.name)
+        return outcome
 
     with _turn:
         try:
@@ -134,9 +139,10 @@ def _shown(opened: OpenedGraph, inside: Inside, **outcome: Any) -> m.Shown:
         graph=opened.name,
         revision=draft.revision,
         read_only=opened.read_only,
-        has_file=draft.path is not None,
+        has_file=draft.has_file,
         changed=draft.changed,
         outdated=draft.outdated,
+        warning=_graphs.warning(opened),
         can_undo=draft.can_undo,
         can_redo=draft.can_redo,
         level=view_of(draft, opened.catalog, _still_there(opened, inside)),
@@ -179,24 +185,13 @@ def offers(asked: m.LooseWire) -> list[palette.Item]:
 @app.post("/source")
 def read_source(asked: m.SourceText) -> m.SourceText:
     with _turn:
-        catalog, node_type = _graphs.open(asked).catalog, asked.node_type
-        if catalog.node_class(node_type) or node_type not in _sources:
-            _sources[node_type] = find_source(catalog, root(), node_type)
-    source = _sources[node_type]
-    found, why = read_slice(source.file, source.definition), ""
-    try:
-        source.editable()
-    except OutOfBoundsError as error:
-        why = str(error)
-    read = {"mtime_ns": str(found.mtime_ns), "segments": found.segments, "why_read_only": why}
-    return asked.model_copy(update={"file": str(source.file), **read})
+        return _sources.read(_graphs.open(asked), asked)
 
 
 @app.post("/source/save")
 def write_source(asked: m.SourceText) -> m.SourceText:
-    if asked.node_type not in _sources or not asked.mtime_ns.isdecimal():
-        raise InputError("Open the source again before you save it.")
-    write_slice(_sources[asked.node_type].editable(), int(asked.mtime_ns), asked.segments)
+    with _turn:
+        _sources.write(_graphs.open(asked), asked)
     return read_source(asked)
 
 

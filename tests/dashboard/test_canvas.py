@@ -213,7 +213,7 @@ def test_settings_and_source_are_edited_and_unsaved_work_survives_a_reload(dashb
     canvas.click(canvas.head("s"))
     canvas.click("Source")
     code = page.get_by_role("textbox", name="class Scale")
-    text = code.input_value()
+    text = SCALE[SCALE.index("class Scale") :]
     code.fill(text.replace("] * self", "] * * self"))
     canvas.click("Save source")
     expect(page.get_by_role("dialog")).to_contain_text("Nothing was saved")
