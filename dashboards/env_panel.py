@@ -1,60 +1,97 @@
-"""An env's panel, as widgets."""
+"""An env's panel, as the form in which the canvas offers a choice of episode."""
 
 from __future__ import annotations
 
 from typing import Any
 from urllib.parse import quote
 
-import streamlit as st
+from pydantic import BaseModel, JsonValue
+
+from agentcanvas_flows.errors import InputError
 
 from . import client
-from .text import plain, refusals_shown
+from .playing import Playable
 
 
-def show_panel(panel: dict[str, Any]) -> None:
-    route = f"/env-panels/{quote(panel['name'], safe='')}"
-    state = client.get(f"{route}/state")
-    for field in panel["fields"]:
-        _show_field(route, field, state.get(field["name"]))
-    # Playing, pausing and stopping are the page's own buttons.
-    for action in (a for a in panel["actions"] if not a["side_effect"].startswith("run_")):
-        if st.button(plain(action["label"]), key=f"{route} {action['name']}"):
-            reply = client.post(f"{route}/action/{quote(action['name'], safe='')}")
-            if reply.get("error"):
-                st.error(plain(reply["error"]))
-    if state.get("message"):
-        st.warning(plain(state["message"]))
+class FormField(BaseModel):
+    name: str
+    label: str
+    kind: str
+    value: JsonValue
+    # Each value that a select offers, with its label.
+    choices: list[tuple[JsonValue, str]]
 
 
-def _show_field(route: str, field: dict[str, Any], value: Any) -> None:
-    name, label = quote(field["name"], safe=""), plain(field["label"])
-    # The env may change one field when another is set, so its value is part of the key.
-    key = f"{route} {name} {value}"
+class EpisodeForm(BaseModel):
+    env: str
+    fields: list[FormField]
+    # The label of each button, by its action's name.
+    actions: dict[str, str]
+    instruction: str
+    message: str
 
-    def changed() -> None:
-        with refusals_shown():
-            client.post(f"{route}/field/{name}", value=st.session_state[key])
 
-    if field["kind"] == "select":
-        options = client.get(f"{route}/options/{name}") or field["options"] or ()
-        labels = dict(map(_value_and_label, options))
-        index = next((n for n, known in enumerate(labels) if str(known) == str(value)), None)
-        st.selectbox(label, list(labels), index, labels.__getitem__, key, on_change=changed)
-    elif field["kind"] in ("number", "slider"):
-        numbers = [
-            field["min"],
-            field["max"],
-            value if isinstance(value, int | float) else None,
-            field["step"],
-        ]
-        kind: Any = float if any(isinstance(number, float) for number in numbers) else int
-        low, high, now, step = (None if number is None else kind(number) for number in numbers)
-        st.number_input(label, low, high, now, step or kind(1), key=key, on_change=changed)
+class FormChange(BaseModel):
+    """A field's new value, or a button that was pressed."""
+
+    env: str
+    field: str = ""
+    value: JsonValue = None
+    action: str = ""
+
+
+def open_form(graph: Playable) -> EpisodeForm:
+    """Load the graph's nodesets, and return the form of its env."""
+    env = client.post("/navigate/prepare", **graph.request)["env"]
+    if env is None:
+        raise InputError("This graph has no env, so it has no episodes to choose from.")
+    return _form_of(env)
+
+
+def change_form(change: FormChange) -> EpisodeForm:
+    if change.action:
+        reply = client.post(_route(change.env, "action", change.action))
+        if reply.get("error"):
+            raise InputError(str(reply["error"]))
     else:
-        st.text_input(label, "" if value is None else str(value), key=key, on_change=changed)
+        client.post(_route(change.env, "field", change.field), value=change.value)
+    return _form_of(change.env)
 
 
-def _value_and_label(option: Any) -> tuple[Any, str]:
+def _form_of(env: str) -> EpisodeForm:
+    state = client.get(_route(env, "state"))
+    panel = next(each for each in client.get("/env-panels") if each["name"] == env)
+    episode = state.get("current_episode")
+    return EpisodeForm(
+        env=env,
+        fields=[_field(env, field, state.get(field["name"])) for field in panel["fields"]],
+        # Playing, pausing and stopping are the canvas's own buttons.
+        actions={
+            action["name"]: action["label"]
+            for action in panel["actions"]
+            if not action["side_effect"].startswith("run_")
+        },
+        instruction=str(episode.get("instruction") or "") if isinstance(episode, dict) else "",
+        message=str(state.get("message") or ""),
+    )
+
+
+def _field(env: str, declared: dict[str, Any], value: JsonValue) -> FormField:
+    name, kind, options = declared["name"], declared["kind"], ()
+    if kind == "select":
+        try:
+            options = client.get(_route(env, "options", name)) or declared["options"] or ()
+        except InputError:  # As when a split's files are missing, which the state's message says.
+            options = declared["options"] or ()
+    choices = list(map(_value_and_label, options))
+    return FormField(name=name, label=declared["label"], kind=kind, value=value, choices=choices)
+
+
+def _value_and_label(option: Any) -> tuple[JsonValue, str]:
     if isinstance(option, dict):
         return option.get("value"), str(option.get("label", option.get("value")))
     return option, str(option)
+
+
+def _route(*parts: str) -> str:
+    return "/env-panels/" + "/".join(quote(part, safe="") for part in parts)

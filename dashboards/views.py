@@ -15,7 +15,7 @@ _HEIGHT = 280
 _SHOWN_LINES = 50
 
 
-def show_views(live: dict[str, Any] | None, metrics: dict[str, float] | None) -> None:
+def show_views(live: dict[str, Any] | None) -> None:
     if live is None:
         st.caption("Waiting for the first frame.")
         return
@@ -26,15 +26,19 @@ def show_views(live: dict[str, Any] | None, metrics: dict[str, float] | None) ->
                 _show_viewer(viewer["label"] or node_id, viewer["node_type"], viewer["fields"])
         for name, caption in (("rgb_base64", "RGB"), ("depth_base64", "Depth")):
             _show_encoded(step.get(name), caption)
-    action = step.get("action_name") or step.get("action")
-    facts = {"Action": action, "Position": _rounded(step.get("position"))}
-    facts |= {"Orientation": _rounded(step.get("orientation")), "Response": step.get("response")}
-    st.text("\n".join(f"{name}: {value}" for name, value in facts.items() if value is not None))
-    if table := metrics or step.get("metrics"):
+    st.text("\n".join(f"{name}: {text}" for name, text in facts_of(step).items()))
+    if table := step.get("metrics"):
         _show_numbers("Metrics", table)
     for container_id, container in (step.get("containers") or {}).items():
         with st.expander(plain(container.get("label") or container_id)):
             st.json(container.get("states"), expanded=2)
+
+
+def facts_of(step: dict[str, Any]) -> dict[str, str]:
+    """Return a step's action, pose and reply as text, each under its title."""
+    facts = {"Action": step.get("action_name") or step.get("action"), "Reply": step.get("response")}
+    facts |= {"Position": step.get("position"), "Orientation": step.get("orientation")}
+    return {name: str(_rounded(value)) for name, value in facts.items() if value is not None}
 
 
 def _show_viewer(label: str, node_type: str, fields: dict[str, Any]) -> None:

@@ -73,6 +73,8 @@ class LiveWriter(Observer):
         self._next_picture_at = 0.0
         # For each checkpoint that was restored: the size of the log then, and the step.
         self._restores: list[JsonValue] = []
+        # The firings' clock at the last of those. No firing up to then is the present one.
+        self._restored_at = 0
         self._folder, self._always = folder, always
         self._peephole: Peephole | None = None
         self._views: _Views = {}
@@ -109,7 +111,10 @@ class LiveWriter(Observer):
                 self.nav.latest = sight.latest.copy()
             self._views, self._metrics, self.finished = sight.views.copy(), {}, False
             self._restores.append([log.stat().st_size if log.exists() else 0, step])
-            self._written = None
+            self._written, self._restored_at = (
+                None,
+                max(self._peephole.fired_at) if self._peephole else 0,
+            )
         self.write()
 
     def graph_start(self, plan: Plan) -> None:
@@ -168,10 +173,11 @@ class LiveWriter(Observer):
                 self._rendered[node.id] = (render, render())
             about = {"label": to_plain(node.label or node.id), "node_type": node.type, "step": step}
             viewers[node.id] = {**about, "fields": self._rendered[node.id][1]}
+        latest = max(fired_at)
         return {
             "format": LIVE_FORMAT,
             "step": snapshot["step"],
-            "node_id": nodes[fired_at.index(max(fired_at))].id if any(fired_at) else None,
+            "node_id": nodes[fired_at.index(latest)].id if latest > self._restored_at else None,
             "finished": finished,
             "instruction": to_plain(self.instruction),
             "nav_step": encode(snapshot, "JPEG"),

@@ -8,7 +8,7 @@ import { MomentContext } from "./run";
 import { SourceButton } from "./SourceDialog";
 import { entry } from "./server";
 import type { Card, Fault, GraphSettings, Level, Selection, Shown } from "./types";
-import { ValueView } from "./Values";
+import { Logged, ValueView } from "./Values";
 
 type Props = { shown: Shown; selection: Selection; reveal: (nodes: string[]) => void };
 
@@ -112,6 +112,7 @@ function NodePanel({ card, shown }: { card: Card; shown: Shown }) {
               </div>
             )),
           )}
+          <Logged values={values} />
         </details>
       )}
       <fieldset disabled={shown.read_only}>

@@ -1,21 +1,29 @@
 // Below the drawing: playing the graph, and stepping through a run that has ended.
 
 import { useEffect, useState } from "react";
+import "./run.css";
 import { remember } from "./address";
+import { EpisodeDialog } from "./EpisodeDialog";
 import type { Run } from "./run";
-import type { Moment, RunState } from "./types";
+import type { Moment, RunState, StepView } from "./types";
 
 const COMMANDS = ["Play", "Pause", "Step", "Stop", "Reset"];
 const SPEEDS = { Slow: 1000, Normal: 200, "Full speed": 0 };
 
 export function RunBar({ run, graph, stored }: { run: Run; graph: string; stored: boolean }) {
   const [delay, setDelay] = useState(SPEEDS.Normal);
+  const [choosing, setChoosing] = useState(false);
   const { state, moment, cursor } = run;
   useEffect(() => {
     if (stored && moment) remember({ step: String(cursor.step ?? moment.step) });
   }, [stored, moment, cursor]);
   return (
     <footer className="run">
+      {moment?.view && <StepPanel view={moment.view} step={moment.step} />}
+      {!stored && run.isOwn && state && <Outcome state={state} />}
+      {moment && !run.underWay && moment.firings > 0 && <Stepper run={run} moment={moment} />}
+      {stored && moment?.firings === 0 && <small>No firing was logged.</small>}
+      {/* Last, so that no button moves from under the pointer when the rest grows. */}
       {!stored && (
         <div className="row">
           {COMMANDS.map((label) => (
@@ -31,7 +39,10 @@ export function RunBar({ run, graph, stored }: { run: Run; graph: string; stored
           <select
             aria-label="Speed"
             value={delay}
-            onChange={(event) => setDelay(Number(event.target.value))}
+            onChange={({ target }) => {
+              setDelay(Number(target.value));
+              run.send("speed", Number(target.value));
+            }}
           >
             {Object.entries(SPEEDS).map(([label, ms]) => (
               <option key={label} value={ms}>
@@ -42,13 +53,54 @@ export function RunBar({ run, graph, stored }: { run: Run; graph: string; stored
           <span role="status">
             {state?.execution_id && (run.isOwn || run.underWay) ? state.described : ""}
           </span>
-          <a href={`live?${new URLSearchParams({ graph })}`}>Choose an episode</a>
+          {run.isOwn && state && state.status !== "running" && state.checkpoints.length > 0 && (
+            <select
+              aria-label="Checkpoints"
+              title="The simulator is not rewound."
+              value=""
+              onChange={({ target }) => run.send("restore", delay, Number(target.value))}
+            >
+              <option value="">Go back to</option>
+              {[...state.checkpoints].reverse().map((complete) => (
+                <option key={complete} value={complete}>{`End of step ${complete - 1}`}</option>
+              ))}
+            </select>
+          )}
+          <button type="button" onClick={() => setChoosing(true)}>
+            Choose an episode
+          </button>
         </div>
       )}
-      {!stored && run.isOwn && state && <Outcome state={state} />}
-      {moment && !run.underWay && moment.firings > 0 && <Stepper run={run} moment={moment} />}
-      {stored && moment?.firings === 0 && <small>No firing was logged.</small>}
+      {choosing && (
+        <EpisodeDialog graph={graph} inTurn={run.inTurn} close={() => setChoosing(false)} />
+      )}
     </footer>
+  );
+}
+
+function StepPanel({ view, step }: { view: StepView; step: number }) {
+  return (
+    <details open className="step-panel">
+      <summary>Step {step}</summary>
+      <div>
+        {Object.entries(view.pictures).map(([name, address]) => (
+          <img key={name} src={address} alt={name} title={name} />
+        ))}
+        {[view.facts, view.states].map(
+          (table) =>
+            Object.keys(table).length > 0 && (
+              <dl key={table === view.facts ? "facts" : "states"}>
+                {Object.entries(table).map(([name, text]) => (
+                  <div key={name}>
+                    <dt>{name}</dt>
+                    <dd className="text">{text}</dd>
+                  </div>
+                ))}
+              </dl>
+            ),
+        )}
+      </div>
+    </details>
   );
 }
 

@@ -1,6 +1,6 @@
 // What a port carried, and what a node shows of it.
 
-import type { Display, Value } from "./types";
+import type { Display, NodeValues, Value } from "./types";
 
 export function ValueView({ value }: { value: Value }) {
   if (value.pictures.length) {
@@ -24,6 +24,27 @@ export function ValueView({ value }: { value: Value }) {
         </div>
       ))}
     </dl>
+  );
+}
+
+/** What a firing printed and logged. */
+export function Logged({ values: { printed, log } }: { values: NodeValues }) {
+  return (
+    <>
+      {printed && (
+        <div>
+          <small>printed</small>
+          <div className="text">{printed}</div>
+        </div>
+      )}
+      {log.map(([key, value], row) => (
+        // biome-ignore lint/suspicious/noArrayIndexKey: rows hold no state, and may be equal
+        <div key={row}>
+          <small>{key}, logged</small>
+          <ValueView value={value} />
+        </div>
+      ))}
+    </>
   );
 }
 

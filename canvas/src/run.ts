@@ -24,6 +24,7 @@ export function useRun(editor: Editor, shown: Shown) {
   const isOwn = state?.graph_name === shown.graph.split("/").pop();
   const run = editor.execution || (isOwn && state?.execution_id) || "";
   const underWay = !editor.execution && isUnderWay(state);
+  const failed = editor.execution ? null : state?.failed_node;
   const place = JSON.stringify(editor.place);
 
   useEffect(() => {
@@ -39,16 +40,16 @@ export function useRun(editor: Editor, shown: Shown) {
   useEffect(() => {
     if (!run) return setMoment(null);
     return every(underWay ? 250 : 2000, async (current) => {
-      const found = await call<Moment>("moment", { ...JSON.parse(place), run, ...cursor });
+      const found = await call<Moment>("moment", { ...JSON.parse(place), run, failed, ...cursor });
       if (current()) setMoment(ifChanged(found));
     });
-  }, [run, place, cursor, underWay]);
+  }, [run, place, cursor, underWay, failed]);
 
-  function send(name: string, delay_ms: number) {
-    const seen = underWay || name === "reset" ? state?.execution_id : null;
+  function send(name: string, delay_ms: number, checkpoint = 0) {
+    const seen = underWay || name === "reset" || name === "restore" ? state?.execution_id : null;
     const goesOn = name === "play" || name === "step";
-    const body = { command: name, graph: shown.graph, run: seen, unsaved: true, delay_ms };
-    setCursor({});
+    const body = { command: name, graph: shown.graph, run: seen, delay_ms, checkpoint };
+    if (name !== "speed") setCursor({});
     commands.current.last = Promise.all([commands.current.last, goesOn && editor.settled()])
       .then(() => command<RunState>("play", body))
       .then((found) => {
@@ -58,7 +59,11 @@ export function useRun(editor: Editor, shown: Shown) {
       .catch((error) => editor.tell(explained(error)));
   }
 
-  return { state, isOwn, run, underWay, moment, cursor, setCursor, send };
+  function inTurn(task: () => Promise<unknown>) {
+    commands.current.last = commands.current.last.then(task).then(() => {});
+  }
+
+  return { state, isOwn, run, underWay, moment, cursor, setCursor, send, inTurn };
 }
 
 function ifChanged<Value>(next: Value) {

@@ -148,7 +148,10 @@ export type NodeValues = {
   inputs: Record<string, Value>;
   outputs: Record<string, Value>;
   displays: Record<string, Value[]>;
+  printed: string;
+  log: [key: string, value: Value][];
 };
+export type StepView = Record<"pictures" | "facts" | "states", Record<string, string>>;
 export type Moment = {
   firing: number;
   firings: number;
@@ -156,6 +159,7 @@ export type Moment = {
   last_step: number;
   lit: string | null;
   nodes: Record<string, NodeValues>;
+  view: StepView | null;
 };
 export type RunState = {
   status: string;
@@ -166,6 +170,22 @@ export type RunState = {
   warnings: string[];
   metrics: Record<string, number>;
   episode: { episode_index: number; instruction: string } | null;
+  failed_node: string | null;
+  checkpoints: number[];
+};
+export type FormField = {
+  name: string;
+  label: string;
+  kind: string;
+  value: unknown;
+  choices: [value: unknown, label: string][];
+};
+export type EpisodeForm = {
+  env: string;
+  fields: FormField[];
+  actions: Record<string, string>;
+  instruction: string;
+  message: string;
 };
 export type SourceText = {
   node_type: string;

@@ -59,6 +59,8 @@ class Watching(Place):
     run: str
     firing: int | None = None
     step: int | None = None
+    # The node that the run failed at, as a flattened id, if it has ended.
+    failed: str | None = None
 
 
 class SourceText(Place):

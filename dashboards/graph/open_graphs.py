@@ -51,11 +51,8 @@ class OpenedGraph:
         catalog = workspace().catalog
         return catalog.for_bundled_graph() if self.is_bundled else catalog
 
-    def playable(self, unsaved: bool) -> Playable:
-        draft = self.draft
-        if not unsaved and draft.path is not None:
-            draft = Draft.open(draft.path)
-        return Playable(self.name, draft.data, not draft.changed)
+    def playable(self) -> Playable:
+        return Playable(self.name, self.draft.data, not self.draft.changed)
 
 
 def root() -> Path:

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
@@ -14,13 +15,15 @@ from pydantic import BaseModel
 from agentcanvas_flows.editing.cards import display_fields
 from agentcanvas_flows.editing.level import Block, Level
 from agentcanvas_flows.editing.raw import Inside, prefix_of
+from agentcanvas_flows.llm.call_record import PRINTED
 from agentcanvas_flows.nodes.declarations import DisplayField
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.live import read_live
-from agentcanvas_flows.runs.log import NodeLogEntry
+from agentcanvas_flows.runs.log import NodeLogEntry, read_lines
 from agentcanvas_flows.runs.log_index import LogIndex, Mark
 
 from ..pictures import TRAJECTORY_COLOURS
+from ..views import facts_of
 
 _MAX_TEXT, _MAX_PICTURES, _MAX_ROWS, _MAX_POINTS = 2000, 12, 50, 1500
 # A PNG or a JPEG in base64, which is what a node gives an `image_viewer`.
@@ -42,6 +45,17 @@ class NodeValues(BaseModel):
     inputs: dict[str, Value]
     outputs: dict[str, Value]
     displays: dict[str, list[Value]]
+    printed: str
+    # What it gave to `_self_log` and to Python's logging, each under its key or level.
+    log: list[tuple[str, Value]]
+
+
+class StepView(BaseModel):
+    """What the agent last saw, did and said, and the containers' states."""
+
+    pictures: dict[str, str]
+    facts: dict[str, str]
+    states: dict[str, str]
 
 
 class Moment(BaseModel):
@@ -54,6 +68,8 @@ class Moment(BaseModel):
     # The node of this level that is firing, or that holds the one that is.
     lit: str | None = None
     nodes: dict[str, NodeValues] = {}
+    # Only a run's latest moment has one.
+    view: StepView | None = None
 
 
 def moment_of(
@@ -62,14 +78,18 @@ def moment_of(
     inside: Inside,
     firing: int | None = None,
     step: int | None = None,
+    failed: str | None = None,
 ) -> Moment:
-    """After that firing, or at the end of that step; with neither, as it stands now."""
+    """Return the moment after that firing, or at the end of that step, or else the latest."""
     index, is_now = LogIndex.of(execution.log), firing is None and step is None
+    live = read_live(execution.folder) or {}
     every = index.marks[:]
+    for log_size, restored in live.get("restores", ()):
+        every = [mark for mark in every if mark.offset >= log_size or mark.step < restored]
     if step is not None:
         firing = next((n for n, mark in enumerate(every) if mark.step > step), len(every)) - 1
     marks = every if firing is None else every[: max(firing, 0) + 1]
-    live = (read_live(execution.folder) if is_now else None) or {}
+    live = live if len(marks) == len(every) else {}
     prefix = prefix_of(inside)
     of_node: dict[str, list[Mark]] = {prefix + node_id: [] for node_id in level.blocks}
     for mark in marks:
@@ -81,21 +101,43 @@ def moment_of(
         for node_id, block in level.blocks.items()
         if (found := reader.node(block, of_node[prefix + node_id], viewers.get(prefix + node_id)))
     }
-    latest = live.get("node_id") or (marks[-1].node_id if marks else "")
+    latest = marks[-1].node_id if marks else ""
+    if is_now:
+        # A node that has not returned is not in the log yet.
+        latest = failed or (not live.get("finished") and live.get("node_id")) or latest
+    elif step is not None:
+        latest = next((mark.node_id for mark in marks if mark.failed and mark.step == step), latest)
     holders = (n for n in level.blocks if f"{latest}__".startswith(f"{prefix}{n}__"))
     return Moment(
         firing=len(marks) - 1,
         firings=len(every),
         step=marks[-1].step if marks else 0,
-        last_step=index.last_step,
+        last_step=every[-1].step if every else 0,
         lit=max(holders, key=len, default=None),
         nodes=nodes,
+        view=_view_of(live.get("nav_step") or {}),
     )
+
+
+def _view_of(step: dict[str, Any]) -> StepView | None:
+    encoded = {"Picture": step.get("rgb_base64"), "Depth": step.get("depth_base64")}
+    view = StepView(
+        pictures={name: f"data:image/jpeg;base64,{text}" for name, text in encoded.items() if text},
+        facts={name: _text(text) for name, text in facts_of(step).items()},
+        states={
+            f"{container_id}.{name}": _text(value)
+            for container_id, container in (step.get("containers") or {}).items()
+            for name, value in container["states"].items()
+        },
+    )
+    return view if view.pictures or view.facts or view.states else None
 
 
 class _Reader:
     def __init__(self, execution: Execution, index: LogIndex) -> None:
         self._execution, self._index = execution, index
+        reports = read_lines(execution.folder / "errors.jsonl")
+        self._logged = [report for report in reports if report.get("source") == "log"]
 
     def node(self, block: Block, marks: list[Mark], viewer: Any) -> NodeValues | None:
         entries = self._index.read(marks[-1:])
@@ -112,9 +154,34 @@ class _Reader:
             {port: self._value(value) for port, value in side.items()}
             for side in (last.inputs, last.outputs)
         )
+        log = [(str(item["key"]), item["value"]) for item in last.inner_log]
+        log += self._logged_by(marks[-1], last)
         return NodeValues(
-            step=last.step, error=last.error, inputs=inputs, outputs=outputs, displays=displays
+            step=last.step,
+            error=last.error,
+            inputs=inputs,
+            outputs=outputs,
+            displays=displays,
+            printed="\n".join(str(value) for key, value in log if key == PRINTED),
+            log=[(key, self._value(value)) for key, value in log if key != PRINTED][:_MAX_ROWS],
         )
+
+    def _logged_by(self, mark: Mark, entry: NodeLogEntry) -> list[tuple[str, str]]:
+        """Return the level and the text of what Python's logging got during a firing."""
+        own = [
+            (datetime.fromisoformat(report["ts"]), report["severity"], report["message"])
+            for report in self._logged
+            if (report["scope"].get("node_id"), report["scope"].get("step"))
+            == (mark.node_id, mark.step)
+        ]
+        # A node may fire several times in a step, and again after a restore.
+        twins = self._index.select(mark.node_id, step=mark.step) if own else []
+        before = self._index.read([twin for twin in twins if twin.offset < mark.offset][-1:])
+        return [
+            (level, text)
+            for at, level, text in own
+            if at <= entry.timestamp and all(at > earlier.timestamp for earlier in before)
+        ]
 
     def _display(self, field: DisplayField, marks: list[Mark], last: NodeLogEntry) -> list[Value]:
         key, visible = field.data_key or field.name, max(1, min(field.max_visible, _MAX_ROWS))

@@ -22,7 +22,7 @@ from agentcanvas_flows.editing.starters import envs_with_loops
 from agentcanvas_flows.editing.view import view_of
 from agentcanvas_flows.errors import AgentCanvasError, InputError
 
-from .. import playing
+from .. import env_panel, playing
 from ..once import AtMostOnce
 from ..places import workspace
 from . import messages as m
@@ -200,7 +200,7 @@ def play(command: playing.Command) -> dict[str, Any]:
     graph = None
     if command.command in ("play", "step"):
         with _turn:
-            graph = _graphs.open(Source(graph=command.graph)).playable(command.unsaved)
+            graph = _graphs.open(Source(graph=command.graph)).playable()
     _player.obey(command, graph)
     return run_status(Source())
 
@@ -210,10 +210,22 @@ def run_status(shown: Source) -> dict[str, Any]:
     state = playing.status()
     if shown.graph and state["metrics"]:
         with _turn:
-            graph = _graphs.open(shown).playable(unsaved=True)
+            graph = _graphs.open(shown).playable()
         if _player.is_outdated(state, graph):
             state["warnings"].insert(0, _EDITED)
     return {**state, "described": playing.described(state)}
+
+
+@app.post("/episodes")
+def episode_form(shown: Source) -> env_panel.EpisodeForm:
+    with _turn:
+        graph = _graphs.open(shown).playable()
+    return env_panel.open_form(graph)
+
+
+@app.post("/episodes/choose")
+def choose_episode(change: env_panel.FormChange) -> env_panel.EpisodeForm:
+    return env_panel.change_form(change)
 
 
 @app.post("/moment")
@@ -222,7 +234,7 @@ def moment(asked: m.Watching) -> Moment:
         opened = _graphs.open(asked)
         inside = _still_there(opened, asked.inside)
         level = read_level(opened.draft.graph, opened.catalog, inside)
-    return moment_of(stored(asked.run), level, inside, asked.firing, asked.step)
+    return moment_of(stored(asked.run), level, inside, asked.firing, asked.step, asked.failed)
 
 
 @app.get("/picture")
