@@ -53,6 +53,8 @@ class Graph(model.Graph):
             if edge.source == old.id and edge.source_handle:
                 new.out(edge.source_handle)
         old.type, old.config, old.subgraph = new.node.type, new.node.config, new.node.subgraph
+        old.is_group = False
+        old.model_fields_set.discard("is_group")
         if old.subgraph is None:
             old.model_fields_set.discard("subgraph")
         return NodeHandle(self, old)

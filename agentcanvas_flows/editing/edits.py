@@ -10,9 +10,10 @@ from pydantic import BaseModel, Field
 
 from ..errors import InputError
 from ..files import parse_json
+from ..graph.flatten import port_name
 from ..graph.storage import parse_graph
 from ..nodes.catalog import Catalog
-from . import palette, raw, selections, wiring
+from . import grouping, ordering, palette, raw, selections, wiring
 from .cards import Card, cards_of
 from .draft import Draft
 from .level import Level, read_level
@@ -62,19 +63,20 @@ class Add(BaseModel):
         to.keep_positions()
         to.made = palette.add(to.data, self.item, self.at, to.catalog, to.root)
         other = self.source or self.target
-        if not (other and to.made):
-            return
-        if self.item.name in ("graphIn", "graphOut"):
+        if self.item.kind == "node" and self.item.name in raw.BOUNDARIES:
             self._name_boundary(to, other)
-        new = (to.made[0], None)
-        wiring.connect(to.data, to.reread(), self.source or new, self.target or new)
+        if other and to.made:
+            new = (to.made[0], None)
+            wiring.connect(to.data, to.reread(), self.source or new, self.target or new)
 
-    def _name_boundary(self, to: Target, other: End) -> None:
-        """Name a new graphIn or graphOut after the port it is wired to, such as `metrics`."""
-        node, alike = raw.node_in(to.data, to.made[0]), to.level.graph.nodes
-        taken = {str(n.config.get("portName")) for n in alike if n.type == self.item.name}
-        name = raw.config_of(node)["portName"] = raw.unused(wiring.name_for(other), taken)
-        node["id"] = to.made[0] = raw.unused(name, raw.taken_node_ids(to.data))
+    def _name_boundary(self, to: Target, other: End | None) -> None:
+        """Give a new graphIn or graphOut a free name: that of the port it is wired to, if any."""
+        node, kind = raw.node_in(to.data, to.made[0]), self.item.name
+        wanted = wiring.name_for(other) if other else port_name(kind, node["config"])
+        name = raw.unused(wanted, wiring.port_names(to.data, kind, but=node["id"]))
+        raw.config_of(node)["portName"] = name
+        if other:
+            node["id"] = to.made[0] = raw.unused(name, raw.taken_node_ids(to.data))
 
 
 class Connect(BaseModel):
@@ -143,10 +145,11 @@ class SetSetting(BaseModel):
 
     def apply(self, to: Target) -> None:
         block, node = to.level.block(self.node), raw.node_in(to.data, self.node)
-        if self.key in ("ports", "initPorts"):
-            wiring.follow_port_list(to.data, block, self.key, self.value)
-        if self.value is not None:
-            raw.config_of(node)[self.key] = self.value
+        value = wiring.with_usual_ports(block, self.value) if self.key == "ports" else self.value
+        config = block.node.config | {self.key: value}
+        wiring.follow_config(to.whole, to.inside, block, config, drop=True)
+        if value is not None:
+            raw.config_of(node)[self.key] = value
         elif self.key in block.node.config:
             del node["config"][self.key]
 
@@ -160,7 +163,9 @@ class SetConfig(BaseModel):
 
     def apply(self, to: Target) -> None:
         config = _object(self.text, f"The config of '{self.node}'")
-        if raw.exact(config) != raw.exact(to.level.block(self.node).node.config):
+        block = to.level.block(self.node)
+        if raw.exact(config) != raw.exact(block.node.config):
+            wiring.follow_config(to.whole, to.inside, block, config, drop=False)
             raw.node_in(to.data, self.node)["config"] = config
 
 
@@ -274,7 +279,7 @@ class Paste(BaseModel):
 
     def apply(self, to: Target) -> None:
         to.keep_positions()
-        to.made = selections.paste(to.data, self.text, self.at)
+        to.made = selections.paste(to.whole, to.inside, self.text, self.at)
 
 
 class Group(BaseModel):
@@ -283,14 +288,28 @@ class Group(BaseModel):
 
     def apply(self, to: Target) -> None:
         to.keep_positions()
-        to.made = [selections.group(to.whole, to.inside, to.level, self.nodes, to.shown)]
+        to.made = [grouping.group(to.whole, to.inside, to.level, self.nodes, to.shown)]
+
+
+class Ungroup(BaseModel):
+    kind: Literal["ungroup"] = "ungroup"
+    # Those of them that are composites are opened up.
+    nodes: list[str]
+
+    def apply(self, to: Target) -> None:
+        composites = [n for n in dict.fromkeys(self.nodes) if to.level.block(n).node.is_composite]
+        if not composites:
+            raise InputError("Select the composite to ungroup.")
+        to.keep_positions()
+        for node_id in composites:
+            to.made += grouping.ungroup(to.whole, to.inside, node_id, to.shown[node_id])
 
 
 class History(BaseModel):
     kind: Literal["undo", "redo", "revert"]
 
 
-_OfNodes = Add | Move | Arrange | Remove | Paste | Group | Rename | Connect
+_OfNodes = Add | Move | Arrange | Remove | Paste | Group | Ungroup | Rename | Connect
 _OfSettings = SetSetting | SetConfig | SetLabel | SetGraph | SetContainer | SetState | Grant
 Edit = Annotated[_OfNodes | _OfSettings | History, Field(discriminator="kind")]
 
@@ -309,6 +328,8 @@ def apply_edit(
     with draft.editing() as whole:
         target = Target(whole, inside, level, cards, shown, catalog, root)
         edit.apply(target)
+        wiring.keep_seen_ports(target.data, level)
+        ordering.settle(ordering.owner_of(whole, inside))
         check_fits(target.data)
     return target.made
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import InputError
-from ..graph.flatten import FlatNode
-from ..graph.model import Graph, NodeDef
+from ..graph.flatten import port_name
+from ..graph.model import Graph, NodeDef, SeenPorts
 from ..graph.plan import CODE_TYPES, Analysis, analyse
 from ..graph.ports import NodeTypes, Ports
 from ..graph.report import Finding
@@ -25,7 +25,7 @@ class Block:
     inputs: dict[str, str | None]
     outputs: dict[str, str | None]
     required: frozenset[str]
-    # False when its type is unknown, so that its wires are all that tells of its ports.
+    # False when its type is unknown, so that its wires, past and present, tell of its ports.
     declared: bool
     node_class: Any = None
     faults: list[Finding] = field(default_factory=list)
@@ -121,7 +121,7 @@ def read_level(whole: Graph, types: NodeTypes, inside: Inside = ()) -> Level:
     for node in graph.nodes:
         if node.id in own.scopes.index and node.id not in blocks:
             known = composite_ports(node) if node.is_composite else own.ports.get(node.id)
-            ports = known or Ports({}, {})
+            ports = known or _seen_ports(node)
             sides = dict(ports.inputs), dict(ports.outputs)
             node_class = None if node.is_composite else types.node_class(node.type)
             blocks[node.id] = Block(node, *sides, ports.required, known is not None, node_class)
@@ -135,11 +135,16 @@ def read_level(whole: Graph, types: NodeTypes, inside: Inside = ()) -> Level:
     return Level(graph, blocks, _wires(graph, blocks), analysis)
 
 
+def _seen_ports(node: NodeDef) -> Ports:
+    seen = node.seen_ports or SeenPorts()
+    return Ports(dict.fromkeys(seen.inputs), dict.fromkeys(seen.outputs))
+
+
 def composite_ports(composite: NodeDef) -> Ports:
     sides: dict[str, dict[str, str | None]] = {"graphIn": {}, "graphOut": {}}
     for node in composite.subgraph.nodes if composite.subgraph else ():
         if node.type in sides:
-            name = FlatNode(node.id, node.type, "", node.config, (), None).port_name
+            name = port_name(node.type, node.config)
             sides[node.type][name] = str(node.config.get("wireType") or "ANY")
     return Ports(sides["graphIn"], sides["graphOut"])
 

@@ -18,6 +18,7 @@ Inside = tuple[str, ...]
 # A node's id, and one of its ports.
 End = tuple[str, str]
 FARTHEST = 10**7
+BOUNDARIES = ("graphIn", "graphOut")
 
 
 class Position(BaseModel):

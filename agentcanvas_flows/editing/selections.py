@@ -1,4 +1,4 @@
-"""What is done to several nodes at once: removing, copying, pasting and grouping."""
+"""What is done to several nodes at once: removing, renaming, copying and pasting."""
 
 from __future__ import annotations
 
@@ -8,14 +8,11 @@ from collections.abc import Collection, Iterator, Mapping
 
 from ..errors import InputError
 from ..files import parse_json
+from ..graph.model import StateSpec
 from ..graph.storage import parse_graph
-from . import raw
-from .level import Level
+from . import ordering, raw
 from .placing import stated_position
-from .raw import End, Inside, Json, Position
-from .wiring import name_for
-
-_BOUNDARY_MARGIN = 260
+from .raw import Inside, Json, Position
 
 
 def with_partners(data: Json, ids: Collection[str]) -> list[str]:
@@ -46,32 +43,42 @@ def remove_nodes(data: Json, ids: Collection[str]) -> None:
 
 def rename_node(whole: Json, inside: Inside, old: str, new: str) -> None:
     data = raw.level_in(whole, inside)
-    raw.node_in(data, old)
+    node = raw.node_in(data, old)
     if new != old and new in raw.taken_node_ids(data):
         raise InputError(f"Another node has the id '{new}'.")
-    _rename(data, {old: new})
-    _redirect_hooks(whole, inside, {old: new})
+    rename_all(data, {old: new})
+    prefix = raw.prefix_of(inside)
+    redirect_hooks(whole, {prefix + old + end: prefix + new + end for end in _endings(node)})
+
+
+def _endings(node: Json) -> Iterator[str]:
+    """Yield what follows a node's id in its own flattened id, and in those of its inside."""
+    yield ""
+    for inner in (node.get("subgraph") or {}).get("nodes", ()):
+        yield from (f"__{inner['id']}{end}" for end in _endings(inner))
 
 
 def copied(data: Json, ids: Collection[str], shown: Mapping[str, Position]) -> str:
     """Return the nodes as a graph's text, with the wires among them and their containers."""
-    part = copy.deepcopy(_part(data, with_partners(data, ids)))
+    part = copy.deepcopy(part_of(data, with_partners(data, ids)))
     for node in (node for node in part["nodes"] if node["id"] in shown):
         raw.place(node, shown[node["id"]])
     return json.dumps(part)
 
 
-def paste(data: Json, text: str, at: Position) -> list[str]:
+def paste(whole: Json, inside: Inside, text: str, at: Position) -> list[str]:
     """Add copied nodes, and return their new ids. A container that is there already is shared."""
     part = parse_json(text.encode(errors="replace"), "What was pasted")
     parse_graph(part, "that was pasted")
+    data = raw.level_in(whole, inside)
+    ordering.put_last(part, ordering.owner_of(whole, inside))
     nodes, taken, names = part.get("nodes", []), raw.taken_node_ids(data), {}
     for node in nodes:
         names[node["id"]] = raw.unused(
             node["id"], taken | (raw.ids_in(part, "nodes") - {node["id"]})
         )
         taken.add(names[node["id"]])
-    _rename(part, names)
+    rename_all(part, names)
     positions = [stated_position(node.get("position")) or Position() for node in nodes]
     left, top = min((p.x for p in positions), default=0), min((p.y for p in positions), default=0)
     for node, position in zip(nodes, positions, strict=True):
@@ -85,89 +92,24 @@ def paste(data: Json, text: str, at: Position) -> list[str]:
         if container["id"] not in raw.ids_in(data, "containers"):
             container.pop("position", None)
             data.setdefault("containers", []).append(container)
+        elif container.get("states"):
+            _add_states(raw.container_in(data, container["id"]), container["states"])
     return list(names.values())
 
 
-def group(
-    whole: Json, inside: Inside, level: Level, ids: Collection[str], shown: Mapping[str, Position]
-) -> str:
-    """Put the nodes into a new composite, with a port for each value that crosses its border."""
-    data = raw.level_in(whole, inside)
-    inner = _part(data, _groupable(data, level, ids))
-    group_id = raw.unused("group", raw.taken_node_ids(data))
-    for node in inner["nodes"]:
-        raw.place(node, shown[node["id"]])
-    xs, top = [shown[node_id].x for node_id in ids], min(shown[node_id].y for node_id in ids)
-    corners = {
-        "graphIn": Position().shifted(min(xs) - _BOUNDARY_MARGIN, top),
-        "graphOut": Position().shifted(max(xs) + 1.5 * _BOUNDARY_MARGIN, top),
-    }
-    # By kind and by the output that gives the value: the port's name, and its node's id.
-    ports: dict[str, dict[End, tuple[str, str]]] = {"graphIn": {}, "graphOut": {}}
-    outer_edges = []
-    for edge in data.get("edges", ()):
-        source, target = raw.ends_of(edge)
-        if (source[0] in ids) == (target[0] in ids):
-            outer_edges += [] if source[0] in ids else [edge]
-            continue
-        kind = "graphIn" if target[0] in ids else "graphOut"
-        side, is_new = ports[kind], source not in ports[kind]
-        if is_new:
-            name = raw.unused(name_for(source), {name for name, _ in side.values()})
-            giver = level.blocks.get(source[0])
-            wire_type = giver.outputs.get(source[1]) if giver else None
-            at = corners[kind].shifted(0, 110 * len(side))
-            side[source] = name, _add_boundary(inner, kind, name, wire_type, at)
-        name, boundary = side[source]
-        if kind == "graphIn":
-            raw.add_edge(inner, (boundary, "value"), target)
-            outer_edges += [edge | {"target": group_id, "targetHandle": name}] * is_new
-        else:
-            if is_new:
-                raw.add_edge(inner, source, (boundary, "value"))
-            outer_edges.append(edge | {"source": group_id, "sourceHandle": name})
-    first = data["nodes"].index(inner["nodes"][0])
-    remove_nodes(data, ids)
-    if "containers" in data:
-        data["containers"] = [c for c in data["containers"] if c not in inner["containers"]]
-    middle = Position().shifted(sum(xs) / len(xs), top)
-    composite = raw.new_node(group_id, "compositeNode", {}, middle)
-    subgraph = {"name": group_id, "eval_graph": False} | {k: v for k, v in inner.items() if v}
-    data["nodes"].insert(first, composite | {"subgraph": subgraph})
-    data["edges"] = outer_edges
-    _redirect_hooks(whole, inside, {node_id: f"{group_id}__{node_id}" for node_id in ids})
-    return group_id
+def _add_states(container: Json, states: Json) -> None:
+    """Give a container the states that it lacks. Nodes name them, so none can be renamed."""
+    own = container.setdefault("states", {})
+    for name, state in states.items():
+        if dict(StateSpec(**own.setdefault(name, state))) != dict(StateSpec(**state)):
+            raise InputError(
+                f"The container '{container['id']}' has a state '{name}' that differs from the "
+                "pasted one. Make the two alike, or rename this one, and paste again."
+            )
 
 
-def _add_boundary(inner: Json, kind: str, name: str, wire_type: str | None, at: Position) -> str:
-    node_id = raw.unused(f"{name}_{kind.removeprefix('graph').lower()}", raw.taken_node_ids(inner))
-    config = {"portName": name, "wireType": wire_type or "ANY"}
-    inner["nodes"].append(raw.new_node(node_id, kind, config, at))
-    return node_id
-
-
-def _groupable(data: Json, level: Level, ids: Collection[str]) -> list[str]:
-    if not ids:
-        raise InputError("Select the nodes to group.")
-    for node in (level.block(node_id).node for node_id in ids):
-        if node.type in ("graphIn", "graphOut"):
-            raise InputError(f"'{node.id}' is a port of this graph. Leave it out of the group.")
-    looping = [n for n, block in level.blocks.items() if set(block.loops) & set(ids)]
-    if missing := [n for n in (*with_partners(data, ids), *looping) if n not in ids]:
-        raise InputError(f"A loop is grouped whole. Select '{missing[0]}' too.")
-    grants = data.get("access_grants", ())
-    used = {g["container_id"] for g in grants if g["node_id"] in ids} & raw.ids_in(
-        data, "containers"
-    )
-    for grant in (g for g in grants if g["container_id"] in used and g["node_id"] not in ids):
-        raise InputError(
-            f"A composite cannot share the container '{grant['container_id']}' with a node "
-            f"outside it. Select '{grant['node_id']}' too."
-        )
-    return list(ids)
-
-
-def _part(data: Json, ids: Collection[str]) -> Json:
+def part_of(data: Json, ids: Collection[str]) -> Json:
+    """Return these nodes, with the wires among them, their grants and their containers."""
     grants = [grant for grant in data.get("access_grants", ()) if grant["node_id"] in ids]
     granted = {grant["container_id"] for grant in grants}
     return {
@@ -178,7 +120,8 @@ def _part(data: Json, ids: Collection[str]) -> Json:
     }
 
 
-def _rename(data: Json, names: Mapping[str, str]) -> None:
+def rename_all(data: Json, names: Mapping[str, str]) -> None:
+    """Give nodes new ids, also in the wires, grants and loops that name them."""
     for node in data.get("nodes", ()):
         if node.get("type") in ("iterIn", "iterOut") and _partner(node) in names:
             node["config"]["pairedWith"] = names[_partner(node)]
@@ -188,14 +131,11 @@ def _rename(data: Json, names: Mapping[str, str]) -> None:
             item.update({field: names[item[field]] for field in named if item[field] in names})
 
 
-def _redirect_hooks(whole: Json, inside: Inside, names: Mapping[str, str]) -> None:
+def redirect_hooks(whole: Json, names: Mapping[str, str]) -> None:
     """Rename the flattened ids in hooks, which would otherwise quietly stop matching."""
-    prefix = raw.prefix_of(inside)
     for hook in _hooks(whole):
-        matched = str(hook.get("match_node_id"))
-        for old, new in names.items():
-            if f"{matched}__".startswith(f"{prefix}{old}__"):
-                hook["match_node_id"] = prefix + new + matched[len(prefix + old) :]
+        if (matched := str(hook.get("match_node_id"))) in names:
+            hook["match_node_id"] = names[matched]
 
 
 def _hooks(data: Json) -> Iterator[Json]:

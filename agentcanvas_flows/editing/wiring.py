@@ -1,4 +1,4 @@
-"""Making wires, and the ports that a wire brings into being."""
+"""Making wires, the ports that a wire brings into being, and keeping wires on changed ports."""
 
 from __future__ import annotations
 
@@ -7,10 +7,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InputError
+from ..graph.flatten import port_name
 from ..graph.wire_types import canonical_wire_type, mismatch
 from ..nodes.verbs import TRIGGER
 from .level import Block, Level
-from .raw import End, Json, add_edge, config_of, ends_of, node_in, unused
+from .raw import (
+    BOUNDARIES,
+    End,
+    Inside,
+    Json,
+    add_edge,
+    config_of,
+    ends_of,
+    ids_in,
+    level_in,
+    node_in,
+    unused,
+)
 
 # A node's id, and one of its ports, or None for the port that fits best.
 LooseEnd = tuple[str, str | None]
@@ -90,10 +103,7 @@ def _input_for(data: Json, taker: Block, source: End, given: str | None) -> str:
     entries = config.get(key) or []
     if not isinstance(entries, list):
         raise InputError(f"'{node_id}': config.{key} must be a list. Correct it first.")
-    is_seed, is_pivot = taker.node.type == "iterIn", taker.node.type in ("iterIn", "iterOut")
-    if not entries and not is_pivot:
-        # A list takes the place of the node's own inputs, so those in use must be on it.
-        entries = [_entry(port, kind) for port, kind in taker.inputs.items() if port in fed]
+    is_seed, entries = taker.node.type == "iterIn", entries or _usual_entries(taker)
     prefix = "init_" if is_seed else ""
     taken = {port.removeprefix(prefix) for port in taker.inputs if port.startswith(prefix)}
     name = unused(name_for(source), taken)
@@ -106,14 +116,91 @@ def _entry(name: str, wire_type: str | None) -> Json:
     return {"name": name, "wire_type": wire_type or "ANY"}
 
 
-def follow_port_list(data: Json, block: Block, key: str, entries: Any) -> None:
-    """Move the wires of each renamed port with it, and drop those of each removed one."""
+def _usual_entries(block: Block) -> list[Json]:
+    """Return the ports that a node has without a list. A list takes their place."""
+    if block.node.type in ("iterIn", "iterOut"):
+        return []
+    sides = {"source": block.outputs, "mirror": block.outputs | block.inputs}
+    return [
+        _entry(port, kind) | ({"required": True} if port in block.required else {})
+        for port, kind in sides.get(block.ports_mode, block.inputs).items()
+        if port
+    ]
+
+
+def with_usual_ports(block: Block, entries: Any) -> Any:
+    """Return a node's first list of ports, with those that it had without one in front."""
+    names = _names(entries)
+    if not names or block.node.config.get("ports") or not (block.input_list or block.ports_mode):
+        return entries
+    return [entry for entry in _usual_entries(block) if entry["name"] not in names] + entries
+
+
+def follow_config(whole: Json, inside: Inside, block: Block, config: Json, drop: bool) -> None:
+    """Move the wires of each port that a new config renames. `drop` those of removed ports."""
+    node = block.node
+    for key in ("ports", "initPorts"):
+        _follow_port_list(level_in(whole, inside), block, key, config.get(key), drop)
+    if inside and node.type in BOUNDARIES:
+        old, new = port_name(node.type, node.config), port_name(node.type, config)
+        if old != new:
+            _follow_boundary(whole, inside, block, old, new)
+
+
+def port_names(data: Json, kind: str, but: str) -> set[str]:
+    """Return the names of a level's graphIns or graphOuts, leaving out one node."""
+    alike = (n for n in data.get("nodes", ()) if n.get("type") == kind and n["id"] != but)
+    return {port_name(kind, node.get("config") or {}) for node in alike}
+
+
+def _follow_boundary(whole: Json, inside: Inside, block: Block, old: str, new: str) -> None:
+    kind, outer = block.node.type, level_in(whole, inside[:-1])
+    others = port_names(level_in(whole, inside), kind, but=block.node.id)
+    if new in others:
+        raise InputError(f"Another {kind} of '{inside[-1]}' is named '{new}'.")
+    side, handle = (1, "targetHandle") if kind == "graphIn" else (0, "sourceHandle")
+    edges = []
+    for edge in outer.get("edges", ()):
+        node_id, port = ends_of(edge)[side]
+        if node_id != inside[-1] or port_name(kind, {"portName": port}) != old:
+            edges.append(edge)
+        elif old in others:
+            # The wire served both nodes of that name, and still does.
+            taken = ids_in(outer, "edges") | {each["id"] for each in edges}
+            edges += [edge, edge | {"id": unused(edge["id"], taken), handle: new}]
+        else:
+            edges.append(edge | {handle: new})
+    if edges:
+        outer["edges"] = edges
+
+
+def keep_seen_ports(data: Json, level: Level) -> None:
+    """Store the ports of each node of unknown type, if an edit took the last wire off one."""
+    ends = [ends_of(edge) for edge in data.get("edges", ())]
+    sources, targets = {source for source, _ in ends}, {target for _, target in ends}
+    for node_id in ids_in(data, "nodes") & {n for n, b in level.blocks.items() if not b.declared}:
+        block, node = level.blocks[node_id], node_in(data, node_id)
+        sides = (block.inputs, targets), (block.outputs, sources)
+        if all((node_id, port) in wired for ports, wired in sides for port in ports):
+            node.pop("seen_ports", None)
+        else:
+            node["seen_ports"] = {"inputs": list(block.inputs), "outputs": list(block.outputs)}
+
+
+def _follow_port_list(data: Json, block: Block, key: str, entries: Any, drop: bool) -> None:
     old, new = _names(block.node.config.get(key)), _names(entries)
-    if old is None or new is None:
+    if old is None or new is None or old == new or not _handles_of(block, key):
         return
-    became: dict[str, str | None] = {name: None for name in old if name not in new}
+    reserved = ["stop"] * (block.node.type == "iterOut")
+    for name in new:
+        if not name.strip() and name not in old:
+            raise InputError("A port needs a name.")
+        if [*new, *reserved].count(name) > max(1, [*old, *reserved].count(name)):
+            raise InputError(f"'{block.node.id}' has a port '{name}' already. Choose another name.")
+    gone = [name for name in old if name not in new]
+    became: dict[str, str | None] = dict.fromkeys(gone if drop else ())
     if len(old) == len(new):
-        became |= {a: b for a, b in zip(old, new, strict=True) if a in became and b not in old}
+        became |= {a: b for a, b in zip(old, new, strict=True) if a in gone and b not in old}
     moves: dict[tuple[str, End], str | None] = {
         (handle, (node_id, prefix + before)): after and prefix + after
         for handle, node_id, prefix in _handles_of(block, key)
@@ -142,7 +229,8 @@ def _handles_of(block: Block, key: str) -> list[tuple[str, str, str]]:
     if key != "ports" or node.type == "iterIn":
         return []
     if node.type == "iterOut":
-        paired = ("sourceHandle", str(node.config.get("pairedWith")), "iterout_")
-        return [("targetHandle", node.id, ""), ("sourceHandle", node.id, "final_"), paired]
+        own = [("targetHandle", node.id, ""), ("sourceHandle", node.id, "final_")]
+        start = str(node.config.get("pairedWith"))
+        return [*own, ("sourceHandle", start, "iterout_"), ("targetHandle", start, "iterout_")]
     sides = {"source": ["sourceHandle"], "mirror": ["sourceHandle", "targetHandle"]}
     return [(handle, node.id, "") for handle in sides.get(block.ports_mode, ["targetHandle"])]

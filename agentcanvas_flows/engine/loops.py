@@ -90,7 +90,7 @@ class Loops:
             loop
             for loop in self._plan.loops
             if loop not in self.ended and loop not in self.running and loop.parent is None
-            if loop is self._plan.root or len(loop.iter_in.path) == 1
+            if loop is self._plan.root or not loop.iter_in.in_composite
         ]
         return [*reversed(self.running), *never_ran]
 

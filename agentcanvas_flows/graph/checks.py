@@ -24,6 +24,8 @@ _RAW_VALUE_TYPES = ("IMAGE", "DEPTH", "ACTION", "OBSERVATION", "STEP_RESULT", "S
 _HOOKS = TypeAdapter(list[HookDef])
 
 _NO_START = "this loop has no starting value. Wire an earlier node to one of its initPorts."
+_PASSING_ON = (*LOOP_ENDS, "graphIn", "graphOut")
+_NEVER_NUMBERS = ("TEXT", "IMAGE", "DEPTH", "POSE", "CONTROL", "METRICS")
 _MAX_CYCLES = 5
 _MAX_NAMED = 12
 
@@ -67,6 +69,8 @@ def check_wiring(flat: FlatGraph, ports: dict[str, Ports], report: Report) -> No
             )
             if why:
                 report.error(f"{edge.place}: {why}.", edge.source, edge.target)
+    for node_id, port in _check_open_inputs(flat, ports, report):
+        fed.setdefault(node_id, set()).add(port)
     for node_id, declared in ports.items():
         unwired = declared.required.difference(fed.get(node_id, ()))
         if unwired:
@@ -76,6 +80,47 @@ def check_wiring(flat: FlatGraph, ports: dict[str, Ports], report: Report) -> No
             report.warn(f"{nodes[node_id].place}: {_NO_START}", node_id)
         elif nodes[node_id].type == "iterOut" and fed.get(node_id, set()) <= {"stop"}:
             _never_closes(nodes[node_id], flat, ports, report)
+
+
+def _check_open_inputs(
+    flat: FlatGraph, ports: dict[str, Ports], report: Report
+) -> list[tuple[str, str]]:
+    """Report each unwired input of a composite. Return the nodes' inputs that starve by them."""
+    if not flat.open_inputs:
+        return []
+    nodes, edges = {node.id: node for node in flat.nodes}, [*flat.edges, *flat.dangling]
+    leaving: dict[str, list[FlatEdge]] = {}
+    for edge in edges:
+        leaving.setdefault(edge.source, []).append(edge)
+    waiting = Counter(edge.target for edge in edges)
+    # The edges that never carry a value, by the input that is to blame.
+    dead = {node_id: list(leaving.get(node_id, ())) for node_id in flat.open_inputs}
+    for found in dead.values():
+        for edge in found:
+            waiting[edge.target] -= 1
+            if not waiting[edge.target] and nodes[edge.target].type == "graphIn":
+                found += leaving.get(edge.target, ())
+    live = set(edges).difference(*dead.values())
+    fed = {(edge.target, edge.target_port) for edge in live}
+
+    def starves(node_id: str, port: str) -> bool:
+        if nodes[node_id].type == "iterIn" and not waiting[node_id]:
+            return True
+        return node_id in ports and port in ports[node_id].required and (node_id, port) not in fed
+
+    starved = []
+    for node_id, (composite, name, _) in flat.open_inputs.items():
+        ends = [
+            (e.target, e.target_port) for e in dead[node_id] if starves(e.target, e.target_port)
+        ]
+        starved += ends
+        if ends:
+            fault = f"wire its required input '{name}', which {'.'.join(ends[0])} needs."
+            report.error(f"{composite.place}: {fault}", composite.id, node_id, ends[0][0])
+        else:
+            fault = f"nothing is wired to its input '{name}'. Wire it, or remove its graphIn."
+            report.warn(f"{composite.place}: {fault}", composite.id, node_id)
+    return starved
 
 
 def _never_closes(node: FlatNode, flat: FlatGraph, ports: dict[str, Ports], report: Report) -> None:
@@ -110,7 +155,7 @@ def check_scopes(graph: Graph, flat: FlatGraph, scopes: Scopes, report: Report) 
     if root is None:
         return
     after = scopes.band | {root.iter_out}
-    verdict_rule = graph.eval_graph and graph.kind != "node" and len(nodes[root.iter_in].path) == 1
+    verdict_rule = graph.eval_graph and graph.kind != "node" and not nodes[root.iter_in].level
     for edge in flat.edges:
         source, target = scopes.index[edge.source], scopes.index[edge.target]
         start, end = scopes.of_node.get(source), scopes.of_node.get(target)
@@ -135,13 +180,13 @@ def check_scopes(graph: Graph, flat: FlatGraph, scopes: Scopes, report: Report) 
 def _band_fault(
     source: int, target: int, root: Scope, scopes: Scopes, nodes: list[FlatNode]
 ) -> str | None:
-    level = nodes[root.iter_in].path[:-1]
+    level = nodes[root.iter_in].level
     loop = scopes.of_node.get(target)
     from_band = source in scopes.band or source == root.iter_out
     if loop is not None:
         outermost = loop.lineage()[-1]
         # A looping composite is one node to the graph around it, so it may follow a loop.
-        beside_root = nodes[outermost.iter_in].path[:-1] == level
+        beside_root = nodes[outermost.iter_in].level == level
         if beside_root and from_band and nodes[target].type != "graphOut":
             return (
                 f"follows the root loop, but lies in the loop of '{nodes[loop.iter_in].id}'. "
@@ -151,9 +196,9 @@ def _band_fault(
             return None
     paced = source in root.members or source in root.side_branches
     released = source in root.latches and bool(level)
-    if from_band or released or (not paced and nodes[source].path[:-1] != level):
+    if from_band or released or (not paced and nodes[source].level != level):
         return None
-    if not paced and nodes[target].path[: len(level)] != level:
+    if not paced and nodes[target].level[: len(level)] != level:
         return None
     return (
         "runs after the loop, so it may take values only from the iterOut's final side "
@@ -164,6 +209,56 @@ def _band_fault(
 def _is_verdict(node: FlatNode, loop: Scope | None) -> bool:
     named = node.type == "graphOut" and node.port_name in ("metrics", "success")
     return named and len(node.path) == 1 and (loop is None or loop.parent is None)
+
+
+def check_score(graph: Graph, flat: FlatGraph, ports: dict[str, Ports], report: Report) -> None:
+    """Report a table of metrics that ends at a graphOut whose name keeps it from the score."""
+    outputs = [node for node in flat.nodes if node.type == "graphOut" and len(node.path) == 1]
+    if graph.kind == "node" or all(node.port_name == "metrics" for node in outputs):
+        return
+    nodes = {node.id: node for node in flat.nodes}
+    incoming: dict[tuple[str, str], list[FlatEdge]] = {}
+    for edge in flat.edges:
+        incoming.setdefault((edge.target, edge.target_port), []).append(edge)
+
+    def wire_type(node_id: str, port: str) -> str | None:
+        if port == "metrics" and nodes[node_id].type.endswith("__evaluate"):
+            return "METRICS"
+        return ports[node_id].outputs.get(port) if node_id in ports else None
+
+    made = {node.id: _makers(node, nodes, incoming) for node in outputs}
+    scored = {end for node in outputs if node.port_name == "metrics" for end in made[node.id]}
+    may_score = (
+        scored
+        or any("done" in declared.outputs for declared in ports.values())
+        or any(wire_type(*end) not in _NEVER_NUMBERS for ends in made.values() for end in ends)
+    )
+    tell = report.error if graph.eval_graph and not may_score else report.warn
+    for node in outputs:
+        if lost := [e for e in made[node.id] if wire_type(*e) == "METRICS" and e not in scored]:
+            tell(
+                f"{node.place}: the metrics of {'.'.join(lost[0])} do not reach the score, since "
+                f"this graphOut is named '{node.port_name}'. Set its `portName` to 'metrics'.",
+                node.id,
+            )
+
+
+def _makers(
+    output: FlatNode, nodes: dict[str, FlatNode], incoming: dict[tuple[str, str], list[FlatEdge]]
+) -> list[tuple[str, str]]:
+    """Return the outputs whose values reach a graphOut, behind the pivots and boundaries."""
+    found, inputs = [], [(output.id, "value")]
+    seen = set(inputs)
+    for end in inputs:
+        for edge in incoming.get(end, ()):
+            kind, port = nodes[edge.source].type, edge.source_port
+            before = edge.source, port.removeprefix("final_") if kind == "iterOut" else port
+            if kind not in _PASSING_ON or before not in incoming:
+                found.append((edge.source, port))
+            elif before not in seen:
+                seen.add(before)
+                inputs.append(before)
+    return found
 
 
 def check_containers(flat: FlatGraph, types: NodeTypes, report: Report) -> None:
@@ -252,7 +347,7 @@ def check_cycles(
     needed = [
         ids[pivot]
         for loop in scopes.loops
-        if loop is scopes.root or (loop.parent is None and len(flat.nodes[loop.iter_in].path) == 1)
+        if loop is scopes.root or (loop.parent is None and not flat.nodes[loop.iter_in].level)
         for pivot in (loop.iter_in, loop.iter_out)
     ]
     outputs = [node.id for node in flat.nodes if node.type == "graphOut" and len(node.path) == 1]

@@ -13,6 +13,7 @@ Name = Annotated[str, BeforeValidator(lambda value: "" if value is None else val
 LOOP_ENDS = ("iterIn", "iterOut")
 DEFAULT_STEP_BUDGET = 500
 FALLBACK_STEP_BUDGET = 1000
+_RUN_ORDER = "Its place among those of a graph and its groups. One without comes last."
 _ALWAYS_SAVED = ("name", "description", "nodes", "edges", "eval_graph")
 
 
@@ -75,6 +76,14 @@ class EdgeDef(Part):
     target: str
     source_handle: str | None = Field("", alias="sourceHandle")
     target_handle: str | None = Field("", alias="targetHandle")
+    run_order: int | None = Field(default=None, description=_RUN_ORDER)
+
+
+class SeenPorts(Part):
+    """The ports that wires have named on a node whose type was not available. For editors only."""
+
+    inputs: list[str] = []
+    outputs: list[str] = []
 
 
 class NodeDef(Part):
@@ -86,6 +95,11 @@ class NodeDef(Part):
     position: dict[str, Any] | None = None
     config: Config = Field(default_factory=dict)
     subgraph: Graph | None = None
+    is_group: bool = Field(
+        default=False, description="For a composite: its nodes run as those of the graph around it."
+    )
+    seen_ports: SeenPorts | None = None
+    run_order: int | None = Field(default=None, description=_RUN_ORDER)
 
     @property
     def is_composite(self) -> bool:

@@ -44,6 +44,8 @@ class PlanNode:
     hooks: tuple[HookDef, ...] = ()
     # The loop of which it is a pivot.
     loop: Loop | None = None
+    # A group does not count.
+    in_composite: bool = False
     in_band: bool = False
     on_cycle: bool = False
     # False for the common node, which fires at its turn with no further rule.
@@ -106,6 +108,7 @@ def analyse(graph: Graph, types: NodeTypes, name: str = "") -> Analysis:
     checks.check_graph(graph, flat, report)
     checks.check_wiring(flat, ports, report)
     checks.check_scopes(graph, flat, scopes, report)
+    checks.check_score(graph, flat, ports, report)
     checks.check_containers(flat, types, report)
     node_hooks = {
         node.id: checks.read_hooks(node.config["hooks"], node.place, report, node.id)
@@ -154,6 +157,8 @@ def plan_of(graph: Graph, found: Analysis, workspace_hooks: Sequence[HookDef] = 
         PlanNode(i, n.id, n.type, n.label, n.config, n.path, ports[n.id], ports[n.id].required)
         for i, n in enumerate(flat.nodes)
     ]
+    for node, authored in zip(nodes, flat.nodes, strict=True):
+        node.in_composite = bool(authored.level)
     for node_id, hooks in found.node_hooks.items():
         nodes[scopes.index[node_id]].hooks = hooks
     loops = _loops(nodes, flat, scopes)
@@ -195,7 +200,7 @@ def _route(
     nodes: list[PlanNode], flat: FlatGraph, scopes: Scopes, scored: frozenset[PlanNode]
 ) -> None:
     producers: dict[PlanNode, dict[str, set[int]]] = {}
-    for position, (_, source_id, source_port, target_id, port) in enumerate(flat.edges):
+    for position, (_, source_id, source_port, target_id, port, _) in enumerate(flat.edges):
         source, target = nodes[scopes.index[source_id]], nodes[scopes.index[target_id]]
         wire_type = target.ports.inputs.get(port) or ""
         arrival = CLAIMS_SCORE if target in scored else REPLACES

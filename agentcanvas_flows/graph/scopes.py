@@ -70,7 +70,7 @@ def analyse_scopes(flat: FlatGraph, pairs: dict[str, str], report: Report) -> Sc
             around.members.add(position)
 
     outermost = [loop for loop in scopes.loops if loop.parent is None]
-    root = scopes.root = min(outermost, key=lambda loop: len(nodes[loop.iter_in].path))
+    root = scopes.root = min(outermost, key=lambda loop: len(nodes[loop.iter_in].level))
     scopes.band = reach(scopes.successors[root.iter_out], scopes.successors)
     for loop in scopes.loops:
         loop.side_branches = _side_branches(loop, scopes)
@@ -164,11 +164,11 @@ def _place_boundary_nodes(scopes: Scopes, nodes: list[FlatNode]) -> None:
             scopes.of_node[position] = loop
     # Composites' graphOuts first, as they may feed those of the graph around them.
     outs = [position for position, node in enumerate(nodes) if node.type == "graphOut"]
-    for position in sorted(outs, key=lambda position: -len(nodes[position].path)):
+    for position in sorted(outs, key=lambda position: -len(nodes[position].level)):
         loop = deepest(position, [loop_feeding(source) for source in scopes.predecessors[position]])
-        composite = nodes[position].path[:-1]
+        composite = nodes[position].level
         # A composite's output waits for its own loops, but not for a loop around the composite.
-        if loop and nodes[loop.iter_in].path[: len(composite)] == composite:
+        if loop and nodes[loop.iter_in].level[: len(composite)] == composite:
             scopes.of_node[position] = loop
             loop.latches.append(position)
 

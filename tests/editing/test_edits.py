@@ -56,12 +56,68 @@ def test_wiring_into_a_loop_makes_its_ports_and_removing_one_end_removes_both(be
     assert [node.id for node in desk.graph.nodes] == ["a", "inc", "y"] and not desk.wires()
 
 
-def test_a_new_input_of_a_model_call_keeps_the_usual_ones_that_are_wired(bench):
+def test_a_new_input_of_a_model_call_keeps_the_usual_ones(bench):
     whole = graph({"a": TEXT, "goal": TEXT}, "").add("ask", "llmCall")
     desk = Desk(bench, whole.connect("a.value", "ask.prompt"))
+    usual = desk.card("ask").inputs
     desk.connect("goal.value", "ask")
-    assert [port.name for port in desk.card("ask").inputs] == ["prompt", "goal"]
+    assert desk.card("ask").inputs[:-1] == usual and desk.wires()[-1] == "goal.value > ask.goal"
     assert not desk.view().faults
+    desk.do("undo")
+    desk.do("setting", node="ask", key="ports", value=[{"name": "port_1"}])
+    assert desk.card("ask").inputs[:-1] == usual
+
+
+@pytest.mark.parametrize(
+    "name, why", [("y", "a port 'y' already"), ("stop", "already"), (" ", "a name")]
+)
+def test_a_port_cannot_take_a_name_that_is_in_use(bench, name, why):
+    nodes = {"a": const(1), **loop("l", ports=("x", "y"))}
+    desk = Desk(bench, graph(nodes, "a > l_out.x, a > l_in.iterout_x"))
+    with pytest.raises(InputError, match=why):
+        desk.do("setting", node="l_out", key="ports", value=[{"name": name}, {"name": "y"}])
+    desk.do("setting", node="l_out", key="ports", value=[{"name": "z"}, {"name": "y"}])
+    assert desk.wires() == ["a.value > l_out.z", "a.value > l_in.iterout_z"]
+
+
+def test_outer_wires_follow_a_renamed_port_of_a_composite(bench):
+    desk = Desk(bench, counter())
+    desk.do("group", nodes=["last"])
+    desk.do("setting", ("group",), node="last_out", key="portName", value="sum")
+    desk.do("config", ("group",), node="x_in", text='{"portName": "start"}')
+    assert desk.wires()[-2:] == ["l_out.final_x > group.start", "group.sum > y.value"]
+    assert bench.run(desk.graph).outputs == {"y": 14}
+    (other,) = desk.do("add", ("group",), item={"kind": "node", "name": "graphOut"})
+    with pytest.raises(InputError, match="Another graphOut of 'group' is named 'sum'"):
+        desk.do("setting", ("group",), node=other, key="portName", value="sum")
+
+
+def test_pasting_adds_the_states_that_a_container_of_that_id_lacks(bench):
+    def holding(**states):
+        return graph({"a": const(1)}, "", **container("memory", "a", **states))
+
+    desk = Desk(bench, holding(own={}, both={"type": "lastWrite"}))
+    text = selections.copied(holding(both={}, new={"type": "counter"}).to_dict(), ["a"], {})
+    desk.do("paste", text=text, at={})
+    assert [(s.name, s.type) for s in desk.view().containers[0].states] == [
+        ("own", "lastWrite"),
+        ("both", "lastWrite"),
+        ("new", "counter"),
+    ]
+    with pytest.raises(InputError, match="a state 'new' that differs"):
+        desk.do("paste", text=text.replace("counter", "accumulator"), at={})
+
+
+def test_a_node_of_unknown_type_keeps_its_ports_without_their_wires(bench):
+    whole = graph({"a": const(1), "odd": "absent__verb", "y": out("y")}, "a > odd.x, odd.z > y")
+    desk = Desk(bench, whole)
+    ports = desk.card("odd").inputs, desk.card("odd").outputs
+    desk.do("remove", wires=[wire.key for wire in desk.view().wires])
+    desk = Desk(bench, Draft.open(desk.draft.save(desk.root, "odd")))
+    assert (desk.card("odd").inputs, desk.card("odd").outputs) == ports
+    desk.connect("a.value", "odd.x")
+    desk.connect("odd.z", "y.value")
+    assert desk.draft.data["nodes"] == whole.to_dict()["nodes"]
 
 
 def test_wires_follow_a_port_that_is_renamed_and_go_with_one_that_is_removed(bench):
