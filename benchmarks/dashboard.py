@@ -95,7 +95,7 @@ def main() -> None:
         runs = [stored_run(folder / "outputs", episodes) for episodes in (5, 5000)]
         logs = [logged_episode(folder, firings) for firings in (100, 100_000)]
         with dashboard_page(folder) as (page, url):
-            compare(page, "5,000 episodes", f"{url}/runs?run=", runs, "Select a row")
+            compare(page, "5,000 episodes", f"{url}/runs?run=", runs, "Click a row")
             compare(page, "100,000 firings", f"{url}/episode?run=", logs, "Inputs of")
 
 

@@ -7,6 +7,32 @@ from typing import Any
 
 import streamlit as st
 
+# Streamlit drops the filters from the address of a page that is left, and reads them only on
+# loading. So the address is noted at the click that leaves it, and Back loads it again.
+_FILTERS_ON_BACK = """
+export default function () {
+  const entry = () => `left ${window.navigation?.currentEntry.key ?? location.pathname}`;
+  const leave = ({ target }) => {
+    if (target.closest("a") && /(runs|compare|report)$/.test(location.pathname))
+      sessionStorage.setItem(entry(), location.href);
+  };
+  const back = () => {
+    const address = sessionStorage.getItem(entry());
+    sessionStorage.removeItem(entry());
+    if (address) location.replace(address);
+  };
+  const ended = new AbortController();
+  addEventListener("click", leave, { capture: true, signal: ended.signal });
+  addEventListener("popstate", back, { signal: ended.signal });
+  return () => ended.abort();
+}
+"""
+_filters_on_back = st.components.v2.component("filters_on_back", js=_FILTERS_ON_BACK)
+
+
+def keep_filters_on_back() -> None:
+    _filters_on_back(key="filters-on-back")
+
 
 def choose(
     label: str,
@@ -15,6 +41,7 @@ def choose(
     shown: Callable[[str], str] = str,
     resets: Sequence[str] = (),
     default: str | None = None,
+    on_change: Callable[[], None] | None = None,
 ) -> str:
     """A select box that stands for a parameter of the address. A change drops those in `resets`."""
     asked, key = st.query_params.get(parameter), f"choice of {parameter}"
@@ -26,6 +53,8 @@ def choose(
         st.query_params[parameter] = st.session_state[key]
         for name in resets:
             st.query_params.pop(name, None)
+        if on_change:
+            on_change()
 
     chosen = st.selectbox(label, options, format_func=shown, key=key, on_change=changed)
     # Also the default, which would otherwise move on to each newer run.
@@ -35,26 +64,26 @@ def choose(
 
 
 def choose_run(
-    label: str, parameter: str, labels: dict[str, str], resets: Sequence[str] = ()
+    label: str,
+    parameter: str,
+    labels: dict[str, str],
+    resets: Sequence[str] = (),
+    on_change: Callable[[], None] | None = None,
 ) -> str:
     """With none in the address, the run that was last looked at, so that the top bar keeps it."""
     last = st.session_state.get("last run")
     default = last if last in labels else None
-    chosen = choose(label, parameter, list(labels), labels.__getitem__, resets, default)
+    chosen = choose(label, parameter, list(labels), labels.__getitem__, resets, default, on_change)
     st.session_state["last run"] = chosen
     return chosen
 
 
-def search(label: str) -> str:
-    """The words of the address's `search`, in lower case."""
-    return st.text_input(label, key="search", bind="query-params").lower()
+def search(label: str, parameter: str = "search") -> str:
+    """Show a box that stands for a parameter of the address, and return its words in lower case."""
+    return st.text_input(label, key=parameter, bind="query-params").lower()
 
 
 def link(page: str, label: str, **parameters: Any) -> None:
     """`label` is Markdown."""
     given = {name: str(value) for name, value in parameters.items() if value not in (None, "")}
     st.page_link(st.session_state["pages"][page], label=f":blue[{label}]", query_params=given)
-
-
-def go(page: str, **parameters: str) -> None:
-    st.switch_page(st.session_state["pages"][page], query_params=parameters)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from importlib import import_module
 
 import streamlit as st
-from streamlit.delta_generator_singletons import context_dg_stack, get_default_dg_stack_value
 
+from .addresses import keep_filters_on_back
 from .text import refusals_shown
 from .toasts import raise_toasts
 
@@ -22,15 +22,14 @@ _PAGES = {
 }
 _STYLE = """<style>
 .stMainBlockContainer {padding: 4.2rem 2rem 2rem}
-.stElementContainer[class*=st-key-refresh-] {display: none}
+.stElementContainer[class*=st-key-refresh-],
+.stElementContainer.st-key-filters-on-back {display: none}
+.stElementContainer.st-key-toasts {position: absolute}
 [data-testid=stImageContainer] img {outline: 1px solid #8884}
 </style>"""
 
 
 def main() -> None:
-    # A run that was queued behind a fragment's starts in the container where that fragment stood.
-    # Streamlit would draw the whole page in there, and the browser would then fail.
-    context_dg_stack.set(get_default_dg_stack_value())
     st.set_page_config(page_title="AgentCanvas Flows", layout="wide")
     st.html(_STYLE)
     pages = [
@@ -43,9 +42,10 @@ def main() -> None:
         lambda: st.switch_page(pages[0]), title="Home", default=True, visibility="hidden"
     )
     chosen = st.navigation([home, *pages], position="top")
+    keep_filters_on_back()
+    raise_toasts()
     with refusals_shown():
         chosen.run()
-    raise_toasts()
 
 
 def _page(module: str) -> Callable[[], None]:

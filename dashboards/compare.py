@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from pathlib import Path
 
 import streamlit as st
 
@@ -20,6 +21,7 @@ from agentcanvas_flows.runs.log import NodeLogEntry
 from .addresses import choose, choose_run, link
 from .firings import show_values
 from .places import outputs
+from .records import run_label
 from .text import plain, show_warnings
 
 _MAX_TRIED = 30
@@ -53,7 +55,9 @@ def _choose_runs() -> tuple[RunFolder, RunFolder] | None:
     listed = [run for run in list_runs(outputs()).runs if run.status != "unreadable"]
     if len(listed) < 2:
         return None
-    labels = {run.run_id: f"{run.run_id}  {run.graph_name}  {run.score}" for run in listed}
+    labels = {
+        run.run_id: f"{run_label(RunFolder(Path(run.run_dir)))}  {run.score}" for run in listed
+    }
     ids, (left, right), resets = list(labels), st.columns(2), ("episode", "metric")
     with right:
         b = choose_run("Run B", "b", labels, resets)

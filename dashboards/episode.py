@@ -29,20 +29,23 @@ def show() -> None:
     left, right = st.columns(2)
     with left:
         record = choose_record()
+    result = None
     if isinstance(record, RunFolder):
+        # From the Summary, since an episode's own file lacks what `rescore` added.
+        results = {each.key: each for each in stored_summary(record).episodes}
         with right:
-            record = _choose_episode(record)
+            record = _choose_episode(record, results)
+        result = results.get(record.folder.name) if record else None
     if record is None:
         return
     with st.container():
-        failed = _outcome(record, _result(record))
+        failed = _outcome(record, result)
     if LogIndex.of(record.log).marks:
         _steps(record, failed)
     else:
         st.info("No firing was logged: the log was off, or nothing has fired.")
 
 
-@st.fragment
 def _steps(execution: Execution, failed: bool) -> None:
     index = LogIndex.of(execution.log)
     step = _choose_step(execution, index, failed)
@@ -67,9 +70,8 @@ def _steps(execution: Execution, failed: bool) -> None:
         _time_by_node(index)
 
 
-def _choose_episode(run: RunFolder) -> Execution | None:
+def _choose_episode(run: RunFolder, results: dict[str, EpisodeResult]) -> Execution | None:
     begun = {path.name for path in (run.path / "episodes").glob("*")}
-    results = {result.key: result for result in stored_summary(run).episodes}
     failed = {key: "  FAILED" for key, result in results.items() if result.status == "error"}
     labels = {
         e.key: f"{e.episode_index}{failed.get(e.key, '')}  {e.instruction[:80]}"
@@ -83,12 +85,6 @@ def _choose_episode(run: RunFolder) -> Execution | None:
     return Execution(run.episode_dir(key))
 
 
-def _result(execution: Execution) -> EpisodeResult | None:
-    if execution.source != "eval":
-        return None
-    return RunFolder(execution.folder.parents[1]).result(execution.folder.name)
-
-
 def _outcome(execution: Execution, result: EpisodeResult | None) -> bool:
     """Gives whether it failed."""
     if result is not None:
@@ -97,6 +93,11 @@ def _outcome(execution: Execution, result: EpisodeResult | None) -> bool:
         if result.status == "completed":
             facts["Metrics"] = ", ".join(f"{k} {v:.3g}" for k, v in result.metrics.items())
         st.text("  ·  ".join(f"{name}: {value}" for name, value in facts.items() if value))
+        if result.labels:
+            labels = (f"{name}: {text}" for name, text in result.labels.items())
+            st.text("Labels: " + "  ·  ".join(labels))
+        for scorer, explanation in result.explanations.items():
+            st.text(f"{scorer} explains: {explanation}")
         show_warnings(result.node_errors)
     reported = read_lines(execution.folder / "errors.jsonl")
     errors = [item for item in reported if item["severity"] == "error"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,15 +20,26 @@ _MAX_FRAMES = 12
 
 
 def show_frames(execution: Execution, entries: list[NodeLogEntry]) -> None:
-    """Each once, named for the node that first had it."""
-    frames: dict[bytes, str] = {}
+    """Show each once, named for the node that first had it. The main picture is first and large."""
+    captions: dict[str, str] = {}
+    ranks: dict[str, tuple[bool, bool, int]] = {}
     for entry in entries:
-        for port, path in (*_assets(entry.inputs), *_assets(entry.outputs)):
-            if len(frames) < _MAX_FRAMES and (file := execution.asset(path)):
-                frames.setdefault(file.read_bytes(), f"{entry.node_id}.{port}")
-    # The largest is the one that a graph composes for people, so it comes first and large.
-    for place, content in enumerate(sorted(frames, key=len, reverse=True)):
-        show_picture(content, frames[content], 125 if place else None)
+        for port, asset in (*_assets(entry.inputs), *_assets(entry.outputs)):
+            path, rank = str(asset.get("path")), _prominence(asset, entry)
+            captions.setdefault(path, f"{entry.node_id}.{port}")
+            ranks[path] = max(rank, ranks.get(path, rank))
+    frames: dict[bytes, str] = {}
+    for path in sorted(ranks, key=ranks.__getitem__, reverse=True):
+        if len(frames) < _MAX_FRAMES and (file := execution.asset(path)):
+            frames.setdefault(file.read_bytes(), captions[path])
+    for place, (content, caption) in enumerate(frames.items()):
+        show_picture(content, caption, 125 if place else None)
+
+
+def _prominence(asset: dict[str, Any], entry: NodeLogEntry) -> tuple[bool, bool, int]:
+    """Rank a picture above a depth map, then one that a viewer shows, then by its pixels."""
+    pixels = math.prod(asset.get("shape", [0])[:2])
+    return asset.get("wire_type") != "DEPTH", entry.node_type == "imageViewer", pixels
 
 
 def show_firings(execution: Execution, entries: list[NodeLogEntry], at_end: bool) -> None:
@@ -94,20 +106,20 @@ def show_values(execution: Execution, values: Any) -> None:
         st.caption("None")
         return
     frames = list(_assets(values)) if isinstance(values, dict) else []
-    for port, path in frames[:_MAX_FRAMES]:
-        _show_asset(execution, path, port)
+    for port, asset in frames[:_MAX_FRAMES]:
+        _show_asset(execution, str(asset.get("path")), port)
     pictured = {port for port, _ in frames}
     rest = {k: v for k, v in values.items() if k not in pictured} if frames else values
     if rest:
         st.json(rest, expanded=3)
 
 
-def _assets(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _assets(values: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     for port, value in values.items():
         listed = isinstance(value, dict) and value.get("__type") == "image_list"
         for item in value.get("items", ()) if listed else [value]:
             if isinstance(item, dict) and item.get("__type") == "asset":
-                yield port, str(item.get("path"))
+                yield port, item
 
 
 def _show_asset(execution: Execution, path: str, caption: str) -> None:

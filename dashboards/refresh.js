@@ -1,4 +1,4 @@
-// Asks for its fragment to be drawn again, but only while the page is idle and left alone.
+// Asks for the page to be drawn again, but only while it is idle and left alone.
 const QUIET_MS = 700;
 const shared = (window.agentcanvasRefresh ??= listen());
 
@@ -15,18 +15,22 @@ function listen() {
   return state;
 }
 
-export default function ({ data, setTriggerValue }) {
-  let due = Date.now() + data * 1000;
+export default function ({ data: { seconds, onlyIf }, setTriggerValue }) {
+  let [due, outdated] = [Date.now() + seconds * 1000, !onlyIf];
+  async function ask() {
+    due = Infinity;
+    const answer = fetch(onlyIf).then((reply) => reply.json());
+    outdated = (await answer.catch(() => false)) === true;
+    due = Date.now() + (outdated ? 0 : seconds * 1000);
+  }
   const timer = setInterval(() => {
     const app = document.querySelector("[data-testid=stApp]");
     const idle = app?.dataset.testScriptState === "notRunning";
     const now = Date.now();
-    if (idle && !document.hidden && !shared.pressed && now >= Math.max(due, shared.busyUntil)) {
-      due = now + data * 1000;
-      // Another fragment's request must not take the place of this one.
-      shared.busyUntil = now + 60;
-      setTriggerValue("due", true);
-    }
+    if (!idle || document.hidden || shared.pressed || now < Math.max(due, shared.busyUntil)) return;
+    if (!outdated) return ask();
+    [due, outdated] = [now + seconds * 1000, !onlyIf];
+    setTriggerValue("due", true);
   }, 50);
   return () => clearInterval(timer);
 }

@@ -1,7 +1,8 @@
-"""Drawing a fragment again at intervals.
+"""Drawing the page again at intervals.
 
-Streamlit's own `run_every` fires whatever the user is doing. Its request carries the address and
-the widgets' state of an earlier moment, so it can replay a click or undo a change of page.
+Streamlit's own timers belong to fragments, which no page may use. A fragment's request carries the
+address and the widgets' state of an earlier moment, so it can replay a click or undo a change of
+page. If it meets a run of the whole page, the browser fails and shows only white.
 """
 
 from __future__ import annotations
@@ -15,6 +16,10 @@ _timer = st.components.v2.component(
 )
 
 
-def refresh_every(seconds: float, name: str) -> bool:
-    """Call it inside an `st.fragment`. Gives whether the timer is why it is being drawn."""
-    return bool(_timer(key=f"refresh-{name}", data=seconds, on_due_change=lambda: None).due)
+def refresh_every(seconds: float, name: str, only_if: str | None = None) -> bool:
+    """Start the timer, and return whether it is why the page is being drawn.
+
+    `only_if` is the address of a route that answers whether the page is out of date.
+    """
+    data = {"seconds": seconds, "onlyIf": only_if}
+    return bool(_timer(key=f"refresh-{name}", data=data, on_due_change=lambda: None).due)

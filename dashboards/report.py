@@ -12,6 +12,7 @@ from agentcanvas_flows.runs.error_bus import ErrorEnvelope
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.log import read_lines
+from agentcanvas_flows.runs.numerals import without_numbers
 
 from .addresses import link, search
 from .records import address_of, choose_record
@@ -21,6 +22,8 @@ _COLOURS = {"error": "red", "warning": "orange", "info": "blue", "debug": "gray"
 _MAX_ENVELOPES = 50_000
 _MAX_GROUPS = 100
 _MAX_LINKS = 8
+_MAX_OTHERS = 3
+_USUAL_SEVERITIES = ["error", "warning"]
 
 
 @dataclass
@@ -30,7 +33,7 @@ class _Occurrence:
 
 
 def show() -> None:
-    record = choose_record()
+    record = choose_record(on_change=_clear_filters)
     if record is None:
         return
     if isinstance(record, RunFolder) and (cause := record.state().error):
@@ -42,7 +45,7 @@ def show() -> None:
     groups: dict[object, list[_Occurrence]] = {}
     for each in _filtered(found):
         item = each.item
-        key = (item.severity, item.code, item.scope.get("node_id"), item.message)
+        key = (item.severity, item.code, item.scope.get("node_id"), without_numbers(item.message))
         groups.setdefault(key, []).append(each)
     if not groups or len(groups) > _MAX_GROUPS:
         st.caption(f"Kinds that match: {len(groups):,}. At most {_MAX_GROUPS} are shown.")
@@ -50,22 +53,28 @@ def show() -> None:
         _show_group(group, opened=position == 0)
 
 
+def _clear_filters() -> None:
+    """Show all of the next run's errors: a filter that suited one run would hide them."""
+    st.session_state.update(severity=_USUAL_SEVERITIES, source=[], of=None, search="")
+
+
 def _filtered(found: list[_Occurrence]) -> list[_Occurrence]:
     in_address: dict[str, Any] = {"bind": "query-params"}
     several: dict[str, Any] = in_address | {"selection_mode": "multi"}
     nodes = sorted({str(node) for each in found if (node := each.item.scope.get("node_id"))})
     with st.container(horizontal=True):
-        usual = ["error", "warning"]
-        severities = st.pills("Severity", list(_COLOURS), default=usual, key="severity", **several)
+        severities = st.pills(
+            "Severity", list(_COLOURS), default=_USUAL_SEVERITIES, key="severity", **several
+        )
         known = sorted({each.item.source for each in found})
-        sources = st.pills("Source", known, default=known, key="source", **several)
+        sources = st.pills("Source", known, key="source", **several)
         node = st.selectbox("Node", nodes, None, key="of", placeholder="Any", **in_address)
         words = search("Title or message")
     return [
         each
         for each in found
         if each.item.severity in severities
-        and each.item.source in sources
+        and (not sources or each.item.source in sources)
         and node in (None, each.item.scope.get("node_id"))
         and words in f"{each.item.title} {each.item.message}".lower()
     ]
@@ -94,6 +103,9 @@ def _show_group(group: list[_Occurrence], opened: bool) -> None:
     badge = f":{_COLOURS[item.severity]}-badge[{item.severity}]"
     with st.expander(f"{item.ts.astimezone():%H:%M:%S} {badge} {title}{repeats}", opened):
         st.text(f"{item.code}, from {item.source}: {item.message}")
+        if others := list(dict.fromkeys(each.item.message for each in group))[1:]:
+            st.caption(f"Messages that differ from it only in numbers or ids: {len(others):,}")
+            st.text("\n".join(message[:300] for message in others[:_MAX_OTHERS]))
         if item.hint:
             st.info(plain(item.hint))
         with st.container(horizontal=True):

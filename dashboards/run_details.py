@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 
 import streamlit as st
 
 from agentcanvas_flows.errors import AgentCanvasError
 from agentcanvas_flows.runs.folder import RunFolder
-from agentcanvas_flows.runs.numerals import number
+from agentcanvas_flows.runs.numerals import counted, number
 from agentcanvas_flows.runs.results import ACTIVE, EpisodeResult, MetricSummary, Summary
 from agentcanvas_flows.runs.statistics import headline_of, metric_named
 
@@ -164,7 +165,7 @@ def show_episodes(summary: Summary) -> None:
     if not kept:
         st.caption("No episode matches." if summary.episodes else "No episode has ended yet.")
         return
-    columns = {
+    columns: dict[str, Sequence[str | float | None]] = {
         "#": [e.episode_index for e in kept],
         "Id": [e.episode_id for e in kept],
         "Scene": [e.scene_id for e in kept],
@@ -177,8 +178,8 @@ def show_episodes(summary: Summary) -> None:
         name: [e.metrics.get(name) if e.status == "completed" else None for e in kept]
         for name in summary.metrics
     }
-    st.caption("Select a row to open its episode.")
+    st.caption(f"{counted(len(kept), 'episode')}. Click a row to open it, or a heading to sort.")
     labels = {f"Label: {name}": [e.labels.get(name) for e in kept] for name in summary.by_label}
-    table = {**columns, **scores, **labels, "Error": [e.error for e in kept]}
+    table = {**columns, **scores, **labels, "Error": [(e.error or "")[:300] for e in kept]}
     addresses = [{"run": summary.run_id, "episode": episode.key} for episode in kept]
     table_of_links("episodes", table, "Episode", addresses)

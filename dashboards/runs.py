@@ -2,37 +2,40 @@
 
 from __future__ import annotations
 
+import hashlib
 import time
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 import streamlit as st
+from fastapi import APIRouter
 
-from agentcanvas_flows.analysis.stored import changes_of
 from agentcanvas_flows.errors import AgentCanvasError
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.index import RunListing, list_runs, stored_summary
-from agentcanvas_flows.runs.refusals import recent_refusals
+from agentcanvas_flows.runs.refusals import dismiss_refusal, recent_refusals
 
 from . import client
-from .addresses import choose_run
+from .addresses import choose_run, search
 from .places import outputs
+from .records import graph_and_changes, run_label
 from .refresh import refresh_every
 from .run_details import show_actions, show_episodes, show_metrics, show_result
 from .starting import show_started_run, start_button, start_form
-from .tables import open_selected_row, table_of_links
+from .tables import table_of_links
 from .text import plain, show_warnings
 
 _REFRESH_S, _ASK_PREFECT_EVERY_S = 2.0, 6.0
 _ROWS_IN_VIEW = 5
+router = APIRouter()
 
 
 def show() -> None:
-    open_selected_row()
     show_started_run()
     listed = list_runs(outputs())
-    _follow(_progress(listed.runs))
+    # Only when it is out of date, since a long table is slow to send.
+    refresh_every(_REFRESH_S, "runs", only_if=f"news/runs?shown={_progress(listed.runs)}")
     # Containers that are always there, so that nothing below is built anew when they fill.
     with st.container():
         _refused_runs()
@@ -42,18 +45,16 @@ def show() -> None:
         start_form()
         return
     top, result = st.container(horizontal=True, vertical_alignment="bottom"), st.container()
-    _all_runs(listed.runs)
     by_id = {run.run_id: run for run in listed.runs}
     with top:
-        run = by_id[
-            choose_run(
-                "Run", "run", {i: f"{i}  {r.name or r.graph_name or ''}" for i, r in by_id.items()}
-            )
-        ]
+        labels = {run.run_id: run_label(RunFolder(Path(run.run_dir))) for run in listed.runs}
+        run = by_id[choose_run("Run", "run", labels)]
         actions = st.container(
             horizontal=True, vertical_alignment="center", width="content", height=40, border=False
         )
         start_button()
+    with st.container():
+        _all_runs(listed.runs, run)
     if run.status == "unreadable":
         result.error(plain(run.error))
         return
@@ -67,62 +68,65 @@ def show() -> None:
     show_metrics(summary)
 
 
-@st.fragment
-def _follow(shown: list[object]) -> None:
-    """The page is drawn again only when it is out of date, since a long table is slow to send."""
-    if not refresh_every(_REFRESH_S, "runs"):
-        return
-    runs = list_runs(outputs()).runs
-    if time.monotonic() - st.session_state.get("asked Prefect", 0) > _ASK_PREFECT_EVERY_S:
-        st.session_state["asked Prefect"] = time.monotonic()
-        # Reading a queued run through the API ends it, if Prefect has cancelled its flow run.
-        for run in (run for run in runs if run.status == "queued"):
-            with suppress(AgentCanvasError):
-                client.get(f"/eval/v2/runs/{run.run_id}")
-    if _progress(runs) != shown:
-        st.rerun()
+@router.get("/runs")
+def has_changed(shown: str) -> bool:
+    """Say whether the page that was drawn with this digest is out of date."""
+    _ask_prefect(int(time.monotonic() / _ASK_PREFECT_EVERY_S))
+    return _progress(list_runs(outputs()).runs) != shown
 
 
-def _progress(runs: list[RunListing]) -> list[object]:
-    marks: list[object] = [(run.run_id, run.status, run.coverage) for run in runs]
+@lru_cache(maxsize=1)
+def _ask_prefect(period: int) -> None:
+    # Reading a queued run through the API ends it, if Prefect has cancelled its flow run.
+    for run in (run for run in list_runs(outputs()).runs if run.status == "queued"):
+        with suppress(AgentCanvasError):
+            client.get(f"/eval/v2/runs/{run.run_id}")
+
+
+def _progress(runs: list[RunListing]) -> str:
+    """Return a digest of what the page shows that can change."""
+    marks: list[object] = [(r.run_id, r.name, r.tags, r.status, r.coverage) for r in runs]
     with suppress(AgentCanvasError):
         marks += [RunFolder(Path(r.run_dir)).state().waiting for r in runs if r.status == "queued"]
-    return [*marks, *map(str, recent_refusals(outputs()))]
+    marks += recent_refusals(outputs())
+    return hashlib.sha256(repr(marks).encode()).hexdigest()
 
 
 def _refused_runs() -> None:
     for refusal in recent_refusals(outputs()):
-        with st.container(horizontal=True):
+        with st.container(horizontal=True, vertical_alignment="center"):
             st.error(plain(refusal))
             if refusal.flow_run_url.startswith("http"):
                 st.link_button("Flow run", refusal.flow_run_url)
+            key = f"dismiss {refusal.refused_at} {refusal.flow_run_url}"
+            st.button("Dismiss", key, on_click=dismiss_refusal, args=(outputs(), refusal))
 
 
-def _all_runs(runs: list[RunListing]) -> None:
-    columns: dict[str, list[str | None]] = {
-        "Run": [run.run_id for run in runs],
-        "Name": [run.name for run in runs],
-        "Tags": [", ".join(run.tags) for run in runs],
-        "Graph": [run.graph_name for run in runs],
-        "Status": [run.status for run in runs],
-        "Score": [run.score for run in runs],
-        "95% interval": [run.interval for run in runs],
-        "Over": [run.coverage for run in runs],
-        "Overrides": [
-            None if r.status == "unreadable" else _overrides(r.run_dir, r.created_at) for r in runs
-        ],
-    }
-    columns = {name: cells for name, cells in columns.items() if any(cells)}
-    addresses = [{"run": run.run_id} for run in runs]
-    table_of_links("runs", columns, "Runs", addresses, 38 + 35 * min(len(runs), _ROWS_IN_VIEW))
+def _all_runs(runs: list[RunListing], chosen: RunListing) -> None:
+    rows = {run.run_id: _row(run) for run in runs}
+    names = [name for name in rows[chosen.run_id] if any(row[name] for row in rows.values())]
+    words = ""
     if len(runs) > _ROWS_IN_VIEW:
-        st.caption(f"The newest {_ROWS_IN_VIEW} of {len(runs):,} runs. Scroll the table for more.")
+        words = search(f"Find among {len(runs):,} runs", "runs")
+        rows = {i: row for i, row in rows.items() if words in " ".join(row.values()).lower()}
+    columns = {name: [row[name] for row in rows.values()] for name in names}
+    addresses = [{"run": run_id} | ({"runs": words} if words else {}) for run_id in rows]
+    current = list(rows).index(chosen.run_id) if chosen.run_id in rows else None
+    table_of_links("runs", columns, "Runs", addresses, _ROWS_IN_VIEW, current)
 
 
-@lru_cache(maxsize=10_000)
-def _overrides(run_dir: str, created_at: str | None) -> str:
-    """Remembered, since a spec lists every episode. A folder's name may be used again."""
-    try:
-        return changes_of(RunFolder(Path(run_dir)).spec)
-    except AgentCanvasError:
-        return ""
+def _row(run: RunListing) -> dict[str, str]:
+    changes = ""
+    with suppress(OSError, AgentCanvasError):
+        _, changes = graph_and_changes(RunFolder(Path(run.run_dir)))
+    return {
+        "Run": run.run_id,
+        "Name": run.name or "",
+        "Tags": ", ".join(run.tags),
+        "Graph": run.graph_name or "",
+        "Status": run.status,
+        "Score": run.score,
+        "95% interval": run.interval,
+        "Over": run.coverage or "",
+        "Overrides": changes,
+    }

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import streamlit as st
 import uvicorn
+from fastapi import FastAPI
 from starlette.middleware import Middleware
 from starlette.routing import Mount
 from streamlit import config
 
 from agentcanvas_flows.hosting.guard import Guard
 
+from . import runs, toasts
 from .app import main
 from .graph import routes
 from .places import places
@@ -33,7 +35,11 @@ _OPTIONS = {
 if __name__ == "__main__":
     settings = places()
     guard = Middleware(Guard, token=settings.token)
-    app = st.App(main, routes=[Mount("/canvas", routes.app)], middleware=[guard])
+    news = FastAPI(openapi_url=None)
+    news.include_router(runs.router)
+    news.include_router(toasts.router)
+    mounts = [Mount("/canvas", routes.app), Mount("/news", news)]
+    app = st.App(main, routes=mounts, middleware=[guard])
     config.get_config_options(force_reparse=True, options_from_flags=_OPTIONS)
     uvicorn.run(
         app,

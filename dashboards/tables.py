@@ -1,45 +1,32 @@
-"""A table whose rows open an address."""
+"""A table whose rows are plain links. The browser sorts it, and opens a row, without the server."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from pathlib import Path
+from urllib.parse import urlencode
 
 import streamlit as st
 
-from .addresses import go
+_table = st.components.v2.component(
+    "table_of_links",
+    html='<div class="rows"><table><thead><tr></tr></thead><tbody></tbody></table></div>',
+    css=Path(__file__).with_suffix(".css").read_text("utf-8"),
+    js=Path(__file__).with_suffix(".js").read_text("utf-8"),
+)
 
 
 def table_of_links(
     name: str,
-    columns: Mapping[str, object],
+    columns: Mapping[str, Sequence[str | float | None]],
     page: str,
-    addresses: Sequence[dict[str, str]],
-    height: int | Literal["auto"] = "auto",
+    addresses: Sequence[Mapping[str, str]],
+    rows_in_view: int = 12,
+    current: int | None = None,
 ) -> None:
-    """A selection is a row's number, so it is looked up in the rows that were on the screen."""
-    # A table that was used is replaced, or it would keep its selection as the rows move.
-    key = f"table {name} {st.session_state.get('rows opened', 0)}"
-
-    def selected() -> None:
-        selection = st.session_state[key]["selection"]
-        for row in [*selection["rows"], *(row for row, _ in selection["cells"])][:1]:
-            st.session_state["row to open"] = page, addresses[row]
-            st.session_state["rows opened"] = st.session_state.get("rows opened", 0) + 1
-
-    st.dataframe(
-        columns,
-        key=key,
-        height=height,
-        hide_index=True,
-        placeholder="",
-        on_select=selected,
-        selection_mode=["single-row", "single-cell"],
-    )
-
-
-def open_selected_row() -> None:
-    """Call it first on the page: a widget's callback cannot change the page itself."""
-    if "row to open" in st.session_state:
-        page, address = st.session_state.pop("row to open")
-        go(page, **address)
+    """Show a row for each address of the page. `current` is the place of the one that is open."""
+    links = [f"{page.lower()}?{urlencode(address)}" for address in addresses]
+    cells = zip(*columns.values(), strict=True)
+    rows = [{"link": link, "cells": row} for link, row in zip(links, cells, strict=True)]
+    data = {"name": name, "headings": list(columns), "rows": rows, "inView": rows_in_view}
+    _table(key=f"table-{name}", data=data | {"current": current is not None and links[current]})

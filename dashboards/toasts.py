@@ -7,34 +7,59 @@ from contextlib import suppress
 from pathlib import Path
 
 import streamlit as st
+from fastapi import APIRouter
+from pydantic import BaseModel
 
 from agentcanvas_flows.errors import AgentCanvasError
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.log import read_lines
 
 from .places import outputs
-from .refresh import refresh_every
-from .text import plain
 
-_EVERY_S = 2.0
-_MAX_TOASTS = 3
 _RECENT_RUNS = 20
+_STYLE = """
+.toasts {position: fixed; top: 4.2rem; right: 1rem; z-index: 999999; width: 21rem; font-size: 14px}
+.toast {margin-bottom: 0.5rem; padding: 0.8rem; overflow-wrap: anywhere; cursor: pointer;
+  background: var(--st-background-color); box-shadow: 0 2px 12px #0005;
+  border-left: 4px solid var(--st-red-color); border-radius: var(--st-base-radius)}
+b {display: block}
+"""
+_toasts = st.components.v2.component(
+    "toasts",
+    html='<div class="toasts"></div>',
+    css=_STYLE,
+    js=Path(__file__).with_suffix(".js").read_text("utf-8"),
+)
+router = APIRouter()
 
 
-@st.fragment
+class Toast(BaseModel):
+    id: str
+    title: str
+    message: str
+
+
+class News(BaseModel):
+    # The next question's `since`.
+    now: float
+    errors: list[Toast] = []
+
+
 def raise_toasts() -> None:
-    refresh_every(_EVERY_S, "toasts")
-    since, st.session_state["toasted_at"] = st.session_state.get("toasted_at"), time.time()
-    told: set[str] = st.session_state.setdefault("toasted", set())
-    news: dict[str, None] = {}
+    _toasts(key="toasts")
+
+
+@router.get("/errors")
+def errors_since(since: float | None = None) -> News:
+    news = News(now=time.time())
     with suppress(OSError, AgentCanvasError):
-        for report in _reports_since(since) if since else ():
-            for item in read_lines(report):
-                if item.get("severity") == "error" and item["id"] not in told:
-                    told.add(item["id"])
-                    news[f"**{plain(item['title'])}**  \n{plain(item['message'][:200])}"] = None
-    for message in list(news)[:_MAX_TOASTS]:
-        st.toast(message, duration="long")
+        news.errors = [
+            Toast(id=item["id"], title=item["title"], message=item["message"][:200])
+            for report in (_reports_since(since) if since else ())
+            for item in read_lines(report)
+            if item.get("severity") == "error"
+        ]
+    return news
 
 
 def _reports_since(moment: float) -> list[Path]:

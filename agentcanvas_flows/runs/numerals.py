@@ -6,6 +6,16 @@ import re
 from collections.abc import Sequence
 
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(?:0x[0-9a-f]+|\d+(?:[.,]\d+)*(?:e[-+]?\d+)?)")
+_ID = re.compile(
+    r"""(?<![a-z0-9])(?:
+      [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}  # a UUID
+    | (?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{8,}  # hexadecimal
+    | (?=\d*[a-z])(?=[a-z]*\d)[a-z0-9]{16,}  # too long for a name with a digit
+    | (?:req_|chatcmpl-)[\w-]{6,}
+    | (?:request|trace|correlation)[ _-]?id['"]?(?:\s*[:=]\s*['"]?|\s+(?=[\w-]*\d))[\w-]+
+    )(?![a-z0-9])""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def numerals(values: Sequence[float | None], sign: str = "") -> list[str]:
@@ -29,5 +39,5 @@ def p_value(p: float | None) -> str:
 
 
 def without_numbers(text: str) -> str:
-    """Return the text with # for each number. The 2 of `llm_2` is no number."""
-    return _NUMBER.sub("#", text)
+    """Return the text with # for each number or generated id. The 2 of `llm_2` is neither."""
+    return _NUMBER.sub("#", _ID.sub("#", text))

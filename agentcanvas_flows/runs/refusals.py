@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -43,9 +44,17 @@ def recent_refusals(out: Path) -> list[Refusal]:
     return list(_stored(out).values())[:MAX_SHOWN]
 
 
+def dismiss_refusal(out: Path, dismissed: Refusal) -> None:
+    _forget(out, lambda refusal: refusal == dismissed)
+
+
 def forget_refusals(out: Path, graph_name: str) -> None:
+    _forget(out, lambda refusal: refusal.graph_name == graph_name)
+
+
+def _forget(out: Path, matches: Callable[[Refusal], bool]) -> None:
     for path, refusal in _stored(out).items():
-        if refusal.graph_name == graph_name:
+        if matches(refusal):
             with suppress(OSError):
                 path.unlink()
 

@@ -68,7 +68,7 @@ def test_a_failed_episode_leads_to_the_failing_nodes_inputs_and_markup_stays_tex
     summary = bench.evaluate(
         "marked", episode_count=5, overrides={"policy.raise_on_collision": True}
     )
-    expect(page.get_by_test_id("stToast").first).to_contain_text("policy failed")
+    expect(page.locator(".toast").first).to_contain_text("policy failed")
 
     record_refusal(bench.out, "a", Refusal(graph_name="marked", cause=TYPED, flow_run_url=""))
     page.goto(f"{dashboard.url}/runs?run={summary.run_id}")
@@ -173,21 +173,6 @@ def test_a_change_during_a_refresh_draws_the_page_in_its_place(dashboard, page, 
         page.get_by_role("slider").press("PageUp" if attempt % 2 else "PageDown")
         expect(page.get_by_role("slider")).to_have_count(1)
     expect(page.get_by_test_id("stColumn")).to_have_count(2)
-
-
-def test_a_row_of_the_table_opens_its_episode(dashboard, page, machine):
-    run = dashboard.bench.evaluate("my_env_graph", episode_count=4).run_id
-    page.goto(f"{dashboard.url}/runs?run={run}")
-    for attempt in range(20 if machine == "busy" else 4):
-        row = attempt % 4
-        expect(page.get_by_text("Select a row to open its episode.")).to_be_visible()
-        table = page.locator("[class*=st-key-table-episodes] .dvn-scroller")
-        # At every phase of the page's timers, and on the row's box or on one of its cells.
-        page.wait_for_timeout(400 + attempt * 130)
-        table.click(position={"x": 16 if attempt % 2 else 300, "y": 52 + 35 * row})
-        expect(page.get_by_text("Inputs of")).to_be_visible()
-        assert f"run={run}" in page.url and f"episode=ep000{row}" in page.url
-        page.get_by_test_id("stTopNavLink").filter(has_text="Runs").click()
 
 
 def test_an_episode_plays_itself_and_a_crashed_nodes_inputs_are_shown(dashboard, page):
