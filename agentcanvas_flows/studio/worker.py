@@ -220,7 +220,7 @@ class Worker:
             raise InputError("Give either loop_definition, a graph, or graph_name.")
         if request.graph_name is None:
             opened = self._workspace.open(parse_graph(request.loop_definition, "loop_definition"))
-            opened.trusted = request.trusted
+            opened.trusted = request.trusted or self._workspace.has_code_of(opened.graph)
         else:
             try:
                 path = self._workspace.find_named_graph(request.graph_name)
