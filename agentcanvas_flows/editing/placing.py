@@ -14,6 +14,8 @@ from .raw import FARTHEST, Inside, Position, exact
 # The layered layout takes seconds beyond this, so larger levels are set out as a grid.
 _MAX_LAID_OUT, _MAX_WIRES_LAID_OUT = 400, 1200
 _GAP, _ROW_WIDTH = 40, 3000
+# The room that wires need between two cards: the least, and what each wire adds beside them.
+_ROOM_BESIDE, _ROOM_BELOW, _ROOM_A_WIRE = 28, 18, 3
 
 
 class ShownPositions:
@@ -45,6 +47,9 @@ class ShownPositions:
             if crowded and len(unplaced) < len(found):
                 laid_out = _in_rows(unplaced, cards, floor_of(found, cards))
             found |= {node_id: laid_out[node_id] for node_id in unplaced}
+        if not shown:
+            order = sorted(found, key=lambda n: (n in unplaced, found[n].x, found[n].y))
+            found |= _moved_apart({node_id: found[node_id] for node_id in order}, level, cards)
         for node_id, position in found.items():
             shown.setdefault(node_id, {})[exact(stated[node_id])] = position
         return found
@@ -62,8 +67,15 @@ def arrange(level: Level, cards: Mapping[str, Card]) -> dict[str, Position]:
     """Return positions from left to right, with the nodes that have no wire in rows below."""
     wired = {node_id for wire in level.wires for node_id, _ in (wire.source, wire.target)}
     fits = len(wired) <= _MAX_LAID_OUT and len(level.wires) <= _MAX_WIRES_LAID_OUT
+    # The canvas gives each wire a track of its own, so a busy card gets more room on its sides.
+    leaving = Counter(wire.source[0] for wire in level.wires)
+    arriving = Counter(wire.target[0] for wire in level.wires)
     boxes = {
-        node_id: Box(card.width, card.height, level.blocks[node_id].loops)
+        node_id: Box(
+            card.width + _ROOM_A_WIRE * (leaving[node_id] + arriving[node_id]),
+            card.height + _GAP / 2,
+            level.blocks[node_id].loops,
+        )
         for node_id, card in cards.items()
         if fits and node_id in wired
     }
@@ -77,7 +89,10 @@ def arrange(level: Level, cards: Mapping[str, Card]) -> dict[str, Position]:
         for (source, output), (target, port) in ((w.source, w.target) for w in level.wires if fits)
     ]
     lay_out(list(boxes.values()), links)
-    found = {node_id: Position().shifted(box.x, box.y) for node_id, box in boxes.items()}
+    found = {
+        node_id: Position().shifted(box.x + _ROOM_A_WIRE * arriving[node_id], box.y)
+        for node_id, box in boxes.items()
+    }
     loose = [node_id for node_id in cards if node_id not in found]
     return found | _in_rows(loose, cards, floor_of(found, cards))
 
@@ -93,6 +108,37 @@ def container_position(number: int, floor: Position) -> Position:
     """Return a position for a container that has none, in rows below the nodes."""
     row, column = divmod(number, 8)
     return floor.shifted(column * (CONTAINER_WIDTH + _GAP), row * (CONTAINER_HEIGHT + _GAP))
+
+
+def _moved_apart(
+    positions: Mapping[str, Position], level: Level, cards: Mapping[str, Card]
+) -> dict[str, Position]:
+    """Return the positions, with each card that crowds an earlier one moved right or down.
+
+    A file gives no sizes, and the editor that wrote it may have drawn smaller cards.
+    """
+    leaving = Counter(wire.source[0] for wire in level.wires)
+    arriving = Counter(wire.target[0] for wire in level.wires)
+    # Each is a left, a top, a right, a bottom, and the number of wires that leave on the right.
+    taken = [
+        (at.x, at.y, at.x + CONTAINER_WIDTH, at.y + CONTAINER_HEIGHT, 0)
+        for spec in level.graph.containers
+        if (at := stated_position(spec.position))
+    ]
+    moved = {}
+    for node_id, at in positions.items():
+        x, y, width, height = at.x, at.y, cards[node_id].width, cards[node_id].height
+        while in_the_way := [
+            (right + _GAP + _ROOM_A_WIRE * (wires + arriving[node_id]), bottom + _GAP)
+            for left, top, right, bottom, wires in taken
+            if left - width - _ROOM_BESIDE < x < right + _ROOM_BESIDE + wires + arriving[node_id]
+            and top - height - _ROOM_BELOW < y < bottom + _ROOM_BELOW
+        ]:
+            free_x, free_y = map(max, zip(*in_the_way, strict=True))
+            x, y = (free_x, y) if free_x - x < free_y - y else (x, free_y)
+        taken.append((x, y, x + width, y + height, leaving[node_id]))
+        moved[node_id] = Position().shifted(x, y)
+    return moved
 
 
 def _in_rows(ids: list[str], cards: Mapping[str, Card], start: Position) -> dict[str, Position]:

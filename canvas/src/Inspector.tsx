@@ -4,6 +4,7 @@ import { Fragment, useContext, useRef } from "react";
 import { ContainerPanel } from "./ContainerPanel";
 import { useEditor } from "./editor";
 import { FieldScope, NumberField, SettingField, TextField, Toggle } from "./Fields";
+import { NodeWires } from "./NodeWires";
 import { MomentContext } from "./run";
 import { SourceButton } from "./SourceDialog";
 import { entry } from "./server";
@@ -42,7 +43,7 @@ function Pane({ shown, selection, reveal }: Props) {
   const wire = count === 1 && level.wires.find(({ key }) => key === wires[0]);
   return (
     <aside className="inspector">
-      {card && <NodePanel card={card} shown={shown} />}
+      {card && <NodePanel card={card} shown={shown} reveal={reveal} />}
       <fieldset disabled={shown.read_only}>
         {container && <ContainerPanel container={container} level={level} />}
         {count > 0 && !card && !container && (
@@ -89,7 +90,7 @@ function Faults({ faults, reveal }: { faults: Fault[]; reveal?: Props["reveal"] 
   ));
 }
 
-function NodePanel({ card, shown }: { card: Card; shown: Shown }) {
+function NodePanel({ card, shown, reveal }: { card: Card } & Omit<Props, "selection">) {
   const [editor, node, { level }] = [useEditor(), card.id, shown];
   const values = entry(useContext(MomentContext)?.nodes, node);
   return (
@@ -141,6 +142,7 @@ function NodePanel({ card, shown }: { card: Card; shown: Shown }) {
           </Fragment>
         ))}
       </fieldset>
+      <NodeWires card={card} shown={shown} reveal={reveal} />
       <details open={!card.settings.length && card.config_text !== "{}"}>
         <summary>All keys, as JSON</summary>
         <fieldset disabled={shown.read_only}>

@@ -11,35 +11,37 @@ import {
   SelectionMode,
   useReactFlow,
   useStore,
+  useStoreApi,
 } from "@xyflow/react";
-import { type DragEvent, useCallback, useEffect, useRef, useState } from "react";
+import { type DragEvent, type MouseEvent, useCallback, useEffect, useRef, useState } from "react";
 import { CardView, ContainerView, DraggedContext } from "./Cards";
 import { useEditor } from "./editor";
 import {
   cardId,
+  classes,
   containerId,
   edgesOf,
   type FlowEdge,
   type FlowNode,
   nameOf,
   nodesOf,
+  rounded,
   selectionOf,
 } from "./flow";
 import { Loops } from "./Loops";
 import { DRAGGED_ITEM, Offers } from "./Palette";
-import type { Position, Selection, Shown } from "./types";
+import type { Selection, Shown } from "./types";
+import { useWires, WireView, wireNear } from "./Wires";
 import { useWiring } from "./wiring";
 
 const NODE_TYPES = { card: CardView, container: ContainerView };
+const EDGE_TYPES = { default: WireView };
 const ADDING_KEYS = ["Shift", "Control", "Meta"];
 const UNREADABLE_BELOW = 0.42;
+const NEAR_MISS_PX = 7;
 export const FIT = { maxZoom: 1, padding: 0.06 };
 
 type Props = { shown: Shown; onSelect: (selection: Selection) => void };
-
-export function rounded({ x, y }: Position): Position {
-  return { x: Math.round(x), y: Math.round(y) };
-}
 
 export function Surface({ shown, onSelect }: Props) {
   const [editor, flow, { level }] = [useEditor(), useReactFlow<FlowNode, FlowEdge>(), shown];
@@ -48,6 +50,7 @@ export function Surface({ shown, onSelect }: Props) {
   const startedEmpty = useRef(!level.cards.length).current;
   const afar = useStore((state) => state.transform[2] < UNREADABLE_BELOW);
   const wiring = useWiring(editor, level);
+  const [[wires, routing], store] = [useWires(nodes, edges), useStoreApi()];
 
   useEffect(() => {
     const made = shown.made.map(cardId);
@@ -97,6 +100,17 @@ export function Surface({ shown, onSelect }: Props) {
     [editor],
   );
 
+  // Wires have no wide band to click, since one wire's would cover its neighbours.
+  const onPaneClick = useCallback(
+    ({ clientX: x, clientY: y }: MouseEvent) => {
+      const at = flow.screenToFlowPosition({ x, y });
+      const near = wireNear(flow.getEdges(), at, NEAR_MISS_PX / flow.getZoom());
+      // React Flow clears the selection after this call.
+      if (near) setTimeout(() => store.getState().addSelectedEdges([near.id]));
+    },
+    [flow, store],
+  );
+
   function onDrop(event: DragEvent) {
     const text = event.dataTransfer.getData(DRAGGED_ITEM);
     event.preventDefault();
@@ -108,14 +122,17 @@ export function Surface({ shown, onSelect }: Props) {
   return (
     <DraggedContext value={wiring.dragged}>
       <ReactFlow<FlowNode, FlowEdge>
-        className={afar ? "afar" : ""}
+        className={classes(afar && "afar", nodes.some((node) => node.selected) && "choosing")}
+        aria-busy={routing}
         nodes={nodes}
-        edges={edges}
+        edges={wires}
         nodeTypes={NODE_TYPES}
+        edgeTypes={EDGE_TYPES}
         onNodesChange={onNodesChange}
         onEdgesChange={onEdgesChange}
         onSelectionChange={onSelectionChange}
         onNodeDoubleClick={onNodeDoubleClick}
+        onPaneClick={onPaneClick}
         onConnectStart={wiring.onConnectStart}
         onConnectEnd={wiring.onConnectEnd}
         onDragOver={(event) => event.preventDefault()}

@@ -4,13 +4,13 @@ import { useReactFlow, useStoreApi } from "@xyflow/react";
 import { useCallback, useEffect, useMemo, useRef, useState } from "react";
 import { remember } from "./address";
 import { useEditor } from "./editor";
-import { cardId, type FlowEdge, type FlowNode, NOTHING, selectionOf } from "./flow";
+import { cardId, type FlowEdge, type FlowNode, NOTHING, rounded, selectionOf } from "./flow";
 import { Inspector } from "./Inspector";
 import { useKeys } from "./keys";
 import { Palette } from "./Palette";
 import { RunBar } from "./RunBar";
 import { MomentContext, useRun } from "./run";
-import { FIT, rounded, Surface } from "./Surface";
+import { FIT, Surface } from "./Surface";
 import type { Position, Shown } from "./types";
 
 export function Workbench({ shown }: { shown: Shown }) {

@@ -1,13 +1,19 @@
 // A level as React Flow's nodes and edges.
 
 import type { Edge, Node } from "@xyflow/react";
+import type { Route } from "./router";
 import { entry } from "./server";
-import type { Card, Container, Level, Selection } from "./types";
+import type { Card, Container, Level, Position, Selection } from "./types";
 
 export type CardNode = Node<{ card: Card; marks: string[]; granted: boolean }, "card">;
 export type ContainerNode = Node<{ container: Container }, "container">;
 export type FlowNode = CardNode | ContainerNode;
-export type FlowEdge = Edge<{ wire?: string; grant?: [string, string] }>;
+export type FlowEdge = Edge<{
+  wire?: string;
+  grant?: [string, string];
+  look?: string;
+  route?: Route;
+}>;
 
 export const NOTHING: Selection = { nodes: [], wires: [], containers: [], grants: [] };
 // The handle that makes a new input, and those of a grant's two ends.
@@ -56,9 +62,11 @@ export function edgesOf(level: Level): FlowEdge[] {
     target: cardId(wire.target[0]),
     targetHandle: portId(wire.target[1]),
     ariaLabel: `${wire.source.join(".")} to ${wire.target.join(".")}`,
-    className: classes("wire", wire.faulty && "faulty", wire.privileged && "privileged"),
     style: { stroke: wire.colour },
-    data: { wire: wire.key },
+    data: {
+      wire: wire.key,
+      look: classes("wire", wire.faulty && "faulty", wire.privileged && "privileged"),
+    },
   }));
   const grants = level.containers.flatMap((container) =>
     container.granted.map(
@@ -69,8 +77,7 @@ export function edgesOf(level: Level): FlowEdge[] {
         target: cardId(node),
         targetHandle: GRANT,
         ariaLabel: `${node} may use ${container.id}`,
-        className: "grant",
-        data: { grant: [node, container.id] },
+        data: { grant: [node, container.id], look: "grant" },
       }),
     ),
   );
@@ -84,6 +91,10 @@ export function selectionOf(nodes: FlowNode[], edges: FlowEdge[]): Selection {
     wires: edges.flatMap((edge) => edge.data?.wire ?? []),
     grants: edges.flatMap((edge) => (edge.data?.grant ? [edge.data.grant] : [])),
   };
+}
+
+export function rounded({ x, y }: Position): Position {
+  return { x: Math.round(x), y: Math.round(y) };
 }
 
 export function classes(...names: (string | false | null | undefined)[]): string {
