@@ -32,7 +32,7 @@ from ..workspace import OpenGraph
 from .request import EvalRequest
 
 _PACKAGES = ("prefect", "numpy", "scipy", "numba", "pillow", "torch", "transformers")
-_COSMETIC_KEYS = ("position", "label", "name", "description")
+_COSMETIC_KEYS = ("position", "label", "name", "description", "seen_ports")
 
 
 def fingerprints(opened: OpenGraph, plan: Plan) -> dict[str, str]:

@@ -62,6 +62,15 @@ function Pane({ shown, selection, reveal }: Props) {
                 Group
               </button>
             )}
+            {level.cards.some(({ id, composite }) => composite && nodes.includes(id)) && (
+              <button
+                type="button"
+                title="Ctrl+Shift+G"
+                onClick={() => editor.edit({ kind: "ungroup", nodes })}
+              >
+                Ungroup
+              </button>
+            )}
             <button
               type="button"
               title="Delete"

@@ -31,6 +31,7 @@ export function useKeys(editor: Editor, { selection, select, freeSpot }: KeyTarg
       "mod+x": () => copy() && remove(),
       "mod+v": () => editor.paste(freeSpot()),
       "mod+g": () => editor.edit({ kind: "group", nodes: selection().nodes }),
+      "mod+shift+g": () => editor.edit({ kind: "ungroup", nodes: selection().nodes }),
       "mod+z": () => editor.edit({ kind: "undo" }),
       "mod+y": () => editor.edit({ kind: "redo" }),
       "mod+shift+z": () => editor.edit({ kind: "redo" }),

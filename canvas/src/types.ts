@@ -133,7 +133,7 @@ export type Edit =
     }
   | { kind: "grant"; node: string; container: string }
   | { kind: "paste"; text: string; at: Position }
-  | { kind: "group"; nodes: string[] }
+  | { kind: "group" | "ungroup"; nodes: string[] }
   | { kind: "arrange" | "undo" | "redo" | "revert" };
 
 export type Value = {

@@ -207,3 +207,38 @@ def test_looping_composites_nest_inside_each_other(bench):
     nodes = {"seed": const(0), "c": around(around(counting_composite(2), 3), 4), "y": out("y")}
     result = bench.run(graph(nodes, "seed > c.x, c.y > y"))
     assert (result.status, result.outputs) == ("done", {"y": 2 * 3 * 4})
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [STEP, counting_composite(2), graph({"x": into("x"), "c": counting_composite(2)}, "x > c.x")],
+)
+def test_an_unwired_input_that_a_composite_needs_is_one_error_about_the_composite(check, inside):
+    (error,) = check(graph({"box": inside}, "")).errors
+    assert error.startswith("node 'box': wire its required input")
+
+
+def test_an_unwired_input_that_a_composite_can_do_without_only_warns(check):
+    inside = graph({"x": into("hint"), "view": "textViewer"}, "x > view.text")
+    report = check(graph({"box": inside}, ""))
+    assert report.ok
+    assert report.warnings == [
+        "node 'box': nothing is wired to its input 'hint'. Wire it, or remove its graphIn."
+    ]
+
+
+@pytest.mark.parametrize("way", ["score.metrics > y", "score.metrics > c.x, c.y > y"])
+def test_metrics_at_an_output_of_another_name_are_a_fault(bench, check, way):
+    def scored(name, nodes=(), wires=""):
+        passing = graph({"x": into("x"), "y": out("y")}, "x > y")
+        own = {"a": const(1), "score": "my_env__evaluate", "y": out(name), **dict(nodes)}
+        own |= {"c": passing} if "c.x" in way else {}
+        return graph(own, f"a > score.trigger, {way}, {wires}", eval_graph=True)
+
+    assert not check(scored("metrics")).findings
+    assert not check(scored("copy", {"z": out("metrics")}, "score.metrics > z")).findings
+    (error,) = check(scored("result")).errors
+    assert "score.metrics" in error and "Set its `portName` to 'metrics'" in error
+    # Another output may give a score, as it does in AgentCanvas.
+    report = check(scored("result", {"z": out("success")}, "a > z"))
+    assert report.ok and report.warnings == [error]
