@@ -7,8 +7,7 @@ function listen() {
   for (const name of ["pointerdown", "pointerup", "pointercancel", "keydown"]) {
     const noted = (event) => {
       state.pressed = name === "pointerdown" && event.button === 0;
-      // The buttons that play a graph do not go through Streamlit.
-      if (!event.target.closest?.(".play-buttons")) state.busyUntil = Date.now() + QUIET_MS;
+      state.busyUntil = Date.now() + QUIET_MS;
     };
     addEventListener(name, noted, true);
   }

@@ -127,6 +127,33 @@ def test_edited_code_is_used_by_the_next_run_and_the_selection_is_kept(api, benc
     assert play(api, **GRID)["episode"]["episode_id"] == "val_seen-007"
 
 
+def test_a_run_says_when_a_module_that_it_imported_has_been_edited(api, bench):
+    source = """
+        from agentcanvas_flows.nodes import node
+        from workspace.helpers.words import WORD
+
+        @node(node_type="my__say")
+        def say():
+            return WORD
+    """
+    bench.write("nodes/say.py", source)
+    bench.write("helpers/words.py", "WORD = 'old'")
+    saying = graph({"say": "my__say", "y": out("y")}, "say > y").to_dict()
+    assert not play(api, loop_definition=saying)["code_changed"]
+    bench.write("helpers/words.py", "WORD = 'newer'")
+    assert api.get(f"{RUN}/status").json()["code_changed"]
+    status = play(api, loop_definition=saying)
+    assert (status["code_changed"], result_of(status)["outputs"]) == (False, {"y": "newer"})
+
+
+def test_a_change_of_speed_ends_the_rest_that_is_under_way(api):
+    post(api, RUN, {"loop_definition": counter(3), "step_delay_ms": 3_600_000})
+    wait_for(lambda: api.get(f"{RUN}/status").json()["step"] == 1)
+    post(api, f"{RUN}/speed?step_delay_ms=-1", expect=400)
+    post(api, f"{RUN}/speed?step_delay_ms=0")
+    assert result_of(settled(api))["outputs"] == {"y": 3}
+
+
 def test_live_play_stores_no_key_that_a_node_returns(api, bench):
     source = """
         from agentcanvas_flows.nodes import node

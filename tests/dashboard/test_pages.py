@@ -9,51 +9,11 @@ from playwright.sync_api import expect
 import agentcanvas_flows as acf
 from agentcanvas_flows.nodes import Metric, Score, Scorer
 from agentcanvas_flows.runs.refusals import Refusal, record_refusal
-from tests.dashboard.canvas import endless_graph
-from tests.harness import wait_for
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=http://page.example/a> ![b](http://page.example/b) **c** :red[d] :smile: $e$"
 TYPED = "eval --resume -- a -> b <-> c >= ':' :material/home: :streamlit: WWW.a.example a@b.example"
 COPY = "e => { getSelection().selectAllChildren(e); return getSelection().toString() }"
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def frames(page):
-    return page.locator("[data-testid=stImageContainer] img").evaluate_all(
-        "all => all.map(i => i.src)"
-    )
-
-
-def test_a_graph_is_stepped_played_and_paused(dashboard, page):
-    page.goto(f"{dashboard.url}/live?graph=my_env_graph")
-    button(page, "Choose an episode").click()
-    page.get_by_role("combobox", name="Episode").fill("3")
-    page.get_by_role("option", name="3", exact=True).click()
-    page.wait_for_timeout(1500)
-    page.get_by_role("slider").press("PageUp")
-    seen = [[]]
-    for step in (1, 2):
-        button(page, "Step").click()
-        expect(page.get_by_text(f"is paused at step {step}")).to_be_visible()
-        seen.append(wait_for(lambda: (now := frames(page)) != seen[-1] and now))
-    button(page, "Play").click()
-    expect(page.get_by_text(re.compile(r"is running at step [3-9]"))).to_be_visible()
-    button(page, "Pause").click()
-    expect(page.get_by_text(re.compile(r"is paused at step ([3-9]|1\d)"))).to_be_visible()
-    button(page, "Play").click()
-    expect(page.get_by_text("is done at step 16")).to_be_visible()
-    expect(page.get_by_text("collisions: 8")).to_be_visible()
-    expect(page.get_by_text("Episode 3: Walk to cell")).to_be_visible()
-    button(page, "Checkpoints").click()
-    button(page, "Restore").click()
-    expect(page.get_by_text("A checkpoint was restored")).to_be_visible()
-    page.keyboard.press("Escape")
-    button(page, "Reset").click()
-    expect(page.get_by_text("Press Play")).to_be_visible()
 
 
 def test_a_failed_episode_leads_to_the_failing_nodes_inputs_and_markup_stays_text(dashboard, page):
@@ -97,24 +57,6 @@ def test_a_failed_episode_leads_to_the_failing_nodes_inputs_and_markup_stays_tex
     expect(page.get_by_text("Inputs of policy")).to_be_visible()
 
 
-def test_a_lane_of_a_running_evaluation_is_followed(dashboard, page, on_server):
-    process = dashboard.bench.start("eval", "my_env_graph", "--set", "policy.delay_s=0.3")
-    try:
-        runs = dashboard.bench.out / "eval_runs"
-        playing = wait_for(lambda: list(runs.glob("*/episodes/*/running")))[0].parents[2]
-        page.goto(f"{dashboard.url}/live?follow={playing.name}")
-        first = wait_for(lambda: frames(page))
-        assert wait_for(lambda: frames(page) not in ([], first))
-        expect(page.get_by_text(re.compile(r"Episode \d+: Walk to"))).to_be_visible()
-        page.goto(f"{dashboard.url}/runs?run={playing.name}")
-        button(page, "Cancel").click()
-        expect(page.get_by_text(re.compile("^cancell(ing|ed)$")).first).to_be_attached()
-        expect(button(page, "Resume")).to_be_visible()
-    finally:
-        process.terminate()
-        process.communicate()
-
-
 def test_two_runs_are_compared_down_to_the_firing_where_they_part(dashboard, page):
     edited = {"overrides": {"policy.stop_radius": 1, "policy.note": MARKUP}}
     # The runs next to B in time cannot be compared with it.
@@ -138,41 +80,6 @@ def test_two_runs_are_compared_down_to_the_firing_where_they_part(dashboard, pag
     page.get_by_role("link", name="Open it in A").click()
     expect(page.get_by_text("Outputs of policy")).to_be_visible()
     assert f"run={a}" in page.url
-
-
-def test_each_step_click_is_one_step_and_another_graph_replaces_a_paused_one(
-    dashboard, page, machine
-):
-    for name in ("first", "second"):
-        dashboard.bench.write(f"graphs/{name}.json", endless_graph())
-    page.goto(f"{dashboard.url}/live?graph=first")
-    for _ in range(100):
-        button(page, "Step").click()
-    expect(page.get_by_text("first is paused at step 100")).to_be_visible()
-    button(page, "Stop").click()
-    expect(page.get_by_text("first is stopped at step 100")).to_be_visible()
-    expect(page.get_by_text("stopped before its end")).to_be_visible()
-    button(page, "Step").click()
-    expect(page.get_by_text("first is paused at step 1", exact=True)).to_be_visible()
-    page.goto(f"{dashboard.url}/live?graph=second")
-    expect(page.get_by_text("first is paused")).to_be_visible()
-    button(page, "Step").click(click_count=3)
-    expect(page.get_by_text("second is paused at step 3")).to_be_visible()
-    button(page, "Play").click()
-    expect(page.get_by_text("second is running")).to_be_visible()
-    button(page, "Reset").click()
-    expect(page.get_by_text("Press Play")).to_be_visible()
-
-
-@pytest.mark.soak
-def test_a_change_during_a_refresh_draws_the_page_in_its_place(dashboard, page, machine):
-    page.goto(f"{dashboard.url}/live?graph=my_env_graph")
-    button(page, "Choose an episode").click()
-    for attempt in range(30):
-        page.wait_for_timeout(700 + 20 * attempt)
-        page.get_by_role("slider").press("PageUp" if attempt % 2 else "PageDown")
-        expect(page.get_by_role("slider")).to_have_count(1)
-    expect(page.get_by_test_id("stColumn")).to_have_count(2)
 
 
 def test_an_episode_plays_itself_and_a_crashed_nodes_inputs_are_shown(dashboard, page):

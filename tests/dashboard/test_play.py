@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.canvas import Canvas, endless_graph
-from tests.engine.graphs import const, container, graph, loop, out
+from tests.engine.graphs import const, container, counting, graph, loop, out
 from tests.harness import wait_for
 
 pytestmark = pytest.mark.slow
@@ -31,7 +31,7 @@ class Talker(BaseCanvasNode):
 
 def talking(**config):
     nodes = {"a": const(0), **loop("l", 5), "talk": ("my__talker", config), "y": out("response")}
-    wires = "a > l_in.init_x, l_in.init_x > talk, talk > l_out.x, l_out.final_x > y"
+    wires = f"a > l_in.init_x, {counting('l', 'talk')} l_out.final_x > y"
     return graph(nodes, wires, **container("graph_state", "talk", seen={"type": "counter"}))
 
 
@@ -48,15 +48,15 @@ def test_an_episode_is_chosen_stepped_and_taken_back_to_a_checkpoint(dashboard, 
     canvas.click("Choose an episode")
     page.get_by_role("dialog").get_by_label("Episode").select_option("3")
     canvas.click("Close")
-    panel, seen = page.locator(".step-panel"), []
+    panel, first = page.locator(".step-panel"), None
     picture = panel.get_by_role("img", name="Picture")
     for step in range(2):
         canvas.click("Step")
         expect(status(page)).to_have_text(f"my_env_graph is paused after step {step}")
         expect(panel.locator("summary")).to_have_text(f"Step {step}")
         expect(page.get_by_text(f"Its firing at step {step}")).to_be_visible()
-        seen.append((picture.get_attribute("src"), fact(page, "Action").inner_text()))
-    assert seen[0][0] != seen[1][0]
+        first = first or (picture.get_attribute("src"), fact(page, "Action").inner_text())
+    expect(picture).not_to_have_attribute("src", first[0])
     page.get_by_label("Speed").select_option("Full speed")
     canvas.click("Play")
     expect(status(page)).to_have_text("my_env_graph is done after 16 steps")
@@ -66,21 +66,21 @@ def test_an_episode_is_chosen_stepped_and_taken_back_to_a_checkpoint(dashboard, 
     page.get_by_label("Checkpoints").select_option("End of step 0")
     expect(status(page)).to_have_text("my_env_graph is paused after step 0")
     expect(page.get_by_text("A checkpoint was restored")).to_be_visible()
-    expect(picture).to_have_attribute("src", seen[0][0])
-    expect(fact(page, "Action")).to_have_text(seen[0][1])
+    expect(picture).to_have_attribute("src", first[0])
+    expect(fact(page, "Action")).to_have_text(first[1])
     expect(page.get_by_text("Its firing at step 0")).to_be_visible()
     expect(page.locator(".outcome")).not_to_contain_text("collisions")
     expect(canvas.card("evaluate").locator("samp")).to_have_count(0)
     canvas.click("Reset")
     expect(panel).to_have_count(0)
 
-    # At the first speed, this would take half an hour.
+    # At the first speed, 300 steps would take longer than the test waits.
     dashboard.bench.write("graphs/hasty.json", endless_graph())
     canvas = Canvas(page, dashboard.url, "graph=hasty")
     canvas.click("Play")
     expect(status(page)).to_contain_text("is running at step")
     page.get_by_label("Speed").select_option("Full speed")
-    expect(status(page)).to_contain_text(re.compile(r"step \d{3}|is done"))
+    expect(status(page)).to_contain_text(re.compile(r"step ([3-9]\d\d|\d{4})|is done"))
     canvas.click("Reset")
     expect(status(page)).to_be_empty()
 
@@ -107,7 +107,7 @@ def test_a_nodes_prints_its_edited_code_and_its_failure_are_shown(dashboard, pag
         if config:
             page.get_by_role("textbox", name="Config as JSON").fill(config)
         canvas.click("Play")
-        expect(page.locator(".outcome")).to_contain_text("code 7" if config else "at step 2")
+        expect(page.locator(".outcome")).to_contain_text("status 7" if config else "at step 2")
         expect(status(page)).to_have_text("talking has failed at step 2")
         expect(page.locator(".card.firing")).to_have_attribute("data-node", "talk")
     canvas.click("Reset")

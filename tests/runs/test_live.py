@@ -10,8 +10,9 @@ from agentcanvas_flows.graph.display import base64_to_image
 from agentcanvas_flows.graph.model import ContainerSpec
 from agentcanvas_flows.nodes.builtin.viewers import Viewer
 from agentcanvas_flows.nodes.containers import StateContainer
-from agentcanvas_flows.runs.live import NavTracker, read_live
-from tests.engine.graphs import container
+from agentcanvas_flows.runs.live import LiveWriter, NavTracker, read_live
+from agentcanvas_flows.runs.log import read_firings
+from tests.engine.graphs import const, container, graph, loop, out
 from tests.harness import wait_for
 
 GATE = """
@@ -35,12 +36,12 @@ def gated(bench, holds):
     bench.write("nodes/gate.py", GATE)
     data = json.loads((bench.workspace / "graphs/my_env_graph.json").read_text())
     data |= container("graph_state", "gate", seen={"type": "counter"})
-    graph = load_graph(bench.write("graphs/gated.json", data))
-    graph.add("gate", "gate", holds=holds)
-    graph.add("trail", "trajectoryViewer")
-    graph.connect("step.info", "gate.info")
-    graph.connect("observe.pose", "trail.pose")
-    return bench.write("graphs/gated.json", graph)
+    whole = load_graph(bench.write("graphs/gated.json", data))
+    whole.add("gate", "gate", holds=holds)
+    whole.add("trail", "trajectoryViewer")
+    whole.connect("step.info", "gate.info")
+    whole.connect("observe.pose", "trail.pose")
+    return bench.write("graphs/gated.json", whole)
 
 
 @pytest.mark.slow
@@ -95,3 +96,53 @@ def test_looking_at_a_state_stores_nothing():
     assert memory._states["seen"].by_key == {}
     memory.write("seen", 1)
     assert tracker.snapshot()["containers"]["memory"]["states"] == {"seen": 1}
+
+
+def test_an_action_has_its_envs_own_name_and_an_env_gives_the_picture(bench, monkeypatch):
+    monkeypatch.setattr(LiveWriter, "watched", True)
+    pytest.importorskip("minigrid")
+    result = bench.run("babyai_bot", step_budget=2)
+    steps = read_firings(Path(result.run_dir, "log.jsonl"))
+    sent = [entry.inputs["action"] for entry in steps if entry.node_id == "step"]
+    view = read_live(result.run_dir)["nav_step"]
+    assert (view["action"], view["action_name"]) == (
+        sent[-1],
+        ["left", "right", "forward"][sent[-1]],
+    )
+    assert base64_to_image(view["rgb_base64"]).shape == (256, 256, 3)
+
+
+DOORS = """
+    import random
+    from agentcanvas_flows.nodes import ActionSpec, Env, Episode, PortDef
+
+    class Doors(Env):
+        name = "doors"
+        action_port = PortDef("door", "ANY")
+        observation_ports = [PortDef("door", "ACTION")]
+        action_spec = SPEC
+
+        def episodes(self, split): return [Episode("one")]
+        def begin(self, episode, seed): pass
+        def observe(self): return {"door": 1}
+        def step(self, action): return 0, True, False, {}
+        def score(self): return {"draw": random.random()}
+        def live_picture(self): return 1 / int(random.random())
+"""
+
+
+@pytest.mark.parametrize(("spec", "name"), [("ActionSpec(['red', 'blue'])", "blue"), ("None", "1")])
+def test_the_action_is_what_the_step_got_and_watching_changes_no_score(
+    bench, monkeypatch, spec, name
+):
+    bench.write("nodesets/doors.py", DOORS.replace("SPEC", spec))
+    nodes = {"a": const(0), **loop("l", 3), "y": out("metrics")}
+    nodes |= {verb: f"doors__{verb}" for verb in ("observe", "step", "evaluate")}
+    wires = """a > l_in.init_x, l_in.init_x > observe.trigger, observe.door > step.door,
+        step.info > l_out.x, step.terminated > l_out.stop, l_out.final_stop > evaluate.trigger,
+        evaluate.metrics > y"""
+    unwatched = bench.run(graph(nodes, wires))
+    monkeypatch.setattr(LiveWriter, "watched", True)
+    result = bench.run(graph(nodes, wires))
+    assert (result.status, result.metrics) == ("done", unwatched.metrics)
+    assert read_live(result.run_dir)["nav_step"]["action_name"] == name
