@@ -48,21 +48,22 @@ export function TextField({ id, label, value, commit, placeholder, rows, bare, c
     return refusal;
   }
 
-  const latest = useRef(apply);
+  const latest = useRef({ apply, value });
   useEffect(() => {
-    latest.current = apply;
+    latest.current = { apply, value };
   });
   // biome-ignore lint/correctness/useExhaustiveDependencies: only for text kept from an earlier page
   useEffect(() => {
     if (typed?.text === value) setTyped(null);
     else if (typed && typed.base !== value)
       setTyped({ ...typed, refusal: `${label} has changed since. Enter applies your text.` });
-    const field = { apply: () => latest.current() };
+    // A refusal may have passed, as when the dashboard was away. Another's value is left alone.
+    const field = { apply: () => latest.current.apply(now.value?.base === latest.current.value) };
     editor.fields.add(field);
     return () => {
       editor.fields.delete(field);
       // The panel may go before the field loses the focus.
-      field.apply();
+      latest.current.apply();
     };
   }, []);
 
