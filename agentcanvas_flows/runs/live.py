@@ -93,7 +93,10 @@ class LiveWriter(Observer):
 
     def _ask_for_picture(self, draw: Callable[[], Any], nav: NavTracker, _: object) -> None:
         """Keep the env's picture as a step begins. A run ends the same way, watched or not."""
-        if (self._always or time.monotonic() >= self._next_picture_at) and self.watched:
+        if not self.watched:
+            # Or a later viewer would take an old picture for this step's.
+            nav.latest.pop("rgb", None)
+        elif self._always or time.monotonic() >= self._next_picture_at:
             generators = seeding.capture()
             with suppress(Exception):
                 nav.keep("rgb", "rgb", {"rgb": draw().copy()})
