@@ -7,31 +7,22 @@ from typing import Any
 
 import streamlit as st
 
-# Streamlit drops the filters from the address of a page that is left, and reads them only on
-# loading. So the address is noted at the click that leaves it, and Back loads it again.
-_FILTERS_ON_BACK = """
+# Streamlit adds a step to the history for each parameter that a page writes, even a default. Back
+# would then return to the same page, which writes it again.
+_ONE_STEP_A_PAGE = """
 export default function () {
-  const entry = () => `left ${window.navigation?.currentEntry.key ?? location.pathname}`;
-  const leave = ({ target }) => {
-    if (target.closest("a") && /(runs|compare|report)$/.test(location.pathname))
-      sessionStorage.setItem(entry(), location.href);
+  history.pushState = (state, title, address) => {
+    const stays = new URL(address, location.href).pathname === location.pathname;
+    const replaces = stays && !location.pathname.endsWith("/graph");
+    History.prototype[replaces ? "replaceState" : "pushState"].call(history, state, title, address);
   };
-  const back = () => {
-    const address = sessionStorage.getItem(entry());
-    sessionStorage.removeItem(entry());
-    if (address) location.replace(address);
-  };
-  const ended = new AbortController();
-  addEventListener("click", leave, { capture: true, signal: ended.signal });
-  addEventListener("popstate", back, { signal: ended.signal });
-  return () => ended.abort();
 }
 """
-_filters_on_back = st.components.v2.component("filters_on_back", js=_FILTERS_ON_BACK)
+_one_step_a_page = st.components.v2.component("one_step_a_page", js=_ONE_STEP_A_PAGE)
 
 
-def keep_filters_on_back() -> None:
-    _filters_on_back(key="filters-on-back")
+def let_back_leave_the_page() -> None:
+    _one_step_a_page(key="history")
 
 
 def choose(

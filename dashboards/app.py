@@ -7,7 +7,7 @@ from importlib import import_module
 
 import streamlit as st
 
-from .addresses import keep_filters_on_back
+from .addresses import let_back_leave_the_page
 from .text import refusals_shown
 from .toasts import raise_toasts
 
@@ -23,7 +23,7 @@ _PAGES = {
 _STYLE = """<style>
 .stMainBlockContainer {padding: 4.2rem 2rem 2rem}
 .stElementContainer[class*=st-key-refresh-],
-.stElementContainer.st-key-filters-on-back {display: none}
+.stElementContainer.st-key-history {display: none}
 .stElementContainer.st-key-toasts {position: absolute}
 [data-testid=stImageContainer] img {outline: 1px solid #8884}
 </style>"""
@@ -42,7 +42,7 @@ def main() -> None:
         lambda: st.switch_page(pages[0]), title="Home", default=True, visibility="hidden"
     )
     chosen = st.navigation([home, *pages], position="top")
-    keep_filters_on_back()
+    let_back_leave_the_page()
     raise_toasts()
     with refusals_shown():
         chosen.run()

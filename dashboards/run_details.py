@@ -90,7 +90,7 @@ def _figures(summary: Summary) -> None:
                 interval = metric.ci95 and f"95%: {' to '.join(map(number, metric.ci95))}"
                 mean = number(metric.mean)
                 st.metric(
-                    plain(_heading(summary, name)),
+                    plain(_heading(summary, name) + " so far" * summary.so_far),
                     mean,
                     delta_description=interval,
                     width="content",

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 import time
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 import streamlit as st
-from fastapi import APIRouter
+from fastapi import APIRouter, BackgroundTasks
 
 from agentcanvas_flows.errors import AgentCanvasError
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.index import RunListing, list_runs, stored_summary
-from agentcanvas_flows.runs.refusals import dismiss_refusal, recent_refusals
+from agentcanvas_flows.runs.refusals import WaitingRun, dismiss_refusal, recent_refusals
 
 from . import client
 from .addresses import choose_run, search
@@ -28,7 +28,35 @@ from .text import plain, show_warnings
 
 _REFRESH_S, _ASK_PREFECT_EVERY_S = 2.0, 6.0
 _ROWS_IN_VIEW = 5
+_WAITING_SHOWN = 3
 router = APIRouter()
+
+
+class _Prefect:
+    """What Prefect last said of queued runs. The page never waits for it."""
+
+    def __init__(self) -> None:
+        self.waiting: list[WaitingRun] = []
+        self._asking = threading.Lock()
+        self._due = 0.0
+
+    def ask(self) -> None:
+        if time.monotonic() < self._due or not self._asking.acquire(blocking=False):
+            return
+        try:
+            # Reading a queued run through the API ends it, if Prefect has cancelled its flow run.
+            for run in (run for run in list_runs(outputs()).runs if run.status == "queued"):
+                with suppress(AgentCanvasError):
+                    client.get(f"/eval/v2/runs/{run.run_id}")
+            self.waiting = [WaitingRun(**run) for run in client.get("/eval/v2/waiting")]
+        except AgentCanvasError:
+            self.waiting = []
+        finally:
+            self._due = time.monotonic() + _ASK_PREFECT_EVERY_S
+            self._asking.release()
+
+
+_prefect = _Prefect()
 
 
 def show() -> None:
@@ -39,6 +67,7 @@ def show() -> None:
     # Containers that are always there, so that nothing below is built anew when they fill.
     with st.container():
         _refused_runs()
+        _waiting_runs()
         show_warnings(listed.warnings, "index")
     if not listed.runs:
         st.info(f"There are no runs in {plain(outputs())} yet.")
@@ -69,18 +98,10 @@ def show() -> None:
 
 
 @router.get("/runs")
-def has_changed(shown: str) -> bool:
+def has_changed(shown: str, afterwards: BackgroundTasks) -> bool:
     """Say whether the page that was drawn with this digest is out of date."""
-    _ask_prefect(int(time.monotonic() / _ASK_PREFECT_EVERY_S))
+    afterwards.add_task(_prefect.ask)
     return _progress(list_runs(outputs()).runs) != shown
-
-
-@lru_cache(maxsize=1)
-def _ask_prefect(period: int) -> None:
-    # Reading a queued run through the API ends it, if Prefect has cancelled its flow run.
-    for run in (run for run in list_runs(outputs()).runs if run.status == "queued"):
-        with suppress(AgentCanvasError):
-            client.get(f"/eval/v2/runs/{run.run_id}")
 
 
 def _progress(runs: list[RunListing]) -> str:
@@ -88,7 +109,7 @@ def _progress(runs: list[RunListing]) -> str:
     marks: list[object] = [(r.run_id, r.name, r.tags, r.status, r.coverage) for r in runs]
     with suppress(AgentCanvasError):
         marks += [RunFolder(Path(r.run_dir)).state().waiting for r in runs if r.status == "queued"]
-    marks += recent_refusals(outputs())
+    marks += [*recent_refusals(outputs()), *_prefect.waiting]
     return hashlib.sha256(repr(marks).encode()).hexdigest()
 
 
@@ -100,6 +121,19 @@ def _refused_runs() -> None:
                 st.link_button("Flow run", refusal.flow_run_url)
             key = f"dismiss {refusal.refused_at} {refusal.flow_run_url}"
             st.button("Dismiss", key, on_click=dismiss_refusal, args=(outputs(), refusal))
+
+
+def _waiting_runs() -> None:
+    waiting = _prefect.waiting
+    for run in waiting[:_WAITING_SHOWN]:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.info(
+                plain(f"{run.name}, a run of {run.graph_name}, is queued in Prefect ({run.state}).")
+            )
+            if run.flow_run_url.startswith("http"):
+                st.link_button("Flow run", run.flow_run_url)
+    if len(waiting) > _WAITING_SHOWN:
+        st.caption(f"{len(waiting) - _WAITING_SHOWN:,} more are queued in Prefect.")
 
 
 def _all_runs(runs: list[RunListing], chosen: RunListing) -> None:

@@ -12,6 +12,7 @@ from ..runs.index import stored_summary
 from ..runs.inputs import Inputs, read_inputs, some
 from ..runs.results import Episode, EpisodeResult, RunSpec, RunState, Summary
 from ..runs.statistics import metric_named
+from ..runs.summary import summarise
 
 REJECTED_ADVICE = (
     "No resume plays an episode again whose action or answer was rejected, so mend the agent and "
@@ -24,6 +25,9 @@ class StoredRun:
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.spec, self.summary = folder, folder.spec, stored_summary(folder)
+        if self.summary.so_far:
+            # Comparisons, tables and exports are over every selected episode.
+            self.summary = summarise(folder, as_ended=True)
         results = {result.key: result for result in self.summary.episodes}
         # Those that no resume plays again.
         self.final_keys = {key for key, result in results.items() if result.is_final}

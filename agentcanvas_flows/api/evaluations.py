@@ -19,6 +19,7 @@ from ..runs import index
 from ..runs.folder import RunFolder
 from ..runs.index import RunListing, RunOutline
 from ..runs.options import OPTIONS
+from ..runs.refusals import WaitingRun
 from ..runs.results import ACTIVE, MetricSummary
 from ..workspace import open_workspace
 from .dependencies import OutFolder, TheSettings
@@ -89,6 +90,13 @@ def status(out: OutFolder) -> dict[str, Any]:
     del run["episodes"]
     counts = {"completed_count": run["completed"] + run["errors"], "error_count": run["errors"]}
     return {"status": run["status"], "run": run["config"] | run | counts}
+
+
+@router.get("/waiting")
+def waiting(out: OutFolder) -> list[WaitingRun]:
+    from ..flows.deployments import waiting_runs
+
+    return asyncio.run(waiting_runs(out))
 
 
 @router.get("/runs")

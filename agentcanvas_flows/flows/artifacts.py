@@ -10,7 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import UUID
 
-from prefect import artifacts
+from prefect import artifacts, get_client
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.runtime import flow_run
 
 from ..evaluation.driver import Evaluation
 from ..runs.numerals import counted
@@ -50,18 +52,31 @@ class RunArtifacts:
         self._evaluation = evaluation
         self._progress: UUID | None = None
         self._shown = ""
+        self._has_earlier_attempt = flow_run.run_count > 1
 
     async def follow(self) -> None:
         """Keep the progress bar current until cancelled."""
         while True:
             with suppress(Exception):
+                await self._drop_earlier_attempt()
                 await self._show_progress()
             await asyncio.sleep(_PROGRESS_EVERY_S)
 
     async def conclude(self, summary: Summary) -> None:
+        with suppress(Exception):
+            await asyncio.wait_for(self._drop_earlier_attempt(), _PATIENCE_S)
         shown = (self._show_progress(), _show_metrics(summary), _show_episode(summary))
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*shown, return_exceptions=True), _PATIENCE_S)
+
+    async def _drop_earlier_attempt(self) -> None:
+        """Delete what this flow run showed before Retry, which the UI would list first."""
+        if self._has_earlier_attempt:
+            own = ArtifactFilter.model_validate({"flow_run_id": {"any_": [flow_run.id]}})
+            async with get_client() as client:
+                for artifact in await client.read_artifacts(artifact_filter=own):
+                    await client.delete_artifact(artifact.id)
+            self._has_earlier_attempt = False
 
     async def _show_progress(self) -> None:
         results = self._evaluation.results.values()

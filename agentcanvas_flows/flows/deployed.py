@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from coolname.data import config as name_words
 from prefect import flow, get_client, get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed, State
@@ -21,10 +23,12 @@ from ..paths import BUNDLED, out_folder
 from ..runs.folder import RunFolder, now
 from ..runs.options import CHANGEABLE, DEFAULTS, OPTIONS
 from ..runs.refusals import Refusal, record_refusal
+from ..runs.results import checked_label
 from .blocks import export_credentials
 from .evaluate import conduct, flow_name, ui_url
 from .local import play_in_turn
 
+_OUR_ENDING = re.compile(r" (\d{8}_\d{6}(_\d+)?|refused \d\d:\d\d:\d\d)$")
 _CREDENTIALS = "Names of AgentCanvas LLM Credentials blocks. Never a key itself."
 
 
@@ -36,6 +40,9 @@ async def _evaluate(**parameters: Any) -> State[Any]:
         request = EvalRequest.build(**given)
         # The server's Retry runs the flow again under the same id.
         link = Path(str(request.out)) / "flow_runs" / flow_run.id
+        if not (request.name or request.resume):
+            with suppress(InputError):
+                request.name = checked_label(_typed_name())
         if request.seeds:
             return await _play_seeds(request, link)
         if link.exists():
@@ -116,7 +123,23 @@ async def _plan(request: EvalRequest) -> Job:
         raise
 
 
+def _typed_name() -> str:
+    """Return the name that a user gave the flow run, or nothing if Prefect or we made it up."""
+    name = flow_run.name or ""
+    # Prefect does not say which it is. Its own are an adjective and an animal from these lists.
+    adjective, _, animal = name.partition("-")
+    is_prefects = _is_among(adjective, "adj_any") and _is_among(animal, "subj")
+    return "" if is_prefects or _OUR_ENDING.search(name) else name
+
+
+def _is_among(word: str, kind: str) -> bool:
+    lists: Any = name_words
+    return any(word in lists[name]["words"] for name in lists[kind]["lists"])
+
+
 async def _name_flow_run(graph_name: str, ending: str) -> None:
+    if _typed_name():
+        return
     name = f"{flow_name(graph_name)} {ending}"
     with suppress(Exception):
         async with get_client() as client:

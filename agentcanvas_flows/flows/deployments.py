@@ -13,6 +13,8 @@ import httpx
 from prefect import get_client
 from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
+from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.states import Crashed
 from prefect.utilities.callables import parameter_schema
@@ -24,10 +26,11 @@ from ..evaluation.job import plan_job
 from ..evaluation.request import EvalRequest
 from ..evaluation.resume import plan_resume
 from ..graph.storage import read_graph
-from ..paths import BUNDLED
+from ..paths import BUNDLED, out_folder
 from ..resources.rules import PRIORITIES
 from ..runs.folder import RunFolder, now
 from ..runs.numerals import counted
+from ..runs.refusals import WaitingRun
 from ..workspace import open_workspace
 from . import deployed
 from .admission import create_limits
@@ -163,6 +166,30 @@ async def submit(request: EvalRequest, cap_group: str | None = None) -> RunFolde
         state.submissions = [*state.submissions, str(created.id)]
         folder.write_state(state)
     return folder
+
+
+async def waiting_runs(out: Path) -> list[WaitingRun]:
+    """Return the runs for this folder that were started in Prefect, and have no folder yet."""
+    unstarted = {"state": {"type": {"any_": ["SCHEDULED", "PENDING"]}}}
+    with on_standing_server():
+        async with get_client() as client:
+            found = await client.read_flow_runs(
+                flow_run_filter=FlowRunFilter.model_validate(unstarted),
+                work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": [POOL]}}),
+                sort=FlowRunSort.EXPECTED_START_TIME_ASC,
+            )
+        return [
+            WaitingRun(
+                name=run.name,
+                graph_name=str(run.parameters["graph_name"]),
+                state=run.state_name or "",
+                flow_run_url=ui_url(str(run.id)),
+            )
+            for run in found
+            if run.parameters.get("graph_name")
+            and out_folder(run.parameters.get("out")) == out_folder(out)
+            and not (out / "flow_runs" / str(run.id)).exists()
+        ]
 
 
 async def close_if_abandoned(folder: RunFolder) -> None:

@@ -1,4 +1,4 @@
-"""Deployments' runs that were refused before they had a run folder, so that they still show."""
+"""Deployments' runs that have no run folder, as they were refused or still wait."""
 
 from __future__ import annotations
 
@@ -27,6 +27,16 @@ class Refusal(BaseModel):
     def __str__(self) -> str:
         when = f"{self.refused_at.astimezone():%Y-%m-%d %H:%M:%S}"
         return f"A run of {self.graph_name} did not start at {when}.\n{self.cause}"
+
+
+class WaitingRun(BaseModel):
+    """A run that Prefect holds for a worker."""
+
+    name: str
+    graph_name: str
+    # In Prefect's words, such as Scheduled or Late.
+    state: str
+    flow_run_url: str
 
 
 def record_refusal(out: Path, flow_run_id: str, refusal: Refusal) -> None:

@@ -327,6 +327,8 @@ class RunHeader(RunProgress, RunOrigin, Result):
     completed: int
     errors: int
     pending: int
+    # Whether its scores leave out the episodes that are still to be played, as it has not ended.
+    so_far: bool = False
     # The completed episodes in which a node or a nodeset reported an error, and went on.
     with_node_errors: int = 0
     # The completed episodes that had failed at an earlier attempt.
@@ -382,8 +384,9 @@ class RunHeader(RunProgress, RunOrigin, Result):
     @property
     def shortfall(self) -> str:
         """The episodes that are missing, in words; empty if there are none."""
-        parts = ((self.errors, "failed"), (self.pending, "not run"))
-        return ", ".join(f"{count:,} {noun}" for count, noun in parts if count)
+        parts = ((self.errors, "failed"), (self.pending, "to play" if self.so_far else "not run"))
+        missing = ", ".join(f"{count:,} {noun}" for count, noun in parts if count)
+        return f"score so far, {missing}" if self.so_far else missing
 
 
 class Summary(RunHeader):

@@ -33,9 +33,15 @@ _MAX_WARNINGS, _MAX_EXAMPLES = 10, 5
 
 
 def summarise(
-    folder: RunFolder, state: RunState | None = None, results: list[EpisodeResult] | None = None
+    folder: RunFolder,
+    state: RunState | None = None,
+    results: list[EpisodeResult] | None = None,
+    as_ended: bool = False,
 ) -> Summary:
-    """Return a run's Summary. `state` and `results` are read unless the caller holds them."""
+    """Return a run's Summary. `state` and `results` are read unless the caller holds them.
+
+    Until a run ends, its scores are over the episodes played so far, unless `as_ended`.
+    """
     spec, state = folder.spec, state or folder.state()
     results = folder.results() if results is None else results
     rescores = Rescores(folder.path, results)
@@ -46,8 +52,13 @@ def summarise(
     # An env without a listing names an episode's scene only once it is played.
     scenes = {episode.key: episode.scene_id for episode in (*spec.episodes, *results)}
     by_key = {result.key: result for result in results}
+    failed_before = folder.failed_before()
+    so_far = state.status in ACTIVE and 0 < len(results) < len(spec.episodes) and not as_ended
 
     def metrics_of(episodes: Sequence[Episode]) -> dict[str, MetricSummary]:
+        if so_far:
+            # One that is being played again stays a failure until it has completed.
+            episodes = [e for e in episodes if e.key in by_key or e.key in failed_before]
         played = [by_key.get(episode.key) for episode in episodes]
         values = [r.metrics if r and r.status == "completed" else None for r in played]
         return summarise_metrics(values, [scenes[e.key] for e in episodes], declared, unscored)
@@ -70,7 +81,7 @@ def summarise(
         usage.update(spent)
     warnings = [*spec.notices, *state.notices, *rescores.warnings]
     warnings += [*_warnings(results, completed), *_broken_declarations(declared, completed)]
-    if retried := len(folder.failed_before() & {result.key for result in completed}):
+    if retried := len(failed_before & {result.key for result in completed}):
         warnings.append(f"{retried} episodes completed only after failing; see attempts/.")
     if rejected := sum(result.rejected for result in results):
         warnings.append(
@@ -96,6 +107,7 @@ def summarise(
         completed=len(completed),
         errors=len(results) - len(completed),
         pending=total - len(results),
+        so_far=so_far,
         with_node_errors=sum(bool(result.node_errors) for result in completed),
         repeated=retried,
         rejected=rejected,

@@ -5,10 +5,12 @@ import subprocess
 import psutil
 import pytest
 import yaml
+from playwright.sync_api import expect
 
 import agentcanvas_flows as acf
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.refusals import Refusal, recent_refusals, record_refusal
+from tests.dashboard.conftest import page  # noqa: F401
 from tests.harness import wait_for
 from tests.reference_data import REPO
 
@@ -39,21 +41,26 @@ def test_a_deployment_gives_the_local_episodes_and_prefect_shows_them(stack):
 
 
 def test_retry_resumes_and_cancel_keeps_finished_episodes(stack):
-    flow_run = stack.submit("my_env_graph/eval", overrides=SLOW)
+    deployment = stack.call("/deployments/name/my_env_graph/eval")["id"]
+    typed = {"name": "slow-baseline", "parameters": {"overrides": SLOW}}
+    flow_run = stack.call(f"/deployments/{deployment}/create_flow_run", typed)["id"]
     folder = stack.folder(flow_run)
     wait_for(folder.results)
     # Not through Prefect, whose workers would replay that event to a retry within the minute.
     folder.cancel()
     assert stack.ended(flow_run)["type"] == "CANCELLED"
-    first = folder.results()
+    first, shown = folder.results(), {a["id"] for a in stack.of_flow_run("artifacts", flow_run)}
     services = psutil.Process(stack.process.pid).children()
     wait_for(lambda: not any(service.children() for service in services))
     stack.set_state(flow_run, "SCHEDULED", "AwaitingRetry")
     wait_for(lambda: len(folder.results()) > len(first))
+    again = wait_for(lambda: {a["id"] for a in stack.of_flow_run("artifacts", flow_run)} - shown)
+    assert shown and {a["id"] for a in stack.of_flow_run("artifacts", flow_run)} == again
     stack.set_state(flow_run, "CANCELLING", "Cancelling")
     wait_for(lambda: not folder.is_held(), 30)
     assert (folder.state().status, stack.ended(flow_run)["type"]) == ("cancelled", "CANCELLED")
     assert len(folder.results()) < 60 and all(result in folder.results() for result in first)
+    assert stack.call(f"/flow_runs/{flow_run}")["name"] == folder.labels().name == "slow-baseline"
 
 
 @pytest.mark.parametrize("through", ["prefect", "command"])
@@ -114,6 +121,21 @@ def test_a_run_that_prefect_cancels_before_it_begins_does_not_stay_queued(stack)
     stack.set_state(started["flow_run_url"].rpartition("/")[2], "CANCELLED", "Cancelled")
     wait_for(lambda: curl(stack, f"/runs/{started['run_id']}")["status"] == "cancelled", 60, 0.5)
     assert curl(stack, "/status")["status"] == "none"
+
+
+def test_a_run_that_waits_in_prefect_shows_on_the_dashboard(stack, page):  # noqa: F811
+    deployment = stack.call("/deployments/name/my_env_graph/eval")["id"]
+    later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2999-01-01T00:00:00Z"}}
+    ours, others = (
+        stack.call(f"/deployments/{deployment}/create_flow_run", {"state": later} | asked)["id"]
+        for asked in ({"name": "tonight"}, {"parameters": {"out": "other outputs"}})
+    )
+    page.goto(stack.printed("Dashboard"))
+    queued = page.get_by_text("queued in Prefect")
+    expect(queued).to_have_text("tonight, a run of my_env_graph, is queued in Prefect (Scheduled).")
+    for flow_run in (ours, others):
+        stack.set_state(flow_run, "CANCELLED", "Cancelled")
+    assert curl(stack, "/waiting") == []
 
 
 def test_a_key_comes_from_a_block_and_is_stored_nowhere(stack, on_server):

@@ -112,7 +112,7 @@ def test_the_list_follows_a_run_through_its_life(engine, out):
     folder = make_run(out, (1,), total=2, status="running")
     with folder.held():
         early = summarise(folder)
-        assert seen() == ("running", 1, 0.5)
+        assert seen() == ("running", 1, 1.0)
         play(folder, 1, None)
         assert listed(out)[0].errors == 1
     assert seen() == ("interrupted", 1, 0.5)

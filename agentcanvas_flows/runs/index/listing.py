@@ -30,11 +30,11 @@ from ..results import (
     StoredRequest,
     Summary,
 )
-from ..statistics import headline_of
+from ..statistics import headline_of, metric_named
 from ..summary import summarise
 
 # The cache has three lines: the stamp, the RunOutline, and the episodes.
-_CACHE, _CACHE_LAYOUT = ".summary-cache", 5
+_CACHE, _CACHE_LAYOUT = ".summary-cache", 6
 _EPISODES = TypeAdapter(list[EpisodeResult])
 
 
@@ -54,19 +54,25 @@ class RunListing(Result):
     completed: int | None = None
     errors: int | None = None
     pending: int | None = None
+    so_far: bool = False
     with_node_errors: int | None = None
     privileged: list[Privilege] = []
     # The words that must stand beside any of the metrics.
     coverage: str | None = None
     metrics: dict[str, MetricSummary] = {}
+    # The names of the metrics of which less is better.
+    lower_is_better: list[str] = []
     created_at: str | None = None
     finished_at: str | None = None
     elapsed_sec: float | None = None
 
     @classmethod
     def of(cls, summary: Summary) -> RunListing:
-        fields = {name: getattr(summary, name) for name in cls.model_fields}
-        return cls.model_validate(fields | {"metrics": dict(sorted(summary.metrics.items()))})
+        shared = cls.model_fields.keys() - {"lower_is_better"}
+        fields = {name: getattr(summary, name) for name in shared}
+        fields["metrics"] = metrics = dict(sorted(summary.metrics.items()))
+        lower = [name for name in metrics if metric_named(name, summary.declared).better == "lower"]
+        return cls(**fields, lower_is_better=lower)
 
     @classmethod
     def unreadable(cls, folder: RunFolder, error: Exception) -> RunListing:
@@ -87,7 +93,10 @@ class RunListing(Result):
         """The best-known metric that has a mean."""
         means = {name: m.mean for name, m in self.metrics.items() if m.mean is not None}
         name = headline_of(means)
-        return "-" if name is None else f"{name} {means[name]:.3f}"
+        if name is None:
+            return "-"
+        arrow = " ↓" * (name in self.lower_is_better)
+        return f"{name}{arrow} {means[name]:.3f}" + " so far" * self.so_far
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -12,11 +13,12 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
 # Oldest first. Listed here so that checking the version needs no alembic.
-REVISIONS = ("0001", "0002", "0003", "0004")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005")
 # Not alembic's default, which another application in the database may be using.
 VERSION_TABLE = "agentcanvas_index_version"
 
@@ -49,6 +51,13 @@ runs = Table(
     # Not `name`, which queries that join run_metrics use without a table.
     Column("run_name", Text),
     Column("tags", JSON().with_variant(JSONB, "postgresql"), nullable=False, server_default="[]"),
+    Column("so_far", Boolean, nullable=False, server_default=false()),
+    Column(
+        "lower_is_better",
+        JSON().with_variant(JSONB, "postgresql"),
+        nullable=False,
+        server_default="[]",
+    ),
     UniqueConstraint("out_dir", "run_id", name="uq_runs_folder"),
 )
 
