@@ -268,6 +268,11 @@ def test_a_selection_is_moved_copied_grouped_saved_as_a_node_and_granted_state(d
     canvas.click(canvas.head("b"))
     canvas.click(canvas.head("c"), modifiers=["Shift"])
     canvas.press("Control+g")
+    for ungroup in (lambda: canvas.click("Ungroup"), lambda: canvas.press("Control+Shift+g")):
+        expect(page.locator(".card")).to_have_count(3)
+        ungroup()
+        expect(page.locator(".card")).to_have_count(4)
+        canvas.press("Control+g")
     canvas.head("group").dblclick()
     for node_id in ("a_in", "b", "c", "c_out"):
         expect(canvas.card(node_id)).to_be_in_viewport(ratio=1)
