@@ -89,6 +89,34 @@ def test_bad_requests_start_nothing(api, bench, tmp_path):
     assert "no episode 999" in refused["error"]
 
 
+def test_a_posted_graph_may_hold_only_the_code_and_hooks_of_saved_graphs(api, bench, tmp_path):
+    def hooks(name, event):
+        return [{"event": event, "command": f"touch {tmp_path / name}"}]
+
+    def changed(holder, **keys):
+        posted = json.loads(json.dumps(saved))
+        holder(posted).update(keys)
+        return {"loop_definition": posted}
+
+    def config(posted):
+        return posted["nodes"][1]["config"]
+
+    saved = graph({"a": const(1)}, "").add("mine", lambda times=1: times).to_dict()
+    saved["hooks"] = hooks("saved", "GraphStart")
+    bench.write("graphs/coded.json", saved)
+    assert play(api, **changed(config, times=2))["status"] == "done"
+    assert (tmp_path / "saved").exists()
+    code = config(saved)["python"]
+    for posted in (
+        changed(lambda whole: whole, hooks=hooks("new", "GraphStart")),
+        changed(config, hooks=hooks("new", "PreNodeExecute")),
+        changed(config, python=code | {"search_path": [str(tmp_path)]}),
+        changed(config, python=code | {"file": str(tmp_path / "other.py")}),
+    ):
+        assert "--allow-hooks" in post(api, RUN, posted, 400)["detail"]
+    assert not (tmp_path / "new").exists()
+
+
 def test_a_posted_graph_runs_its_hooks_where_that_is_allowed(serving, bench, tmp_path):
     hooked = graph({"a": const(1)}, "").to_dict()
     hooked["hooks"] = [{"event": "GraphStart", "command": f"touch {tmp_path / 'ran'}"}]

@@ -3,8 +3,15 @@ from dataclasses import replace
 import pytest
 
 from agentcanvas_flows.editing.saving import ConflictError
-from agentcanvas_flows.editing.sources import Segment, SourceSyntaxError, read_slice, write_slice
+from agentcanvas_flows.editing.sources import (
+    Segment,
+    SourceSyntaxError,
+    function_source,
+    read_slice,
+    write_slice,
+)
 from agentcanvas_flows.errors import InputError
+from agentcanvas_flows.nodes.builtin.python_code import Code
 
 SOURCE = """\
 import functools
@@ -46,6 +53,24 @@ def test_a_slice_holds_the_globals_the_class_and_what_it_uses_at_any_remove(file
         ("function", "outer", 11, 12),
         ("class", "Node", 14, 15),
     ]
+
+
+def test_a_methods_slice_holds_the_methods_that_it_uses_and_no_others(file):
+    methods = {"step": "self.move(Node)", "score": "0", "move": "inner()"}
+    file.write_text(SOURCE + "".join(f"\n    def {n}(self): {b}" for n, b in methods.items()))
+    found = [(s.name, s.start_line) for s in read_slice(file, "Node.step").segments]
+    assert found == [("globals", 1), ("inner", 4), ("Node.step", 16), ("Node.move", 18)]
+
+
+def test_only_a_saved_graph_reaches_a_function_outside_the_workspace(file, tmp_path):
+    (workspace := tmp_path / "workspace").mkdir()
+    for name in (str(file), "../mine.py"):
+        code = Code(name="outer", file=name)
+        assert function_source(code, workspace, is_saved=True).editable() == file
+        with pytest.raises(InputError, match="outside the workspace"):
+            function_source(code, workspace, is_saved=False)
+    with pytest.raises(InputError, match="not a Python file"):
+        function_source(Code(name="x", file=".env"), workspace, is_saved=True)
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
