@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import streamlit as st
 
-# Streamlit adds a step to the history for each parameter that a page writes, even a default. Back
-# would then return to the same page, which writes it again.
-_ONE_STEP_A_PAGE = """
-export default function () {
-  history.pushState = (state, title, address) => {
-    const stays = new URL(address, location.href).pathname === location.pathname;
-    const replaces = stays && !location.pathname.endsWith("/graph");
-    History.prototype[replaces ? "replaceState" : "pushState"].call(history, state, title, address);
-  };
-}
-"""
-_one_step_a_page = st.components.v2.component("one_step_a_page", js=_ONE_STEP_A_PAGE)
+_history = st.components.v2.component(
+    "history", js=Path(__file__).with_name("history.js").read_text("utf-8")
+)
 
 
-def let_back_leave_the_page() -> None:
-    _one_step_a_page(key="history")
+def keep_history() -> None:
+    """Have Back return to the page before, with its filters."""
+    _history(key="history")
 
 
 def choose(

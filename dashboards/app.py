@@ -7,7 +7,7 @@ from importlib import import_module
 
 import streamlit as st
 
-from .addresses import let_back_leave_the_page
+from .addresses import keep_history
 from .text import refusals_shown
 from .toasts import raise_toasts
 
@@ -42,7 +42,7 @@ def main() -> None:
         lambda: st.switch_page(pages[0]), title="Home", default=True, visibility="hidden"
     )
     chosen = st.navigation([home, *pages], position="top")
-    let_back_leave_the_page()
+    keep_history()
     raise_toasts()
     with refusals_shown():
         chosen.run()
