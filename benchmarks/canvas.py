@@ -44,13 +44,15 @@ def largest_graph() -> acf.Graph:
 
 
 def seconds_to_open(page: Page, url: str) -> float:
+    """Return the time until the wires have been routed."""
     began = time.perf_counter()
     page.goto(url)
-    page.locator(".wire").first.wait_for(state="attached")
+    page.locator(".react-flow[aria-busy=false] .wire").first.wait_for(state="attached")
     return time.perf_counter() - began
 
 
-def frames_a_second(page: Page, url: str) -> float:
+def drag(page: Page, url: str) -> tuple[float, float]:
+    """Return a drag's frames a second, and the seconds from the drop until wires are routed."""
     seconds_to_open(page, url)
     page.wait_for_timeout(1000)
     node = page.locator(".react-flow__node:has([data-node=n15])")
@@ -60,8 +62,10 @@ def frames_a_second(page: Page, url: str) -> float:
     node.evaluate(_COUNT_FRAMES)
     page.mouse.move(box["x"] + 300, box["y"] + 200, steps=200)
     rate = page.evaluate("window.framesASecond")
+    dropped = time.perf_counter()
     page.mouse.up()
-    return float(rate)
+    page.locator(".react-flow[aria-busy=false]:not(:has(.moving))").wait_for()
+    return float(rate), time.perf_counter() - dropped
 
 
 def main() -> None:
@@ -76,9 +80,10 @@ def main() -> None:
             long, count = seconds_to_open(page, address + "large"), len(made["large"].nodes)
             print(f"Opening {count} nodes: {long:.2f} s, {long / short:.1f} times that of 20")
             print(f"  under 2 s: {verdict(long < 2)}")
-            few, many = (frames_a_second(page, address + stem) for stem in ("small", "huge"))
+            (few, soon), (many, late) = (drag(page, address + stem) for stem in ("small", "huge"))
             print(f"Dragging among 300 nodes: {many:.0f} frames a second, {many / few:.2f} of 20's")
             print(f"  at least 30: {verdict(many >= 30)}")
+            print(f"Routing its 580 wires after the drop: {late:.2f} s, beside {soon:.2f} s for 20")
 
 
 if __name__ == "__main__":

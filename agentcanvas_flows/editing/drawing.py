@@ -74,10 +74,11 @@ def draw(level: Level) -> Drawing:
     for box in (card.box for card in cards.values() if card.box not in placed):
         box.x, box.y, x = x, floor + 110, x + box.width + 30
     containers, containers_end = _containers(level, cards, floor + 20)
+    backwards = [link for link in links.values() if not link.route]
     parts = [
         *_loops(cards, list(links.values())),
         *containers,
-        *(_wire(wire, link, floor) for wire, link in links.items()),
+        *(_wire(wire, link, floor, backwards) for wire, link in links.items()),
         *map(_node, cards.values()),
     ]
     boxes = [card.box for card in cards.values()]
@@ -159,7 +160,7 @@ def _link(wire: Wire, cards: dict[str, _Card]) -> Link:
     return Link(source.box, start, target.box, end)
 
 
-def _wire(wire: Wire, link: Link, floor: float) -> str:
+def _wire(wire: Wire, link: Link, floor: float, backwards: list[Link]) -> str:
     if link.route:
         path = "M{:.1f} {:.1f}".format(*link.route[0])
         for number, ((before, y0), (x, y)) in enumerate(pairwise(link.route)):
@@ -169,7 +170,10 @@ def _wire(wire: Wire, link: Link, floor: float) -> str:
     else:
         x, y = link.source.x + link.source.width, link.source.y + link.source_dy
         end, end_y = link.target.x, link.target.y + link.target_dy
-        path = f"M{x:.1f} {y:.1f}h18V{floor:.1f}H{end - 18:.1f}V{end_y:.1f}h18"
+        # Down beside its column, back below all nodes, and up beside the other column.
+        aside = 8 + 14 * backwards.index(link) / len(backwards)
+        down, up, below = link.source.span[1] + aside, link.target.span[0] - aside, floor - aside
+        path = f"M{x:.1f} {y:.1f}H{down:.1f}V{below:.1f}H{up:.1f}V{end_y:.1f}H{end:.1f}"
     tip = f"{'.'.join(wire.source)} → {'.'.join(wire.target)} ({wire.wire_type or 'type unknown'})"
     return _tag(
         "path",
@@ -252,9 +256,7 @@ def _containers(level: Level, cards: dict[str, _Card], y: float) -> tuple[list[s
     for container_id in sorted(wanted, key=lambda container_id: wanted[container_id]):
         x, spec = max(wanted[container_id], x + width + 30), specs.get(container_id)
         for node_id in users[container_id]:
-            box = cards[node_id].box
-            start, bottom, end = box.x + box.width / 2, box.y + box.height, x + width / 2
-            path = f"M{start:.1f} {bottom:.1f}Q{start:.1f} {y - 30:.1f} {end:.1f} {y:.1f}"
+            path = _grant(cards[node_id].box, x + width / 2, y)
             parts.append(_tag("path", class_="wire grant", d=path, data_source=node_id))
         title = (spec and spec.label) or container_id
         states = ", ".join(spec.states) if spec else "not declared in this graph"
@@ -270,3 +272,12 @@ def _containers(level: Level, cards: dict[str, _Card], y: float) -> tuple[list[s
             )
         )
     return parts, x + width
+
+
+def _grant(box: Box, x: float, y: float) -> str:
+    """Return a path from a node to the container whose top has its middle at `x`, `y`."""
+    start = box.x + box.width / 2
+    if box.y > y:
+        return f"M{start:.1f} {box.y:.1f}L{x:.1f} {y + 50:.1f}"
+    beside, above = box.span[1] + 6, y - 22
+    return f"M{start:.1f} {box.y + box.height:.1f}v8H{beside:.1f}V{above:.1f}L{x:.1f} {y:.1f}"

@@ -23,6 +23,8 @@ class Box:
     loops: tuple[str, ...] = ()
     x: float = 0.0
     y: float = 0.0
+    # The left and right of its column. No box is just outside them.
+    span: Point = (0.0, 0.0)
     # Its links to each side: its own port's offset, the other box, and that one's port's offset.
     left: list[tuple[float, Box, float]] = field(default_factory=list)
     right: list[tuple[float, Box, float]] = field(default_factory=list)
@@ -197,7 +199,7 @@ def _spread(columns: list[list[Box]]) -> list[Point]:
         x += LOOP_MARGIN * len(loops ^ around)
         width, around = max(box.width for box in column), loops
         for box in column:
-            box.x = x + (width - box.width) / 2
+            box.x, box.span = x + (width - box.width) / 2, (x, x + width)
         spans.append((x, x + width))
         steepest = np.abs(np.diff(_ends(column))).max(initial=0.0)
         x += width + min(44 + float(steepest) / 5, 130)

@@ -34,6 +34,18 @@ def overlap(a, b):
     return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
 
 
+def stretches(path):
+    """The box around each piece of a path, less what rounding may add."""
+    x = y = 0
+    for letter, rest in re.findall(r"([A-Za-z])([^A-Za-z]*)", path):
+        given = numbers(rest)
+        given = {"H": [*given, y], "V": [x, *given], "v": [x, y + given[0]]}.get(letter, given)
+        xs, ys = [x, *given[::2]], [y, *given[1::2]]
+        x, y = given[-2:]
+        if letter != "M":
+            yield min(xs) + 0.2, min(ys) + 0.2, max(xs) - 0.2, max(ys) - 0.2
+
+
 def assert_legible(whole):
     """No node covers another or a wire, and a loop's box holds its nodes and no others."""
     level, svg = drawn(whole)
@@ -45,10 +57,9 @@ def assert_legible(whole):
     assert not [(a, b) for a, b in combinations(cards, 2) if overlap(cards[a], cards[b])]
     wires = svg.findall("path[@data-target]")
     assert len(wires) == len(whole.edges)
-    for wire in wires:
-        for x, y, end in re.findall(r"([\d.]+) (-?[\d.]+)H([\d.]+)", wire.get("d")):
-            run = float(x) + 1, float(y), float(end) - 1, float(y)
-            assert not [name for name, card in cards.items() if overlap(run, card)]
+    for wire in svg.findall("path[@data-source]"):
+        for stretch in stretches(wire.get("d")):
+            assert not [name for name, card in cards.items() if overlap(stretch, card)]
     loops = {name for block in level.blocks.values() for name in block.loops}
     boxes = [
         bounds(r, float(r.get("x")), float(r.get("y"))) for r in svg.findall("rect[@class='loop']")
@@ -78,6 +89,13 @@ def test_nested_loops_cycles_loose_nodes_and_an_empty_graph_are_legible():
     assert_legible(graph(nodes, wires + counting("i")))
     assert_legible(graph({"a": const(0), "b": "inc", "c": "inc"}, "a > b, b > c, c > b, c > c"))
     assert_legible(graph({}, ""))
+
+
+def test_grants_and_wires_that_run_backwards_pass_behind_no_node():
+    wide = "a_node_whose_name_makes_it_wide"
+    nodes = {"a": const(0), "b": "inc", "c": "inc", "d": "inc", wide: "inc", "alone": "inc"}
+    wires = f"a > b, b > c, b > d, b > {wide}, c > b, d > b, {wide} > b"
+    assert_legible(graph(nodes, wires, **container("memory", *nodes)))
 
 
 def test_lists_grants_and_faults_are_marked():
