@@ -23,7 +23,6 @@ from .views import show_views
 _REFRESH_S = 0.4
 
 
-@st.fragment
 def show() -> None:
     refresh_every(_REFRESH_S, "follow")
     side, main = st.columns([1, 3.4], gap="medium")
