@@ -64,7 +64,7 @@ def drag(page: Page, url: str) -> tuple[float, float]:
     rate = page.evaluate("window.framesASecond")
     dropped = time.perf_counter()
     page.mouse.up()
-    page.locator(".react-flow[aria-busy=false]:not(:has(.moving))").wait_for()
+    page.locator(".react-flow[aria-busy=false]:not(:has(.dragging))").wait_for()
     return float(rate), time.perf_counter() - dropped
 
 

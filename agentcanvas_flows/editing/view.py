@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from itertools import product
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,7 +18,7 @@ from ..graph.wire_types import WIRE_TYPES, mismatch
 from ..nodes.catalog import Catalog
 from .cards import CONTAINER_HEIGHT, CONTAINER_WIDTH, Card, cards_of
 from .draft import Draft
-from .level import Level, find_node, holders_of, read_level
+from .level import Level, Wire, find_node, holders_of, read_level
 from .looks import wire_colour
 from .placing import container_position, floor_of, stated_position
 from .raw import End, Inside, Json, Position, level_in, prefix_of, wire_key
@@ -77,6 +78,7 @@ class LevelView(BaseModel):
     settings: GraphSettings
     cards: list[Card]
     positions: dict[str, Position]
+    # In the order in which a LIST input gets their values.
     wires: list[ShownWire]
     # Wires to a node that is not there, by key.
     loose_wires: dict[str, str]
@@ -158,7 +160,7 @@ def _wires(
         return end[0] in nodes if closed else prefix + ".".join(end) in way.path
 
     wires = {}
-    for wire in level.wires:
+    for wire in _in_run_order(level, prefix):
         ends = wire.source, wire.target
         key = wire_key(level.graph.edges[wire.position].id, *ends)
         wires[key] = ShownWire(
@@ -170,6 +172,25 @@ def _wires(
             privileged=any(all(passes(end, *way) for end in ends) for way in ways),
         )
     return list(wires.values())
+
+
+def _in_run_order(level: Level, prefix: str) -> list[Wire]:
+    """Return the wires in the order of the flattened edges, which composites make differ."""
+    edges = level.analysis.flat.edges
+    # An edge through a composite's port joins its wires' ids, and has only some of their ends.
+    places: dict[tuple[str, End | None, End | None], int] = {}
+    for number, edge in enumerate(edges):
+        source, target = (edge.source, edge.source_port), (edge.target, edge.target_port)
+        for key in product({edge.id, *edge.id.split("+")}, (source, None), (target, None)):
+            places.setdefault(key, number)
+
+    def place(wire: Wire) -> int:
+        source, target = ((prefix + node, port) for node, port in (wire.source, wire.target))
+        edge_id = prefix + level.graph.edges[wire.position].id
+        keys = product([edge_id], (source, None), (target, None))
+        return next((places[key] for key in keys if key in places), len(edges))
+
+    return sorted(level.wires, key=place)
 
 
 def _loose_wires(graph: Graph) -> dict[str, str]:

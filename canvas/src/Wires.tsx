@@ -58,10 +58,13 @@ export function useWires(nodes: FlowNode[], edges: FlowEdge[]): [FlowEdge[], boo
       const route = !touches(moving) && joins(found, ends.get(edge.id)) ? found : undefined;
       // Behind a card, a wire would seem to end there and another to start.
       const over = route ? route.blocked : touches(moving) || routed.scene === scene;
-      const marks = [touches(selected) && "lit", touches(moving) && "moving"];
       return {
         ...edge,
-        className: classes(edge.data?.look, ...marks, !route && !over && "unrouted"),
+        className: classes(
+          edge.data?.look,
+          touches(selected) && "lit",
+          !route && !over && "unrouted",
+        ),
         zIndex: over ? OVER_THE_CARDS : 0,
         data: { ...edge.data, route },
       };

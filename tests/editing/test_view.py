@@ -76,6 +76,34 @@ def test_a_files_positions_are_kept_and_the_rest_are_laid_out_once(bench):
     assert desk.view().positions == shown
 
 
+def test_cards_that_a_file_puts_on_each_other_open_apart_and_can_be_moved_back(bench):
+    whole = graph(*chain("n", 4))
+    for node, (x, y) in zip(whole.nodes, [(0, 0), (120, 5), (10, 50), (900, 0)], strict=True):
+        node.position = {"x": x, "y": y}
+    desk = Desk(bench, whole)
+    shown, first = desk.view().positions, desk.card("n0")
+    assert [dict(shown[node]) for node in ("n0", "n3")] == [{"x": 0, "y": 0}, {"x": 900, "y": 0}]
+    assert shown["n1"].x > first.width and shown["n2"].y > first.height
+    assert [node.position for node in desk.graph.nodes] == [node.position for node in whole.nodes]
+    desk.do("move", nodes={"n1": {"x": 5, "y": 5}})
+    assert dict(desk.view().positions["n1"]) == {"x": 5, "y": 5}
+
+
+def test_an_inputs_wires_are_listed_in_the_order_in_which_it_gets_their_values(bench):
+    def sources():
+        return [wire.source[0] for wire in desk.view().wires if wire.target[0] == "all"]
+
+    # A composite's wires come after the others, wherever the file lists them.
+    inner = graph({"k": const("BOX"), "value": out("value")}, "k > value")
+    whole = graph({"box": inner, "a": const("A"), "b": const("B"), "all": "inc"}, "")
+    for source in ("box", "a", "b"):
+        whole.connect(f"{source}.value", "all.value")
+    desk = Desk(bench, whole)
+    assert sources() == ["a", "b", "box"]
+    [group] = desk.do("group", nodes=["a"])
+    assert sources() == [group, "b", "box"]
+
+
 def test_a_fault_inside_a_composite_marks_it_and_an_absent_node_gets_ports_from_its_wires(bench):
     inner = graph({"lost": "absent__verb", "y": out("y")}, "lost.result > y")
     desk = Desk(bench, graph({"box": inner}, ""))
