@@ -20,7 +20,7 @@ _RECENT_RUNS = 20
 _STYLE = """
 .toasts {position: fixed; top: 4.2rem; right: 1rem; z-index: 999999; width: 21rem; font-size: 14px}
 .toast {margin-bottom: 0.5rem; padding: 0.8rem; overflow-wrap: anywhere; cursor: pointer;
-  background: var(--st-background-color); box-shadow: 0 2px 12px #0005;
+  background: var(--st-secondary-background-color); box-shadow: 0 2px 12px #0005;
   border-left: 4px solid var(--st-red-color); border-radius: var(--st-base-radius)}
 b {display: block}
 """

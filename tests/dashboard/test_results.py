@@ -83,6 +83,8 @@ def slowed(dashboard):
 @pytest.mark.parametrize("clicks", [2, pytest.param(100, marks=pytest.mark.soak)])
 def test_each_click_on_a_row_opens_its_episode_on_a_slowed_server(dashboard, page, clicks):
     folder = stored_run(dashboard, 100)
+    # While requests are intercepted, the browser caches no scripts.
+    page.unroute_all()
     page.goto(f"{dashboard.url}/runs?run={folder.run_id}")
     with slowed(dashboard):
         for row in range(clicks):
@@ -93,7 +95,7 @@ def test_each_click_on_a_row_opens_its_episode_on_a_slowed_server(dashboard, pag
             page.wait_for_timeout(0 if row % 5 < 4 else 1700 + 10 * row)
             cell.click()
             expect(page.get_by_text(f"Instruction: Walk to {row}. ")).to_be_visible()
-            page.go_back()
+            page.get_by_test_id("stTopNavLink").filter(has_text="Runs").click()
 
 
 def test_a_long_table_is_sorted_and_filtered_and_back_keeps_both(dashboard, page):
