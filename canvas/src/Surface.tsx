@@ -39,6 +39,7 @@ const EDGE_TYPES = { default: WireView };
 const ADDING_KEYS = ["Shift", "Control", "Meta"];
 const UNREADABLE_BELOW = 0.42;
 const NEAR_MISS_PX = 7;
+const EMPTY_VIEW = { x: 0, y: 0, zoom: 0.8 };
 export const FIT = { maxZoom: 1, padding: 0.06 };
 
 type Props = { shown: Shown; onSelect: (selection: Selection) => void };
@@ -122,7 +123,11 @@ export function Surface({ shown, onSelect }: Props) {
   return (
     <DraggedContext value={wiring.dragged}>
       <ReactFlow<FlowNode, FlowEdge>
-        className={classes(afar && "afar", nodes.some((node) => node.selected) && "choosing")}
+        className={classes(
+          afar && "afar",
+          nodes.some((node) => node.selected) && "choosing",
+          nodes.some((node) => node.dragging) && "moving",
+        )}
         aria-busy={routing}
         nodes={nodes}
         edges={wires}
@@ -150,7 +155,7 @@ export function Surface({ shown, onSelect }: Props) {
         minZoom={0.03}
         fitView={!startedEmpty}
         fitViewOptions={FIT}
-        defaultViewport={{ x: 0, y: 0, zoom: 0.8 }}
+        defaultViewport={EMPTY_VIEW}
       >
         {!afar && <Background gap={24} />}
         <Controls showInteractive={false} fitViewOptions={FIT} />
