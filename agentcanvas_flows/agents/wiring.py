@@ -133,7 +133,7 @@ def env_loop(
 
     def wire(source: str, output: str, target: str, port: str) -> None:
         ends = {"source": source, "sourceHandle": output, "target": target, "targetHandle": port}
-        graph.edges.append(EdgeDef(id=f"e{len(graph.edges) + 1}", **ends))
+        graph.edges.append(EdgeDef.model_validate({"id": f"e{len(graph.edges) + 1}", **ends}))
 
     add("reset", reset.node_type, **reset_config)
     add("loop_in", "iterIn", pairedWith="loop_out", initPorts=seeds)
