@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..graph.model import Graph
 from ..graph.storage import read_graph
 from ..nodes.catalog import Catalog
-from ..nodes.scoring import ScoreHistory, StoppingRule
+from ..nodes.scoring import Metric, ScoreHistory, StoppingRule
 from ..runs.folder import RunFolder
 from ..runs.log import read_firings
 from ..runs.results import EpisodeResult, MetricSummary
@@ -189,7 +189,8 @@ def _describe(run: RunFolder, played: Sequence[_Played]) -> Part:
 
 def _estimate(played: Sequence[_Played], values: Iterable[float], rate: bool) -> MetricSummary:
     numbers, scenes = list(map(float, values)), [episode.result.scene_id for episode in played]
-    return MetricSummary(mean=mean(numbers), ci95=interval(numbers, scenes, rate), n=len(numbers))
+    metric = Metric.rate("share") if rate else Metric("count", bounds=(0, None))
+    return MetricSummary(mean=mean(numbers), ci95=interval(numbers, scenes, metric), n=len(numbers))
 
 
 def _under_rule(played: Sequence[_Played], error_rate: float, threshold: float) -> UnderRule:
