@@ -16,6 +16,8 @@ const [SPACING, LEAST_SPACING, FARTHEST_SHIFT] = [8, 3.5, 64];
 // libavoid takes the shortest way, however many wires are there already. So the cards are made
 // taller, which closes the narrow passages and leaves room beside the others.
 const PADDINGS = [16, 32, 6, 0];
+// Beyond this, each try takes a second or more.
+const MOST_WIRES_RETRIED = 600;
 
 // The library is under the LGPL, so it stays in files of its own that can be replaced.
 const beside = (name: string) => new URL(name + location.search, location.href).href;
@@ -40,7 +42,7 @@ function routesOf(avoid: Avoid, scene: Scene): Routes {
     const routes = paths.map((points) => ({ points, blocked: crosses(points, scene.cards) }));
     const faults = crowded + 10 * routes.filter((route) => route.blocked).length;
     if (faults < best.faults) best = { faults, routes };
-    if (!faults) break;
+    if (!faults || scene.wires.length > MOST_WIRES_RETRIED) break;
   }
   return new Map(scene.wires.map(({ id }, n) => [id, best.routes[n] as Route]));
 }

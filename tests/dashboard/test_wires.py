@@ -82,7 +82,7 @@ def test_no_wire_of_the_demo_crosses_a_card_and_each_can_be_clicked(dashboard, p
     for wire in wires:
         page.mouse.click(wire["x"], wire["y"])
         expect(page.locator(".react-flow__edge.selected")).to_have_attribute(
-            "aria-label", wire["name"], timeout=5000
+            "aria-label", wire["name"]
         )
     canvas.click("Undo")
     canvas.click("Undo")
