@@ -6,8 +6,10 @@ import psutil
 import pytest
 import yaml
 from playwright.sync_api import expect
+from prefect.utilities.names import generate_slug
 
 import agentcanvas_flows as acf
+from agentcanvas_flows.flows import deployed
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.refusals import Refusal, recent_refusals, record_refusal
 from tests.dashboard.conftest import page  # noqa: F401
@@ -195,3 +197,13 @@ def test_a_deployment_plays_a_run_for_each_seed(stack):
     assert stack.ended(flow_run)["message"] == "2 of 2 runs completed."
     folders = RunFolder.locate_all(stack.bench.out, ["seeded"])
     assert [acf.open_run(folder.path).summary.seed for folder in folders] == [5, 6]
+
+
+def test_only_a_name_that_was_typed_counts_as_the_users(monkeypatch):
+    def typed(name):
+        monkeypatch.setenv("PREFECT__RUNTIME__FLOW_RUN__NAME", name)
+        return deployed._typed_name()
+
+    ours = ["g 20260101_120000_2", "g seeds 20260101_120000", "g refused 12:00:00"]
+    assert not any(map(typed, [*ours, *(generate_slug(2) for _ in range(2000))]))
+    assert all(map(typed, ["baseline", "slow-baseline", "Noise 0.2", "big-model-v2"]))
