@@ -97,6 +97,8 @@ def to_plain(
         if value.size <= 64 or whole_arrays:
             return to_plain(value.tolist(), depth + 1, _within)
         return {"__type": "ndarray", "shape": list(value.shape), "dtype": str(value.dtype)}
+    if type(value).__module__.startswith("PIL.") and hasattr(value, "width"):
+        return f"a picture of {value.width}x{value.height}"
     if not isinstance(value, (dict, list, tuple, set, frozenset)):
         return to_plain(f"{value!r:.200}")
     if depth >= _MAX_DEPTH or id(value) in _within:

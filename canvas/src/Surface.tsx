@@ -39,6 +39,7 @@ const EDGE_TYPES = { default: WireView };
 const ADDING_KEYS = ["Shift", "Control", "Meta"];
 const UNREADABLE_BELOW = 0.42;
 const NEAR_MISS_PX = 7;
+const PANEL_PX = 100;
 const EMPTY_VIEW = { x: 0, y: 0, zoom: 0.8 };
 export const FIT = { maxZoom: 1, padding: 0.06 };
 
@@ -66,6 +67,16 @@ export function Surface({ shown, onSelect }: Props) {
       return edgesOf(shown.level).map((edge) => ({ ...edge, selected: chosen.has(edge.id) }));
     });
   }, [editor, shown]);
+
+  // The step's panel takes the lower part of the area. What was in the middle stays there.
+  useEffect(
+    () =>
+      store.subscribe(({ height, panBy }, before) => {
+        const change = before.height ? height - before.height : 0;
+        if (Math.abs(change) > PANEL_PX) panBy({ x: 0, y: change / 2 });
+      }),
+    [store],
+  );
 
   const onNodesChange = useCallback(
     (changes: NodeChange<FlowNode>[]) => {

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from agentcanvas_flows.graph import display
 
@@ -53,3 +54,7 @@ def test_any_value_becomes_strict_json():
         "pair": [[0, 1], {"__type": "ndarray", "shape": [5, 7, 3], "dtype": "uint8"}],
         "self": "...",
     }
+
+
+def test_a_pillow_picture_is_described_by_its_size():
+    assert display.to_plain([Image.new("P", (4, 3))]) == ["a picture of 4x3"]
