@@ -117,8 +117,8 @@ export function Surface({ shown, onSelect }: Props) {
     ({ clientX: x, clientY: y }: MouseEvent) => {
       const at = flow.screenToFlowPosition({ x, y });
       const near = wireNear(flow.getEdges(), at, NEAR_MISS_PX / flow.getZoom());
-      // React Flow clears the selection after this call.
-      if (near) setTimeout(() => store.getState().addSelectedEdges([near.id]));
+      // React Flow clears the selection after this call. A timer could come after the next key.
+      if (near) queueMicrotask(() => store.getState().addSelectedEdges([near.id]));
     },
     [flow, store],
   );

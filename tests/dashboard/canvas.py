@@ -21,6 +21,8 @@ class Canvas:
         page.goto(f"{url}/graph?{query}")
         expect(page.locator(".react-flow")).to_be_visible()
         self.settle()
+        # Until they are routed, the wires are not where they will stay.
+        expect(page.locator(".react-flow")).to_have_attribute("aria-busy", "false")
 
     def settle(self):
         expect(self.page.locator(".agent-canvas")).to_have_attribute("aria-busy", "false")
