@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import zlib
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, Callable, Sequence
 
 from ..errors import ModelCallError, describe
@@ -71,8 +71,10 @@ async def _send(
     answers = answers_of(reply, request, call_record)
     if not reply.doubts:
         counters = {name: n for name, n in reply.usage.items() if name not in _COSTS}
-        key = asdict(seeded if _NO_TEMPERATURE in reply.usage else request)
-        cache.put(key, {"texts": reply.texts, "model": reply.model, "usage": counters})
+        key = (seeded if _NO_TEMPERATURE in reply.usage else request).cache_key()
+        kept = {"texts": reply.texts, "model": reply.model, "usage": counters}
+        calls = {"tool_calls": reply.tool_calls, "carried": reply.carried}
+        cache.put(key, {**kept, **calls} if reply.tool_calls else kept)
     return answers
 
 
@@ -92,11 +94,11 @@ def _recall(cache: ModelCache, request: ChatRequest, seeded: ChatRequest) -> Cha
     if request != seeded:
         # In a replay, only the second miss is a failure.
         with suppress(ModelCallError):
-            kept = cache.get(asdict(request))
+            kept = cache.get(request.cache_key())
             # Releases up to 0.2 kept such a reply without its seed.
             if kept is not None and _NO_TEMPERATURE not in kept["usage"]:
                 return ChatReply(**kept)
-    kept = cache.get(asdict(seeded))
+    kept = cache.get(seeded.cache_key())
     return None if kept is None else ChatReply(**kept)
 
 

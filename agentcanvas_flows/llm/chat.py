@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypedDict
 
 from ..errors import ModelCallError
@@ -23,11 +23,33 @@ _CLOSING = (
 _TAG = re.compile(f"(?P<opening>{_OPENING})|{_CLOSING}", re.IGNORECASE)
 
 
-class Message(TypedDict):
-    """One turn in OpenAI's style. Its content is a text, or a list of texts and images."""
+class FunctionCall(TypedDict):
+    name: str
+    # JSON as the model wrote it, which may be broken.
+    arguments: str
 
+
+class ToolCall(TypedDict):
+    """A model's wish to run a tool, in OpenAI's style. Gemini adds a signature to it."""
+
+    id: str
+    type: str
+    function: FunctionCall
+
+
+class _Turn(TypedDict):
     role: str
     content: Any
+
+
+class Message(_Turn, total=False):
+    """One turn in OpenAI's style. Its content is a text, or a list of texts and images."""
+
+    # In a turn of the role "assistant".
+    tool_calls: list[ToolCall]
+    # In a turn of the role "tool", whose content is the result: the call, and the tool's name.
+    tool_call_id: str
+    name: str
 
 
 def text_of(message: Message) -> str:
@@ -49,6 +71,12 @@ class ChatRequest:
     response_format: dict[str, Any] | None = None
     # Of a sampled reply: it stands for the run's seed, the episode and the call's place in it.
     seed: int | None = None
+    # The tools on offer, in OpenAI's style.
+    tools: list[dict[str, Any]] | None = None
+
+    def cache_key(self) -> dict[str, Any]:
+        """Return the fields. Without tools they are those under which release 0.2 cached it."""
+        return {name: v for name, v in asdict(self).items() if name != "tools" or v}
 
 
 @dataclass
@@ -64,6 +92,10 @@ class ChatReply:
     cut: list[int] = field(default_factory=list)
     # What puts the reply in doubt.
     doubts: list[str] = field(default_factory=list)
+    # The tools that the first text calls. That text may then be empty.
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    # Fields that the provider wants back in the turn with those calls, such as signed reasoning.
+    carried: dict[str, Any] = field(default_factory=dict)
 
 
 class CallError(ModelCallError):
@@ -88,7 +120,9 @@ def answers_of(reply: ChatReply, request: ChatRequest, call_record: CallRecord) 
                 "it ran out of tokens before it gave an answer. Raise max_tokens, on the node or "
                 'in the profile\'s "params"; a model that reasons may need thousands.'
             )
-        if reasoning and not answer:
+        if position in reply.cut and reply.tool_calls:
+            raise ModelCallError("it ran out of tokens while it called a tool. Raise max_tokens.")
+        if reasoning and not answer and not reply.tool_calls:
             fix = 'If `stop` ended it, put "omit": ["stop"] in the profile.' * bool(request.stop)
             raise ModelCallError(f"its reply holds only reasoning, and no answer. {fix}".strip())
         # A server that was not sent them has gone on past them.
