@@ -14,7 +14,7 @@ from ..errors import ActionRejectedError, AgentCanvasError, StopExecution, descr
 from ..graph.plan import Plan, PlanNode
 from ..graph.ports import declared_ports
 from ..graph.wire_types import value_fault
-from ..llm.call_record import DOUBT, NOTICE, Booked, CallRecord, LogEntry
+from ..llm.call_record import DOUBT, NOTICE, Booked, CallRecord, LogEntry, MadeCall
 from ..nodes.containers import StateContainer
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList, FireSpec
@@ -69,6 +69,9 @@ class Firer:
         self.bindings: dict[PlanNode, tuple[Any, dict[str, Any], NodeContext]] = {}
         self.call_record = CallRecord(settings.scored, settings.episode_seed)
         self.call_record.announce = self._announce
+        self.call_record.keep_call = self._keep_call
+        # The children of fire lists that are firing, the innermost last.
+        self._children: list[PlanNode] = []
         self.watched = bool(audience.listeners("view"))
         self.taps: dict[PlanNode, list[Tap]] = {}
         self._plan, self._toolbox, self._settings = plan, toolbox, settings
@@ -89,6 +92,11 @@ class Firer:
         # A forked worker may call a model, but the record is its parent's to write.
         if os.getpid() == self._pid:
             self._audience.tell("inner_log", entries)
+
+    def _keep_call(self, call: MadeCall) -> None:
+        if os.getpid() == self._pid and self.fired_at:
+            latest = self._plan.nodes[self.fired_at.index(max(self.fired_at))]
+            self._audience.tell("model_call", [latest, *self._children][-1], self.step, call)
 
     def env_of(self, node: PlanNode) -> str | None:
         owner = self._toolbox.owners.get(node.type)
@@ -265,8 +273,11 @@ class Firer:
     def _report(self, firing: Firing, spawner: PlanNode | None) -> None:
         node, error = firing.node, firing.error
         if firing.inner_log:
-            self.call_record.announce([e for e in firing.inner_log if type(e) is not Booked])
-            for entry in firing.inner_log if error is None else ():
+            told = [entry for entry in firing.inner_log if "shown" not in entry]
+            if len(told) < len(firing.inner_log):
+                self._audience.tell("shown", node, [e for e in firing.inner_log if "shown" in e])
+            self.call_record.announce([entry for entry in told if type(entry) is not Booked])
+            for entry in told if error is None else ():
                 if code := _warning_code(entry):
                     report = self.report_error if code == NODE_ERROR else self._audience.doubt
                     report(node, f"{entry['value']!s:.400}", code)
@@ -328,9 +339,11 @@ class Firer:
         child.grants = spawner.grants
         self.fired_types.setdefault(self._plan.nodes[spawner.index], set()).add(spec.node_type)
         self._watch(child, is_child=True)
+        self._children.append(child)
         try:
             result = await self.fire(child, dict(spec.inputs), spawner) or {}
         finally:
+            self._children.remove(child)
             self.bindings.pop(child, None)
             for by_node in (self.taps, self._detaching, self.env_watch.steps):
                 by_node.pop(child, None)

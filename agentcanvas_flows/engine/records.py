@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import describe
 from ..graph.plan import Plan, PlanNode
-from ..llm.call_record import LogEntry
+from ..llm.call_record import LogEntry, MadeCall
 from ..nodes.containers import StateContainer
 
 logger = logging.getLogger(__name__)
@@ -166,6 +166,12 @@ class Observer:
 
     def inner_log(self, entries: list[LogEntry]) -> None:
         """Hear what a firing logged, which is cheaper than hearing every node_finish."""
+
+    def shown(self, node: PlanNode, entries: list[LogEntry]) -> None:
+        """Hear what a firing gave to `ctx.log`."""
+
+    def model_call(self, node: PlanNode, step: int, call: MadeCall) -> None:
+        """Hear that a call of a model has ended, in the thread that made it."""
 
     def failure(self, failure: Failure) -> None:
         """Hear any failure of the run: a node's, a stall, or a metric that is not a number."""

@@ -194,6 +194,7 @@ class Session:
         self.playing = False
         self.waiting = False
         self.episode = ""
+        self.call_record: CallRecord | None = None
         self.profiles = current_profiles()
         self.server_urls: dict[str, str] = {}
         self.containers: dict[str, StateContainer] = {}
@@ -243,7 +244,7 @@ class Session:
             self._bindings[node_id] = self._bind(request.setup)
         binding = self._bindings[node_id]
         binding.ctx.step, self.server_urls = request.step, request.server_urls
-        call_record = CallRecord(episode_seed=binding.ctx.episode_seed)
+        self.call_record = call_record = CallRecord(episode_seed=binding.ctx.episode_seed)
         call_record.forward = self._complete
         call = Call(self, node_id, node_type, request.step, request.generators, call_record)
         node = fresh_copy(self._server.nodeset.tools[node_type], node_id, binding.config)
@@ -262,7 +263,7 @@ class Session:
 
         outcome = await self._outcome(call, work())
         outcome.absent_model, outcome.model_failure = call_record.absent_model, call_record.failure
-        outcome.inner_log = node._log_buffer + call_record.take_printed()
+        outcome.inner_log = node._log_buffer + call_record.take_notes()
         outcome.panel_reads = call_record.panel_reads
         return outcome
 

@@ -3,16 +3,43 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, Awaitable, Callable, Iterable, TypedDict, cast
 
 # The keys of log entries that become warnings: in doubt, and not.
 DOUBT, NOTICE = "model_doubt", "model_notice"
 PRINTED, MAX_PRINTED_CHARACTERS = "printed", 10_000
+# The key of a log entry by which a node tells of a call to a model of its own.
+MODEL_CALL = "model_call"
+PICTURE = "picture"
 
 
-class LogEntry(TypedDict):
+class _Entry(TypedDict):
     key: str
     value: Any
+
+
+class LogEntry(_Entry, total=False):
+    # Of an entry of `ctx.log`, whose key has no meaning to the engine: PICTURE or "data".
+    shown: str
+    # Of a map: the values that black and white stand for.
+    range: list[float]
+
+
+@dataclass
+class MadeCall:
+    """What was sent to a model, and what came of it."""
+
+    messages: list[Any] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    model: str = ""
+    replies: list[str] = field(default_factory=list)
+    reasoning: str = ""
+    tool_calls: list[Any] = field(default_factory=list)
+    usage: dict[str, float] = field(default_factory=dict)
+    cached: bool = False
+    error: str | None = None
+    duration_ms: float = 0.0
 
 
 class Booked(dict):
@@ -35,7 +62,9 @@ class CallRecord:
         # The keys of the episode's content that were read through an env's panel.
         self.panel_reads: set[str] = set()
         self.printed = ""
+        self.shown: list[LogEntry] = []
         self.touched = False
+        self.keep_call: Callable[[MadeCall], None] = lambda call: None
         self.announce: Callable[[list[LogEntry]], None] = lambda entries: None
         # A host has no model client, so it passes calls on to the lane.
         self.forward: Callable[[Any, Any], Awaitable[Any]] | None = None
@@ -62,12 +91,18 @@ class CallRecord:
             self.printed += text[: MAX_PRINTED_CHARACTERS + 1]
             self.touched = True
 
-    def take_printed(self) -> list[LogEntry]:
-        """Return a log entry, if anything was printed."""
-        text, self.printed = self.printed, ""
+    def note_shown(self, entry: LogEntry) -> None:
+        self.shown.append(entry)
+        self.touched = True
+
+    def take_notes(self) -> list[LogEntry]:
+        """Return the log entries of what was given to `ctx.log`, and of what was printed."""
+        text, notes, self.printed, self.shown = self.printed, self.shown, "", []
         if len(text) > MAX_PRINTED_CHARACTERS:
             text = f"{text[:MAX_PRINTED_CHARACTERS]}\n(The rest is in the log of the process.)"
-        return [{"key": PRINTED, "value": text.rstrip("\n")}] if text.strip() else []
+        if text.strip():
+            notes.append({"key": PRINTED, "value": text.rstrip("\n")})
+        return notes
 
     def drain(self) -> tuple[list[LogEntry], str | None]:
         """Return the log entries since the last drain, and any reason to fail the firing."""
@@ -76,7 +111,7 @@ class CallRecord:
         if self.absent_model and self.models_required and not entries:
             failure = failure or f"it asked for a model, but {self.absent_model}"
         self.entries, self.failure, self.absent_model, self.touched = [], None, None, False
-        return entries + self.take_printed(), failure
+        return entries + self.take_notes(), failure
 
 
 _current: ContextVar[CallRecord] = ContextVar("call_ledger")

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import time
 import zlib
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Callable, Sequence
 
 from ..errors import ModelCallError, describe
+from ..keys import remember
 from .cache import ModelCache
-from .call_record import DOUBT, CallRecord, current_call_record
-from .chat import DENIED, CallError, ChatReply, ChatRequest, Message, answers_of
+from .call_record import DOUBT, CallRecord, MadeCall, current_call_record
+from .chat import DENIED, CallError, ChatReply, ChatRequest, Message, answers_of, split_reasoning
 from .profiles import LLMConfig
 from .spending import current_spending
 
@@ -28,24 +30,30 @@ async def complete(config: LLMConfig | None, request: ChatRequest) -> ChatReply:
 
 async def _call(config: LLMConfig | None, build: Callable[[], ChatRequest]) -> ChatReply:
     """Build a request and send it. A failure of either is recorded, so a node cannot hide it."""
-    call_record = current_call_record()
+    call_record, made, began = current_call_record(), MadeCall(), time.perf_counter()
     try:
-        return await _send(config, build(), call_record)
+        return await _send(config, build(), call_record, made)
     except asyncio.CancelledError:
         # A node's own timeout arrives as a cancellation, and the node may then make up an answer.
-        call_record.fail(_failure(config, "it was cancelled before the model replied"))
+        made.error = _failure(config, "it was cancelled before the model replied")
+        call_record.fail(made.error)
         raise
     except Exception as error:  # noqa: BLE001 - every provider's failures end here
         worded = call_record.forward is not None and isinstance(error, ModelCallError)
-        message = str(error) if worded else _failure(config, describe(error))
+        made.error = message = str(error) if worded else _failure(config, describe(error))
+        made.usage = made.usage or (error.usage if isinstance(error, CallError) else {})
+    finally:
+        made.duration_ms = round((time.perf_counter() - began) * 1e3, 3)
+        call_record.keep_call(made)
     call_record.fail(message)
     # Raised out here so that it holds no link to a client's exception, which may quote the key.
     raise ModelCallError(message)
 
 
 async def _send(
-    config: LLMConfig | None, request: ChatRequest, call_record: CallRecord
+    config: LLMConfig | None, request: ChatRequest, call_record: CallRecord, made: MadeCall
 ) -> ChatReply:
+    _note_request(made, config, request)
     if config is None:
         raise ModelCallError(call_record.absent_model or "there is no usable LLM profile")
     if call_record.forward is not None:
@@ -62,12 +70,14 @@ async def _send(
     cache = ModelCache(model, pinned=revision is not None)
     if (reply := _recall(cache, request, seeded)) is not None:
         call_record.log("usage", {"cache_hits": 1, **reply.usage, **_model_names(config, reply)})
+        _note_reply(made, reply, cached=True)
         return answers_of(reply, request, call_record)
     # Servers take seeds of 32 bits. With one seed for all calls, asking again would not sample.
     served_seed = (call_record.episode_seed + call_record.calls - 1) % 2**31
     reply = await _ask(
         config, request if revision else replace(request, seed=served_seed), call_record
     )
+    _note_reply(made, reply, cached=False)
     answers = answers_of(reply, request, call_record)
     if not reply.doubts:
         counters = {name: n for name, n in reply.usage.items() if name not in _COSTS}
@@ -76,6 +86,25 @@ async def _send(
         calls = {"tool_calls": reply.tool_calls, "carried": reply.carried}
         cache.put(key, {**kept, **calls} if reply.tool_calls else kept)
     return answers
+
+
+def _note_request(made: MadeCall, config: LLMConfig | None, request: ChatRequest) -> None:
+    made.messages = list(request.messages)
+    given = {name: value for name, value in vars(request).items() if value is not None}
+    made.settings = {name: given[name] for name in given if name not in ("messages", "seed")}
+    if isinstance(config, LLMConfig):
+        made.model = config.model
+        # A config that a node made itself may hold a key that no profile or variable has.
+        remember(config.api_key or "")
+
+
+def _note_reply(made: MadeCall, reply: ChatReply, cached: bool) -> None:
+    """Note the reply before it is checked, so that the log has even one that is unusable."""
+    parts = [split_reasoning(text) for text in reply.texts if isinstance(text, str)]
+    made.replies = [answer for answer, _ in parts]
+    made.reasoning = "\n\n".join(reasoning for _, reasoning in parts if reasoning)
+    made.model, made.usage, made.cached = reply.model or made.model, dict(reply.usage), cached
+    made.tool_calls = reply.tool_calls
 
 
 def _is_sampled(config: LLMConfig, request: ChatRequest, is_local: bool) -> bool:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Hashable, Mapping, Protocol
 
+from ..llm.call_record import current_call_record
+from .shown import shown_entry
+
 _PROVIDED = ("containers", "graph_state", "episode_seed", "episode_dir", "step", "_executor")
 
 
@@ -38,6 +41,9 @@ class Context(Protocol):
     @property
     def graph_state(self) -> Container | None: ...
 
+    def log(self, name: str, value: Any) -> None:
+        """Store a picture, a text or a number with this firing, as it is now."""
+
     def __getattr__(self, name: str) -> Any: ...
 
     def __setattr__(self, name: str, value: Any) -> None: ...
@@ -59,6 +65,11 @@ class NodeContext:
         self.episode_dir = episode_dir
         self.step = 0
         self._executor = executor
+
+    def log(self, name: str, value: Any) -> None:
+        # In a shared host, a thread's current record may be that of another lane.
+        record = getattr(self._executor, "call_record", None) or current_call_record()
+        record.note_shown(shown_entry(name, value))
 
     def __getattr__(self, name: str) -> Any:
         if name == "_graph_state":

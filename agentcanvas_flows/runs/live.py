@@ -21,6 +21,7 @@ from ..files import write_atomically
 from ..graph.display import serialize_for_display, to_plain
 from ..graph.plan import Plan, PlanNode
 from ..keys import Masker
+from ..llm.call_record import PICTURE, LogEntry
 from ..nodes import seeding
 from ..nodes.compat import ACTION_NAMES
 from ..nodes.verbs import TRIGGER, is_step
@@ -32,6 +33,7 @@ _RESULT_FILES = ("episode.json", "result.json")
 _TICK_S, _SLOWEST_TICK_S = 0.25, 0.6
 # Encoding shares the interpreter with the run, so it rests this many times as long as it worked.
 _REST = 60
+_MOST_SHOWN = 24
 # The wire type that stands in where no graphOut has the name.
 _INFERRED = {"rgb": "IMAGE", "depth": "DEPTH", "pose": "POSE", "action": "DISCRETE_ACTION"}
 _NAMES = (*_INFERRED, "response", "metrics", "done")
@@ -126,6 +128,13 @@ class LiveWriter(Observer):
     def view(self, node_id: str, step: int, render: Callable[[], dict[str, JsonValue]]) -> None:
         self._views[node_id] = (step, render)
         self._view_count += 1
+
+    def shown(self, node: PlanNode, entries: list[LogEntry]) -> None:
+        if self.nav is not None:
+            # A new dict, since checkpoints and the writing thread hold the earlier one.
+            logged = dict(self.nav.latest.get("logged", {}))
+            logged |= {f"{node.id}.{entry['key']}": entry for entry in entries}
+            self.nav.keep("logged", "all", {"all": dict(list(logged.items())[-_MOST_SHOWN:])})
 
     def graph_complete(self, outcome: Outcome) -> None:
         self._metrics, self.finished = outcome.metrics, True
@@ -251,7 +260,7 @@ class NavTracker:
 
 
 def encode(snapshot: dict[str, Any], image_format: str = "PNG") -> dict[str, JsonValue]:
-    plain = to_plain({k: v for k, v in snapshot.items() if k not in ("rgb", "depth")})
+    plain = to_plain({k: v for k, v in snapshot.items() if k not in ("rgb", "depth", "logged")})
     frame = {"step": plain["step"], "done": plain.get("done") in (True, 1)}
     as_they_are = ("action", "action_name", "metrics", "response", "containers")
     frame |= {key: plain[key] for key in as_they_are if key in plain}
@@ -260,6 +269,13 @@ def encode(snapshot: dict[str, Any], image_format: str = "PNG") -> dict[str, Jso
         if hasattr(picture, "__array_interface__"):
             text = serialize_for_display(_INFERRED[name], picture, image_format)
             frame |= {f"{name}_base64": text} if isinstance(text, str) else {}
+    if logged := snapshot.get("logged"):
+        frame["logged"] = {
+            to_plain(name): {"png_base64": serialize_for_display("IMAGE", entry["value"])}
+            if entry["shown"] == PICTURE
+            else {"value": entry["value"]}
+            for name, entry in logged.items()
+        }
     if isinstance(pose := plain.get("pose"), dict):
         frame |= {key: pose[key] for key in ("position", "orientation") if key in pose}
     return frame

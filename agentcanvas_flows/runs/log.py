@@ -6,14 +6,14 @@ import os
 import queue
 import re
 import threading
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, Field, JsonValue
 
 from ..engine.records import Firing, Observer
 from ..files import write_atomically
@@ -21,13 +21,16 @@ from ..graph.display import depth_to_gray, encode_picture, to_plain
 from ..graph.plan import PlanNode
 from ..graph.wire_types import item_type
 from ..keys import Masker
-from ..llm.call_record import LogEntry
+from ..llm.call_record import MODEL_CALL, PICTURE, LogEntry, MadeCall
+from .calls import CALLS_FILE, CallIndex, CallWriter, ModelCall, take_calls
 from .log_changes import MIN_GROWTH, ChangeReader, ChangeWriter
 from .options import LogLevel
 
 _DUMP = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
 _BACKLOG = 64
 _REMEMBERED = 32
+# Stands for a wire type, for a picture of `ctx.log`. Maps need their exact pixels.
+_LOGGED = "LOGGED"
 
 
 class NodeLogEntry(BaseModel):
@@ -52,6 +55,8 @@ class NodeLogEntry(BaseModel):
     error: str | None = None
     parent_node_id: str | None = None
     dynamic_index: int | None = None
+    # They are stored in a file of their own, and `read_firings` adds them.
+    calls: list[ModelCall] = Field([], exclude=True)
 
     @property
     def has_values(self) -> bool:
@@ -77,7 +82,16 @@ class ExecutionLogger(Observer):
         self._known: dict[PlanNode, _Known] = {}
         self._count = 0
         self._changes, self._mask = ChangeWriter(), Masker()
+        self._calls = CallWriter(folder, level == "full", self._mask)
+        self._last_shown: dict[tuple[str, str], Any] = {}
         self._failure: OSError | None = None
+
+    def model_call(self, node: PlanNode, step: int, call: MadeCall) -> None:
+        try:
+            if self._with_values:
+                self._calls.write(node.id, step, call)
+        except OSError as error:
+            self._failure = error
 
     def node_finish(self, firing: Firing) -> None:
         fixed, frame_ports = self._known.get(firing.node) or self._meet(firing)
@@ -96,8 +110,14 @@ class ExecutionLogger(Observer):
         if firing.inner_log or firing.error is not None or firing.parent_node_id:
             entry["inner_log"], entry["error"] = [], firing.error
             for item in firing.inner_log:
-                if item["key"] == "_transport":
+                if "shown" in item:
+                    if self._with_values:
+                        entry["inner_log"].append(self._shown(item, firing, entry["inner_log"]))
+                elif item["key"] == "_transport":
                     entry |= item["value"]
+                elif item["key"] == MODEL_CALL and isinstance(item["value"], dict):
+                    call = _own_call(item["value"], firing, entry.get("inputs", {}))
+                    self.model_call(firing.node, firing.step, call)
                 elif self._with_values or item["key"] == "usage":
                     entry["inner_log"].append(item)
         if firing.parent_node_id:
@@ -130,6 +150,20 @@ class ExecutionLogger(Observer):
         failure = self._failure or (self._assets and self._assets.failure)
         if failure:
             raise failure
+
+    def _shown(self, item: LogEntry, firing: Firing, before: list[LogEntry]) -> LogEntry:
+        """Return an entry of `ctx.log`, with a file in place of its pixels."""
+        if item["shown"] != PICTURE or self._assets is None:
+            return item
+        key, pixels = (firing.node.id, item["key"]), item["value"]
+        last = self._last_shown.pop(key, None)
+        # The writer knows an array by its id, so a map that has not changed is saved once.
+        if last is not None and last.shape == pixels.shape and (last == pixels).all():
+            pixels = last
+        if len(self._last_shown) < _REMEMBERED:
+            self._last_shown[key] = pixels
+        stem = f"s{firing.step}_f{self._count}_log{len(before)}__{item['key']}"
+        return {**item, "value": self._assets.save(pixels, _LOGGED, stem)}
 
     def _meet(self, firing: Firing) -> _Known:
         node = firing.node
@@ -165,6 +199,27 @@ class ExecutionLogger(Observer):
             else:
                 shown[port] = saved(value, item or frame_ports[port], port)
         return shown
+
+
+def _own_call(told: dict[str, Any], firing: Firing, inputs: dict[str, Any]) -> MadeCall:
+    """Return a call that a node told of. Its pictures are the node's input images."""
+    content: list[dict[str, Any]] = [{"type": "text", "text": str(told.get("prompt", ""))}]
+    for value in inputs.values():
+        for item in value.get("items", [value]) if _is_stored(value) else ():
+            content += [{"type": PICTURE, "path": item["path"]}] if _is_stored(item) else []
+    usage = to_plain(next((e["value"] for e in firing.inner_log if e["key"] == "usage"), {}))
+    usage = usage if isinstance(usage, dict) else {}
+    return MadeCall(
+        messages=[{"role": "user", "content": content}],
+        model=str(told.get("model", "")),
+        replies=[str(told.get("reply", ""))],
+        usage=usage,
+        cached="cache_hits" in usage,
+    )
+
+
+def _is_stored(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("__type") in ("asset", "image_list")
 
 
 def _narrowed(plain: Any) -> Any:
@@ -216,12 +271,17 @@ def read_firings(log: Path) -> Iterator[NodeLogEntry | None]:
     if not log.exists():
         return
     reader, offset = ChangeReader(log), 0
+    calls: dict[str, deque[ModelCall]] = defaultdict(deque)
+    for call in CallIndex(log.with_name(CALLS_FILE)).grown().calls:
+        calls[call.node_id].append(call)
     with log.open("rb") as file:
         for line in file:
             try:
                 firing = NodeLogEntry.model_validate(reader.whole(line, offset))
             except ValueError:
                 firing = None
+            if firing is not None and firing.node_id in calls:
+                firing.calls = list(take_calls(calls[firing.node_id], offset))
             offset += len(line)
             yield firing
 
@@ -254,7 +314,7 @@ class AssetWriter:
         if copy is not None and np.array_equal(copy, array):
             return reference
         name = re.sub(r"[^\w-]", "_", stem, flags=re.ASCII)[:120]
-        name += ".png" if wire_type == "DEPTH" else ".jpg"
+        name += ".png" if wire_type in ("DEPTH", _LOGGED) else ".jpg"
         reference = {"__type": "asset", "path": f"assets/{name}", "wire_type": wire_type}
         reference |= {"shape": list(array.shape), "dtype": str(array.dtype)}
         copy = array.copy()
@@ -277,10 +337,8 @@ class AssetWriter:
     def _encode_backlog(self) -> None:
         for name, wire_type, array in iter(self._backlog.get, None):
             try:
-                is_depth = wire_type == "DEPTH"
-                content = encode_picture(
-                    depth_to_gray(array) if is_depth else array, "PNG" if is_depth else "JPEG"
-                )
+                pixels = depth_to_gray(array) if wire_type == "DEPTH" else array
+                content = encode_picture(pixels, "PNG" if name.endswith(".png") else "JPEG")
                 (self._folder / "assets").mkdir(exist_ok=True)
                 # A live viewer must not see half a file.
                 write_atomically(self._folder / "assets" / name, content)

@@ -46,7 +46,7 @@ class ChangeWriter:
         if earlier.line and earlier.spent < _WHOLE_EVERY * len(line):
             record = {k: v for k, v in orjson.loads(line).items() if k not in _LONG_FIELDS}
             record |= {"format": FORMAT, "changes_to": earlier.offset, "crc32": zlib.crc32(line)}
-            record["pieces"] = _pieces(earlier.line.decode(), line.decode())
+            record["pieces"] = pieces_of(earlier.line.decode(), line.decode())
             short = min(line, orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE), key=len)
         earlier.spent = 0 if short is line else earlier.spent + len(short)
         earlier.offset, earlier.line = offset, line
@@ -87,11 +87,16 @@ class ChangeReader:
                 file.seek(offset)
                 record = orjson.loads(text := file.readline().decode())
         for pieces in reversed(chain):
-            text = "".join([p if isinstance(p, str) else text[p[0] : p[0] + p[1]] for p in pieces])
+            text = joined(pieces, text)
         return text
 
 
-def _pieces(old: str, new: str) -> list[Piece]:
+def joined(pieces: list[Piece], old: str) -> str:
+    """Return the text that `pieces_of` took apart."""
+    return "".join([p if isinstance(p, str) else old[p[0] : p[0] + p[1]] for p in pieces])
+
+
+def pieces_of(old: str, new: str) -> list[Piece]:
     """Return `new`, made of parts of `old` where it can be. difflib would take quadratic time."""
     pieces: list[Piece] = []
     done = at = old_done = 0

@@ -136,7 +136,11 @@ class ScoreTokensNode(NodeSettings, BaseCanvasNode):
         )
         self._self_log("usage", {"model_calls": 1})
         tempered = (probs / probs.max()) ** (1 / self.setting("temperature"))
-        return {"probs": (tempered / tempered.sum()).tolist()}
+        shares = (tempered / tempered.sum()).tolist()
+        reply = ", ".join(f"{text}: {share:.3g}" for text, share in zip(texts, shares))
+        told = {"model": self.setting("model"), "prompt": prompt, "reply": reply}
+        self._self_log("model_call", told)
+        return {"probs": shares}
 
 
 class VlmPrismaticNodeSet(BaseNodeSet):

@@ -112,13 +112,20 @@ class ScoreTokensNode(NodeSettings, BaseCanvasNode):
         for index, (score, was_kept) in zip(questions, scores, strict=True):
             self._warn_if_tiny(score, ctx)
             spent = {"model_calls": 1, "prompt_tokens": score.prompt_tokens}
+            asked, probs = questions[index], score.probs(self.setting("temperature"))
+            reply = ", ".join(f"{t}: {p:.3g}" for t, p in zip(asked.candidates, probs, strict=True))
             log = {
+                "model_call": {
+                    "model": self.setting("model"),
+                    "prompt": asked.prompt,
+                    "reply": reply,
+                },
                 "candidate_share": score.share,
                 "reply_prefix": score.reply_prefix,
                 "usage": {"cache_hits": 1} if was_kept else spent,
             }
             outputs[index] = {
-                "probs": score.probs(self.setting("temperature")),
+                "probs": probs,
                 "_log": [{"key": key, "value": value} for key, value in log.items()],
             }
         return outputs
