@@ -43,8 +43,12 @@ class Place(NamedTuple):
 class Flow:
     """Where a value can go: along wires, around loops, through nodes and containers."""
 
-    def __init__(self, plan: Plan, roles: Roles) -> None:
-        self._containers = {node: found for node in plan.nodes if (found := roles.containers(node))}
+    def __init__(self, plan: Plan, roles: Roles, fired: ByNode | None = None) -> None:
+        self._containers = {
+            node: found
+            for node in plan.nodes
+            if (found := roles.containers(node, (fired or {}).get(node, ())))
+        }
         self._enters = roles.enters
         self._after_loop = set(plan.band)
         self._users: dict[str, list[PlanNode]] = {}
@@ -151,11 +155,16 @@ class Roles:
         # A node that compares with the truth scores its other inputs.
         return bool(node.ports.scoring_only)
 
-    def containers(self, node: PlanNode) -> list[str]:
-        owner = self._catalog.owners.get(node.type)
+    def containers(self, node: PlanNode, fired: Iterable[str] = ()) -> list[str]:
+        """Return the containers that a node reaches, itself or through the types that it fired."""
+        shared = (name for each in (node.type, *sorted(fired)) for name in self.shared_by(each))
+        return list(dict.fromkeys([*(node.grants or {}).values(), *shared]))
+
+    def shared_by(self, node_type: str) -> list[str]:
+        owner = self._catalog.owners.get(node_type)
         # An env's own containers are its world, which its ports stand for.
-        shared = owner.instance.get_containers() if owner and not self.is_of_env(node.type) else []
-        return [*(node.grants or {}).values(), *(container.id for container in shared)]
+        shared = owner.instance.get_containers() if owner and not self.is_of_env(node_type) else []
+        return [container.id for container in shared]
 
     def may_read_panel(self, node_type: str) -> bool:
         """Return whether the node's source names the panel, whatever it reads there."""
@@ -192,7 +201,7 @@ class Audit:
         return self._privileges(self._marked_sources(), set())
 
     def of_episode(self, panel_reads: ByNode, fired: ByNode) -> list[Privilege]:
-        """Return the privileges that only playing shows: by a panel, or by a fire list."""
+        """Return the privileges that only playing shows: by a panel, a fire list or a tool."""
         roles, sources, stepping = self._roles, [], set()
         for node, keys in panel_reads.items():
             hidden = sorted(set(keys) - OPEN_KEYS)
@@ -206,10 +215,11 @@ class Audit:
                     stepping.add(node)
                 elif roles.ground_truth(node_type, ports):
                     sources.append((f"{node_type} in a fire list", Place("inside", node)))
-        if not sources and not stepping:
+        shares = any(roles.shared_by(node_type) for types in fired.values() for node_type in types)
+        if not sources and not stepping and not shares:
             return []
-        known = self.of_graph()
-        found = self._privileges([*self._marked_sources(), *sources], stepping)
+        known, flow = self.of_graph(), Flow(self._plan, roles, fired)
+        found = self._privileges([*self._marked_sources(), *sources], stepping, flow)
         return [privilege for privilege in found if privilege not in known]
 
     def possible_panel_reads(self) -> list[Privilege]:
@@ -245,11 +255,14 @@ class Audit:
         return place.kind == "input" and self._roles.decides(place, self._plan.outputs)
 
     def _privileges(
-        self, sources: Iterable[tuple[str, Place]], stepping: set[PlanNode]
+        self,
+        sources: Iterable[tuple[str, Place]],
+        stepping: set[PlanNode],
+        flow: Flow | None = None,
     ) -> list[Privilege]:
         found = []
         for source, start in sources:
-            came_from = self._flow.spread(start)
+            came_from = (flow or self._flow).spread(start)
             ways = [_way_to(p, came_from) for p in came_from if self._is_decision(p, stepping)]
             # A way that goes on to a later decision is told once, whole.
             passed = {place for way in ways for place in way[:-1]}

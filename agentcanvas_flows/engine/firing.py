@@ -15,13 +15,16 @@ from ..graph.plan import Plan, PlanNode
 from ..graph.ports import declared_ports
 from ..graph.wire_types import value_fault
 from ..llm.call_record import DOUBT, NOTICE, Booked, CallRecord, LogEntry, MadeCall
+from ..llm.tools import Tool
 from ..nodes.containers import StateContainer
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList, FireSpec
 from ..nodes.forks import end_child, ending_children
+from ..nodes.function_node import FunctionNode
 from ..nodes.importing import place_in_workspace
 from ..nodes.loaded import SERVER_URLS, get_env_panel, settled
 from ..nodes.logged import LoggedError
+from ..nodes.node_tools import is_same_function, node_tool, unlisted_node_tool
 from ..nodes.verbs import ENV_VERBS, verb_of
 from .absent_outputs import misspelling
 from .env_watch import EnvWatch, detached
@@ -69,6 +72,10 @@ class Firer:
         self.bindings: dict[PlanNode, tuple[Any, dict[str, Any], NodeContext]] = {}
         self.call_record = CallRecord(settings.scored, settings.episode_seed)
         self.call_record.announce = self._announce
+        self.call_record.node_tool = self._node_tool
+        # The node of the graph that is firing, and its log. A model's tools fire as its children.
+        self._firing: tuple[PlanNode, list[LogEntry]]
+        self._tools_fired = 0
         self.call_record.keep_call = self._keep_call
         # The children of fire lists that are firing, the innermost last.
         self._children: list[PlanNode] = []
@@ -139,6 +146,8 @@ class Firer:
         tool, config, ctx = self.bindings.get(node) or self._bind(node)
         ctx.step = self.step
         instance = fresh_copy(tool, node.id, config)
+        if spawner is None:
+            self._firing, self._tools_fired = (node, instance._log_buffer), 0
         started = perf_counter() if self._reports else 0.0
         raised: BaseException | None = None
         with_objects = self._detaching.get(node)
@@ -326,6 +335,27 @@ class Firer:
         if not isinstance(folded, dict):
             raise AgentCanvasError(f"aggregate() returned {type(folded).__name__}, not a dict.")
         return {**result.spawner_outputs, **folded}
+
+    async def _node_tool(self, stated: Any) -> Tool:
+        """Return a model's tool for a node's type, a FireSpec, a node or its class."""
+        node_type = getattr(stated, "node_type", stated)
+        if isinstance(stated, FunctionNode):
+            listed = self._toolbox.catalog.node_class(node_type)
+            if not is_same_function(listed, stated):
+                return unlisted_node_tool(stated, self.bindings[self._firing[0]][2])
+        spec = stated if isinstance(stated, FireSpec) else FireSpec(node_type)
+        return node_tool(await self._toolbox.find(node_type), spec, self._fire_tool)
+
+    async def _fire_tool(self, spec: FireSpec) -> dict[str, Any]:
+        spawner, log = self._firing
+        # The caller's own model calls must not be booked to the tool.
+        failure = self._book_calls(spawner, log)
+        self._tools_fired += 1
+        try:
+            return await self._fire_child(spawner, self._tools_fired - 1, spec)
+        finally:
+            if failure:
+                self.call_record.fail(failure)
 
     async def _fire_child(self, spawner: PlanNode, number: int, spec: FireSpec) -> dict[str, Any]:
         if spec.node_type in _STRUCTURAL_TYPES:

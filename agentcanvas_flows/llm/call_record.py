@@ -68,6 +68,8 @@ class CallRecord:
         self.announce: Callable[[list[LogEntry]], None] = lambda entries: None
         # A host has no model client, so it passes calls on to the lane.
         self.forward: Callable[[Any, Any], Awaitable[Any]] | None = None
+        # The engine's way to make a model's tool of a node.
+        self.node_tool: Callable[[Any], Awaitable[Any]] | None = None
 
     def log(self, key: str, value: Any) -> None:
         self.entries.append(cast(LogEntry, Booked(key=key, value=value)))

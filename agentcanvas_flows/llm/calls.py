@@ -7,15 +7,26 @@ import time
 import zlib
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Callable, Sequence
 
 from ..errors import ModelCallError, describe
 from ..keys import remember
 from .cache import ModelCache
 from .call_record import DOUBT, CallRecord, MadeCall, current_call_record
-from .chat import DENIED, CallError, ChatReply, ChatRequest, Message, answers_of, split_reasoning
+from .chat import (
+    DENIED,
+    CallError,
+    ChatReply,
+    ChatRequest,
+    Message,
+    answers_of,
+    split_reasoning,
+    user_turn,
+)
 from .profiles import LLMConfig
 from .spending import current_spending
+from .tools import MAX_TOOL_ROUNDS, converse
 
 # What a cached reply does not cost again.
 _COSTS = ("prompt_tokens", "completion_tokens", "cost_usd", "unpriced_calls", "retries")
@@ -162,25 +173,6 @@ def _failure(config: LLMConfig | None, cause: str) -> str:
     return message.replace(config.api_key, "***") if config.api_key else message
 
 
-def user_turn(
-    prompt: str,
-    images: Sequence[str],
-    labels: Sequence[str | None] | None = None,
-    detail: str = "low",
-    mime: str = "image/png",
-) -> Message:
-    """Return a turn of the prompt, then each base64 image behind its label."""
-    if not images:
-        return {"role": "user", "content": prompt}
-    parts: list[dict[str, str | dict[str, str]]] = [{"type": "text", "text": prompt}]
-    for position, image in enumerate(images):
-        if labels and position < len(labels) and labels[position]:
-            parts.append({"type": "text", "text": str(labels[position])})
-        url = image if image.startswith("data:") else f"data:{mime};base64,{image}"
-        parts.append({"type": "image_url", "image_url": {"url": url, "detail": detail}})
-    return {"role": "user", "content": parts}
-
-
 def system_turn(system_prompt: str) -> list[Message]:
     return [{"role": "system", "content": system_prompt}] if system_prompt else []
 
@@ -199,11 +191,21 @@ def stop_list(stop: str | Sequence[str] | None) -> list[str] | None:
     return ([stop] if isinstance(stop, str) else list(stop)) if stop else None
 
 
-def _text_of(reply: ChatReply) -> str:
-    if not reply.texts[0].strip():
+async def _answer(
+    config: LLMConfig | None,
+    build: Callable[[], ChatRequest],
+    tools: Sequence[Any],
+    schema: Any,
+    max_tool_rounds: int,
+) -> Any:
+    if tools or schema is not None:
+        answer = await converse(partial(complete, config), build, tools, schema, max_tool_rounds)
+    else:
+        answer = (await _call(config, build)).texts[0]
+    if schema is None and not answer.strip():
         # Whatever the caller does without an answer is not the model's choice.
         current_call_record().log(DOUBT, "The model gave an empty reply.")
-    return reply.texts[0]
+    return answer
 
 
 async def llm_complete(
@@ -213,14 +215,22 @@ async def llm_complete(
     max_tokens: int | None = None,
     temperature: float | None = None,
     stop: str | Sequence[str] | None = None,
-) -> str:
-    """Return the model's answer to a prompt, or to OpenAI-style `messages`."""
+    *,
+    tools: Sequence[Any] = (),
+    schema: Any = None,
+    max_tool_rounds: int = MAX_TOOL_ROUNDS,
+) -> Any:
+    """Return the model's answer to a prompt, or to OpenAI-style `messages`.
+
+    The model may first call `tools`: typed functions, or nodes by their types. The answer is text,
+    or the value that fits `schema`, which is a pydantic model or a JSON Schema.
+    """
 
     def build() -> ChatRequest:
         turns = [*system_turn(system_prompt), *_turns(messages)]
         return ChatRequest(turns, max_tokens, temperature, stop_list(stop))
 
-    return _text_of(await _call(config, build))
+    return await _answer(config, build, tools, schema, max_tool_rounds)
 
 
 async def vlm_complete(
@@ -236,8 +246,11 @@ async def vlm_complete(
     prior_messages: Sequence[Message] | None = None,
     stop: str | Sequence[str] | None = None,
     mime: str = "image/png",
-) -> str:
-    """Return the model's reply to a prompt and base64 images."""
+    tools: Sequence[Any] = (),
+    schema: Any = None,
+    max_tool_rounds: int = MAX_TOOL_ROUNDS,
+) -> Any:
+    """Return the model's reply to a prompt and base64 images, as `llm_complete` does."""
 
     def build() -> ChatRequest:
         turn = user_turn(
@@ -246,7 +259,7 @@ async def vlm_complete(
         turns = [*system_turn(system_prompt), *_turns(prior_messages or ()), turn]
         return ChatRequest(turns, max_tokens, temperature, stop_list(stop))
 
-    return _text_of(await _call(config, build))
+    return await _answer(config, build, tools, schema, max_tool_rounds)
 
 
 def _model_names(config: LLMConfig, reply: ChatReply) -> dict[str, str]:

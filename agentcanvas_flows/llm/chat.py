@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, TypedDict
+from typing import Any, Sequence, TypedDict
 
 from ..errors import ModelCallError
 from .call_record import DOUBT, NOTICE, CallRecord
@@ -59,6 +59,25 @@ def text_of(message: Message) -> str:
     return "\n".join(part["text"] for part in content if "text" in part)
 
 
+def user_turn(
+    prompt: str,
+    images: Sequence[str],
+    labels: Sequence[str | None] | None = None,
+    detail: str = "low",
+    mime: str = "image/png",
+) -> Message:
+    """Return a turn of the prompt, then each base64 image behind its label."""
+    if not images:
+        return {"role": "user", "content": prompt}
+    parts: list[dict[str, str | dict[str, str]]] = [{"type": "text", "text": prompt}]
+    for position, image in enumerate(images):
+        if labels and position < len(labels) and labels[position]:
+            parts.append({"type": "text", "text": str(labels[position])})
+        url = image if image.startswith("data:") else f"data:{mime};base64,{image}"
+        parts.append({"type": "image_url", "image_url": {"url": url, "detail": detail}})
+    return {"role": "user", "content": parts}
+
+
 @dataclass
 class ChatRequest:
     """OpenAI-style messages and sampling settings; None is not sent."""
@@ -73,10 +92,12 @@ class ChatRequest:
     seed: int | None = None
     # The tools on offer, in OpenAI's style.
     tools: list[dict[str, Any]] | None = None
+    # A JSON Schema for a server to enforce, if it can. The caller checks the answer all the same.
+    schema: dict[str, Any] | None = None
 
     def cache_key(self) -> dict[str, Any]:
-        """Return the fields. Without tools they are those under which release 0.2 cached it."""
-        return {name: v for name, v in asdict(self).items() if name != "tools" or v}
+        """Return the fields. Those of a plain request are what release 0.2 cached it under."""
+        return {name: v for name, v in asdict(self).items() if v or name not in ("tools", "schema")}
 
 
 @dataclass
@@ -122,6 +143,9 @@ def answers_of(reply: ChatReply, request: ChatRequest, call_record: CallRecord) 
             )
         if position in reply.cut and reply.tool_calls:
             raise ModelCallError("it ran out of tokens while it called a tool. Raise max_tokens.")
+        if reply.tool_calls and not request.tools and not answer.strip():
+            name = reply.tool_calls[0]["function"]["name"]
+            raise ModelCallError(f"it called the tool '{name}', but the call was given no `tools`.")
         if reasoning and not answer and not reply.tool_calls:
             fix = 'If `stop` ended it, put "omit": ["stop"] in the profile.' * bool(request.stop)
             raise ModelCallError(f"its reply holds only reasoning, and no answer. {fix}".strip())

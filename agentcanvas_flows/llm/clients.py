@@ -15,6 +15,7 @@ from pydantic import JsonValue
 from ..errors import ModelCallError, suggest
 from ..network import bypass_proxy_for_loopback
 from .chat import ChatRequest, with_reasoning
+from .pacing import BodyError
 from .profiles import LLMConfig, keeping_random_state
 
 OWN_SERVERS = {"ollama": "http://127.0.0.1:11434", "vllm": "http://127.0.0.1:8000/v1", "custom": ""}
@@ -37,6 +38,9 @@ _DISPENSABLE = ("temperature", "stop", "seed", "top_p", "top_k", "n")
 _OTHER_NAMES = {"stop": r"stop(?:_sequences|Sequences)?", "n": r"(?<=['\"`])n(?=['\"`])"}
 _BAD_VALUE = re.compile(r"between|range|maximum|minimum|(less|greater) than|at most|too long", re.I)
 _ANTHROPIC_MAX_TOKENS = 4096
+# Stands for a request's schema among the parameters. It is in the prompt too, so it can be dropped.
+SCHEMA = "answer_schema"
+_OF_SCHEMA = re.compile(r"schema|(response|output)[_ ](format|config)|json mode|grammar", re.I)
 
 
 def dialect_of(config: LLMConfig) -> str:
@@ -85,7 +89,9 @@ def new_client(config: LLMConfig) -> Any:
         raise ModelCallError(f"the provider '{config.provider}' needs a base_url.{hint}")
     if speaks_openai(client):
         convert = client._convert_completion_response_async
-        client._convert_completion_response_async = lambda raw: convert(_without_blocks(raw))
+        client._convert_completion_response_async = lambda raw: convert(
+            _without_blocks(_checked(raw))
+        )
     elif dialect in _GOOGLE:
         models = client.client.aio.models
         models.generate_content = _noting(models.generate_content)
@@ -96,10 +102,27 @@ def new_client(config: LLMConfig) -> Any:
 
 def _noting(send: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
     async def noted(*arguments: Any, **options: Any) -> Any:
-        _native.set(reply := await send(*arguments, **options))
+        _native.set(reply := _checked(await send(*arguments, **options)))
+        if not getattr(reply, "candidates", True):
+            _fill_candidates(reply)
         return reply
 
     return noted
+
+
+def _checked(reply: Any) -> Any:
+    """Return the reply, unless its body is an error. A router has sent its 200 by then."""
+    if body := getattr(reply, "error", None):
+        raise BodyError(body)
+    return reply
+
+
+def _fill_candidates(reply: Any) -> None:
+    """Give a Gemini reply an empty candidate. any-llm would raise, and lose what it cost."""
+    from google.genai.types import Candidate, FinishReason
+
+    if not getattr(reply.prompt_feedback, "block_reason", None):
+        reply.candidates = [Candidate(finish_reason=FinishReason.STOP)]
 
 
 async def completion(client: Any, model: str, messages: Any, options: dict[str, Any]) -> Any:
@@ -108,7 +131,12 @@ async def completion(client: Any, model: str, messages: Any, options: dict[str, 
     It reports each finish reason that OpenAI has no word for as "stop", and no service tier.
     """
     _native.set(None)
-    answer = await client.acompletion(model, messages, **options)
+    try:
+        answer = await client.acompletion(model, messages, **options)
+    except Exception as error:
+        if isinstance(origin := getattr(error, "original_exception", None), BodyError):
+            raise origin from None
+        raise
     if (native := _native.get()) is None:
         return answer
     if hasattr(native, "stop_reason"):
@@ -183,7 +211,10 @@ def parameters(client: Any, config: LLMConfig, request: ChatRequest) -> dict[str
         "response_format": request.response_format,
         "n": request.n if dialect in ("openai", "custom") and request.n > 1 else None,
         "seed": request.seed if speaks_openai(client) or dialect in _GOOGLE else None,
+        SCHEMA: None if "response_format" in config.omitted else request.schema,
     } | config.params
+    if request.tools:
+        wanted["tools"] = [*request.tools, *config.params.get("tools", ())]
     if dialect == "anthropic":
         wanted["max_tokens"] = wanted["max_tokens"] or _ANTHROPIC_MAX_TOKENS
         if wanted["temperature"] is not None:
@@ -200,6 +231,9 @@ def value_sent(config: LLMConfig, name: str, default: Any = None) -> Any:
 def arguments(client: Any, config: LLMConfig, sent: Mapping[str, JsonValue]) -> dict[str, Any]:
     """Return the parameters as any-llm takes them."""
     given: dict[str, Any] = dict(sent)
+    if schema := given.pop(SCHEMA, None):
+        named = {"name": "answer", "schema": schema}
+        given.setdefault("response_format", {"type": "json_schema", "json_schema": named})
     if speaks_openai(client):
         known = set(inspect.signature(client.acompletion).parameters)
         if dialect_of(config) == "custom":
@@ -216,9 +250,14 @@ def arguments(client: Any, config: LLMConfig, sent: Mapping[str, JsonValue]) -> 
 def refused_parameter(error: BaseException, sent: Mapping[str, JsonValue]) -> str | None:
     """Return the parameter that the server, or its library, says this model does not take."""
     unsupported = type(error).__name__ == "UnsupportedParameterError"
-    if not unsupported and getattr(error, "status_code", None) not in (400, 422):
-        return None
+    is_refusal = unsupported or getattr(error, "status_code", None) in (400, 422)
     text = str(error)
+    # Anthropic's library rewrites a schema, and raises for what it cannot.
+    unfit = isinstance(getattr(error, "original_exception", None), ValueError | AssertionError)
+    if SCHEMA in sent and (unfit or (is_refusal and _OF_SCHEMA.search(text))):
+        return SCHEMA
+    if not is_refusal:
+        return None
     if "max_tokens" in sent and "max_tokens" in text and "max_completion_tokens" in text:
         return None if _BAD_VALUE.search(text) else "max_tokens"
     for name in (name for name in _DISPENSABLE if name in sent and not _BAD_VALUE.search(text)):

@@ -89,6 +89,11 @@ class _LocalModel:
     def reply(self, request: ChatRequest) -> ChatReply:
         if request.response_format:
             raise ModelCallError("local models do not support response_format. Leave it out.")
+        if request.tools:
+            raise ModelCallError(
+                "local models cannot call tools. Serve the model, with vLLM or llama.cpp for "
+                'example, and use the provider "vllm" or "custom".'
+            )
         inputs = self._reader.apply_chat_template(
             [{**turn, "content": self._content(turn["content"])} for turn in request.messages],
             add_generation_prompt=True,

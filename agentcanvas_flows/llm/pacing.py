@@ -26,7 +26,9 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 30.0
 _LONGEST_RETRY_AFTER_S = 300.0
 _PASSING_STATUSES = (408, 409, 429)
 _TRANSPORT_ERRORS = {"TransportError", "APIConnectionError", "ClientError", "OSError"}
-_NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low")
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|billing_error|credit balance is too low|reached your [\w ]*API usage limit"
+)
 _NO_MODEL = re.compile(r"(invalid|unknown) model|not a valid model|model not exist", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")
 # Tenacity's jitter uses the global generator, whose draws belong to the episode.
@@ -35,6 +37,16 @@ _jitter = random.Random()
 
 class AbortedError(ModelCallError):
     """The server began a reply and gave up."""
+
+
+class BodyError(ModelCallError):
+    """An error in the body of a reply whose status is 200. Its code stands for a status."""
+
+    def __init__(self, body: Any) -> None:
+        fields = body if isinstance(body, dict) else {}
+        super().__init__(f"the server sent an error in place of a reply: {body}")
+        code = str(fields.get("code"))
+        self.status_code = int(code) if re.fullmatch(r"[45]\d\d", code) else None
 
 
 class _PassingError(CallError):
@@ -104,6 +116,8 @@ def _may_pass(error: Exception, status: int | None) -> bool:
         return True
     if status is not None:
         return status in _PASSING_STATUSES or status >= 500
+    if isinstance(error, BodyError):
+        return True
     # By name, since the providers' libraries do not share one HTTP client.
     origin = getattr(error, "original_exception", None) or error
     return any(kind.__name__ in _TRANSPORT_ERRORS for kind in type(origin).__mro__)

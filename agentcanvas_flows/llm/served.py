@@ -7,10 +7,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .chat import DENIED, CallError, ChatReply, ChatRequest, text_of, with_reasoning
+from .chat import DENIED, CallError, ChatReply, ChatRequest, ToolCall, text_of, with_reasoning
 from .clients import (
     ABNORMAL,
     OWN_SERVERS,
+    SCHEMA,
     arguments,
     client_for,
     completion,
@@ -38,6 +39,9 @@ _ABORTED = {
 # Far from the seeds of the episode's other calls.
 _SEED_STRIDE = 1_000_003
 _SMALLEST_CONTEXT = 256
+_SIGNED = ("extra_content", "reasoning_details")
+# Others refuse a field that they do not know.
+_WANT_REASONING = ("anthropic", "custom", "deepseek", "moonshot")
 # What this process has learned of each model: what it refuses, and that it has answered.
 _refused: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
 _answered: set[tuple[str, ...]] = set()
@@ -95,7 +99,7 @@ class _Exchange:
         answer = await paced(config, send, self.usage, self._model in _answered)
         _answered.add(self._model)
         _refused[self._model] |= refused
-        for name in refused & wanted.keys() - {"max_tokens", "n"}:
+        for name in refused & wanted.keys() - {"max_tokens", "n", SCHEMA}:
             self.usage[f"dropped_{name}"] = 1
         self._take(answer, request)
 
@@ -106,8 +110,10 @@ class _Exchange:
             self.usage.update(prompt_tokens=tokens.prompt, completion_tokens=tokens.completion)
             # Or a total over some of the calls would pass for the run's cost.
             self.usage.update({"unpriced_calls": 1} if cost is None else {"cost_usd": cost})
-        else:
+        elif answer.choices:
             self.usage["unpriced_calls"] += 1
+        if not answer.choices:
+            raise AbortedError("the server's reply holds no candidates")
         for choice in answer.choices:
             words = _finish_words(choice)
             is_abnormal = words & _ABORTED or str(choice.finish_reason).startswith(ABNORMAL)
@@ -140,11 +146,27 @@ class _Exchange:
             if _finish_words(choice) & _CUT:
                 reply.cut.append(len(reply.texts))
             reasoning = message.reasoning.content if message.reasoning else ""
+            if message.tool_calls and not reply.texts:
+                reply.tool_calls = _tool_calls(message, len(request.messages))
+                reply.carried = self._carried(message, reasoning)
             reply.texts.append(with_reasoning(message.content or "", reasoning or ""))
         reply.model = answer.model or ""
 
+    def _carried(self, message: Any, reasoning: str) -> dict[str, Any]:
+        """Return the signatures and the reasoning that must go back with a turn's tool calls."""
+        carried = {key: getattr(message, key, None) for key in _SIGNED}
+        if dialect_of(self._config) in _WANT_REASONING:
+            carried["reasoning_content"] = reasoning
+        return {key: value for key, value in carried.items() if value}
+
     def _may_be_ollama(self) -> bool:
         return self._config.provider in ("ollama", "custom") or ":11434" in self._config.base_url
+
+
+def _tool_calls(message: Any, turn: int) -> list[ToolCall]:
+    """Return a message's calls as data. Each gets an id, which some servers leave empty."""
+    calls = [call.model_dump(mode="json", exclude_none=True) for call in message.tool_calls]
+    return [call | {"id": call.get("id") or f"call_{turn}_{n}"} for n, call in enumerate(calls)]
 
 
 def _finish_reason(choice: Any) -> str:

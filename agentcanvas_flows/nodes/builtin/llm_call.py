@@ -1,4 +1,4 @@
-"""The llmCall node: a prompt from a template, and one call to a profile's model."""
+"""The llmCall node: a prompt from a template, and a call to a profile's model."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import math
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import JsonValue
@@ -14,12 +16,21 @@ from pydantic import JsonValue
 from ...errors import InputError, ModelCallError, suggest
 from ...graph.display import image_to_base64
 from ...llm.call_record import current_call_record
-from ...llm.calls import complete, stop_list, system_turn, user_turn
-from ...llm.chat import ChatRequest
-from ...llm.profiles import NO_PROFILE_REPLY, Profile, config_of, current_profiles, missing_key
+from ...llm.calls import complete, stop_list, system_turn
+from ...llm.chat import ChatRequest, user_turn
+from ...llm.profiles import (
+    NO_PROFILE_REPLY,
+    LLMConfig,
+    Profile,
+    config_of,
+    current_profiles,
+    missing_key,
+)
+from ...llm.schemas import schema_of
+from ...llm.tools import MAX_TOOL_ROUNDS, converse
 from ..base import BaseCanvasNode
 from ..context import Context
-from ..declarations import ConfigField, NodeUIConfig, PortDef, configured_ports
+from ..declarations import ConfigField, FireSpec, NodeUIConfig, PortDef, configured_ports
 from ..settings import NodeSettings
 
 _DIRECT = "__direct__"
@@ -27,6 +38,9 @@ _TEXT_PORTS = ("scene", "history", "plan", "instruction", "context", "system_pro
 _WORD = re.compile(r"\{(\w+)\}")
 _NOT_TEXT = ("prompt", "system_prompt", "rgb", "image_labels", "pose")
 _POSE_WORDS = ("pos", "position", "heading")
+_TOOL_KEYS = {"type": str, "config": dict, "name": str}
+# The node's own outputs, and names that mean something to the engine.
+_NO_FIELD_PORTS = ("response", "responses", "parsed", "default", "error", "metrics")
 
 
 class LlmCall(NodeSettings, BaseCanvasNode):
@@ -51,6 +65,9 @@ class LlmCall(NodeSettings, BaseCanvasNode):
             ConfigField("stop", "text", "Stop at"),
             ConfigField("mode", "text", "single_turn or conversation", "single_turn"),
             ConfigField("response_format", "text", "Response format"),
+            ConfigField("schema", "textarea", "JSON Schema of the answer"),
+            ConfigField("tools", "textarea", "Tools, by node type"),
+            ConfigField("max_tool_rounds", "number", "Most tool rounds", MAX_TOOL_ROUNDS, min=1),
             ConfigField("image_detail", "text", "Image detail", "low"),
             ConfigField("image_mime", "text", "Image type", "image/png"),
             ConfigField("write_to_state", "text", "State that gets the reply", ""),
@@ -62,13 +79,23 @@ class LlmCall(NodeSettings, BaseCanvasNode):
 
     @classmethod
     def _resolve_ports(cls, config: dict[str, Any]) -> tuple[list[PortDef], list[PortDef]]:
-        return configured_ports(config, "TEXT") or cls.input_ports, cls.output_ports
+        outputs = list(cls.output_ports)
+        # `check_config` reports a faulty schema.
+        with suppress(InputError):
+            if (schema := _schema(config.get("schema"))) is not None:
+                outputs += [PortDef(name, "ANY") for name in ("parsed", *_fields_of(schema))]
+        return configured_ports(config, "TEXT") or cls.input_ports, outputs
 
     @classmethod
     def check_config(cls, config: dict[str, Any]) -> list[str]:
         faults = super().check_config(config)
         try:
             _response_format(config.get("response_format"))
+            _tools(config.get("tools"))
+            if (schema := _schema(config.get("schema"))) is not None:
+                schema_of(schema)
+                if config.get("response_format"):
+                    faults.append("it has both a schema and a response_format. Remove one.")
         except InputError as error:
             faults.append(str(error))
         return faults
@@ -109,21 +136,27 @@ class LlmCall(NodeSettings, BaseCanvasNode):
         )
         self._self_log("prompt", prompt)
 
-        profile = self.profile_of(self.config)
+        profile, schema = self.profile_of(self.config), _schema(self.setting("schema"))
         config = config_of(profile)
         if config is None:
             reason = str(self.why_no_model(self.config))
-            if current_call_record().models_required or (
-                profile is None and self.setting("profile")
-            ):
+            is_named = profile is None and self.setting("profile")
+            # No placeholder fits a schema.
+            if current_call_record().models_required or is_named or schema is not None:
                 raise ModelCallError(reason)
             self._self_log("fallback", f"It gave a placeholder: {reason}")
             return {"response": NO_PROFILE_REPLY, "responses": [NO_PROFILE_REPLY]}
 
         talking = mode == "conversation"
         earlier = _conversation(ctx) if talking else []
-        reply = await complete(config, self._request(prompt, earlier, inputs, talking))
-        responses = [text for text in reply.texts if text]
+        answers = await self._answers(
+            config, self._request(prompt, earlier, inputs, talking), schema
+        )
+        responses = [
+            answer if schema is None else json.dumps(answer, ensure_ascii=False)
+            for answer in answers
+            if answer or schema is not None
+        ]
         if talking:
             state = _graph_state(ctx, "a conversation")
             state.write("messages", {"role": "user", "content": prompt})
@@ -134,7 +167,19 @@ class LlmCall(NodeSettings, BaseCanvasNode):
             self._self_log("fallback", "It got an empty reply.")
         elif self.setting("write_to_state"):
             _graph_state(ctx, "write_to_state").write(self.setting("write_to_state"), responses[0])
-        return {"response": responses[0] if responses else "", "responses": responses}
+        outputs = {"response": responses[0] if responses else "", "responses": responses}
+        if schema is None:
+            return outputs
+        given = answers[0] if isinstance(answers[0], dict) else {}
+        return {**outputs, "parsed": answers[0], **{f: given.get(f) for f in _fields_of(schema)}}
+
+    async def _answers(self, config: LLMConfig, request: ChatRequest, schema: Any) -> list[Any]:
+        """Return the samples. With tools or a schema, each is a conversation of its own."""
+        tools, rounds = _tools(self.setting("tools")), self.setting("max_tool_rounds")
+        if not tools and schema is None:
+            return (await complete(config, request)).texts
+        ask, build = partial(complete, config), partial(replace, request, n=1)
+        return [await converse(ask, build, tools, schema, rounds) for _ in range(request.n)]
 
     def _request(
         self, prompt: str, earlier: list[Any], inputs: dict[str, Any], talking: bool
@@ -203,12 +248,49 @@ def _response_format(stated: Any) -> dict[str, JsonValue] | None:
     raise InputError("config 'response_format' must be a JSON object or a type like json_object.")
 
 
+def _from_text(stated: Any) -> Any:
+    """Return the data that a text of JSON stands for, as editors save it, or what was given."""
+    with suppress(TypeError, ValueError, RecursionError):
+        return json.loads(stated)
+    return stated.strip() if isinstance(stated, str) else stated
+
+
+def _schema(stated: Any) -> dict[str, Any] | None:
+    if (schema := _from_text(stated)) in (None, "") or isinstance(schema, dict):
+        return schema or None
+    raise InputError("config 'schema' must be a JSON Schema, which is a JSON object.")
+
+
+def _fields_of(schema: dict[str, Any]) -> list[str]:
+    """Return the answer's fields that get an output of their own."""
+    fields = schema.get("properties")
+    names = fields if isinstance(fields, dict) else ()
+    return [name for name in names if name.isidentifier() and name not in _NO_FIELD_PORTS]
+
+
+def _tools(stated: Any) -> list[FireSpec]:
+    listed = _from_text(stated) or []
+    if isinstance(listed, str) and not listed.startswith(("[", "{")):
+        listed = listed.replace(",", " ").split()
+    specs = []
+    for tool in listed if isinstance(listed, list) else [None]:
+        entry = {"type": tool} if isinstance(tool, str) else tool
+        kinds = {key: type(v) for key, v in entry.items()} if isinstance(entry, dict) else {}
+        if "type" not in kinds or not kinds.items() <= _TOOL_KEYS.items():
+            raise InputError(
+                "config 'tools' must be a list of node types. For one with settings, write "
+                '{"type": ..., "config": {...}}, with a "name" if you like.'
+            )
+        specs.append(FireSpec(entry["type"], {}, entry.get("config", {}), entry.get("name", "")))
+    return specs
+
+
 def _fill_template(
     template: str, inputs: dict[str, Any], ports: Collection[str], ctx: Context, node_id: str
 ) -> str:
     """Fill a template in one pass, so that braces in the values stay text."""
 
-    def replace(match: re.Match[str]) -> str:
+    def filled(match: re.Match[str]) -> str:
         word = match.group(1)
         if word not in _NOT_TEXT and inputs.get(word) is not None:
             return str(inputs[word])
@@ -233,7 +315,7 @@ def _fill_template(
             f"a word for the step or the pose.{hint}"
         )
 
-    return _WORD.sub(replace, template)
+    return _WORD.sub(filled, template)
 
 
 def _pose_text(word: str, pose: dict[str, list[float]]) -> str:
