@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,16 +12,20 @@ from pydantic import JsonValue
 
 from ..errors import InputError, suggest
 from ..graph.model import EdgeDef, Graph, NodeDef
-from ..nodes.builtin.python_code import Code, member_of
-from ..nodes.builtin.python_nodes import (
-    ACTION,
-    ANSWER,
-    STOP,
-    PythonAgent,
+from ..nodes.builtin.agent_calls import (
+    acting_of,
+    check_reset_and_close,
     context_name,
+    is_function,
+    is_torch_module,
     loader_of,
     method_name,
+    owner_of,
+    parameters_of_method,
+    reset_of,
 )
+from ..nodes.builtin.python_code import Code, member_of
+from ..nodes.builtin.python_nodes import ACTION, ANSWER, STOP, PythonAgent
 from ..nodes.catalog import Catalog
 from ..nodes.declarations import PortDef
 from ..nodes.signatures import CONTEXT, Setting, parameters_of, settings_of
@@ -194,7 +199,8 @@ def _read_interface(agent: Any, name: str) -> Interface:
         if settings.setdefault(setting.name, setting).default != setting.default:
             raise InputError(f"{name} has two defaults for '{setting.name}'. Make them the same.")
     settings.pop(parameters[0].name, None)
-    asked = getattr(getattr(agent, "func", agent), "observes", ())
+    check_reset_and_close(agent, name, parameters, settings)
+    asked = getattr(owner_of(agent), "observes", ())
     asked = [asked] if isinstance(asked, str) else [*asked, *getattr(call, "observes", ())]
     references = References(agent)
     if _has_idle_load(agent) and "load" not in references.names:
@@ -214,22 +220,30 @@ def _has_idle_load(agent: Any) -> bool:
 
 
 def _calls(agent: Any, name: str) -> tuple[Any, list[inspect.Parameter], list[Any]]:
-    """Return what is called at each step, its arguments, and what is called before."""
-    if not inspect.isclass(agent):
-        if inspect.isclass(getattr(agent, "func", None)):
-            raise InputError(
-                f"The agent is a partial of the class {name}. Give the class itself, and its "
-                'arguments as overrides={"agent.KEY": VALUE}.'
-            )
-        if not inspect.isfunction(inspect.unwrap(getattr(agent, "func", agent))):
-            raise InputError(
-                f"The agent {name} must be a function or a class, not an object: that would keep "
-                "its memory from one episode to the next. Give its class."
-            )
-        return agent, parameters_of(agent), []
-    method = method_name(agent)
-    if not any(method in vars(base) for base in agent.__mro__):
-        raise InputError(f"The class {name} needs a method act(self, obs), which gives the action.")
-    call = getattr(agent, method)
-    takes_self = inspect.isfunction(inspect.getattr_static(agent, method))
-    return call, parameters_of(call)[takes_self:], list(filter(None, [loader_of(agent), agent]))
+    """Return what declares a step's arguments, those arguments, and what is called before."""
+    if isinstance(agent, partial) and inspect.isclass(agent.func):
+        raise InputError(
+            f"The agent is a partial of the class {name}. Give the class itself, and its "
+            'arguments as overrides={"agent.KEY": VALUE}.'
+        )
+    is_call = is_function(agent) or inspect.ismethod(agent) or isinstance(agent, partial)
+    if not is_call and not _has_method(agent, method_name(agent)):
+        raise InputError(f"{name} needs a method act(self, obs), which gives the action.")
+    if inspect.isclass(agent):
+        method, before = method_name(agent), list(filter(None, [loader_of(agent), agent]))
+        return getattr(agent, method), parameters_of_method(agent, method), before
+    if not (is_function(agent) or is_torch_module(agent) or reset_of(agent)):
+        raise InputError(
+            f"The agent {name} is an object, which would keep its memory from one episode to the "
+            "next. Give its class, or give it a method reset() that clears its memory."
+        )
+    _, declared = acting_of(agent)
+    return declared, parameters_of(declared), []
+
+
+def _has_method(agent: Any, method: str) -> bool:
+    """Return whether a class or an object has the method. torch's own `forward` only raises."""
+    if not inspect.isclass(agent) and method in getattr(agent, "__dict__", ()):
+        return True
+    bases = (agent if inspect.isclass(agent) else type(agent)).__mro__
+    return any(method in vars(b) and b.__module__ != "torch.nn.modules.module" for b in bases)

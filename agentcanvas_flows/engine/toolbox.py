@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from pydantic import JsonValue
 
-from ..errors import InputError, describe
+from ..errors import AgentCanvasError, InputError, describe
 from ..graph.plan import Plan
 from ..nodes.base import BaseCanvasNode
 from ..nodes.builtin.llm_call import LlmCall
@@ -37,6 +37,8 @@ class Toolbox:
         self._loader = loader
         # What the code of a function agent or node logged as errors while it loaded.
         self._code_errors: list[LoggedError] = []
+        # The function agents and nodes that are loaded, by node id.
+        self._open_code: dict[str, CodeNode] = {}
 
     async def load(self, entry: NodesetEntry) -> LoadedNodeset:
         if entry.name not in self.nodesets:
@@ -50,12 +52,15 @@ class Toolbox:
 
     async def prepare(self, plan: Plan) -> dict[str, dict[str, JsonValue]]:
         """Load all that a Plan needs, and return what each nodeset wants recorded with the run."""
+        for failure in await self.close_agents():
+            logger.warning("%s", failure)
         recorded, self._code_errors = {}, []
         # These go first, since an agent's file may register the env that it plays in.
         for node in plan.nodes:
             if isinstance(tool := self.tools.get(node.type), CodeNode):
                 with listening_to_logs() as logged, ending_children():
                     recorded[f"node {node.id}"] = await tool.prepare(node.id, node.config)
+                self._open_code[node.id] = tool
                 said = f"Node '{node.id}' reported an error while loading"
                 self._code_errors += [error.after(said) for error in logged.errors]
         for entry in self.catalog.used_by({node.type for node in plan.nodes}):
@@ -102,6 +107,21 @@ class Toolbox:
         except Exception as error:  # noqa: BLE001 - the others must still be shut down
             logger.warning("Nodeset '%s' failed to shut down: %s", name, describe(error))
 
-    async def close(self) -> None:
+    async def close_agents(self) -> list[str]:
+        """Call each function agent's `close`, and return a sentence for each that failed."""
+        failures = []
+        while self._open_code:
+            node_id, tool = self._open_code.popitem()
+            try:
+                with ending_children():
+                    await tool.close(node_id)
+            except AgentCanvasError as error:
+                failures.append(str(error))
+        return failures
+
+    async def close(self) -> list[str]:
+        """End the agents, then the nodesets. Return what `close_agents` does."""
+        failures = await self.close_agents()
         for name in reversed(list(self.nodesets)):
             await self.unload(name)
+        return failures

@@ -121,7 +121,8 @@ async def run_once(request: EvalRequest, source: Source) -> RunResult:
                 rollout = Rollout(plan, toolbox, begun, record, settings)
                 result = await RunResult.of(rollout, opened, plan, folder)
         finally:
-            await toolbox.close()
+            failures = await toolbox.close()
+    result.warnings += failures
     result.loaded = to_plain(loaded)
     save_result(folder, result)
     return result

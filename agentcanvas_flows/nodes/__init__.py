@@ -14,6 +14,7 @@ from ..llm.cache import ModelCache
 from ..llm.calls import llm_complete, vlm_complete
 from ..llm.profiles import get_llm_config
 from ..paths import data_dir
+from .actions import out_of_habitats_dict, plain_action
 from .base import (
     OUTPUTS_KEY,
     SAMPLES_KEY,
@@ -93,6 +94,8 @@ __all__ = [
     "missing_package",
     "node",
     "observes",
+    "out_of_habitats_dict",
+    "plain_action",
     "suggest",
     "vlm_complete",
 ]

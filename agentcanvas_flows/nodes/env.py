@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Mapping, NamedTuple, Sequence
 from ..errors import ActionRejectedError, AgentCanvasError, InputError, suggest
 from ..graph.display import to_plain
 from . import seeding
+from .actions import out_of_habitats_dict, plain_action
 from .base import BaseCanvasNode, BaseNodeSet
 from .context import Context
 from .declarations import ActionSpec, PortDef
@@ -406,7 +407,7 @@ class _Step(_EnvNode):
         env = self.env
         env._untouched = False
         try:
-            answer = env.step(inputs.get(self.input_ports[0].name))
+            answer = env.step(self._action_in(inputs))
         except InputError as error:
             # The action is the only input that a step has.
             raise ActionRejectedError(str(error)) from error
@@ -421,6 +422,14 @@ class _Step(_EnvNode):
             "truncated": bool(truncated),
             "info": info,
         }
+
+    def _action_in(self, inputs: dict[str, Any]) -> Any:
+        port, spec = self.input_ports[0], action_spec_of(self._env)
+        action = inputs.get(port.name)
+        if spec is not None and spec.shape is not None:
+            return out_of_habitats_dict(plain_action(action))
+        is_numbered = spec is not None and spec.names and port.wire_type == "ANY"
+        return plain_action(action, "DISCRETE_ACTION" if is_numbered else port.wire_type)
 
 
 class _Evaluate(_EnvNode):

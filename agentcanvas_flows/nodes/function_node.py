@@ -9,6 +9,7 @@ from ..errors import AgentCanvasError, InputError, suggest
 from .base import BaseCanvasNode
 from .context import Context
 from .declarations import NodeUIConfig, PortDef
+from .scripts import outside_loop
 from .signatures import (
     SINGLE_OUTPUT,
     Setting,
@@ -42,7 +43,7 @@ class FunctionNode(BaseCanvasNode):
         function = type(self).function
         settings = {setting.name: setting.read(self.config) for setting in self.settings}
         given = {name: inputs.get(name) for name in self.arguments}
-        result = function(**given, **arguments_for(function, settings, ctx))
+        result = outside_loop(function, **given, **arguments_for(function, settings, ctx))
         result = await result if inspect.isawaitable(result) else result
         if not self.gives_fields:
             return {SINGLE_OUTPUT: result}

@@ -29,7 +29,7 @@ class LoggedError:
             text = record.getMessage()
         except Exception:  # noqa: BLE001 - logging must not raise into its caller
             text = str(record.msg)
-        return cls(text[:500], _is_library(record.pathname))
+        return cls(text[:500], is_library(record.pathname))
 
     def after(self, words: str) -> LoggedError:
         return LoggedError(f"{words}: {self.text}", self.of_library)
@@ -44,7 +44,7 @@ def is_users_module(name: str) -> bool:
     return name.partition(".")[0] in _users_modules
 
 
-def _is_library(file: str) -> bool:
+def is_library(file: str) -> bool:
     """Tell by the file that logged, since a node may use any logger, even a library's."""
     if installed := _INSTALLED.match(file):
         return installed[1] != "agentcanvas_flows" and not is_users_module(installed[1])
@@ -107,7 +107,7 @@ def _watch_new_records() -> None:
         for listener in _listeners.get() if (record.levelno or 0) >= logging.WARNING else ():
             listener.keep(record)
         is_error = (record.levelno or 0) >= logging.ERROR
-        if is_error and not _reaches_root(record.name) and not _is_library(record.pathname):
+        if is_error and not _reaches_root(record.name) and not is_library(record.pathname):
             for handler in logging.root.handlers:
                 if isinstance(handler, ErrorHandler):
                     handler.handle(record)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import inspect
 import json
 import math
 import sys
 import typing
+from contextlib import suppress
+from itertools import chain, repeat
 from typing import Any, Callable, Mapping, NamedTuple
 
 from ..errors import InputError
@@ -39,8 +42,10 @@ class Setting(NamedTuple):
 
     def read(self, config: Mapping[str, Any]) -> Any:
         value = config.get(self.name, self.default)
-        if value is None or self.kind == "json":
+        if value is None:
             return value
+        if self.kind == "json":
+            return self._collection(value)
         if self.kind == "text":
             # The command line reads 3 as a number.
             return value if isinstance(value, str) else json.dumps(value)
@@ -48,11 +53,66 @@ class Setting(NamedTuple):
             return str(value).lower() in ("true", "1")
         number = _number(value)
         if self.kind == "number" and number is not None:
-            return number
+            return _number_like(self.default, number)
         if self.kind == "count" and number is not None and number == int(number):
             return int(number)
         wanted = {"toggle": "true or false", "count": "a whole number", "number": "a number"}
         raise InputError(f"config '{self.name}' is {value!r:.60}; use {wanted[self.kind]}.")
+
+    def _collection(self, value: Any) -> Any:
+        """Return a list or a dict like the default. It may be written as JSON or as Python."""
+        try:
+            is_literal = isinstance(value, str) and (
+                self.default is not None or value.lstrip()[:1] in ("(", "[", "{")
+            )
+            return _like(self.default, _literal(value) if is_literal else value)
+        except ValueError:
+            if self.default is None:
+                return value
+            kind = "a dict" if isinstance(self.default, dict) else "a list"
+            raise InputError(
+                f"config '{self.name}' is {value!r:.60}; use {kind} like its default, "
+                f"{json.dumps(self.default):.60}."
+            ) from None
+
+
+def _literal(text: str) -> Any:
+    """Return the JSON data that a text spells. Raise ValueError if it spells none."""
+    try:
+        with suppress(ValueError):
+            return json.loads(text)
+        value = ast.literal_eval(text.strip())
+    except (SyntaxError, TypeError, RecursionError, MemoryError):
+        raise ValueError(text) from None
+    if not _survives_json(value):
+        raise ValueError(text)
+    return json.loads(json.dumps(value, allow_nan=False))
+
+
+def _like(default: Any, value: Any) -> Any:
+    """Return a value as the type of its default, entry by entry. Raise ValueError if it is none."""
+    if default is None or value is None:
+        return value
+    if isinstance(default, list) and isinstance(value, (list, tuple)):
+        # Entries of several types, as in ("small", 3), say nothing about a new one.
+        kinds = {float if type(entry) is int else type(entry) for entry in default}
+        is_flat = len(kinds) == 1 and kinds.isdisjoint((list, dict))
+        model = default[0] if is_flat else next(iter(kinds))() if len(kinds) == 1 else None
+        return [_like(model, entry) for entry in value]
+    if isinstance(default, dict) and isinstance(value, dict):
+        return {key: _like(default.get(key), entry) for key, entry in value.items()}
+    if type(default) in (int, float) and (number := _number(value)) is not None:
+        return _number_like(default, number)
+    if type(default) in (str, bool) and type(value) is type(default):
+        return value
+    raise ValueError(value)
+
+
+def _number_like(default: Any, number: float) -> float:
+    """Return a number as its default's type. A fraction stays one, as for `temperature=0`."""
+    if type(default) is int:
+        return int(number) if number == int(number) else number
+    return float(number) if type(default) is float else number
 
 
 def _number(value: Any) -> float | None:
@@ -116,10 +176,19 @@ def arguments_for(
         if parameter.name == CONTEXT:
             arguments[CONTEXT] = ctx
         elif parameter.name in settings:
-            value = settings[parameter.name]
-            as_tuple = isinstance(parameter.default, tuple) and isinstance(value, list)
-            arguments[parameter.name] = tuple(value) if as_tuple else value
+            arguments[parameter.name] = _with_tuples(parameter.default, settings[parameter.name])
     return arguments
+
+
+def _with_tuples(default: Any, value: Any) -> Any:
+    """Return JSON data with tuples wherever its default has them."""
+    if isinstance(default, dict) and isinstance(value, dict):
+        return {key: _with_tuples(default.get(key), entry) for key, entry in value.items()}
+    if isinstance(default, (list, tuple)) and isinstance(value, list):
+        models = chain(default, repeat(default[-1] if default else None))
+        entries = list(map(_with_tuples, models, value))
+        return tuple(entries) if isinstance(default, tuple) else entries
+    return value
 
 
 def input_ports_of(function: Callable[..., Any]) -> list[PortDef]:

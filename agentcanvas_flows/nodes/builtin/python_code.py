@@ -8,6 +8,7 @@ import pickle
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,8 +17,15 @@ from pydantic import BaseModel, ValidationError
 
 from ...errors import InputError, describe, suggest
 from ..declarations import PortDef
-from ..importing import import_file, mounted_roots, place_in_workspace
+from ..importing import (
+    forget_namesakes,
+    import_file,
+    mounted_roots,
+    place_in_workspace,
+    script_of,
+)
 from ..logged import LoggedError, listening_to_logs, log_again, note_users_module
+from ..scripts import Script
 from ..signatures import Setting
 
 KEY = "python"
@@ -27,6 +35,8 @@ PYTHON_VERSION = "{}.{}".format(*sys.version_info)
 _originals: dict[str, object] = {}
 # For each file: its module, the texts then of it and the modules beside it, and its logged errors.
 _imported: dict[Path, tuple[ModuleType, dict[Path, bytes], list[LoggedError]]] = {}
+# How each of those files is run.
+_scripts: dict[Path, Script] = {}
 
 
 class Code(BaseModel):
@@ -81,12 +91,21 @@ class Code(BaseModel):
             found.append(next((place for place in places if place.is_file()), places[-1]))
         return found
 
+    @cached_property
+    def script(self) -> Script:
+        """How its calls are run, once it is loaded."""
+        if not self.file:
+            return Script(self.name)
+        file = self.files(mounted_roots())[0]
+        return _scripts.get(file) or script_of(file, not self.search_path)
+
     def load(self) -> Any:
         if self.identity in _originals:
             return _originals[self.identity]
         sys.path += [folder for folder in self.search_path if folder not in sys.path]
         if self.file:
-            return member_of(self.files(mounted_roots())[0], self.name)
+            # What a program imported from a package, and handed over, never ran as a script.
+            return member_of(self.files(mounted_roots())[0], self.name, not self.search_path)
         if self.python_version != PYTHON_VERSION:
             raise InputError(
                 f"'{self.name}' was stored by Python {self.python_version}, and this is "
@@ -111,7 +130,7 @@ def using_original(code: Code, original: Any) -> Iterator[None]:
         _originals.pop(code.identity, None)
 
 
-def member_of(file: Path, name: str) -> Any:
+def member_of(file: Path, name: str, with_own_folder: bool = True) -> Any:
     """Return a file's member, importing it again if it or a module beside it has changed."""
     try:
         text = file.read_bytes()
@@ -119,18 +138,21 @@ def member_of(file: Path, name: str) -> Any:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from None
     texts = _imported[file][1] if file in _imported else {}
     changed = [path for path, old in texts.items() if _text_of(path) != old]
+    script = script_of(file, with_own_folder)
+    forget_namesakes(file, script.folders)
     if changed or not texts:
         for stale in _modules_beside(file) if set(changed) - {file} else ():
             del sys.modules[stale]
         importlib.invalidate_caches()
         try:
             with listening_to_logs() as logged:
-                module = import_file(file)
+                module = import_file(file, script)
         except (Exception, SystemExit) as error:
             cause = describe(error) + place_in_workspace(error)
             raise InputError(f"{file} failed to import: {cause}") from error
         beside = {path: _text_of(path) for path in _modules_beside(file).values()}
         _imported[file] = module, beside | {file: text}, logged.errors
+        _scripts[file] = script
     module, _, errors = _imported[file]
     log_again(errors)
     if not hasattr(module, name):

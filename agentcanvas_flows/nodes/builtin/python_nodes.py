@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import JsonValue
 
-from ...errors import ActionRejectedError, AgentCanvasError, InputError, describe, suggest
+from ...errors import ActionRejectedError, AgentCanvasError, suggest
+from ..actions import plain_action
 from ..base import BaseCanvasNode
 from ..context import Context, fresh_copy
 from ..declarations import NodeUIConfig, PortDef
 from ..function_node import FunctionNode, node, setting_faults
-from ..importing import place_in_workspace
-from ..loaded import settled
-from ..signatures import CONTEXT, arguments_for, parameters_of, settings_of
+from ..signatures import settings_of
 from ..verbs import TRIGGER
+from .agent_calls import LoadedAgent, is_function, loader_of, method_name
 from .python_code import Code
 
 ACTION, ANSWER, STOP = "action", "answer", "stop"
@@ -47,8 +46,10 @@ class CodeNode(BaseCanvasNode):
 
     async def prepare(self, node_id: str, config: dict[str, Any]) -> Any:
         """Load a node's code, and return what is to be recorded with the run."""
-        code = Code.of(config)
-        self._loaded[node_id] = code, code.load()
+        raise NotImplementedError
+
+    async def close(self, node_id: str) -> None:
+        """Let a node's code free what it holds."""
 
     def _code(self) -> tuple[Code, Any]:
         if self.node_id not in self._loaded:
@@ -67,7 +68,9 @@ class PythonNode(CodeNode):
         _warn_of_new_defaults(code, config, [type(self._loaded[node_id][1]).function])
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> Any:
-        return await fresh_copy(self._code()[1], self.node_id, self.config).forward(inputs, ctx)
+        code, function = self._code()
+        with code.script:
+            return await fresh_copy(function, self.node_id, self.config).forward(inputs, ctx)
 
 
 class PythonAgent(CodeNode):
@@ -75,59 +78,32 @@ class PythonAgent(CodeNode):
     description = "A function agent: it gets the observations, and gives the action."
 
     async def prepare(self, node_id: str, config: dict[str, Any]) -> Any:
-        await super().prepare(node_id, config)
-        code, agent = self._loaded[node_id]
-        load = loader_of(agent)
+        code = Code.of(config)
+        agent = code.load()
         method = getattr(agent, method_name(agent)) if inspect.isclass(agent) else None
-        _warn_of_new_defaults(code, config, filter(None, [agent, load, method]))
-        if load is None:
-            return None
-        try:
-            told = await settled(load(**arguments_for(load, _settings(code, config), None)))
-        except Exception as error:
-            cause = describe(error) + place_in_workspace(error)
-            raise InputError(f"{code.name}.load() failed: {cause}") from error
+        is_code = inspect.isclass(agent) or is_function(agent)
+        defaults = [agent, loader_of(agent), method] if is_code else []
+        _warn_of_new_defaults(code, config, filter(None, defaults))
+        loaded = LoadedAgent(agent, code.name, _settings(code, config), code.script)
+        self._loaded[node_id] = code, loaded
+        told = await loaded.load()
         return told if isinstance(told, dict) else None
+
+    async def close(self, node_id: str) -> None:
+        if node_id in self._loaded:
+            await self._loaded.pop(node_id)[1].close()
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         code, agent = self._code()
-        # `ctx` lasts for one episode, and so does an agent that is a class.
-        if ctx.bound_agent is None:
-            ctx.bound_agent = _BoundAgent(agent, _settings(code, self.config))
         obs = Observations(inputs)
         obs.pop(TRIGGER, None)
         obs.code = code
-        action = ctx.bound_agent.act(obs, ctx)
-        if inspect.isawaitable(action):
-            action = await action
+        action = plain_action(await agent.act(obs, ctx), code.outputs[0].wire_type)
         if len(code.outputs) > 1:
             return _with_answer(action, ctx.answer)
         if action is None:
             raise ActionRejectedError(f"{code.name} returned None. It must return an action.")
         return {ACTION: action}
-
-
-class _BoundAgent:
-    """An agent with its settings. It holds no `ctx`, so that a checkpoint can copy it."""
-
-    def __init__(self, agent: Any, settings: dict[str, JsonValue]) -> None:
-        self._agent, self._settings = agent, settings
-        self._call: Callable[..., Any] | None = None
-        self._context_name: str | None = None
-
-    def act(self, obs: Observations, ctx: Context) -> Any:
-        if self._call is None:
-            call = self._agent
-            if inspect.isclass(call):
-                instance = call(**arguments_for(call, self._settings, ctx))
-                call = getattr(instance, method_name(self._agent))
-            self._context_name = context_name(parameters_of(call))
-            arguments = arguments_for(call, self._settings, None)
-            arguments.pop(CONTEXT, None)
-            self._call = partial(call, **arguments)
-        if self._context_name is None:
-            return self._call(obs)
-        return self._call(obs, **{self._context_name: ctx})
 
 
 class _NotObservedError(AgentCanvasError, KeyError):
@@ -161,24 +137,6 @@ class Observations(dict[str, Any]):
             known = [*self, *self.code.on_request]
             fix = f"{suggest(key, known).partition(' Known:')[0]} It has: {', '.join(self)}."
         raise _NotObservedError(f"obs has no {key!r}.{fix}")
-
-
-def method_name(agent: type) -> str:
-    return "act" if hasattr(agent, "act") else "__call__"
-
-
-def loader_of(agent: Any) -> Callable[..., Any] | None:
-    """Return the `load` of an agent's class, if it can be called without an instance."""
-    declared = inspect.getattr_static(agent, "load", None) if inspect.isclass(agent) else None
-    return agent.load if isinstance(declared, classmethod | staticmethod) else None
-
-
-def context_name(parameters: Iterable[inspect.Parameter]) -> str | None:
-    """Return the argument that takes the context: `ctx`, else a second one with no default."""
-    others = list(parameters)[1:]
-    if any(parameter.name == CONTEXT for parameter in others):
-        return CONTEXT
-    return others[0].name if others and others[0].default is others[0].empty else None
 
 
 def _warn_of_new_defaults(code: Code, config: dict[str, Any], functions: Iterable[Any]) -> None:
