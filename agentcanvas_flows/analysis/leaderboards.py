@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import InputError, suggest
@@ -56,15 +57,23 @@ def find_benchmark(catalog: Catalog, name: str) -> Benchmark:
     raise InputError(f"There is no dataset '{name}'.{hint}{failures}")
 
 
-def score_file(
+def score_files(
     benchmark: Benchmark,
-    file: Path,
+    files: Sequence[Path],
     split: str,
     data: Path | None,
     convention: str | None = None,
     subset: bool = False,
 ) -> FileScore:
-    scored = benchmark.score(file, split, data, convention, subset)
+    """Return the score of the predictions in all these files and folders together."""
+    if len(files) == 1:
+        scored = benchmark.score(files[0], split, data, convention, subset)
+    elif score_several := getattr(benchmark, "score_files", None):
+        scored = score_several(files, split, data, convention, subset)
+    else:
+        raise InputError(
+            f"{benchmark.name} scores one file at a time. Join the {len(files)} files."
+        )
     episodes, size = scored.episodes, scored.split_size
     is_subset = len(episodes) < size
     share = f"{len(episodes):,} of {size:,}" if is_subset else f"{size:,}"

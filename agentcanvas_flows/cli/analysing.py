@@ -93,10 +93,11 @@ def score(
         str, Argument(metavar="DATASET", help="The dataset, such as r2r, reverie or r2r_ce.")
     ],
     predictions: Annotated[
-        Path,
+        list[Path],
         Argument(
-            metavar="PREDICTIONS",
-            help="The predictions file: JSON or JSON Lines, plain or gzipped.",
+            metavar="PREDICTIONS...",
+            help="One or more files or folders of predictions: JSON or JSON Lines, plain or "
+            "gzipped.",
         ),
     ],
     split: Annotated[str, Option(metavar="NAME", help="The split, such as val_unseen.")],
@@ -117,14 +118,15 @@ def score(
     workspace: o.WorkspaceDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Score any agent's predictions file on a navigation dataset."""
-    from ..analysis.leaderboards import find_benchmark, score_file
+    """Score any agent's predictions on a navigation dataset."""
+    from ..analysis.leaderboards import find_benchmark, score_files
     from ..workspace import open_workspace
 
     with working(as_json):
         benchmark = find_benchmark(open_workspace(workspace).catalog, dataset)
         folder = data.expanduser() if data else data_dir()
-        result = score_file(benchmark, predictions.expanduser(), split, folder, convention, subset)
+        files = [path.expanduser() for path in predictions]
+        result = score_files(benchmark, files, split, folder, convention, subset)
     warn(result.warnings)
     if as_json:
         print_json(result.model_dump(mode="json", exclude=None if per_episode else {"episodes"}))

@@ -12,7 +12,7 @@ from .datasets import DATASETS, Dataset
 from .episode import Episode, Goal
 from .graph import NavGraph, load_graph
 from .metrics import score_continuous, score_discrete, walked_length
-from .reading import available_splits, missing_files, read_episodes
+from .reading import available_splits, missing_files, read_episodes, read_split
 from .submissions import save_trajectory
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "load_graph",
     "missing_files",
     "read_episodes",
+    "read_split",
     "save_trajectory",
     "score_continuous",
     "score_discrete",

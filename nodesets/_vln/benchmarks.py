@@ -15,8 +15,8 @@ from .datasets import DATASETS, Dataset
 from .episode import Episode
 from .graph import NavGraph, load_graph
 from .metrics import score_discrete
-from .predictions import read_predictions, with_known_id
-from .reading import is_one_language, missing_files, read_episodes
+from .predictions import gather, is_prediction, read_predictions, with_known_id
+from .reading import is_one_language, missing_files, read_split
 from .score_messages import goal_warnings, id_faults, naming, refuse_faults
 from .submissions import stored_dataset, submission
 
@@ -25,7 +25,7 @@ _MAX_WORKERS = 8
 
 @dataclass(frozen=True)
 class Benchmark:
-    """All but `score`, which differs between viewpoints and continuous space."""
+    """All but `score_files`, which differs between viewpoints and continuous space."""
 
     dataset: Dataset
 
@@ -51,40 +51,68 @@ class Benchmark:
             self.dataset, episode_folders, ".jsonl" in Path(file_name.lower()).suffixes
         )
 
-    def episodes_to_score(self, split: str, data: Path | None) -> dict[str, Episode]:
-        episodes = {e.episode_id: e for e in read_episodes(self.dataset, split, data)}
+    def score(
+        self, file: Path, split: str, data: Path | None, convention: str | None, subset: bool
+    ) -> ScoredPredictions:
+        return self.score_files([file], split, data, convention, subset)
+
+    def score_files(
+        self,
+        sources: Sequence[Path],
+        split: str,
+        data: Path | None,
+        convention: str | None,
+        subset: bool,
+    ) -> ScoredPredictions:
+        raise NotImplementedError
+
+    def episodes_to_score(
+        self, split: str, data: Path | None
+    ) -> tuple[dict[str, Episode], list[str]]:
+        """Return the split's episodes by id, and any warning about their ground truth."""
+        listed, note = read_split(self.dataset, split, data)
+        episodes = {e.episode_id: e for e in listed}
         if not all(episode.scorable for episode in episodes.values()):
             raise InputError(
                 f"Split {split} withholds its goals, so only the leaderboard can score it. "
                 "`agentcanvas export RUN_ID --format leaderboard` writes the file to submit."
             )
-        return episodes
+        return episodes, [note] if note else []
 
 
 def score_each(
-    function: Callable[[Episode], Score], episodes: Sequence[Episode], file: Path, faults: list[str]
+    function: Callable[[Episode], Score],
+    episodes: Sequence[Episode],
+    sources: Sequence[Path],
+    faults: list[str],
 ) -> dict[str, Score]:
     """Return each episode's score, by id. Refuse the file if it has faults or an illegal walk."""
     scorer = Scorer(function, workers=min(_MAX_WORKERS, os.cpu_count() or 1))
     scores = {e.episode_id: score for e, score in zip(episodes, scorer.score_all(episodes))}
     illegal = [f"{name}: {score.error}" for name, score in scores.items() if score.error]
-    refuse_faults(file, faults, illegal, len(illegal) < len(scores))
+    refuse_faults(sources, faults, illegal, len(illegal) < len(scores))
     return scores
 
 
 class DiscreteBenchmark(Benchmark):
-    def score(
-        self, file: Path, split: str, data: Path | None, convention: str | None, subset: bool
+    def score_files(
+        self,
+        sources: Sequence[Path],
+        split: str,
+        data: Path | None,
+        convention: str | None,
+        subset: bool,
     ) -> ScoredPredictions:
         rules = CONVENTIONS[convention or DEFAULT_CONVENTION]
-        predictions = read_predictions(file)
-        episodes = self.episodes_to_score(split, data)
+        gathered = gather(sources, is_prediction)
+        predictions = read_predictions(gathered)
+        episodes, warnings = self.episodes_to_score(split, data)
         unscored = {name: e for e in episodes.values() for name in e.unscored_ids}
         every = {**unscored, **episodes}
         predictions = [with_known_id(prediction, self.name, every) for prediction in predictions]
         ignored = [p.episode_id for p in predictions if p.episode_id in unscored]
         predictions = [p for p in predictions if p.episode_id not in unscored]
-        faults = id_faults((p.episode_id for p in predictions), episodes, split, subset)
+        faults = id_faults(((p.episode_id, p.file) for p in predictions), episodes, split, subset)
         known = {p.episode_id: p for p in predictions if p.episode_id in episodes}
         scans = {episodes[episode_id].scan for episode_id in known}
         files.refuse_missing(missing_files(self.dataset, split, data, scans))
@@ -96,9 +124,10 @@ class DiscreteBenchmark(Benchmark):
             return Score(score_discrete(self.dataset, episode, path, graph, rules, object_id))
 
         chosen = [episode for name, episode in episodes.items() if name in known]
-        scores = {n: s.metrics for n, s in score_each(score_path, chosen, file, faults).items()}
+        scores = {n: s.metrics for n, s in score_each(score_path, chosen, sources, faults).items()}
         jumping = [n for n in scores if _jumps(known[n].viewpoints, graphs[episodes[n].scan])]
-        warnings = naming(
+        warnings += gathered.warnings
+        warnings += naming(
             ("Fourth instructions", ignored, "They are left out, as by the official scorer."),
             (
                 "Episodes with jumps between non-neighbours",

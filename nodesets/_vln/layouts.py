@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from .datasets import Dataset
+from .datasets import DATASETS, Dataset
 from .files import stem
 from .names import squashed
 
@@ -22,6 +22,9 @@ _FILE_STEMS = {
 }
 # HAMT and DUET ship a whole split with its instructions' token ids, under such a name.
 _ENCODED = re.compile(r"_enc(_\w+)?$")
+_PREFIXED = ("r2r", "r4r", "reverie")
+# What DUET and its heirs keep among their annotations.
+_NO_SPLIT = re.compile(r"scanvp_.*|bbox.*|.*_connectivity")
 
 
 def split_files(dataset: Dataset, listing: list[Path]) -> dict[str, list[Path]]:
@@ -41,18 +44,49 @@ def split_files(dataset: Dataset, listing: list[Path]) -> dict[str, list[Path]]:
             found[split] = [path for path in copies if not _is_encoded(path)] or copies[:1]
     for split in sorted(found):
         found.setdefault(_ENCODED.sub("", split), found[split])
+    for name, copies in subset_files(dataset, listing).items():
+        # MapGPT takes any name with "processed" in it for a subset.
+        is_marked = dataset.name == "r2r" and name.endswith("_processed")
+        at_home = any(_home(path, name) == dataset.name for path in copies)
+        if (is_marked or at_home) and not name.startswith(f"{dataset.name}_"):
+            found.setdefault(name, copies)
+    return found
+
+
+def subset_files(dataset: Dataset, listing: list[Path]) -> dict[str, list[Path]]:
+    """Return the files that could be a split under their own name, with no dataset's prefix."""
+    found: dict[str, list[Path]] = {}
+    others = set(DATASETS) - {dataset.name}
+    for path in listing if dataset.name in _PREFIXED else ():
+        name = stem(path).lower()
+        if _USUAL_SPLIT.fullmatch(name) or _NO_SPLIT.fullmatch(name):
+            continue
+        if others.isdisjoint((*name.split("_"), _home(path, name))):
+            found.setdefault(name, []).append(path)
     return found
 
 
 def truth_files(episodes: Path, listing: list[Path]) -> list[Path]:
-    """Its own ground truth, or else that of the split of which it is a part."""
-    name, folder = stem(episodes).lower(), episodes.parent.name.lower()
+    """Return the ground truth in its folder: its own, or else that of the whole split."""
     beside = [path for path in listing if path.parent == episodes.parent]
-    starts = [name[: cut.start()] for cut in re.finditer("_", name)][::-1]
-    for whole in (name, folder, f"{folder}_guide", *starts, *(f"{s}_guide" for s in starts)):
-        if found := [path for path in beside if stem(path).lower() == f"{whole}_gt"]:
+    for name in _truth_names(episodes):
+        if found := [path for path in beside if stem(path).lower() == name]:
             return found
     return []
+
+
+def distant_truth_files(dataset: Dataset, episodes: Path, listing: list[Path]) -> list[Path]:
+    """Return the files in other folders that, by their names, could be its ground truth."""
+    is_rxr = dataset.name == "rxr_ce"
+    names = {name for name in _truth_names(episodes) if name.endswith("_guide_gt") == is_rxr}
+    return [p for p in listing if p.parent != episodes.parent and stem(p).lower() in names]
+
+
+def _truth_names(episodes: Path) -> list[str]:
+    name, folder = stem(episodes).lower(), episodes.parent.name.lower()
+    starts = [name[: cut.start()] for cut in re.finditer("_", name)][::-1]
+    wholes = (name, folder, f"{folder}_guide", *starts, *(f"{s}_guide" for s in starts))
+    return [f"{whole}_gt" for whole in wholes]
 
 
 def _is_encoded(path: Path) -> bool:

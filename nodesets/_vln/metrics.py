@@ -72,25 +72,29 @@ def score_continuous(
 ) -> dict[str, float]:
     """VLN-CE's rules. `goal_distances` has the geodesic distance of each position, from the start.
 
-    Success needs `stopped`, an explicit STOP.
+    Success needs `stopped`, an explicit STOP. Without `gt_locations`, there is no nDTW or SDTW.
     """
-    if not 0 < len(positions) == len(goal_distances) or not len(gt_locations):
-        raise InputError("Scoring needs a goal distance for each position, and a reference path.")
+    if not 0 < len(positions) == len(goal_distances):
+        raise InputError("Scoring needs a goal distance for each position.")
     path = without_repeats([tuple(map(float, position)) for position in positions])
     if not all(math.isfinite(value) for position in path for value in position):
         raise InputError("A position of the agent is not finite, so the episode has no score.")
     walked = walked_length(path)
     errors = [float(d) if math.isfinite(d) else math.inf for d in goal_distances]
+    reference = [tuple(location) for location in gt_locations]
     if errors[0] == math.inf:
-        return _unreachable(walked)
-    if errors[-1] == math.inf:
+        scores = _unreachable(walked)
+    elif errors[-1] == math.inf:
         raise InputError("The walk ends where no way leads to the goal, so no step took it there.")
-    success = stopped and errors[-1] < SUCCESS_DISTANCE_M
-    fidelity = ndtw(path, [tuple(location) for location in gt_locations], math.dist)
-    efficiency = path_efficiency(errors[0], walked)
-    return _scores(
-        walked, errors, success, min(errors) < SUCCESS_DISTANCE_M, efficiency, fidelity, {}
-    )
+    else:
+        success, was_near = (
+            stopped and errors[-1] < SUCCESS_DISTANCE_M,
+            min(errors) < SUCCESS_DISTANCE_M,
+        )
+        fidelity = ndtw(path, reference, math.dist) if reference else 0.0
+        efficiency = path_efficiency(errors[0], walked)
+        scores = _scores(walked, errors, success, was_near, efficiency, fidelity, {})
+    return {k: v for k, v in scores.items() if reference or k not in ("ndtw", "sdtw")}
 
 
 def walked_length(positions: Sequence[Sequence[float]]) -> float:

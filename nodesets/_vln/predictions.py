@@ -1,18 +1,20 @@
-"""Reads a predictions file: flat as the leaderboards take it, or nested as DUET writes it."""
+"""Reads files and folders of predictions: flat as leaderboards take them, or nested as in DUET."""
 
 from __future__ import annotations
 
+import glob
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentcanvas_flows.nodes import InputError
 
 from . import files
 from .episode import Episode
 from .names import as_id, chosen_id
+from .score_messages import naming
 
 _ID_KEYS = ("instr_id", "inst_idx", "instruction_id", "episode_id")
 PATH_KEYS = ("trajectory", "path")
@@ -21,6 +23,7 @@ OBJECT_KEYS = ("predObjId", "pred_objid")
 
 @dataclass(frozen=True)
 class Prediction:
+    file: Path
     episode_id: str
     viewpoints: list[str]
     object_id: str | None
@@ -29,9 +32,49 @@ class Prediction:
     other_ids: tuple[str, ...] = ()
 
 
-def read_predictions(path: Path) -> list[Prediction]:
+class Gathered(NamedTuple):
+    # Each record with its file, and its number there.
+    records: list[tuple[Path, int, Any]]
+    warnings: list[str]
+
+
+def gather(sources: Sequence[Path], is_prediction: Callable[[dict[str, Any]], bool]) -> Gathered:
+    """Return the records of these files, folders and patterns such as `shard_*.json`.
+
+    A folder's files without any prediction are left out. One that cannot be read is refused,
+    since it could be an episode's.
+    """
+    found: list[tuple[Path, int, Any]] = []
+    strays = []
+    for source in (match for each in sources for match in _matches(each)):
+        is_folder, before = source.is_dir(), len(found)
+        for path in files.json_files(source, depth=0) if is_folder else [source]:
+            records = files.read_records(path)
+            if is_folder and not any(isinstance(r, dict) and is_prediction(r) for r in records):
+                strays.append(path.name)
+            else:
+                found += [(path, number, record) for number, record in enumerate(records, 1)]
+        if len(found) == before:
+            advice = " Name the folder that has the .json or .jsonl files directly in it."
+            raise InputError(f"{source} holds no predictions.{advice * is_folder}")
+    return Gathered(found, naming(("Files without predictions", strays, "They are left out.")))
+
+
+def _matches(source: Path) -> list[Path]:
+    matches = [] if source.exists() else sorted(glob.glob(str(source)))  # noqa: PTH207
+    return [Path(match) for match in matches] or [source]
+
+
+def is_prediction(record: dict[str, Any]) -> bool:
+    """Say whether the record is meant as a prediction, even if it is a faulty one."""
+    fields = by_plain_key(record)
+    has_path = any(isinstance(fields.get(key), list) for key in PATH_KEYS)
+    return has_path or not fields.keys().isdisjoint(_ID_KEYS)
+
+
+def read_predictions(gathered: Gathered) -> list[Prediction]:
     predictions = []
-    for position, record in enumerate(files.read_records(path), 1):
+    for path, position, record in gathered.records:
         place = f"{path}: prediction {position}"
         if not isinstance(record, dict):
             raise InputError(
@@ -47,9 +90,7 @@ def read_predictions(path: Path) -> list[Prediction]:
             viewpoints = _flattened(first_field(fields, PATH_KEYS, place))
             objects = [fields[key.lower()] for key in OBJECT_KEYS if key.lower() in fields]
             chosen = next(filter(None, map(chosen_id, objects)), None)
-        predictions.append(Prediction(episode_id, viewpoints, chosen, bool(objects), others))
-    if not predictions:
-        raise InputError(f"{path} holds no predictions.")
+        predictions.append(Prediction(path, episode_id, viewpoints, chosen, bool(objects), others))
     return predictions
 
 

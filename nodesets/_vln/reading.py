@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentcanvas_flows.nodes import InputError, suggest
 
@@ -18,13 +18,23 @@ from .boxes import boxes_of_scans, missing_boxes, with_visibility
 from .datasets import Dataset, as_dataset
 from .episode import Episode
 from .graph import missing_graphs
-from .layouts import split_files, truth_files
+from .layouts import distant_truth_files, split_files, subset_files, truth_files
 from .records import READERS, point
 
 _SAME_START_M = 0.5
+# VLN-CE's recorded walks end within 0.5 m of their goals.
+_SAME_GOAL_M = 1.0
 _LANGUAGES = ("en", "hi", "te")
 _LANGUAGE_SPLIT = re.compile(r"(.+?)_(en|en[-_]us|en[-_]in|hi|hi[-_]in|te|te[-_]in)")
-_loaded: dict[tuple[str, str, Path | None], tuple[dict[Path, Any], list[Episode]]] = {}
+
+
+class Split(NamedTuple):
+    episodes: list[Episode]
+    # What a user must know of its ground truth: that it has none, or has another folder's.
+    note: str = ""
+
+
+_loaded: dict[tuple[str, str, Path | None], tuple[dict[Path, Any], Split]] = {}
 
 
 def available_splits(dataset: Dataset | str, data: Path | None) -> list[str]:
@@ -37,25 +47,34 @@ def available_splits(dataset: Dataset | str, data: Path | None) -> list[str]:
 
 
 def read_episodes(dataset: Dataset | str, split: str, data: Path | None) -> list[Episode]:
-    """In file order."""
+    """Return the split's episodes, in file order."""
+    return list(read_split(dataset, split, data).episodes)
+
+
+def read_split(dataset: Dataset | str, split: str, data: Path | None) -> Split:
+    """Return the split's episodes, with any note on their ground truth."""
     dataset = as_dataset(dataset)
     key = (dataset.name, split, None if data is None else Path(data).absolute())
-    if key not in _loaded or files.stamps(_loaded[key][0]) != _loaded[key][0]:
-        listing = files.json_files(data)
-        path, name, language = _locate(dataset, split, listing)
-        if path is None or _missing_annotations(dataset, split, data, listing):
-            raise files.missing_error(missing_files(dataset, split, data))
-        episodes, truth = _in_split(dataset, path, name, language), []
-        if any(episode.scorable for episode in episodes):
-            if dataset.continuous:
-                truth = [files.only(truth_files(path, listing))]
-                episodes = _with_locations(episodes, truth[0], path)
-            elif dataset.name == "reverie":
-                truth = boxes_of_scans(name, {episode.scan for episode in episodes}, listing)
-                episodes = with_visibility(episodes, truth)
-        # A cache hit checks each stamp, and a box folder has a thousand files.
-        _loaded[key] = (files.stamps([path, *truth[:1]]), episodes)
-    return list(_loaded[key][1])
+    if key in _loaded and files.stamps(_loaded[key][0]) == _loaded[key][0]:
+        return _loaded[key][1]
+    listing = files.json_files(data)
+    path, name, language = _locate(dataset, split, listing)
+    if path is None or _missing_annotations(dataset, split, data, listing):
+        raise files.missing_error(missing_files(dataset, split, data))
+    episodes, truth = _in_split(dataset, path, name, language), []
+    if any(episode.scorable for episode in episodes):
+        if dataset.continuous:
+            if not (beside := truth_files(path, listing)):
+                # Not kept, so that a ground truth which is added later is found.
+                return _with_distant_truth(dataset, episodes, path, listing)
+            truth = [files.only(beside)]
+            episodes = _with_locations(episodes, truth[0], path)
+        elif dataset.name == "reverie":
+            truth = boxes_of_scans(name, {episode.scan for episode in episodes}, listing)
+            episodes = with_visibility(episodes, truth)
+    # A cache hit checks each stamp, and a box folder has a thousand files.
+    _loaded[key] = (files.stamps([path, *truth[:1]]), Split(episodes))
+    return _loaded[key][1]
 
 
 def missing_files(
@@ -89,6 +108,7 @@ def _locate(dataset: Dataset, split: str, listing: list[Path]) -> tuple[Path | N
         name, language = match[1], match[2].replace("_", "-")
     # RxR's files say "public" where its papers do not.
     copies = found.get(name) or found.get(f"{name}_public")
+    copies = copies or subset_files(dataset, listing).get(name)
     return (files.only(copies) if copies else None), name, language
 
 
@@ -105,12 +125,6 @@ def _missing_annotations(
         lines.append((files.misplaced(folder + file, data) or absent) + hint)
     if name.startswith("test") or (path and not any(episode.scorable for episode in episodes)):
         return lines
-    if dataset.continuous and not (path and truth_files(path, listing)):
-        truth = f"{dataset.name}/{Path(file).stem}_gt.json"
-        if path and files.misplaced(truth, data):
-            lines.append(f"{Path(truth).name} must be in the same folder as {path}. Put it there.")
-        elif not files.misplaced(truth, data):
-            lines.append(files.missing(truth, data, dataset.source))
     if dataset.name == "reverie":
         lines += missing_boxes(name, data, listing)
     return lines
@@ -142,23 +156,82 @@ def _parse(dataset: Dataset, path: Path, stamp: object) -> list[Episode]:
     return episodes
 
 
+def _with_distant_truth(
+    dataset: Dataset, episodes: list[Episode], source: Path, listing: list[Path]
+) -> Split:
+    """Return the episodes with the ground truth in another folder that fits them, if any does."""
+    fitting, misfits = {}, []
+    for path in distant_truth_files(dataset, source, listing):
+        try:
+            _check_same_episodes(dataset, episodes, path, listing)
+            fitting[path] = _with_locations(episodes, path, source)
+        except InputError as error:
+            misfits.append(f" A file of such a name was not used: {error}")
+    own = f"{files.stem(source)}_gt.json.gz"
+    if not fitting:
+        return Split(
+            episodes,
+            f"There is no ndtw or sdtw: they need the _gt file of {source}. Get it from "
+            f"{dataset.source}, and put it in that folder as {own}.{''.join(misfits)}",
+        )
+    first, *others = fitting
+    for other in others:
+        if fitting[other] != fitting[first]:
+            raise InputError(
+                f"{first} and {other} differ, and either could be the ground truth of {source}. "
+                f"Copy or link the right one into its folder, as {own}."
+            )
+    note = f"{source.name} has no _gt file in its folder, so ndtw and sdtw use {first}."
+    return Split(fitting[first], note)
+
+
+def _check_same_episodes(
+    dataset: Dataset, episodes: list[Episode], truth: Path, listing: list[Path]
+) -> None:
+    """Refuse a ground truth whose own episode file has other episodes under these ids.
+
+    VLN-CE's releases share their ids, starts and goals, but not their headings and walks.
+    """
+    name = files.stem(truth).lower()[: -len("_gt")]
+    for path in (p for p in listing if p.parent == truth.parent and files.stem(p).lower() == name):
+        theirs = {e.episode_id: e for e in _parse(dataset, path, files.stamps([path])[path])}
+        for episode in episodes:
+            other = theirs.get(episode.episode_id, episode)
+            if other.scan != episode.scan or not _faces_alike(other, episode):
+                raise InputError(
+                    f"{truth} is for {path.name} beside it, whose episode {episode.episode_id} "
+                    "has another scene or start_rotation."
+                )
+
+
+def _faces_alike(one: Episode, other: Episode) -> bool:
+    a, b = one.start_rotation, other.start_rotation
+    # A quaternion and its negative are one rotation.
+    return min(math.dist(a, b), math.dist(a, [-value for value in b])) < 0.01
+
+
 def _with_locations(episodes: list[Episode], path: Path, source: Path) -> list[Episode]:
     truth, completed = files.read_values(path)[0], []
-    is_borrowed = files.stem(path).lower() != f"{files.stem(source)}_gt".lower()
+    own = f"{files.stem(source)}_gt"
+    is_borrowed = (path.parent, files.stem(path).lower()) != (source.parent, own.lower())
     for episode in episodes:
         with files.fields_of(f"{path}: the ground truth of episode {episode.episode_id}"):
             walked = truth[episode.episode_id]["locations"] if episode.scorable else ()
             if episode.scorable and not walked:
                 raise ValueError("locations is empty")
-            # A subset whose episodes were numbered anew would be scored against other paths.
-            if is_borrowed and walked and _is_far(point(walked[0]), episode.start_position):
-                raise InputError(
-                    f"Episode {episode.episode_id} of {source} does not start where its ground "
-                    f"truth in {path} does. Give it its own {files.stem(source)}_gt.json."
-                )
             completed.append(replace(episode, gt_locations=tuple(map(point, walked))))
+        # A subset whose episodes were numbered anew would be scored against other paths.
+        if is_borrowed and walked and (end := _end_that_differs(completed[-1])):
+            raise InputError(
+                f"Episode {episode.episode_id} of {source} does not {end} where its ground "
+                f"truth in {path} does. Give it its own {own}.json."
+            )
     return completed
 
 
-def _is_far(walked: Any, start: Any) -> bool:
-    return math.dist(walked, start) > _SAME_START_M
+def _end_that_differs(episode: Episode) -> str | None:
+    if math.dist(episode.gt_locations[0], episode.start_position) > _SAME_START_M:
+        return "start"
+    if math.dist(episode.gt_locations[-1], episode.goals[0].position) > _SAME_GOAL_M:
+        return "end"
+    return None

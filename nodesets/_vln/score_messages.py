@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from agentcanvas_flows.nodes import InputError
@@ -12,31 +11,52 @@ MAX_NAMED = 20
 
 
 def id_faults(
-    predicted: Iterable[str], episodes: Collection[str], split: str, subset: bool
+    predicted: Iterable[tuple[str, Path]], episodes: Collection[str], split: str, subset: bool
 ) -> list[str]:
-    counts = Counter(predicted)
+    """Return a sentence for each kind of faulty id. Each id comes with the file that has it."""
+    places: dict[str, list[Path]] = {}
+    for name, file in predicted:
+        places.setdefault(name, []).append(file)
+    has_several = len({file for files in places.values() for file in files}) > 1
+
+    def where(names: list[str]) -> str:
+        if not (names and has_several):
+            return ""
+        return f" {names[0][:60]} is in {_listed(list(dict.fromkeys(places[names[0]])))}."
+
+    repeated = [name for name, files in places.items() if len(files) > 1]
+    unknown = [name for name in places if name not in episodes]
     return naming(
-        ("Repeated ids", [name for name, n in counts.items() if n > 1], "Keep one of each."),
+        ("Repeated ids", repeated, f"Keep one of each.{where(repeated)}"),
         (
             f"Unknown ids, not in {split}",
-            [name for name in counts if name not in episodes],
-            "Check the dataset and --split.",
+            unknown,
+            f"Check the dataset and --split.{where(unknown)}",
         ),
         (
             "Missing ids",
-            [] if subset else [name for name in episodes if name not in counts],
+            [] if subset else [name for name in episodes if name not in places],
             "Add them, or score the rest with --subset.",
         ),
     )
 
 
-def refuse_faults(file: Path, faults: list[str], illegal: list[str], any_scored: bool) -> None:
+def _listed(paths: Sequence[Path]) -> str:
+    if len(paths) > 3:
+        return f"{paths[0]} and {len(paths) - 1:,} more"
+    return " and ".join(map(str, paths))
+
+
+def refuse_faults(
+    sources: Sequence[Path], faults: list[str], illegal: list[str], any_scored: bool
+) -> None:
     faults = [*faults, *illegal[:MAX_NAMED]]
     if len(illegal) > MAX_NAMED:
         faults.append(f"{len(illegal) - MAX_NAMED:,} more trajectories are illegal.")
     if faults or not any_scored:
         listed = "".join(f"\n  - {fault}" for fault in faults or ["It has nothing to score."])
-        raise InputError(f"{file} was not scored:{listed}")
+        verb = "was" if len(sources) == 1 else "were"
+        raise InputError(f"{_listed(sources)} {verb} not scored:{listed}")
 
 
 def goal_warnings(scores: Mapping[str, Mapping[str, float]]) -> list[str]:

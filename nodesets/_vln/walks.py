@@ -11,7 +11,7 @@ from agentcanvas_flows.nodes import InputError
 from . import files
 from .episode import Point
 from .names import as_id
-from .predictions import PATH_KEYS, by_plain_key, first_field
+from .predictions import PATH_KEYS, Gathered, by_plain_key, first_field, is_prediction
 from .records import point
 
 MAX_POSITIONS = 20_000
@@ -19,6 +19,7 @@ _ID_KEYS = ("instruction_id", "episode_id")
 
 
 class PredictedWalk(NamedTuple):
+    file: Path
     # As the file has it: an episode's id, or else an instruction's.
     stated_id: str
     is_instruction_id: bool
@@ -27,11 +28,17 @@ class PredictedWalk(NamedTuple):
     stopped: bool | None
 
 
-def read_walks(path: Path) -> list[PredictedWalk]:
-    walks = [walk for n, r in enumerate(files.read_records(path), 1) for walk in _walks(path, n, r)]
-    if not walks:
-        raise InputError(f"{path} holds no predictions.")
-    return walks
+def read_walks(gathered: Gathered) -> list[PredictedWalk]:
+    return [walk for each in gathered.records for walk in _walks(*each)]
+
+
+def has_walks(record: dict[str, Any]) -> bool:
+    """Say whether the record is meant as a walk, or as an object of walks by episode."""
+    steps = (value[0] for value in record.values() if isinstance(value, list) and value)
+    return is_prediction(record) or any(
+        isinstance(step, list) or (isinstance(step, dict) and "position" in by_plain_key(step))
+        for step in steps
+    )
 
 
 def _walks(path: Path, number: int, record: Any) -> Iterator[PredictedWalk]:
@@ -43,13 +50,13 @@ def _walks(path: Path, number: int, record: Any) -> Iterator[PredictedWalk]:
     if fields.keys().isdisjoint((*_ID_KEYS, *PATH_KEYS)):
         for episode_id, steps in record.items():
             with files.fields_of(f"{path}: episode {episode_id:.60}"):
-                yield PredictedWalk(as_id(episode_id), False, *_read_steps(steps, None))
+                yield PredictedWalk(path, as_id(episode_id), False, *_read_steps(steps, None))
         return
     with files.fields_of(place):
         stated_id = as_id(first_field(fields, _ID_KEYS, place))
     with files.fields_of(f"{place} ({stated_id:.60})"):
         walked = _read_steps(first_field(fields, PATH_KEYS, place), fields.get("stop"))
-    yield PredictedWalk(stated_id, "instruction_id" in fields, *walked)
+    yield PredictedWalk(path, stated_id, "instruction_id" in fields, *walked)
 
 
 def _read_steps(steps: Any, stopped: Any) -> tuple[list[Point], bool | None]:

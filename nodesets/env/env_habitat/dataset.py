@@ -7,7 +7,7 @@ import numpy as np
 from agentcanvas_flows.nodes import InputError, data_dir
 
 from ..._vln import Episode as Record
-from ..._vln import available_splits, read_episodes
+from ..._vln import available_splits, read_split
 from .episode import R2R_BODY, RXR_BODY, Body, Episode
 from .inputs import yaw_of
 
@@ -19,18 +19,18 @@ def real_splits(dataset: str) -> list[str]:
 
 
 def real_episodes(dataset: str, split: str) -> tuple[Episode, ...]:
-    records = read_episodes(dataset, split, data_dir())
+    records, note = read_split(dataset, split, data_dir())
     for record in records:
         if not any(record.start_rotation):
             raise InputError(
                 f"Episode {record.episode_id} of {dataset} {split} has a start_rotation of "
                 "zeros. Give it a unit quaternion, [x, y, z, w]."
             )
-    return tuple(_episode(record, REAL_DATASETS[dataset]) for record in records)
+    return tuple(_episode(record, REAL_DATASETS[dataset], note) for record in records)
 
 
-def _episode(record: Record, body: Body) -> Episode:
-    walked = [list(point) for point in record.gt_locations]
+def _episode(record: Record, body: Body, truth_note: str) -> Episode:
+    walked = [list(point) for point in record.gt_locations or record.reference_path]
     return Episode(
         episode_id=record.episode_id,
         scene_id=record.scan,
@@ -39,7 +39,9 @@ def _episode(record: Record, body: Body) -> Episode:
         yaw_rad=yaw_of(record.start_rotation),
         goal=np.array(record.goals[0].position) if record.scorable else None,
         body=body,
-        reference=np.array(walked) if record.scorable else None,
+        reference=np.array(walked) if record.scorable and walked else None,
+        lacks_truth=record.scorable and not record.gt_locations,
+        truth_note=truth_note,
         instruction_id=record.instruction_id,
-        extras={"reference_path": walked} if record.scorable else {},
+        extras={"reference_path": walked} if record.scorable and walked else {},
     )

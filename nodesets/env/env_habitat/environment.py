@@ -112,6 +112,8 @@ class Environment(Env):
         if goal is None:
             logger.warning("This split withholds its goals: export the run to have it scored.")
             return {"tl": walked_length(positions), **facts}
+        if walk.episode.truth_note:
+            logger.warning(walk.episode.truth_note)
         distances_m = [walk.simulator.geodesic_distance(p, goal) for p in walk.positions]
         metrics = score_continuous(positions, distances_m, _reference(walk, goal), stopped)
         if metrics["unreachable_goal"]:
@@ -180,11 +182,15 @@ class Environment(Env):
             raise InputError("\n".join(faults))
         described = describe_grounds(grounds, size)
         described.warn()
+        if any(episode.lacks_truth for episode in episodes.values()):
+            return {**described.conventions, "ndtw": "not given, for lack of a _gt file"}
         return described.conventions
 
 
 def _reference(walk: Walk, goal: np.ndarray) -> list[list[float]]:
-    """What nDTW compares with: the dataset's walk, or else the shortest one."""
+    """Return what nDTW compares with: the dataset's walk, or a generated house's shortest."""
+    if walk.episode.lacks_truth:
+        return []
     if walk.episode.reference is not None:
         return walk.episode.reference.tolist()
     corners = walk.simulator.shortest_path(walk.positions[0], goal)

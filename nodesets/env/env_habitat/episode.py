@@ -46,8 +46,10 @@ class Episode:
     goal: np.ndarray | None  # A test split withholds it.
     body: Body = R2R_BODY
     house: House | None = None
-    # The dataset's own walk, recorded in habitat-sim.
+    # The dataset's own walk, recorded in habitat-sim. If it lacks that truth, its waypoints.
     reference: np.ndarray | None = None
+    lacks_truth: bool = False
+    truth_note: str = ""
     instruction_id: str = ""
     extras: dict[str, Any] = field(default_factory=dict)
 

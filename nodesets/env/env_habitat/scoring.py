@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,8 +17,9 @@ from ..._simulator.navmesh import find_navmesh_for, read_navmesh_body
 from ..._simulator.navmesh_polygons import read_polygons
 from ..._vln import CONTINUOUS_CONVENTION, DATASETS, Episode, score_continuous
 from ..._vln.benchmarks import Benchmark, score_each
+from ..._vln.predictions import gather
 from ..._vln.score_messages import goal_warnings, id_faults, naming
-from ..._vln.walks import PredictedWalk, read_walks
+from ..._vln.walks import PredictedWalk, has_walks, read_walks
 from .dataset import REAL_DATASETS
 from .episode import MAX_STEPS, STEP_M
 from .ground import other_body_warning
@@ -45,19 +46,25 @@ class _Floor(NamedTuple):
 
 
 class ContinuousBenchmark(Benchmark):
-    def score(
-        self, file: Path, split: str, data: Path | None, convention: str | None, subset: bool
+    def score_files(
+        self,
+        sources: Sequence[Path],
+        split: str,
+        data: Path | None,
+        convention: str | None,
+        subset: bool,
     ) -> ScoredPredictions:
         if convention and convention.strip().lower().replace("_", "-") != CONTINUOUS_CONVENTION:
             raise InputError(
                 f"{self.dataset.title} has the one convention {CONTINUOUS_CONVENTION}, not "
                 f"{convention!r}. Leave --convention out."
             )
-        walks = read_walks(file)
-        episodes = self.episodes_to_score(split, data)
+        gathered = gather(sources, has_walks)
+        walks = read_walks(gathered)
+        episodes, warnings = self.episodes_to_score(split, data)
         by_instruction = {e.instruction_id: name for name, e in episodes.items()}
         ids = [_episode_id(walk, by_instruction) for walk in walks]
-        faults = id_faults(ids, episodes, split, subset)
+        faults = id_faults(zip(ids, (walk.file for walk in walks)), episodes, split, subset)
         by_id = dict(zip(ids, walks))
         chosen = [episode for name, episode in episodes.items() if name in by_id]
         sliding, body = REAL_DATASETS[self.name].sliding, REAL_DATASETS[self.name].size
@@ -70,12 +77,12 @@ class ContinuousBenchmark(Benchmark):
         }
 
         scored = score_each(
-            lambda e: _score_walk(e, by_id[e.episode_id], floors[e.scan]), chosen, file, faults
+            lambda e: _score_walk(e, by_id[e.episode_id], floors[e.scan]), chosen, sources, faults
         )
         scores = {name: each.metrics for name, each in scored.items()}
         # RxR-CE's format has no STOP, so its absence is no news there.
         unsaid = [n for n in scores if by_id[n].stopped is None and self.name == "r2r_ce"]
-        warnings = _walk_warnings(scored, unsaid) + goal_warnings(scores)
+        warnings += gathered.warnings + _walk_warnings(scored, unsaid) + goal_warnings(scores)
         rules = CONTINUOUS_CONVENTION
         if unsaid:
             rules += ", with assume_stop"

@@ -70,7 +70,7 @@ def test_all_missing_files_are_listed_at_once_with_their_sources(data):
     with pytest.raises(InputError, match=r"(?s)BBox.*YuankaiQi.*toyhouse_connectivity.*github"):
         vln.read_episodes("reverie", "val_unseen", data)
     assert len(vln.missing_files("r2r", "train", data, ["x", "y"])) == 3
-    assert len(vln.missing_files("r2r_ce", "train", data)) == 2
+    assert len(vln.missing_files("r2r_ce", "train", data)) == 1
     assert "--data" in vln.missing_files("r2r", "val_unseen", None)[0]
 
 

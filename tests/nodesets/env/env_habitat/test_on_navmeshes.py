@@ -89,6 +89,16 @@ def test_an_evaluation_climbs_stairs_and_states_its_ground(bench, data):
     assert any("0.18 m in radius and 0.88 m tall" in notice for notice in summary.warnings)
 
 
+def test_episodes_without_a_ground_truth_are_played_and_get_no_ndtw(bench, data):
+    (data / "r2r_ce/val_unseen_gt.json.gz").unlink()
+    options = {"dataset": "r2r_ce", "data": str(data), "episode_indices": [0, 1]}
+    summary = bench.evaluate("habitat_shortest_path", **options)
+    assert (summary.completed, summary.metrics["sr"].mean) == (2, 1)
+    assert summary.metrics.keys().isdisjoint(("ndtw", "sdtw"))
+    assert "_gt" in summary.conventions["ndtw"]
+    assert sum("they need the _gt file" in notice for notice in summary.warnings) == 1
+
+
 def test_the_conventions_tell_meshes_from_grids(data, caplog):
     assert checked("r2r_ce", [0]) == {"simulator": ON_NAVMESH} and not caplog.text
     assert checked("r2r_ce", [2]) == {"simulator": ON_GRID}
