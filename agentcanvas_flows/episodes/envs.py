@@ -118,6 +118,9 @@ def choose_split(
     of_graph = opened.graph.eval_defaults.split if opened else None
     split = requested or of_graph or env.declared.default_split
     if check and split and splits and split not in splits:
+        # A split that is named after its file is listed in lower case.
+        if str(split).lower() in splits:
+            return str(split).lower()
         known = f" Its splits: {', '.join(splits)}."
         hint = suggest(split, splits).partition(" Known:")[0]
         raise InputError(f"The env '{env.entry.name}' has no split '{split}'.{hint}{known}")
