@@ -221,7 +221,8 @@ def _with_locations(episodes: list[Episode], path: Path, source: Path) -> list[E
                 raise ValueError("locations is empty")
             completed.append(replace(episode, gt_locations=tuple(map(point, walked))))
         # A subset whose episodes were numbered anew would be scored against other paths.
-        if is_borrowed and walked and (end := _end_that_differs(completed[-1])):
+        end = _end_that_differs(completed[-1]) if walked else None
+        if end == "start" or (end and is_borrowed):
             raise InputError(
                 f"Episode {episode.episode_id} of {source} does not {end} where its ground "
                 f"truth in {path} does. Give it its own {own}.json."

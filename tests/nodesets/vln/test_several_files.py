@@ -184,6 +184,12 @@ def test_the_ground_truth_of_other_episodes_is_not_used(
     assert cause in result["warnings"][0]
 
 
+def test_a_ground_truth_of_the_right_name_must_start_with_its_episodes(releases, score_walks):
+    backwards = {n: {"locations": WALK[::-1]} for n in "01"}
+    releases("v1-2_preprocessed_BERTidx", "val_unseen_bertidx_gt", backwards)
+    assert "does not start where" in score_walks(exits=2)["errors"][0]
+
+
 def test_without_a_ground_truth_only_ndtw_and_sdtw_are_absent(score_walks, tmp_path):
     write(tmp_path / "walks/stats_ep_ckpt_0.json", {"0": {"success": 1}})
     result = score_walks()
