@@ -54,7 +54,7 @@ def gather(sources: Sequence[Path], is_prediction: Callable[[dict[str, Any]], bo
                 strays.append(path.name)
             else:
                 found += [(path, number, record) for number, record in enumerate(records, 1)]
-        if len(found) == before:
+        if not any(record for _, _, record in found[before:]):
             advice = " Name the folder that has the .json or .jsonl files directly in it."
             raise InputError(f"{source} holds no predictions.{advice * is_folder}")
     return Gathered(found, naming(("Files without predictions", strays, "They are left out.")))
