@@ -14,11 +14,12 @@ from agentcanvas_flows.runs.log_index import LogIndex
 from agentcanvas_flows.runs.results import EpisodeResult
 
 from .addresses import choose, link
-from .firings import PANEL_HEIGHT, show_firings, show_frames
+from .conversation import show_conversation
+from .firings import PANEL_HEIGHT, show_firings, show_frames, show_logged
 from .pictures import draw_path
 from .records import choose_record
 from .refresh import refresh_every
-from .text import plain, show_warnings
+from .text import plain, refusals_shown, show_warnings
 from .unfinished import unfinished_firings
 
 _AUTOPLAY_S = 0.6
@@ -44,6 +45,7 @@ def show() -> None:
         _steps(record, failed)
     else:
         st.info("No firing was logged: the log was off, or nothing has fired.")
+        show_conversation(record, 0)
 
 
 def _steps(execution: Execution, failed: bool) -> None:
@@ -66,8 +68,12 @@ def _steps(execution: Execution, failed: bool) -> None:
             st.image(draw_path(max(index.tracks.values(), key=len), step), "Path from above", 160)
     with firings:
         show_firings(execution, entries, at_end=failed and step == index.last_step)
+    with st.container():
+        show_logged(execution, entries)
     with st.expander("Time by node"):
         _time_by_node(index)
+    with st.container(), refusals_shown():
+        show_conversation(execution, step)
 
 
 def _choose_episode(run: RunFolder, results: dict[str, EpisodeResult]) -> Execution | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import streamlit as st
 
 from agentcanvas_flows.agents.wiring import AGENT_ID
+from agentcanvas_flows.llm.call_record import PICTURE
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.log import NodeLogEntry
 
@@ -16,7 +18,7 @@ from .pictures import show_picture
 from .text import plain
 
 PANEL_HEIGHT = 470
-_MAX_FRAMES = 12
+_MAX_FRAMES, _MAX_LINES = 12, 100
 
 
 def show_frames(execution: Execution, entries: list[NodeLogEntry]) -> None:
@@ -34,6 +36,28 @@ def show_frames(execution: Execution, entries: list[NodeLogEntry]) -> None:
             frames.setdefault(file.read_bytes(), captions[path])
     for place, (content, caption) in enumerate(frames.items()):
         show_picture(content, caption, 125 if place else None)
+
+
+def show_logged(execution: Execution, entries: list[NodeLogEntry]) -> None:
+    """Show what a step's firings gave to `ctx.log`: the pictures, then a line for each other."""
+    logged = [(f"{e.node_id}.{i['key']}", i) for e in entries for i in e.inner_log if "shown" in i]
+    if not logged:
+        return
+    lines, pictures = [], 0
+    st.markdown("**Logged in this step**")
+    with st.container(horizontal=True, gap="medium"):
+        for name, item in logged:
+            value = item["value"]
+            if item["shown"] != PICTURE:
+                text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+                lines.append(f"{name}: {text}")
+            elif (file := execution.asset(value.get("path", ""))) is None:
+                lines.append(f"{name}: a picture, which only the log level full saves")
+            elif (pictures := pictures + 1) <= _MAX_FRAMES:
+                span = ", from {:.3g} to {:.3g}".format(*item["range"]) if "range" in item else ""
+                show_picture(file.read_bytes(), name + span, 200)
+        if lines:
+            st.text("\n".join(lines[:_MAX_LINES]))
 
 
 def _prominence(asset: dict[str, Any], entry: NodeLogEntry) -> tuple[bool, bool, int]:
@@ -83,15 +107,16 @@ def _show_outcome(execution: Execution, entry: NodeLogEntry) -> None:
     if entry.error:
         st.error(plain(entry.error))
     show_values(execution, entry.outputs)
-    for item in (item for item in entry.inner_log if item["key"] == "printed"):
+    told = [item for item in entry.inner_log if "shown" not in item]
+    for item in (item for item in told if item["key"] == "printed"):
         st.markdown("**Printed**")
         st.code(str(item["value"]), language=None, wrap_lines=True)
     apart = ("reasoning", "printed")
-    inner = [{item["key"]: item["value"]} for item in entry.inner_log if item["key"] not in apart]
+    inner = [{item["key"]: item["value"]} for item in told if item["key"] not in apart]
     if inner:
         st.markdown("**Inner log**")
         show_values(execution, inner)
-    for item in (item for item in entry.inner_log if item["key"] == "reasoning"):
+    for item in (item for item in told if item["key"] == "reasoning"):
         with st.expander("The model's reasoning, which no node saw", expanded=True):
             st.text(str(item["value"]))
 

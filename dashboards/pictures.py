@@ -6,9 +6,12 @@ import io
 import math
 from collections.abc import Sequence
 from itertools import groupby
+from urllib.parse import urlencode
 
 import streamlit as st
 from PIL import Image, ImageDraw
+
+from agentcanvas_flows.runs.executions import Execution
 
 from .text import plain
 
@@ -20,10 +23,23 @@ _MARGIN = 18
 _MAX_POINTS = 2000
 
 
+def picture_address(execution: Execution, path: str) -> str:
+    """Return where a page can fetch a picture that the log names."""
+    return f"canvas/picture?{urlencode({'execution': execution.id, 'path': path})}"
+
+
 def show_picture(content: bytes, caption: str, height: int | None) -> None:
     """From bytes, since Streamlit would fetch a text as an address. None is as large as fits."""
     try:
-        width, tall = Image.open(io.BytesIO(content)).size
+        picture = Image.open(io.BytesIO(content))
+        width, tall = picture.size
+        # A browser would blur the cells of a small map.
+        if picture.format == "PNG" and (scale := _WIDEST // max(width, tall)) > 1:
+            file = io.BytesIO()
+            picture.resize((width * scale, tall * scale), Image.Resampling.NEAREST).save(
+                file, "PNG"
+            )
+            content = file.getvalue()
     except OSError:
         st.caption(f"{plain(caption)} is not a picture.")
         return

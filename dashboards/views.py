@@ -26,6 +26,8 @@ def show_views(live: dict[str, Any] | None) -> None:
                 _show_viewer(viewer["label"] or node_id, viewer["node_type"], viewer["fields"])
         for name, caption in (("rgb_base64", "RGB"), ("depth_base64", "Depth")):
             _show_encoded(step.get(name), caption)
+        for name, encoded in logged_pictures(step).items():
+            _show_encoded(encoded, name)
     st.text("\n".join(f"{name}: {text}" for name, text in facts_of(step).items()))
     if table := step.get("metrics"):
         _show_numbers("Metrics", table)
@@ -35,10 +37,18 @@ def show_views(live: dict[str, Any] | None) -> None:
 
 
 def facts_of(step: dict[str, Any]) -> dict[str, str]:
-    """Return a step's action, pose and reply as text, each under its title."""
+    """Return a step's action, pose, reply and logged values as text, each under its title."""
     facts = {"Action": step.get("action_name") or step.get("action"), "Reply": step.get("response")}
     facts |= {"Position": step.get("position"), "Orientation": step.get("orientation")}
-    return {name: str(_rounded(value)) for name, value in facts.items() if value is not None}
+    texts = {name: str(_rounded(value)) for name, value in facts.items() if value is not None}
+    logged = step.get("logged", {}).items()
+    return texts | {name: str(each["value"]) for name, each in logged if "value" in each}
+
+
+def logged_pictures(step: dict[str, Any]) -> dict[str, str]:
+    """Return the latest pictures of `ctx.log`, as PNG in base64."""
+    logged = step.get("logged", {}).items()
+    return {name: each["png_base64"] for name, each in logged if "png_base64" in each}
 
 
 def _show_viewer(label: str, node_type: str, fields: dict[str, Any]) -> None:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import io
+import json
 import math
 import tempfile
 import textwrap
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import groupby, repeat
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from pydantic import BaseModel
 
 from ..errors import InputError, describe, suggest
+from ..llm.call_record import PICTURE
 from ..runs.executions import Execution
 from ..runs.folder import RunFolder
 from ..runs.log import read_firings
@@ -32,6 +36,18 @@ Item = TypeVar("Item")
 MAX_FRAMES = {".mp4": 10_000, ".gif": 500}
 _MAX_PATH_FRAMES = 300
 _LEAST_SIDE, _MOST_SIDE = 320, 1920
+_MOST_MAPS, _MOST_NOTES, _LINE_HEIGHT = 4, 8, 20
+_LOGGED = "what was given to ctx.log"
+
+
+@dataclass
+class Shot:
+    """One frame of a video: a port's pictures, and the latest of `ctx.log` by name."""
+
+    step: int
+    pictures: list[Path]
+    maps: dict[str, Path] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -52,17 +68,18 @@ class Paths:
         return cls(_from_above(walked), _from_above(reference), title.strip())
 
 
-def _logged_positions(episode: StoredEpisode, env_nodeset: str) -> list[Any]:
-    """Return the positions that the env gave. Another node's may be an estimate."""
-    poses: list[Any] = []
+def _logged_poses(episode: StoredEpisode, env_nodeset: str) -> list[tuple[int, Any]]:
+    """Return the positions that the env gave, with their steps. Another node's may be estimates."""
+    poses: list[tuple[int, Any]] = []
     with suppress(InputError):
         for firing in (f for f in episode.firings if f.node_type.startswith(f"{env_nodeset}__")):
             ports = (port for port, kind in firing.port_wire_types.items() if kind == "POSE")
-            poses += [firing.outputs[port] for port in ports if port in firing.outputs][:1]
-    positions = [pose.get("position") for pose in poses if isinstance(pose, dict)]
-    return [
-        now for now, before in zip(positions, [None, *positions], strict=False) if now != before
-    ]
+            poses += [(firing.step, firing.outputs[p]) for p in ports if p in firing.outputs][:1]
+    return [(step, pose.get("position")) for step, pose in poses if isinstance(pose, dict)]
+
+
+def _logged_positions(episode: StoredEpisode, env_nodeset: str) -> list[Any]:
+    return [place for place, _ in groupby(p for _, p in _logged_poses(episode, env_nodeset))]
 
 
 def _from_above(positions: Any) -> np.ndarray:
@@ -140,14 +157,28 @@ def render_episode(
         raise InputError(f"--fps {fps:g}: expected 0.1 to 50.")
     result = _result_of(run, index)
     warnings = [f"The episode failed: {result.error}"] if result.status == "error" else []
-    pictures = {} if suffix in FORMATS else _logged_pictures(Execution(run.episode_dir(result.key)))
+    execution = Execution(run.episode_dir(result.key))
+    pictures, logged = ({}, []) if suffix in FORMATS else _logged_pictures(execution)
     if port is not None and port not in pictures:
         raise InputError(f"--port {port}: the log has no frames of it.{suggest(port, pictures)}")
-    if pictures:
+    cameras = [name for name in pictures if not logged or name not in logged[-1].maps]
+    if port or cameras:
         # The first of those that have the most frames: in a usual graph, what the agent saw.
-        port = port or max(pictures, key=lambda name: len(pictures[name]))
-        files = _thinned(pictures[port], MAX_FRAMES[suffix], warnings)
-        content, shows = _video(_frames(files), suffix, fps), f"the frames of {port}"
+        main = port or max(cameras, key=lambda name: len(pictures[name]))
+        shots, shows = (
+            _thinned(pictures[main], MAX_FRAMES[suffix], warnings),
+            f"the frames of {main}",
+        )
+        if logged and not port:
+            shots, shows = _beside(shots, logged), f"{shows}, and {_LOGGED}"
+        content = _video(_frames(shots, (_tiled(shot.pictures) for shot in shots)), suffix, fps)
+    elif logged:
+        poses = _logged_poses(StoredEpisode(run, result), run.spec.env_nodeset)
+        has_path = len(_from_above([position for _, position in poses])) > 0
+        shots = _thinned(logged, _MAX_PATH_FRAMES if has_path else MAX_FRAMES[suffix], warnings)
+        walk = _path_at(shots, _paths(run, result, True), poses) if has_path else repeat(None)
+        shows = "its path from above, and " * has_path + _LOGGED
+        content = _video(_frames(shots, walk), suffix, fps)
     else:
         paths = _paths(run, result, wants_video=suffix not in FORMATS)
         has_reference = len(paths.reference) > 0
@@ -186,17 +217,46 @@ def _paths(run: RunFolder, result: EpisodeResult, wants_video: bool) -> Paths:
     return paths
 
 
-def _logged_pictures(execution: Execution) -> dict[str, list[list[Path]]]:
-    """Return each firing's pictures, by NODE.PORT. A panorama has several."""
-    found = defaultdict(list)
+def _logged_pictures(execution: Execution) -> tuple[dict[str, list[Shot]], list[Shot]]:
+    """Return each firing's pictures by NODE.PORT, and what `ctx.log` showed after each step."""
+    found, steps, latest = defaultdict(list), {}, Shot(0, [])
     for firing in filter(None, read_firings(execution.log)):
+        for item in (item for item in firing.inner_log if "shown" in item):
+            name, value = f"{firing.node_id}.{item['key']}", item["value"]
+            latest = steps[firing.step] = Shot(firing.step, [], {**latest.maps}, {**latest.notes})
+            if item["shown"] != PICTURE:
+                latest.notes[name] = value if isinstance(value, str) else json.dumps(value)
+            elif file := execution.asset(value.get("path", "")):
+                latest.maps[name] = file
+                found[name].append(Shot(firing.step, [file]))
         for port, value in firing.outputs.items():
             items = value.get("items", [value]) if _is(value, "image_list") else [value]
             files = [execution.asset(item["path"]) for item in items if _is(item, "asset")]
             if any(files):
-                found[f"{firing.node_id}.{port}"].append(list(filter(None, files)))
+                found[f"{firing.node_id}.{port}"].append(
+                    Shot(firing.step, list(filter(None, files)))
+                )
     # Colour before depth.
-    return dict(sorted(found.items(), key=lambda entry: entry[1][0][0].suffix != ".jpg"))
+    ports = sorted(found.items(), key=lambda entry: entry[1][0].pictures[0].suffix != ".jpg")
+    return dict(ports), [shot for shot in steps.values() if shot.maps or shot.notes]
+
+
+def _beside(shots: list[Shot], logged: list[Shot]) -> list[Shot]:
+    """Return the shots, each with what had been logged by the end of its step."""
+    steps, states = [shot.step for shot in logged], [Shot(0, []), *logged]
+    return [
+        replace(states[bisect_right(steps, shot.step)], step=shot.step, pictures=shot.pictures)
+        for shot in shots
+    ]
+
+
+def _path_at(
+    shots: list[Shot], paths: Paths, poses: list[tuple[int, Any]]
+) -> Iterator[Image.Image]:
+    """Yield the path as far as the first pose of each shot's step."""
+    steps, positions = zip(*poses, strict=True)
+    counts = [min(bisect_left(steps, shot.step) + 1, len(steps)) for shot in shots]
+    return map(Image.fromarray, path_frames(replace(paths, walked=_from_above(positions)), counts))
 
 
 def _is(value: Any, kind: str) -> bool:
@@ -209,10 +269,13 @@ def _thinned(frames: list[Item], most: int, warnings: list[str]) -> list[Item]:
     return frames[::-stride][::-1]
 
 
-def _frames(files: list[list[Path]]) -> Iterator[np.ndarray]:
+def _frames(shots: list[Shot], mains: Iterable[Image.Image | None]) -> Iterator[np.ndarray]:
     size = None
-    for paths in files:
-        picture = _tiled(paths)
+    # Each name keeps its place, though it may be logged only from some step on.
+    maps = list(dict.fromkeys(name for shot in shots for name in shot.maps))[:_MOST_MAPS]
+    notes = list(dict.fromkeys(name for shot in shots for name in shot.notes))[:_MOST_NOTES]
+    for shot, main in zip(shots, mains, strict=False):
+        picture = _annotated(main, shot, maps, notes) if maps or notes or not main else main
         if size is None:
             longest = max(picture.size)
             scale = min(math.ceil(_LEAST_SIDE / longest), _MOST_SIDE / longest)
@@ -220,6 +283,30 @@ def _frames(files: list[list[Path]]) -> Iterator[np.ndarray]:
             width, height = (2 * math.ceil(side * scale / 2) for side in picture.size)
             size = width, height
         yield np.asarray(ImageOps.pad(picture, size))
+
+
+def _annotated(
+    main: Image.Image | None, shot: Shot, maps: list[str], notes: list[str]
+) -> Image.Image:
+    """Return the main picture with the shot's maps on its right, and its notes below."""
+    panels = [main] if main else []
+    side = max([_LEAST_SIDE, *(panel.height for panel in panels)]) if panels or maps else 0
+    panels = [panel.resize((panel.width * side // panel.height, side)) for panel in panels]
+    for name in maps:
+        panel = _tiled([shot.maps[name]]) if name in shot.maps else Image.new("RGB", (1, 1))
+        method = Image.Resampling.NEAREST if max(panel.size) < side else Image.Resampling.LANCZOS
+        panels.append(ImageOps.pad(panel, (side, side), method))
+    width = max(sum(panel.width for panel in panels), 2 * _LEAST_SIDE)
+    sheet, left = Image.new("RGB", (width, side + _LINE_HEIGHT * (len(notes) + 2))), 0
+    pen = ImageDraw.Draw(sheet)
+    for panel, title in zip(panels, [""] * bool(main) + maps, strict=True):
+        sheet.paste(panel, (left, 0))
+        pen.text((left + 4, side + 2), title, font_size=14)
+        left += panel.width
+    lines = [f"step {shot.step}", *(f"{name}: {shot.notes.get(name, '')}" for name in notes)]
+    for row, line in enumerate(lines, 1):
+        pen.text((4, side + row * _LINE_HEIGHT), " ".join(line[:400].split()), font_size=14)
+    return sheet
 
 
 def _tiled(paths: list[Path]) -> Image.Image:

@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, NamedTuple, TypedDict, cast
 
 from pydantic import JsonValue
 
 from ..errors import InputError
 from ..files import read_json
 from ..graph.storage import read_graph
+from ..llm.call_record import PICTURE
 from ..nodes.verbs import is_step
+from ..runs.calls import CALLS_FILE, CallIndex, ModelCall
+from ..runs.executions import Execution
 from ..runs.folder import CONTENT_FILE, RunFolder
 from ..runs.log import NodeLogEntry, read_firings
 from ..runs.results import EpisodeResult
 
 TRAJECTORY_FILE = "trajectory.json"
 FIELDS = (
-    *("content", "trajectory", "outputs", "metrics", "firings", "folder"),
+    *("content", "trajectory", "outputs", "metrics", "firings", "calls", "logged", "folder"),
     *("episode_index", "episode_id", "scene_id", "instruction"),
 )
 
@@ -30,6 +33,13 @@ class Trajectory(TypedDict, total=False):
     steps: list[JsonValue]
     positions: list[list[float]]
     reference_path: list[list[float]]
+
+
+class LoggedValue(NamedTuple):
+    step: int
+    node_id: str
+    # For a picture, the path of its PNG file, or None if the log level kept no pictures.
+    value: Any
 
 
 class _ContentRecord(TypedDict, total=False):
@@ -75,6 +85,33 @@ class StoredEpisode:
         if not firings[0].has_values:
             raise InputError("its log has no values. Evaluate with --log-level values or full.")
         return firings
+
+    @cached_property
+    def calls(self) -> list[ModelCall]:
+        """Its model calls, in the order in which they ended."""
+        index = CallIndex(self.folder / CALLS_FILE).grown()
+        logged = [item for firing in self.firings for item in firing.inner_log]
+        usage = (item["value"] for item in logged if item["key"] == "usage" and "shown" not in item)
+        # Only a call through a profile names its model there.
+        made = sum(isinstance(each, dict) and "asked_for" in each for each in usage)
+        if index.damaged or len(index.calls) < made:
+            raise InputError(
+                f"its {CALLS_FILE} is missing or damaged. Releases up to 0.2 kept no model calls."
+            )
+        return index.calls
+
+    @cached_property
+    def logged(self) -> dict[str, list[LoggedValue]]:
+        """What was given to `ctx.log`, by name."""
+        found: dict[str, list[LoggedValue]] = {}
+        for firing in self.firings:
+            for item in (item for item in firing.inner_log if "shown" in item):
+                value = item["value"]
+                if item["shown"] == PICTURE:
+                    value = Execution(self.folder).asset(value.get("path", ""))
+                each = LoggedValue(firing.step, firing.node_id, value)
+                found.setdefault(item["key"], []).append(each)
+        return found
 
     @cached_property
     def trajectory(self) -> list[Any]:

@@ -9,7 +9,7 @@ import { MomentContext } from "./run";
 import { SourceButton } from "./SourceDialog";
 import { entry } from "./server";
 import type { Card, Fault, GraphSettings, Level, Selection, Shown } from "./types";
-import { Logged, ValueView } from "./Values";
+import { Conversation, Logged, ValueView } from "./Values";
 
 type Props = { shown: Shown; selection: Selection; reveal: (nodes: string[]) => void };
 
@@ -125,6 +125,7 @@ function NodePanel({ card, shown, reveal }: { card: Card } & Omit<Props, "select
           <Logged values={values} />
         </details>
       )}
+      {values && values.calls.length > 0 && <Conversation calls={values.calls} />}
       <fieldset disabled={shown.read_only}>
         <div className="row">
           <TextField

@@ -1,6 +1,6 @@
 // What a port carried, and what a node shows of it.
 
-import type { Display, NodeValues, Value } from "./types";
+import type { Call, Display, NodeValues, Value } from "./types";
 
 export function ValueView({ value }: { value: Value }) {
   if (value.pictures.length) {
@@ -45,6 +45,30 @@ export function Logged({ values: { printed, log } }: { values: NodeValues }) {
         </div>
       ))}
     </>
+  );
+}
+
+/** A node's latest model calls: what was new in each, and the reply. */
+export function Conversation({ calls }: { calls: Call[] }) {
+  return (
+    <details open className="values conversation">
+      <summary>Its conversation</summary>
+      {calls.map((call) => (
+        <section key={call.number}>
+          <small>
+            <b>Step {call.step}</b> {call.about}
+          </small>
+          {call.turns.map((turn, row) => (
+            // biome-ignore lint/suspicious/noArrayIndexKey: rows hold no state, and may be equal
+            <div key={row} className={`turn turn-${turn.kind}`}>
+              <small>{turn.title}</small>
+              <div className="text">{turn.text}</div>
+              {turn.pictures.length > 0 && <ValueView value={{ ...turn, table: {}, layers: [] }} />}
+            </div>
+          ))}
+        </section>
+      ))}
+    </details>
   );
 }
 

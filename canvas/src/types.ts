@@ -142,6 +142,8 @@ export type Value = {
   table: Record<string, string>;
   layers: [colour: string, points: [number, number][]][];
 };
+export type Turn = { kind: string; title: string; text: string; pictures: string[] };
+export type Call = { number: number; step: number; about: string; turns: Turn[] };
 export type NodeValues = {
   step: number;
   error: string | null;
@@ -150,6 +152,7 @@ export type NodeValues = {
   displays: Record<string, Value[]>;
   printed: string;
   log: [key: string, value: Value][];
+  calls: Call[];
 };
 export type StepView = Record<"pictures" | "facts" | "states", Record<string, string>>;
 export type Moment = {

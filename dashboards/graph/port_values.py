@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
-from urllib.parse import urlencode
 
 from pydantic import BaseModel
 
@@ -17,15 +17,18 @@ from agentcanvas_flows.editing.level import Block, Level
 from agentcanvas_flows.editing.raw import Inside, prefix_of
 from agentcanvas_flows.llm.call_record import PRINTED
 from agentcanvas_flows.nodes.declarations import DisplayField
+from agentcanvas_flows.runs.calls import CallIndex, ModelCall
+from agentcanvas_flows.runs.conversation import exchanges
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.live import read_live
 from agentcanvas_flows.runs.log import NodeLogEntry, read_lines
 from agentcanvas_flows.runs.log_index import LogIndex, Mark
 
-from ..pictures import TRAJECTORY_COLOURS
-from ..views import facts_of
+from ..pictures import TRAJECTORY_COLOURS, picture_address
+from ..views import facts_of, logged_pictures
 
 _MAX_TEXT, _MAX_PICTURES, _MAX_ROWS, _MAX_POINTS = 2000, 12, 50, 1500
+_MAX_CALLS = 12
 # A PNG or a JPEG in base64, which is what a node gives an `image_viewer`.
 _ENCODED = re.compile(r"(?:data:image/\w+;base64,)?((iVBORw0KGgo|/9j/)[A-Za-z0-9+/=]+)")
 _LAYER_COLOURS = TRAJECTORY_COLOURS | {"cloud": TRAJECTORY_COLOURS["path"]}
@@ -39,6 +42,20 @@ class Value(BaseModel):
     layers: list[tuple[str, list[tuple[float, float]]]] = []
 
 
+class TurnView(BaseModel):
+    kind: str
+    title: str
+    text: str
+    pictures: list[str]
+
+
+class CallView(BaseModel):
+    number: int
+    step: int
+    about: str
+    turns: list[TurnView]
+
+
 class NodeValues(BaseModel):
     step: int
     error: str | None
@@ -46,8 +63,10 @@ class NodeValues(BaseModel):
     outputs: dict[str, Value]
     displays: dict[str, list[Value]]
     printed: str
-    # What it gave to `_self_log` and to Python's logging, each under its key or level.
+    # What it gave to `ctx.log`, `_self_log` and Python's logging, each under its key or level.
     log: list[tuple[str, Value]]
+    # Its latest model calls, up to those of this firing.
+    calls: list[CallView]
 
 
 class StepView(BaseModel):
@@ -122,7 +141,8 @@ def moment_of(
 def _view_of(step: dict[str, Any]) -> StepView | None:
     encoded = {"Picture": step.get("rgb_base64"), "Depth": step.get("depth_base64")}
     view = StepView(
-        pictures={name: f"data:image/jpeg;base64,{text}" for name, text in encoded.items() if text},
+        pictures={name: f"data:image/jpeg;base64,{text}" for name, text in encoded.items() if text}
+        | {name: f"data:image/png;base64,{text}" for name, text in logged_pictures(step).items()},
         facts={name: _text(text) for name, text in facts_of(step).items()},
         states={
             f"{container_id}.{name}": _text(value)
@@ -138,6 +158,7 @@ class _Reader:
         self._execution, self._index = execution, index
         reports = read_lines(execution.folder / "errors.jsonl")
         self._logged = [report for report in reports if report.get("source") == "log"]
+        self._calls = CallIndex.of(execution.folder).calls[:]
 
     def node(self, block: Block, marks: list[Mark], viewer: Any) -> NodeValues | None:
         entries = self._index.read(marks[-1:])
@@ -164,7 +185,33 @@ class _Reader:
             displays=displays,
             printed="\n".join(str(value) for key, value in log if key == PRINTED),
             log=[(key, self._value(value)) for key, value in log if key != PRINTED][:_MAX_ROWS],
+            calls=self._conversation(marks),
         )
+
+    def _conversation(self, marks: list[Mark]) -> list[CallView]:
+        calls = [call for call in self._calls if call.node_id == marks[0].node_id]
+        calls = self._of_firings(calls, marks) if calls else []
+        return [
+            CallView(
+                number=call.number,
+                step=call.step,
+                about=about,
+                turns=[
+                    TurnView(kind=kind, title=title, text=_text(text), pictures=self._served(paths))
+                    for kind, title, text, paths in turns
+                ],
+            )
+            for call, about, turns in exchanges(calls, len(calls) - _MAX_CALLS)
+        ]
+
+    def _of_firings(self, calls: list[ModelCall], marks: list[Mark]) -> list[ModelCall]:
+        """Return the calls that these firings made: none that came later, or were undone."""
+        every = [mark.offset for mark in self._index.select(marks[0].node_id)]
+        kept = {bisect_left(every, mark.offset) for mark in marks}
+        return [call for call in calls if bisect_left(every, call.log_offset) in kept]
+
+    def _served(self, paths: Sequence[str]) -> list[str]:
+        return [picture_address(self._execution, path) for path in paths[:_MAX_PICTURES]]
 
     def _logged_by(self, mark: Mark, entry: NodeLogEntry) -> list[tuple[str, str]]:
         """Return the level and the text of what Python's logging got during a firing."""
@@ -235,7 +282,7 @@ class _Reader:
             return f"data:image/{'jpeg' if found[2] == '/9j/' else 'png'};base64,{found[1]}"
         is_asset = isinstance(item, dict) and item.get("__type") == "asset"
         if is_asset and self._execution.asset(path := str(item.get("path"))):
-            return f"canvas/picture?{urlencode({'execution': self._execution.id, 'path': path})}"
+            return picture_address(self._execution, path)
         return None
 
 
