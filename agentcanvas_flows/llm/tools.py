@@ -26,6 +26,8 @@ from .chat import ChatReply, ChatRequest, Message, ToolCall, text_of, user_turn
 from .schemas import MisfitError, Schema, is_json, library, schema_of
 
 MAX_TOOL_ROUNDS, SCHEMA_RETRIES = 10, 2
+# How the turn begins that follows an unfit answer.
+ASKED_AGAIN = "That does not fit the schema"
 # What OpenAI, Anthropic and Gemini all take.
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _MAX_NUMBERS = 10_000
@@ -155,7 +157,7 @@ async def converse(
                     f"none of the model's {misfits} answers fitted the schema. The last was "
                     f"{text!r:.200} ({fault}).{' Raise max_tokens.' * bool(reply.cut)}"
                 )
-            again = f"That does not fit the schema ({fault}). Answer again, with the JSON alone."
+            again = f"{ASKED_AGAIN} ({fault}). Answer again, with the JSON alone."
             # Anthropic refuses a turn without text.
             turns = [{"role": "assistant", "content": text.strip() or "(no answer)"}]
             turns.append(user_turn(again, ()))

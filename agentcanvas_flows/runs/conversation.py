@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
+from ..llm.tools import ASKED_AGAIN
 from .calls import RECENT, ModelCall
 
 # Fewer repeated lines than this are easier to read than a note in their place.
@@ -71,11 +72,12 @@ def _gist(turn: Turn) -> tuple[object, ...]:
     return turn.title.replace("reply", "assistant"), turn.text.strip(), *turn.pictures
 
 
-def _shared(known: list[Turn], sent: list[Turn]) -> tuple[int, int]:
-    """Rank an earlier call by the turns that `sent` repeats, then by lines of its last turn."""
+def _shared(known: list[Turn], sent: list[Turn]) -> tuple[bool, int, int]:
+    """Rank an earlier call: whether `sent` continues it, then the turns and lines they share."""
     lines = {line for turn in known for line in turn.text.splitlines()}
-    repeated = Counter(map(_gist, known)) & Counter(map(_gist, sent))
-    return repeated.total(), sum(line in lines for t in sent[-1:] for line in t.text.splitlines())
+    before, now = list(map(_gist, known)), list(map(_gist, sent))
+    same_lines = sum(line in lines for turn in sent[-1:] for line in turn.text.splitlines())
+    return now[: len(before)] == before, (Counter(before) & Counter(now)).total(), same_lines
 
 
 def _new_turns(sent: list[Turn], known: list[Turn]) -> list[Turn]:
@@ -112,7 +114,12 @@ def _turns_of(messages: Sequence[dict[str, Any]]) -> list[Turn]:
             name = message.get("name") or names.get(str(message.get("tool_call_id")), "a tool")
             turns.append(Turn("result", f"result of {name}", text, pictures))
         elif text.strip() or pictures or not wishes:
-            turns.append(Turn("sent", role, text, pictures))
+            is_again = role == "user" and text.startswith(ASKED_AGAIN)
+            turns.append(
+                Turn("error", "asked again", text)
+                if is_again
+                else Turn("sent", role, text, pictures)
+            )
         turns += map(_tool_turn, wishes)
     return turns
 
