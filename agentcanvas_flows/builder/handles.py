@@ -134,6 +134,10 @@ class Lookup:
             )
         catalog = self.workspace.catalog
         node_class = catalog.node_class(placed.type)
+        if node_class is None and (failure := catalog.failure_of_type(placed.type)):
+            raise InputError(
+                f"Node '{placed.id}': its type '{placed.type}' did not load. {failure}"
+            )
         if node_class is None:
             causes = [catalog.explain_unknown(placed.type), *catalog.import_failures(placed.type)]
             raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Annotated
 
 import typer
@@ -66,4 +67,6 @@ def _common(
 
 def main() -> None:
     bypass_proxy_for_loopback()
-    app(prog_name="agentcanvas")
+    # A node or an env that has a parser of its own must not read our options.
+    arguments, sys.argv[1:] = sys.argv[1:], []
+    app(arguments, prog_name="agentcanvas")

@@ -247,7 +247,7 @@ class Evaluation:
             await as_task(episode, play)
             if fatal:
                 raise fatal[0]
-        await pool.dismiss(number)
+        self.notice(*await pool.dismiss(number))
 
     async def _ready(self, pool: AnyLanePool, number: int) -> None:
         try:

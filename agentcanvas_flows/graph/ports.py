@@ -30,6 +30,8 @@ class NodeTypes(Protocol):
 
     def import_failures(self, node_type: str) -> list[str]: ...
 
+    def failure_of_type(self, node_type: str) -> str | None: ...
+
     def container_ids(self, node_types: set[str]) -> set[str]: ...
 
     def state_types(self) -> Mapping[str, type]: ...
@@ -133,7 +135,10 @@ def _report_unknown(nodes: list[FlatNode], types: NodeTypes, report: Report) -> 
         causes = [cause for cause in types.import_failures(node.type) if cause not in told]
         told.update(causes)
         more = f" and {len(others):,} more of its nodeset" if others else ""
-        fault = " ".join([f"unknown type '{node.type}'.{explained[node.type]}", *causes])
+        said = f"unknown type '{node.type}'.{explained[node.type]}"
+        if types.import_failures(node.type) and types.failure_of_type(node.type):
+            said = f"its type '{node.type}' did not load."
+        fault = " ".join([said, *causes])
         report.error(f"{node.place}{more}: {fault}", node.id, *(other.id for other in others))
 
 

@@ -123,12 +123,14 @@ class Lane:
             raise InputError(reply.error)
         return answer.validate_python(reply.value)
 
-    async def close(self) -> None:
-        """Let the nodesets shut down, and end the process."""
+    async def close(self) -> list[str]:
+        """Let the agent and the nodesets shut down, and end the process. Return what failed."""
         try:
-            if self.alive:
-                with contextlib.suppress(AgentCanvasError):
-                    await self.ask(_SHUTDOWN_S, LaneWorker.close)
+            return await self.ask(_SHUTDOWN_S, LaneWorker.close) if self.alive else []
+        except LaneLostError as error:
+            return [f"The agent or a nodeset did not finish closing. {error}"]
+        except AgentCanvasError:
+            return []
         finally:
             self.kill()
 

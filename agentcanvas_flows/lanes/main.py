@@ -148,8 +148,9 @@ class LaneWorker(Observer):
         outcome.outputs = {k: v for k, v in outputs if len(str(v)) <= _MAX_OUTPUT_CHARACTERS}
         return outcome
 
-    async def close(self) -> None:
-        await self._toolbox.close()
+    async def close(self) -> list[str]:
+        """Shut down, and return a sentence for each agent whose `close` failed."""
+        return await self._toolbox.close()
 
 
 def _checkers_of(method: Any) -> tuple[TypeAdapter[Any], TypeAdapter[Any]]:
@@ -186,4 +187,5 @@ async def serve(channel: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(begin_as_child(int(sys.argv[1]))))
+    # A node's own parser must not see our argument.
+    asyncio.run(serve(begin_as_child(int(sys.argv.pop()))))

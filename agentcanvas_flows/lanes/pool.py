@@ -53,7 +53,8 @@ class AnyLanePool(Protocol):
         self, number: int, episode: Episode, folder: Path, execution_id: str
     ) -> tuple[EpisodeResult, bool]: ...
 
-    async def dismiss(self, number: int) -> None: ...
+    async def dismiss(self, number: int) -> list[str]:
+        """End a lane, and return a sentence for each thing that failed to close."""
 
     def close(self) -> None:
         self.kill()
@@ -172,9 +173,10 @@ class LanePool(AnyLanePool):
             self._on_read(await self._watch.look())
         return played
 
-    async def dismiss(self, number: int) -> None:
-        await self.lanes[number].close()
+    async def dismiss(self, number: int) -> list[str]:
+        failures = await self.lanes[number].close()
         self._on_read(await self._watch.look(at_end=True))
+        return failures
 
     def close(self) -> None:
         for hosts in self._hosts:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -30,7 +31,7 @@ _NO_RETRIES = {"max_retries": 0}
 _THOUGHTS = ("thinking", "reasoning", "reasoning_text")
 _PARTS = {"text": "answer", "output_text": "answer", "refusal": "refusal"}
 # A client's connections belong to the event loop that opened them.
-_clients: WeakKeyDictionary[Any, dict[tuple[str, ...], Any]] = WeakKeyDictionary()
+_clients: WeakKeyDictionary[Any, _LoopsClients] = WeakKeyDictionary()
 # What the provider's own library last gave this task, before any-llm converted it.
 _native: ContextVar[Any] = ContextVar("native_reply")
 # Without one of these a reply is still an answer to the same question.
@@ -51,8 +52,34 @@ def dialect_of(config: LLMConfig) -> str:
     return _ALIASES.get(config.provider, config.provider)
 
 
+class _LoopsClients:
+    """One event loop's clients, closed with it. An agent's `asyncio.run` makes a loop a step."""
+
+    def __init__(self) -> None:
+        self.by_server: dict[tuple[str, ...], Any] = {}
+        self.closing = self._close_at_shutdown()
+
+    async def _close_at_shutdown(self) -> AsyncGenerator[None, None]:
+        try:
+            yield
+        finally:
+            while self.by_server:
+                native: Any = getattr(self.by_server.popitem()[1], "client", None)
+                # Each provider's library has its own way, or none.
+                with suppress(Exception):
+                    await (native.aio.aclose() if hasattr(native, "aio") else native.close())
+
+
 def client_for(config: LLMConfig) -> Any:
-    clients = _clients.setdefault(asyncio.get_running_loop(), {})
+    loop = asyncio.get_running_loop()
+    if loop not in _clients:
+        for ended in [each for each in list(_clients) if each.is_closed()]:
+            _clients.pop(ended, None)
+        _clients[loop] = held = _LoopsClients()
+        # Begun here, the loop knows of it and ends it as it shuts down.
+        with suppress(StopIteration):
+            held.closing.asend(None).send(None)
+    clients = _clients[loop].by_server
     key = (config.provider, config.api_type, config.base_url, config.api_key)
     if key not in clients:
         clients[key] = new_client(config)

@@ -22,6 +22,9 @@ from .logged import LoggedError, listening_to_logs
 from .states import BaseState
 
 _BUILTIN_TYPES = {node.node_type for node in BUILTIN_NODES}
+_STATED_TYPE = re.compile(
+    r"""(?:\bnode_type\b[^=\n]*= *["']|^(?:async )?def )(\w+)""", re.MULTILINE
+)
 _STATED_NAME = re.compile(r"""^[ \t]+name\b[^=\n]*= *["'](\w+)["']""", re.MULTILINE)
 
 
@@ -61,6 +64,8 @@ class ImportFailure:
     cause: str
     # The nodesets that the file seems to define, which need not be named after it.
     stated: tuple[str, ...] = ()
+    # For a file of the nodes/ folder, the node types that it seems to define.
+    node_types: tuple[str, ...] | None = None
 
     def __str__(self) -> str:
         return f"{self.file} failed to import: {self.cause}"
@@ -161,8 +166,8 @@ class Catalog:
 
     def explain_unknown(self, node_type: str) -> str:
         name, separator, verb = node_type.partition("__")
-        if self._failure_of(name):
-            return " Its nodeset did not load."
+        if self.failure_of_type(node_type):
+            return ""
         if not separator or name in self.nodesets:
             known = self.nodesets[name].tools if separator else [*self.loose, *self.owners]
             return suggest(node_type, known)
@@ -175,14 +180,21 @@ class Catalog:
     def import_failures(self, node_type: str) -> list[str]:
         """Return the failures that may be why this type is unknown."""
         name, separator, _ = node_type.partition("__")
-        if failure := self._failure_of(name):
+        if failure := self.failure_of_type(node_type):
             return [str(failure)]
-        absent = separator and name not in self.nodesets
-        return [str(failure) for failure in self.failures[:3]] if absent else []
+        if not separator:
+            return [str(failure) for failure in self.failures if failure.node_types is not None][:3]
+        return [str(failure) for failure in self.failures[:3]] if name not in self.nodesets else []
 
-    def _failure_of(self, name: str) -> ImportFailure | None:
+    def failure_of_type(self, node_type: str) -> str | None:
+        """Return why the file that was to define this type did not import, if that is known."""
+        name = node_type.partition("__")[0]
         absent = name not in self.nodesets
-        broken = [f for f in self.failures if f.name == name or (absent and name in f.stated)]
+        broken = [
+            str(f)
+            for f in self.failures
+            if f.name == name or (absent and name in f.stated) or node_type in (f.node_types or ())
+        ]
         return broken[-1] if broken else None
 
     def used_by(self, node_types: set[str]) -> list[NodesetEntry]:
@@ -257,7 +269,8 @@ class Catalog:
                 self.loose_files[node_class.node_type] = file
                 self.loose_errors[node_class.node_type] = logged.errors
         except (Exception, SystemExit) as error:  # noqa: BLE001 - reported; the scan goes on
-            self.failures.append(ImportFailure(name, file, _cause(error, file.parent)))
+            types = tuple(_stated_names(file, _STATED_TYPE))
+            self.failures.append(ImportFailure(name, file, _cause(error, file.parent), (), types))
 
 
 @cache
@@ -285,11 +298,11 @@ def _candidates(folder: Path) -> Iterator[tuple[str, Path]]:
             yield (path.name if path.is_dir() else path.stem).replace(".", "_"), path
 
 
-def _stated_names(file: Path) -> list[str]:
-    """Return what the classes of a module that cannot be imported give as their `name`."""
+def _stated_names(file: Path, pattern: re.Pattern[str] = _STATED_NAME) -> list[str]:
+    """Return the names of nodesets, or of what else matches, in a module that does not import."""
     try:
         texts = (part.read_text(errors="replace") for part in module_files(file))
-        return [name for text in texts for name in _STATED_NAME.findall(text)]
+        return [name for text in texts for name in pattern.findall(text)]
     except OSError:
         return []
 

@@ -46,7 +46,7 @@ def outside_loop(function: Callable[..., Any], /, *arguments: Any, **keywords: A
     It blocks our loop in any case. Another thread would lose OpenGL's context, torch's modes,
     signals and the debugger. The calls with an underscore are asyncio's API for other loops.
     """
-    loop = asyncio._get_running_loop()
+    loop: Any = asyncio._get_running_loop()
     if loop is None:
         return function(*arguments, **keywords)
     if getattr(_loops, "left", None) is not loop:

@@ -229,6 +229,9 @@ class Play:
         await asyncio.wait([self._task])
         if self._rollout is not None:
             end_episode(self._loaded_nodesets.toolbox, self._rollout.begun)
+        # Not before, since a restored checkpoint plays on after the episode's end.
+        for failure in await self._loaded_nodesets.toolbox.close_agents():
+            self._publish_crash(InputError(failure), "The agent did not close")
         try:
             self._open.close()
         except OSError as error:

@@ -101,10 +101,9 @@ class LaneActor:
             )
         return result, packed, self._take_heard()
 
-    async def close(self) -> PackedFolder:
-        """Let the nodesets shut down. Return the logs of the lane and its hosts."""
-        await self._pool.dismiss(0)
-        return pack_folder(self._logs)[0]
+    async def close(self) -> tuple[list[str], PackedFolder]:
+        """Shut the lane down. Return what failed to close, and the logs of the lane and hosts."""
+        return await self._pool.dismiss(0), pack_folder(self._logs)[0]
 
     async def kill(self) -> None:
         if hasattr(self, "_pool"):

@@ -130,13 +130,15 @@ class RayLanePool(AnyLanePool):
         self._evaluation.notice(f"{lost} Its work went to a new lane.")
         return f"{lost} Ray says: {str(error).strip()[-600:]}"
 
-    async def dismiss(self, number: int) -> None:
+    async def dismiss(self, number: int) -> list[str]:
         """End a lane and free its CPU and GPU, which a lost node's lane may be waiting for."""
+        failures: list[str] = []
         if placed := self._placed_actors.get(number):
             with contextlib.suppress(RayError, OSError):
-                logs = await placed.actor.close.remote()
+                failures, logs = await placed.actor.close.remote()
                 unpack(logs, self._evaluation.folder.path / "processes" / f"ray-{number}")
             ray.kill(self._placed_actors.pop(number).actor)
+        return failures
 
     def kill(self) -> None:
         actors = [placed.actor for placed in self._placed_actors.values()]

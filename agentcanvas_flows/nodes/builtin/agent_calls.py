@@ -204,9 +204,6 @@ def check_reset_and_close(
                 f"it obs, ctx, seed, {', '.join(_OF_EPISODE)} or after a setting."
             )
     if callable(getattr(owner, "close", None)):
-        for needed in (
-            p.name for p in parameters_of_method(owner, "close") if p.default is p.empty
-        ):
-            raise InputError(
-                f"The argument '{needed}' of {name}.close has no default. Give it one."
-            )
+        parameters = parameters_of_method(owner, "close")
+        for needed in (p.name for p in parameters if p.default is p.empty):
+            raise InputError(f"The argument '{needed}' of {name}.close needs a default.")
