@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEY = "sk-the-right-key"
+SIGNATURE = "c2lnbmVk"
 
 
 def answer(path, text):
@@ -36,6 +37,41 @@ def completion(content, finish_reason="stop", prompt_tokens=7, **message):
     body["choices"][0]["finish_reason"] = finish_reason
     body["usage"] |= {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + 3}
     return 200, body
+
+
+def tool_calls(path, *calls):
+    """A body that calls tools. Each call is a name and its arguments."""
+    body, numbered = answer(path, None), [(f"id{n}", *call) for n, call in enumerate(calls)]
+    if "generateContent" in path:
+        body["candidates"][0]["content"]["parts"] = [
+            {"functionCall": {"name": name, "args": given}, "thoughtSignature": SIGNATURE}
+            for _, name, given in numbered
+        ]
+    elif path.endswith("/messages"):
+        uses = [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in numbered]
+        thought = {"type": "thinking", "thinking": "Hm.", "signature": SIGNATURE}
+        body |= {"content": [thought, *uses], "stop_reason": "tool_use"}
+    else:
+        written = [(i, n, a if isinstance(a, str) else json.dumps(a)) for i, n, a in numbered]
+        body["choices"][0]["finish_reason"] = "tool_calls"
+        body["choices"][0]["message"]["tool_calls"] = [
+            {"id": i, "type": "function", "function": {"name": n, "arguments": a}}
+            for i, n, a in written
+        ]
+    return body
+
+
+def says(server, *turns):
+    """Have the server give these turns, then the last for ever: texts, or lists of tool calls."""
+    left = list(turns)
+
+    def script(body):
+        turn, path = left.pop(0) if len(left) > 1 else left[0], server.requests[-1][1]
+        if isinstance(turn, tuple):  # A status and a body.
+            return turn
+        return 200, answer(path, turn) if isinstance(turn, str) else tool_calls(path, *turn)
+
+    server.script = script
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -13,7 +13,7 @@ from agentcanvas_flows.llm.cache import ModelCache
 from agentcanvas_flows.llm.call_record import CallRecord, current_call_record, use_call_record
 from agentcanvas_flows.llm.calls import ChatRequest, complete, llm_complete, user_turn
 from agentcanvas_flows.llm.profiles import LLMConfig, key_variables
-from tests.llm.model_server import KEY, answer, completion
+from tests.llm.model_server import KEY, answer, completion, says
 
 PICTURE = image_to_base64(np.zeros((4, 4, 3), np.uint8))
 PROVIDERS = ["openai", "ollama", "anthropic", "gemini"]
@@ -384,3 +384,45 @@ def test_cache_writes_cost_more_than_other_input(server, own):
     in_turn(server, (200, body))
     reply = ask(LLMConfig(KEY, server.url, "claude-sonnet-4-5", provider="anthropic", options=own))
     assert reply.usage["cost_usd"] == pytest.approx((7 * 3 + 600 * 3.75 + 400 * 6 + 3 * 15) / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("provider", "body"),
+    [
+        ("openrouter", {"error": {"code": 502, "message": "Provider returned error"}}),
+        ("openrouter", {"id": "1", "choices": [], "error": {"code": 429, "message": "Busy"}}),
+        ("custom", {"error": "Provider returned error"}),
+        ("anthropic", {"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}),
+        ("gemini", {"usageMetadata": {"promptTokenCount": 5, "totalTokenCount": 5}}),
+        ("gemini", {"candidates": []}),
+    ],
+)
+def test_a_200_without_a_reply_is_retried_and_paid_for(server, provider, body):
+    says(server, (200, body), "hello")
+    reply = ask(config(server, provider, input_usd_per_million=1, output_usd_per_million=1))
+    assert (reply.texts, reply.usage["retries"]) == (["hello"], 1)
+    assert reply.usage["prompt_tokens"] == (12 if "usageMetadata" in body else 7)
+    assert "unpriced_calls" not in reply.usage
+    says(server, (200, body))
+    with pytest.raises(ModelCallError, match=r"(returned error|Busy|no candidates).*attempts: 2"):
+        ask(config(server, provider, retries=1))
+
+
+@pytest.mark.parametrize(
+    ("provider", "status", "error"),
+    [
+        ("anthropic", 400, {"message": "You have reached your specified API usage limits."}),
+        (
+            "anthropic",
+            400,
+            {"message": "You have reached your specified workspace API usage limits."},
+        ),
+        ("openrouter", 200, {"code": 402, "message": "Insufficient credits"}),
+    ],
+)
+def test_a_used_up_limit_is_a_denial(server, provider, status, error):
+    says(server, (status, {"type": "error", "error": {"type": "invalid_request_error", **error}}))
+    with pytest.raises(ModelCallError, match=error["message"]):
+        ask(config(server, provider))
+    assert len(server.requests) == 1
+    assert current_call_record().entries == [{"key": "usage", "value": {"denied_calls": 1}}]
