@@ -26,6 +26,8 @@ class EpisodeOrder(BaseModel):
     run_seed: int = 0
     # Whether its run's spec has `rules` below RULES.
     earlier_rules: bool = False
+    # The env's `rules_revision`, if the run began with an earlier one than the latest.
+    env_revision: int | None = None
     # The user's, which wins over a loop's own.
     requested_budget: int | None = None
     # The budget in the env's metadata.
@@ -80,7 +82,7 @@ async def begin_episode(toolbox: Toolbox, order: EpisodeOrder, plan: Plan | None
         nodeset.signal("episode_reset")
     if order.env is None:
         return _begun(order, derive_seed(order.run_seed, ""), None, plan)
-    source = source_of(toolbox.nodesets[order.env], toolbox.nodesets.values())
+    source = source_of(toolbox.nodesets[order.env], toolbox.nodesets.values(), order.env_revision)
     with listening_to_logs() as logged, ending_children():
         chosen = await source.begin(episode.selectors, index, order.run_seed, seed_name)
     if listed and chosen.episode_id not in ("", listed):

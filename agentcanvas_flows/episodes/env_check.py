@@ -55,7 +55,7 @@ async def check_env(
     # A gym: env is checked as an agent would play it, without rendering.
     nodes = [(f"{entry.name}__reset", config)] if config else [(t, {}) for t in entry.tools]
     with using_data(data), tempfile.TemporaryDirectory() as folder:
-        env = await _read_declarations(entry, report)
+        env = await _read_declarations(entry, report, {"nodes": nodes} if config else {})
         if env is None:
             return report
         split = choose_split(split, None, env)
@@ -87,10 +87,12 @@ async def actions_of(choice: EnvChoice, workspace: Workspace) -> ActionSpec | No
         await toolbox.close()
 
 
-async def _read_declarations(entry: NodesetEntry, report: Report) -> FoundEnv | None:
+async def _read_declarations(
+    entry: NodesetEntry, report: Report, offered: dict[str, Any]
+) -> FoundEnv | None:
     try:
         faults = metadata_faults(await ask(entry, "get_eval_metadata") or {})
-        env = None if faults else await FoundEnv.of(entry)
+        env = None if faults else await FoundEnv.of(entry, **offered)
     except InputError as error:
         faults, env = [str(error)], None
     if env is None:
@@ -223,7 +225,11 @@ class _EpisodeCheck:
 
     async def _same(self, trial: _Trial, index: int, earlier: _Visit, when: str) -> bool:
         place = earlier.first_difference(await trial.visit(self._selectors, index))
-        if place:
+        if place and getattr(self._loaded.nodeset, "nondeterministic", False):
+            self._report.warn(
+                f"It is declared nondeterministic, and episode {index} differs {when}, at {place}."
+            )
+        elif place:
             self._report.error(
                 f"With the same seed, episode {index} differs {when}, at {place}. Keep no state "
                 "past an episode, and seed any generator of your own with the seed that begin() "

@@ -29,21 +29,25 @@ class FoundEnv:
     offered: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    async def of(cls, entry: NodesetEntry) -> FoundEnv | None:
+    async def of(cls, entry: NodesetEntry, **offered: Any) -> FoundEnv | None:
         """Return the nodeset with what it declares, or None if it declares nothing."""
-        known = await ask(entry, "get_env_description") if entry.is_native_env else EnvDescription()
+        env = cls(entry, EnvDescription(), offered)
+        known = await env._ask("get_env_description") if entry.is_native_env else env.declared
         metadata = dict(await ask(entry, "get_eval_metadata") or {})
-        return (
-            cls(entry, read_metadata(metadata, known)) if entry.is_native_env or metadata else None
-        )
+        env.declared = read_metadata(metadata, known)
+        return env if entry.is_native_env or metadata else None
+
+    @property
+    def revision(self) -> int:
+        """Return the revision of the env to play: that of a resumed run, or else the latest."""
+        return int(self.offered.get("revision") or self.declared.revision)
 
     @property
     def rates(self) -> list[str]:
         return [metric.name for metric in self.declared.metrics if metric.is_rate]
 
     def offer(self, plan: Plan, dataset: object) -> None:
-        own = (node for node in plan.nodes if node.type in self.entry.tools)
-        self.offered["nodes"] = [(node.type, node.config) for node in own]
+        self.offered["nodes"] = _nodes_of(self.entry, plan)
         self.offered["node_types"] = {node.type for node in plan.nodes}
         if dataset:
             self.offered["dataset"] = str(dataset)
@@ -95,8 +99,16 @@ def nodesets_of(opened: OpenGraph, plan: Plan) -> list[NodesetEntry]:
     return opened.catalog.used_by({node.type for node in plan.nodes})
 
 
-async def find_env(opened: OpenGraph, plan: Plan) -> FoundEnv:
-    envs = [env for entry in nodesets_of(opened, plan) if (env := await FoundEnv.of(entry))]
+def _nodes_of(entry: NodesetEntry, plan: Plan) -> list[tuple[str, dict[str, Any]]]:
+    return [(node.type, node.config) for node in plan.nodes if node.type in entry.tools]
+
+
+async def find_env(opened: OpenGraph, plan: Plan, revision: int | None = None) -> FoundEnv:
+    envs = [
+        env
+        for entry in nodesets_of(opened, plan)
+        if (env := await FoundEnv.of(entry, nodes=_nodes_of(entry, plan), revision=revision))
+    ]
     driven = [env for env in envs if env.entry.is_env]
     if len(driven) == 1:
         return driven[0]
@@ -130,8 +142,8 @@ def choose_split(
 class EnvDriver:
     """Counts and begins the episodes of a loaded Env, as PanelAdapter does for other envs."""
 
-    def __init__(self, env: LoadedNodeset) -> None:
-        self._env = env
+    def __init__(self, env: LoadedNodeset, revision: int | None = None) -> None:
+        self._env, self._revision = env, revision
 
     async def count(self, selectors: dict[str, JsonValue]) -> int | None:
         return await self._ask("_count_episodes", "list its episodes", selectors)
@@ -140,7 +152,8 @@ class EnvDriver:
         self, selectors: dict[str, JsonValue], index: int, run_seed: int, seed_name: str
     ) -> DescribedEpisode:
         doing = f"begin episode {index}"
-        return await self._ask("_begin_episode", doing, selectors, index, run_seed, seed_name)
+        arguments = (selectors, index, run_seed, seed_name, self._revision)
+        return await self._ask("_begin_episode", doing, *arguments)
 
     async def _ask(self, method: str, doing: str, *arguments: Any) -> Any:
         try:
@@ -152,6 +165,8 @@ class EnvDriver:
             raise InputError(f"The env '{self._env.name}' failed to {doing}: {cause}") from error
 
 
-def source_of(env: LoadedNodeset, nodesets: Iterable[LoadedNodeset]) -> EnvDriver | PanelAdapter:
+def source_of(
+    env: LoadedNodeset, nodesets: Iterable[LoadedNodeset], revision: int | None = None
+) -> EnvDriver | PanelAdapter:
     """Return what counts and begins the env's episodes. `nodesets` hear a panel's signals."""
-    return EnvDriver(env) if env.is_native_env else PanelAdapter(env, nodesets)
+    return EnvDriver(env, revision) if env.is_native_env else PanelAdapter(env, nodesets)

@@ -31,6 +31,7 @@ def read_metadata(metadata: Mapping[str, Any], known: EnvDescription) -> EnvDesc
         default_episode_count=as_budget(usual_count),
         step_budget=as_budget(metadata.get("step_budget")) or known.step_budget,
         metrics=declared_metrics([*known.metrics, *metrics]),
+        revision=known.revision,
         conventions=known.conventions | dict(metadata.get("conventions") or {}),
     )
 

@@ -77,11 +77,14 @@ class Subject:
             )
 
     @classmethod
-    async def open(cls, request: EvalRequest, graph: Source | None = None) -> Subject:
+    async def open(
+        cls, request: EvalRequest, graph: Source | None = None, env_revision: int | None = None
+    ) -> Subject:
         if graph is None and not request.graph_name:
             raise InputError("Name a graph to evaluate, or a run to --resume.")
         workspace, opened, plan = await compile_graph(request, graph or request.graph_name)
-        env, variables = await find_env(opened, plan), {"AGENTCANVAS_DATA": request.data or ""}
+        env = await find_env(opened, plan, env_revision)
+        variables = {"AGENTCANVAS_DATA": request.data or ""}
         # A resume is planned in its run's own folders, and its lanes start later.
         variables["PWD"] = str(Path.cwd())
         variables["PYTHONPATH"] = os.pathsep.join(provenance.import_path())
@@ -174,11 +177,13 @@ class Subject:
         )
 
     def order(self, episode: Episode) -> EpisodeOrder:
+        revision = self.env.revision
         return EpisodeOrder(
             env=self.env.entry.name,
             episode=episode,
             run_seed=self.request.seed,
             earlier_rules=self.rules < RULES,
+            env_revision=revision if revision < self.env.declared.revision else None,
             requested_budget=self.request.step_budget,
             env_budget=self.env_budget,
             rates=self.env.rates,
@@ -234,10 +239,12 @@ async def compile_graph(
     return workspace, opened, plan
 
 
-async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
+async def plan_job(
+    request: EvalRequest, graph: Source | None = None, env_revision: int | None = None
+) -> Job:
     """Check all of a request that needs no model, and return the new run that it asks for."""
     with using_data(request.data), ErrorBus().bridging_logs() as bus:
-        subject = await Subject.open(request, graph)
+        subject = await Subject.open(request, graph, env_revision)
         if faults := subject.model_faults():
             raise GraphError(subject.opened.name, faults, subject.plan.warnings)
         if request.max_cost is not None:
@@ -274,6 +281,7 @@ async def plan_job(request: EvalRequest, graph: Source | None = None) -> Job:
         privileged=audit.of_graph(),
         env_outputs=audit.env_outputs(),
         rules=RULES,
+        env_revision=subject.env.revision,
         env_budget=subject.env_budget,
         profiles={name: model_of(each) for name, each in code.profiles.items()},
         notices=[*notices, *current_profiles().warnings, *_lost_overrides(subject), *bus.warnings],
@@ -296,7 +304,8 @@ async def listing_of(folder: RunFolder) -> Sequence[ListedEpisode]:
     known = folder.spec.request.without("attach").model_dump(include=set(OPTIONS))
     request = EvalRequest.checked(known).unedited()
     with using_data(request.data):
-        subject = await Subject.open(request, read_graph(folder.path / "graph.json"))
+        graph = read_graph(folder.path / "graph.json")
+        subject = await Subject.open(request, graph, folder.spec.env_revision)
         return (await subject.select()).listing or []
 
 

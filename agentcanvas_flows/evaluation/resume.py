@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -54,7 +55,7 @@ async def plan_resume(
     if earlier.rerun_of and earlier.observed:
         restored = await restore(folder, inputs, merged, move, files)
         with restored.project.entered():
-            job = await plan_job(restored.request.unedited(), restored.graph)
+            job = await plan_job(restored.request.unedited(), restored.graph, earlier.env_revision)
         job.restored, notices = restored.folder, list[str]()
         changes = changed_bundle(job.spec.fingerprints, earlier)
     else:
@@ -102,16 +103,15 @@ async def _plan_again(
     is_bundled = source.is_relative_to(BUNDLED / "graphs")
     # An upgrade may have changed a bundled graph.
     is_superseded = earlier.release != __version__ if is_bundled else first_start
+    plan = partial(plan_job, env_revision=earlier.env_revision)
     if agent is not None and not _is_stored(agent, stored):
-        return await plan_job(merged, agent)
+        return await plan(merged, agent)
     if is_agent_name(merged.graph_name) and not earlier.rerun_of:
-        return await plan_job(merged)
+        return await plan(merged)
     if source.is_file() and not is_superseded and not earlier.rerun_of:
-        return await plan_job(merged.model_copy(update={"graph_name": str(source)}))
+        return await plan(merged.model_copy(update={"graph_name": str(source)}))
     moved = parse_graph(with_texts(stored.to_dict(), move.path), earlier.graph_name)
-    return await plan_job(
-        merged.unedited().model_copy(update={"overrides": given.overrides}), moved
-    )
+    return await plan(merged.unedited().model_copy(update={"overrides": given.overrides}), moved)
 
 
 async def plan_rerun(run: str, options: Mapping[str, Any], files: Sequence[Path] = ()) -> Job:

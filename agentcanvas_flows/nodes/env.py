@@ -39,6 +39,7 @@ class EnvDescription:
     step_budget: int | None = None
     metrics: list[Metric] = field(default_factory=list)
     conventions: dict[str, JsonValue] = field(default_factory=dict)
+    revision: int = 1
 
 
 def action_spec_of(nodeset: BaseNodeSet) -> ActionSpec | None:
@@ -157,6 +158,11 @@ class Env(BaseNodeSet):
     default_episode_count: ClassVar[int | None] = None
     # `begin` may set it for each episode.
     step_budget: int | None = None
+    # Raise it when the env comes to play or score in another way. For a resumed run, the instance
+    # has the number that the run began with.
+    rules_revision: int = 1
+    # Whether the same seed may give another episode, so that `check-env` only warns of that.
+    nondeterministic: bool = False
 
     # These have values on the class, since a subclass's __init__ need not call ours.
     _choice: Choice | None = None
@@ -250,6 +256,7 @@ class Env(BaseNodeSet):
             step_budget=as_budget(type(self).step_budget),
             metrics=declared_metrics(metrics, self.rates),
             conventions=dict(self.get_conventions()),
+            revision=type(self).rules_revision,
         )
 
     async def list_episodes(self, split: str, dataset: str = "") -> Sequence[Episode]:
@@ -337,8 +344,15 @@ class Env(BaseNodeSet):
         return len(self._chosen_split())
 
     def _begin_episode(
-        self, selectors: Mapping[str, JsonValue], index: int, run_seed: int, seed_name: str = ""
+        self,
+        selectors: Mapping[str, JsonValue],
+        index: int,
+        run_seed: int,
+        seed_name: str = "",
+        revision: int | None = None,
     ) -> DescribedEpisode:
+        if revision is not None and revision != self.rules_revision:
+            self.rules_revision, self._listed = revision, None
         self._select(selectors, index)
         content = to_plain(described(self._begin_chosen(run_seed, seed_name)), whole_arrays=True)
         begun, spec = (

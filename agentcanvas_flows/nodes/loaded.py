@@ -74,6 +74,8 @@ class LoadedNodeset:
     async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, JsonValue]:
         if isinstance(self.nodeset, Env):
             self.nodeset._forget_episodes_budget()
+            # Its episodes may depend on the graph.
+            self.nodeset._listed = None
         try:
             return dict(await self._loading(self.nodeset.prepare, nodes) or {})
         except Exception as error:

@@ -275,6 +275,7 @@ class RunSpec(RunOrigin):
     env_outputs: dict[str, str] = {}
     # A run is resumed under the rules that it began with.
     rules: int = 1
+    env_revision: int = 1
     # Under rules 1, the root iterIn's own budget, which won over the request's.
     loop_budget: int | None = None
     # That of the env's metadata.

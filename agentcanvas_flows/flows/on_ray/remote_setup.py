@@ -53,6 +53,7 @@ class RemoteSetup:
     split: str
     env_budget: int | None
     rules: int
+    env_revision: int
     # By index, for an env that lists its episodes.
     content_hashes: dict[int, str]
 
@@ -74,6 +75,7 @@ class RemoteSetup:
             split=job.spec.split,
             env_budget=job.spec.env_budget,
             rules=job.spec.rules,
+            env_revision=job.spec.env_revision,
             content_hashes={
                 e.episode_index: e.content_hash for e in job.spec.episodes if e.content_hash
             },
@@ -97,7 +99,8 @@ class RemoteSetup:
         opened = OpenGraph(self.graph_name, graph, catalog, bundled=self.bundled)
         plan = workspace.compile(opened)
         variables[MODE_VARIABLE] = request.model_cache or cache_mode()
-        subject = Subject(request, workspace, opened, plan, await find_env(opened, plan), variables)
+        env = await find_env(opened, plan, self.env_revision)
+        subject = Subject(request, workspace, opened, plan, env, variables)
         subject.env_budget, subject.rules = self.env_budget, self.rules
         self._check_sources(subject)
         if faults := subject.model_faults():

@@ -25,7 +25,7 @@ class Arm(NamedTuple):
 
 
 class Actions:
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, shortens_moves: bool = True) -> None:
         from gymnasium import spaces
 
         self._space, self._inner = env.action_space, env.unwrapped
@@ -33,7 +33,9 @@ class Actions:
         self._numbers = None
         if isinstance(self._space, spaces.Discrete):
             self._numbers = range(int(self._space.start), int(self._space.start + self._space.n))
-        self._told_of_rotation = False
+        self._told_of_rotation, self._shortens_moves = False, shortens_moves
+        # The CONTROLs that went beyond the env's range. None until one has been sent.
+        self.shortened: int | None = None
 
     def spec(self) -> ActionSpec:
         """Return the action space as a description, with the units of an arm that is known."""
@@ -125,8 +127,21 @@ class Actions:
         if rotation.any() and not turns and not self._told_of_rotation:
             self._told_of_rotation = True
             logger.error("This arm cannot turn, so the `rot` of its CONTROL is left out.")
-        turned = rotation / radians if turns and radians else []
-        return np.array([*position / metres, *turned, gripper * opens_at], self._space.dtype)
+        parts = [position / metres, *([rotation / radians] if turns and radians else [])]
+        if self._shortens_moves:
+            parts = self._within_range(parts)
+        return np.concatenate([*parts, [gripper * opens_at]]).astype(self._space.dtype)
+
+    def _within_range(self, parts: list[np.ndarray]) -> list[np.ndarray]:
+        """Shorten the move and the turn to fit. The env would clip each axis, which turns them."""
+        shares = []
+        for start, part in zip((0, 3), parts, strict=False):
+            within = part.clip(*(e[start : start + 3] for e in (self._space.low, self._space.high)))
+            beyond = (within != part) & (part != 0)
+            shares.append(max(0, (within[beyond] / part[beyond]).min(initial=1)))
+        # Converting the units may round a move of the full range to just beyond it.
+        self.shortened = (self.shortened or 0) + int(min(shares) < 1 - 1e-6)
+        return [part * share for part, share in zip(parts, shares, strict=True)]
 
     def _known_arm(self) -> Arm:
         is_metaworld = type(self._inner).__module__.startswith("metaworld.")

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
+
+import numpy as np
 
 from agentcanvas_flows.nodes import ActionSpec, Env, Episode, InputError, PortDef
 
 from . import frames
 from .actions import Actions, Arm
-from .making import EnvFactory, MakeArguments, ResetResult, heeds_reset_seed
+from .families import GoalCount, is_minigrid
+from .generators import generators_for
+from .making import EnvFactory, ResetResult, heeds_reset_seed
+from .task import Seeds, Task
 
 logger = logging.getLogger(__name__)
 
@@ -18,47 +24,62 @@ logger = logging.getLogger(__name__)
 DEFAULT_STEP_BUDGET = 10_000
 
 
-class Seeds(Sequence[Episode]):
-    def __len__(self) -> int:
-        return 2**31 - 1
-
-    def __getitem__(self, index: Any) -> Any:
-        return Episode(str(range(len(self))[index]))
-
-
 class GymEpisode:
     """One episode."""
 
-    def __init__(self, episode: Episode, world: ResetResult) -> None:
-        self.episode = episode
+    def __init__(self, episode: Episode, world: ResetResult, task: Task) -> None:
+        self.episode, self._task = episode, task
         self.env, self.observation, self.info = world
-        self.actions = Actions(self.env)
+        self.actions = Actions(self.env, shortens_moves=not task.is_earlier)
         self.reward = self.total_reward = 0.0
         self.steps, self.is_over = 0, False
-        self.success: bool | None = None
-        self._is_minigrid = any(
-            kind.__name__ == "MiniGridEnv" for kind in type(self.env.unwrapped).__mro__
-        )
+        self._max_reward = -np.inf
+        self._goal, self._is_minigrid = GoalCount(self.env, task.family), is_minigrid(self.env)
+        self._generators = nullcontext() if task.is_earlier else generators_for(self.env)
 
     def step(self, action: Any, arm: Arm) -> tuple[float, bool, bool, dict[str, Any]]:
         action = self.actions.read(action, arm)
         try:
-            answer = self.env.step(action)
+            with self._generators:
+                self.observation, reward, terminated, truncated, info = self.env.step(action)
         except Exception as error:
+            # A wrapper may be the first to unpack the answer.
+            if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
+                raise InputError(
+                    "The env's step() returned four values, as in the old `gym`. It must return "
+                    "(observation, reward, terminated, truncated, info)."
+                ) from error
             self.actions.check_after(error, action)
             raise
-        self.observation, reward, terminated, truncated, info = answer
-        self.reward, self.info, self.is_over = float(reward), info, bool(terminated or truncated)
-        self.total_reward += self.reward
+        try:
+            self.reward = reward = float(reward)
+        except (TypeError, ValueError):
+            self.reward = reward = _one_number(reward)
+        terminated, truncated = bool(terminated), bool(truncated)
+        self.info, self.is_over = info, terminated or truncated
+        self.total_reward += reward
         self.steps += 1
-        # Each family of envs has its own word for it, and its own rule.
-        if "success" in info:
-            self.success = self.success or bool(info["success"])
-        elif "is_success" in info:
-            self.success = bool(info["is_success"])
-        elif self._is_minigrid:
-            self.success = bool(terminated) and self.reward > 0
-        return self.reward, bool(terminated), bool(truncated), info
+        if reward > self._max_reward:
+            self._max_reward = reward
+        self._goal.add(reward, terminated, info)
+        return reward, terminated, truncated, info
+
+    def metrics(self) -> dict[str, float]:
+        metrics, rule = {"return": self.total_reward, "steps": self.steps}, self._task.rule
+        if self._task.is_earlier:
+            return metrics | self._goal.as_usual()
+        if rule is None:
+            metrics |= self._goal.as_usual() | self._goal.by_both_rules()
+        else:
+            metrics |= self._goal.by_rule(rule, self.steps)
+        metrics["max_reward"] = self._max_reward if self.steps else 0.0
+        if self.actions.shortened is not None:
+            metrics["shortened_moves"] = self.actions.shortened
+        return metrics
+
+    def render(self) -> np.ndarray:
+        with self._generators:
+            return frames.render(self.env)
 
     def picture(self) -> Any:
         """Return MiniGrid's frame. Another env's `render` may change it, or need a display."""
@@ -72,7 +93,17 @@ class GymEpisode:
         return min(map(int, filter(None, limits)), default=None)
 
 
+def _one_number(reward: Any) -> float:
+    try:
+        return float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise InputError(f"The env's reward is {reward!r:.80}; it must be one number.") from None
+
+
 class Environment(Env):
+    # 2 brought the families' rules, Meta-World's goals, `max_reward`, moves that keep their
+    # direction, and global generators of the env's own.
+    rules_revision = 2
     splits = ("seeds",)
     default_episode_count = 100
     observation_ports = [
@@ -85,28 +116,33 @@ class Environment(Env):
 
     def __init__(self) -> None:
         self._maker: EnvFactory | None = None
-        self._opened_for: object = None
+        self._task: Task | None = None
+        self._renders = False
         self._play: GymEpisode | None = None
 
-    def open(self, recipe: MakeArguments, renders: bool) -> dict[str, Any]:
+    def open(self, task: Task, renders: bool) -> dict[str, Any]:
         """Raise what would fail every episode, and return the versions that the run records."""
-        if self._maker is None or self._opened_for != (recipe, renders):
+        if self._maker is None or (self._task, self._renders) != (task, renders):
             if renders:
                 frames.choose_backend()
-            maker = EnvFactory(recipe, renders)
-            self.action_spec = _try_out(maker, renders)
+            frames.choose_gpu()
+            maker = EnvFactory(task.recipe, renders, task.benchmark())
+            self.action_spec, self.nondeterministic = _try_out(maker, task, renders)
             self._close_play()
-            self._maker, self._opened_for = maker, (recipe, renders)
+            self._maker, self._task, self._renders = maker, task, renders
         return self._maker.versions()
 
-    def episodes(self, split: str) -> Seeds:
-        return Seeds()
+    def episodes(self, split: str) -> Sequence[Episode]:
+        return self._task.as_of(self.rules_revision).episodes() if self._task else Seeds()
 
     def begin(self, episode: Episode, seed: int) -> None:
-        if self._maker is None:
+        if self._task and (task := self._task.as_of(self.rules_revision)) != self._task:
+            self.open(task, self._renders)
+        if self._maker is None or self._task is None:
             raise InputError("env_gym plays the env that a graph names. Play a graph first.")
         self._close_play()
-        play = self._play = GymEpisode(episode, self._maker.begin(int(episode.episode_id)))
+        world = self._maker.begin(int(episode.episode_id))
+        play = self._play = GymEpisode(episode, world, self._task)
         # It is the agent that draws from it, so it follows the run's seed.
         play.env.action_space.seed(seed)
         self.step_budget = play.step_limit() or DEFAULT_STEP_BUDGET
@@ -131,8 +167,7 @@ class Environment(Env):
                 "more, use --step-budget.",
                 play.steps,
             )
-        told = {} if play.success is None else {"success": float(play.success)}
-        return {"return": play.total_reward, "steps": play.steps, **told}
+        return play.metrics()
 
     @property
     def play(self) -> GymEpisode:
@@ -149,32 +184,47 @@ class Environment(Env):
             play.env.close()
 
 
-def _try_out(maker: EnvFactory, renders: bool) -> ActionSpec:
-    """Log an error if the env's episodes do not follow their seeds, and return its actions."""
+def _try_out(maker: EnvFactory, task: Task, renders: bool) -> tuple[ActionSpec, bool]:
+    """Log an error if the env's episodes do not follow their seeds.
+
+    Return its actions, and whether it is registered as nondeterministic.
+    """
     from gymnasium.utils.env_checker import data_equivalence
 
-    def first_observation(seed: int, render: bool = False) -> tuple[Any, bool, ActionSpec]:
+    def first_observation(seed: int) -> Any:
         env, observation, _ = maker.begin(seed)
-        try:
-            if render:
-                frames.render(env)
-            return observation, heeds_reset_seed(env, seed), Actions(env).spec()
-        finally:
-            env.close()
+        env.close()
+        return observation
 
-    name, (first, heeds, spec) = maker.recipe.plain_id, first_observation(0, renders)
-    # Logged and not raised, so that --allow-node-errors can play such an env.
-    if not data_equivalence(first, first_observation(0)[0], exact=True):
+    name, (env, first, _) = maker.recipe.plain_id, maker.begin(0)
+    try:
+        if renders:
+            frames.render(env)
+        # A benchmark's episodes differ in their goals, whatever the seed.
+        heeds = task.benchmark_seed is not None or heeds_reset_seed(env, 0)
+        spec = Actions(env).spec()
+        is_declared = bool(getattr(env.unwrapped.spec, "nondeterministic", False))
+    finally:
+        env.close()
+    repeats = data_equivalence(first, first_observation(0), exact=True)
+    if not repeats and is_declared:
+        logger.warning(
+            "%s is registered as nondeterministic, so an episode may differ when it is played "
+            "again.",
+            name,
+        )
+    elif not repeats:
+        # Logged and not raised, so that --allow-node-errors can play such an env.
         logger.error(
             "%s begins differently each time that it is given the seed 0, so its episodes cannot "
             "be repeated or compared. Its reset() must call super().reset(seed=seed), and draw "
-            "from self.np_random.",
+            "from self.np_random. If it cannot, register it with nondeterministic=True.",
             name,
         )
-    elif not heeds and data_equivalence(first, first_observation(1)[0], exact=True):
+    elif not heeds and data_equivalence(first, first_observation(1), exact=True):
         logger.error(
             "%s ignores the seed given to reset(), and begins the same with the seeds 0 and 1. "
             "Every episode may be the same world.",
             name,
         )
-    return spec
+    return spec, is_declared

@@ -12,6 +12,7 @@ import numpy as np
 from agentcanvas_flows.nodes import InputError
 
 _MUJOCO_LIBRARIES = {"egl": "EGL", "osmesa": "OSMesa"}
+_EGL_CUDA_DEVICE_NV = 0x323A
 _INSTALL = (
     "Without a display, MuJoCo needs EGL or OSMesa. On Debian or Ubuntu, run: "
     "apt install libegl1 libgl1-mesa-dri; or install libosmesa6 and set MUJOCO_GL=osmesa."
@@ -35,6 +36,42 @@ def choose_backend() -> None:
         present = (name for name, lib in _MUJOCO_LIBRARIES.items() if ctypes.util.find_library(lib))
         if backend := next(present, None):
             os.environ["MUJOCO_GL"] = backend
+
+
+def choose_gpu() -> None:
+    """Have MuJoCo render on the GPU that CUDA shows. EGL would take the machine's first."""
+    shown = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
+    if not shown or os.environ.get("MUJOCO_GL", "").lower() != "egl":
+        return
+    # Among several GPUs, the user's choice stands.
+    if len(shown) > 1 and "MUJOCO_EGL_DEVICE_ID" in os.environ:
+        return
+    numbers = _cuda_numbers()
+    if 0 in numbers:
+        os.environ["MUJOCO_EGL_DEVICE_ID"] = str(numbers.index(0))
+    elif shown[0].isdecimal() and int(shown[0]) < len(numbers):
+        os.environ.setdefault("MUJOCO_EGL_DEVICE_ID", shown[0])
+
+
+def _cuda_numbers() -> list[int | None]:
+    """Return CUDA's number for each of EGL's devices, which have an order of their own."""
+    from ctypes import CFUNCTYPE, byref, c_int, c_ssize_t, c_uint, c_void_p
+
+    try:
+        find = ctypes.CDLL(ctypes.util.find_library("EGL") or "libEGL.so.1").eglGetProcAddress
+    except OSError:
+        return []
+    find.restype = c_void_p
+    listing, asking = find(b"eglQueryDevicesEXT"), find(b"eglQueryDeviceAttribEXT")
+    if not listing or not asking:
+        return []
+    devices, count, number = (c_void_p * 64)(), c_int(), c_ssize_t()
+    CFUNCTYPE(c_uint, c_int, c_void_p, c_void_p)(listing)(len(devices), devices, byref(count))
+    ask = CFUNCTYPE(c_uint, c_void_p, c_int, c_void_p)(asking)
+    return [
+        number.value if ask(device, _EGL_CUDA_DEVICE_NV, byref(number)) else None
+        for device in devices[: count.value]
+    ]
 
 
 def render(env: Any) -> np.ndarray:

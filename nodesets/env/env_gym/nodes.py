@@ -14,10 +14,9 @@ from agentcanvas_flows.nodes import (
 )
 
 from ..._envs.node import EnvNode
-from . import frames
 from .actions import Arm
 from .environment import Environment
-from .making import MakeArguments
+from .task import BENCHMARK, SEEDS, Task
 
 _ARM_FIELDS = [
     ConfigField("metres_per_unit", "number", "Metres for an action of 1", min=0, on_card=False),
@@ -36,18 +35,44 @@ class Reset(NodeSettings, EnvNode[Environment]):
         config_fields=[
             ConfigField("id", "text", "Env", "", placeholder="CartPole-v1"),
             ConfigField("arguments", "json", "Arguments for make", on_card=False),
+            ConfigField(
+                "success", "text", "Success", "", placeholder="any, last or 21", on_card=False
+            ),
+            ConfigField(
+                "protocol",
+                "select",
+                "Meta-World's episodes",
+                BENCHMARK,
+                options=[BENCHMARK, SEEDS],
+                on_card=False,
+            ),
+            ConfigField(
+                "benchmark_seed",
+                "number",
+                "Meta-World's seed",
+                min=0,
+                max=2**32 - 1,
+                step=1,
+                on_card=False,
+            ),
         ]
     )
     output_ports = [
         PortDef("instruction", "TEXT", "The observation's mission, if it has one"),
-        PortDef("episode_id", "TEXT", "The seed"),
+        PortDef("episode_id", "TEXT", "The seed, or the number of a benchmark's goal"),
         PortDef("action_space", "ANY"),
     ]
 
     @classmethod
+    def task_of(cls, config: dict[str, Any]) -> Task:
+        return Task.of(
+            config, *(cls.read_setting(config, n) for n in ("protocol", "benchmark_seed"))
+        )
+
+    @classmethod
     def check_config(cls, config: dict[str, Any]) -> list[str]:
         try:
-            MakeArguments.of([config])
+            cls.task_of(config)
         except InputError as error:
             return [str(error)]
         return []
@@ -99,7 +124,7 @@ class Render(EnvNode[Environment]):
     output_ports = [PortDef("rgb", "IMAGE")]
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
-        return {"rgb": frames.render(self.environment.play.env)}
+        return {"rgb": self.environment.play.render()}
 
 
 class Simulator(EnvNode[Environment]):

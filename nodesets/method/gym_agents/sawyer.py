@@ -23,7 +23,9 @@ def metaworld_expert(env: Any, observation: Any, ctx: Context) -> Command:
         # Every script asks for more than the arm can move in a step, and warns of it.
         warnings.simplefilter("ignore", UserWarning)
         # Some scripts write into what they are given.
-        *move, grip = ctx.script.get_action(np.array(observation)).tolist()
+        action = ctx.script.get_action(np.array(observation))
+    # The scripts count on the env to clip each axis, where a CONTROL would keep its direction.
+    *move, grip = np.clip(action, -1, 1).tolist()
     position_m = [share * env.unwrapped.action_scale for share in move]
     return Command({"pos": position_m, "rot": [0.0, 0.0, 0.0], "gripper": -grip})
 

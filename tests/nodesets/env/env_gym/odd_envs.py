@@ -1,6 +1,7 @@
 """Gymnasium envs with the habits that real ones have."""
 
 import itertools
+import random
 
 import gymnasium
 import numpy as np
@@ -70,5 +71,45 @@ class Breaking(Plain):
         raise RuntimeError("it broke")
 
 
-for kind in (Plain, Breaking, SeededByMake, Global, Counting, Constant):
+class Visiting(Plain):
+    """It is at its goal in the steps from `first` to `last`, of 30."""
+
+    def __init__(self, first=1, last=1, tells="success"):
+        super().__init__(length=30)
+        self._visit, self._key = range(first, last + 1), tells
+
+    def step(self, action):
+        *answer, _ = super().step(action)
+        return *answer, {self._key: self.steps in self._visit}
+
+
+class Noisy(Plain):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, np.random.random() + random.random(), *rest
+
+
+class Answering(Plain):
+    """Its reset and step answer as it is told."""
+
+    def __init__(self, reset=None, reward=0, values=5):
+        super().__init__()
+        self._reset, self._reward, self._values = reset, reward, values
+
+    def reset(self, *, seed=None, options=None):
+        answer = super().reset(seed=seed)
+        forms = {"array": np.zeros(2), "tuple": (0, 1), "dict": {"a": 0, "b": {}}, "number": 3}
+        return forms.get(self._reset, answer)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return (observation, np.array(self._reward), *rest)[: self._values]
+
+
+_KINDS = (Plain, Breaking, SeededByMake, Global, Counting, Constant, Visiting, Noisy, Answering)
+for kind in _KINDS:
     gymnasium.register(f"{kind.__name__}-v0", kind)
+gymnasium.register("Unrepeatable-v0", Counting, nondeterministic=True)
+# Stand-ins under the ids of families whose packages are not installed.
+for name in ("AdroitHandPen", "AdroitHandDoor", "FetchPush", "PointMaze_UMaze"):
+    gymnasium.register(f"{name}-v0", Visiting)

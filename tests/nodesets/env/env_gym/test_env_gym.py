@@ -1,6 +1,11 @@
 """env_gym beside plain Gymnasium loops."""
 
+import json
+import os
+import random
+import shutil
 import sys
+import types
 import warnings
 from pathlib import Path
 
@@ -10,9 +15,12 @@ import pytest
 
 import agentcanvas_flows as acf
 from agentcanvas_flows import InputError
+from agentcanvas_flows.flows.launching import prepare_rerun
 from agentcanvas_flows.nodesets.env.env_gym import frames
 from agentcanvas_flows.nodesets.env.env_gym.making import EnvFactory, MakeArguments
+from agentcanvas_flows.nodesets.env.env_gym.nodes import Reset
 from agentcanvas_flows.nodesets.method.gym_agents import babyai_text
+from tests.harness import without_prefect
 from tests.nodes.builtin.rig import model  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -41,26 +49,107 @@ def test_babyais_bot_equals_a_plain_loop(bench):
     summary = bench.evaluate("babyai_bot", worker_count=2, log_level="off")
     env = gymnasium.make("BabyAI-PutNextLocal-v0")
     for seed, episode in enumerate(summary.episodes):
-        assert episode.metrics == {**plain_loop(env, seed, bot)[0], "success": 1}
+        plain = plain_loop(env, seed, bot)[0]
+        assert episode.metrics == {**plain, "success": 1, "max_reward": plain["return"]}
         assert episode.instruction == env.unwrapped.mission
     assert (summary.completed, summary.split_size, summary.warnings) == (100, None, [])
-    assert summary.privileged and summary.conventions == {"env": "BabyAI-PutNextLocal-v0"}
+    assert summary.privileged
+    assert summary.conventions == {"env": "BabyAI-PutNextLocal-v0", "success": "any"}
+
+
+def official_returns(goals, seed, task="pick-place-v3"):
+    """Return the success and each goal's return, as `metaworld.evaluation` gives them."""
+    from metaworld.evaluation import evaluation
+    from metaworld.policies import ENV_POLICY_MAP
+
+    env = gymnasium.make("Meta-World/MT1", env_name=task, seed=seed, disable_env_checker=True)
+    tasks = env.get_wrapper_attr("tasks")
+    # It would draw them at random. It resets once more after the last one.
+    in_turn = iter([tasks[goal] for goal in (*goals, 0)])
+    env.set_wrapper_attr("_set_random_task", lambda: env.unwrapped.set_task(next(in_turn)))
+    script = ENV_POLICY_MAP[task]()
+    agent = types.SimpleNamespace(
+        eval_action=lambda seen: script.get_action(seen[0].copy())[None], reset=lambda mask: None
+    )
+    envs = gymnasium.vector.SyncVectorEnv([lambda: env], autoreset_mode="SameStep")
+    with warnings.catch_warnings(action="ignore"):
+        success, _, _, returns = evaluation(agent, envs, len(goals))
+    # It adds the rewards up in float32.
+    return success, pytest.approx(returns[task], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "goals",
+    [pytest.param([49, 0, 7], marks=pytest.mark.slow), pytest.param(None, marks=pytest.mark.soak)],
+)
+def test_metaworlds_expert_equals_metaworlds_evaluation_goal_by_goal(bench, goals):
+    summary = bench.evaluate("metaworld_expert", episode_indices=goals, check_values=True)
+    played = [episode.episode_index for episode in summary.episodes]
+    assert sorted(played) == sorted(goals or range(50))
+    success, returns = official_returns(played, 42)
+    assert [e.metrics["return"] for e in summary.episodes] == returns
+    assert summary.metrics["success"].mean == success == 1
+    assert (summary.split_size, summary.conventions["benchmark_seed"]) == (50, 42)
+    assert summary.privileged and summary.metrics["shortened_moves"].mean == 0
+
+
+def test_the_benchmarks_seed_is_a_setting(bench):
+    result = bench.run("metaworld_expert", episode_index=3, overrides={"reset.benchmark_seed": 0})
+    assert [result.metrics["return"]] == official_returns([3], 0)[1]
+
+
+def test_a_multi_task_benchmark_has_50_goals_for_each_task():
+    task = Reset.task_of({"id": "Meta-World/MT10"})
+    labels = [episode.content["task_id"] for episode in task.episodes()]
+    assert (len(labels), labels[49], labels[50]) == (500, "reach-v3", "push-v3")
+
+
+def as_of_release_0_2(summary):
+    """Make a run look as one that release 0.2 began, and whose one episode is still to play."""
+    folder = Path(summary.run_dir)
+    spec = json.loads((folder / "spec.json").read_text())
+    for name in ("rules", "env_revision"):
+        del spec[name]
+    spec["conventions"] = {k: v for k, v in spec["conventions"].items() if k.startswith("env")}
+    (folder / "spec.json").write_text(json.dumps(spec))
+    shutil.rmtree(folder / "episodes" / summary.episodes[0].key)
+    return spec["conventions"]
 
 
 @pytest.mark.slow
-def test_metaworlds_expert_equals_a_plain_loop_in_any_order(bench):
+def test_a_stored_run_keeps_metaworlds_seeds_when_it_is_resumed(bench):
     from metaworld.policies import SawyerPickPlaceV3Policy
 
-    expected = {}
-    for seed in range(3):
-        env = gymnasium.make("Meta-World/MT1", env_name="pick-place-v3", seed=seed)
-        with warnings.catch_warnings(action="ignore"):
-            metrics, info = plain_loop(env, seed, lambda _: SawyerPickPlaceV3Policy().get_action)
-        expected[seed] = {**metrics, "success": info["success"]}
-    options = {"episode_indices": [2, 0, 1], "worker_count": 2, "check_values": True}
-    summary = bench.evaluate("metaworld_expert", **options)
-    assert {e.episode_index: e.metrics for e in summary.episodes} == expected
-    assert len({metrics["return"] for metrics in expected.values()}) == 3 and summary.privileged
+    env = gymnasium.make("Meta-World/MT1", env_name="pick-place-v3", seed=73)
+    with warnings.catch_warnings(action="ignore"):
+        plain = plain_loop(env, 73, lambda _: SawyerPickPlaceV3Policy().get_action)[0]
+    options = {"episode_indices": [73], "overrides": {"reset.protocol": "seeds"}}
+    first = bench.evaluate("metaworld_expert", log_level="off", **options)
+    assert plain.items() < first.episodes[0].metrics.items() and plain["steps"] == 500
+    # That release had no such setting.
+    for file in (Path(first.run_dir, name) for name in ("graph.json", "spec.json")):
+        file.write_text(file.read_text().replace('protocol": "seeds"', 'protocol": "benchmark"'))
+    conventions = as_of_release_0_2(first)
+    resumed = bench.evaluate(resume=first.run_id, force=True)
+    assert resumed.episodes[0].metrics == {**plain, "success": 1}
+    assert resumed.conventions == conventions
+    assert not any("conventions" in each or "episode" in each for each in resumed.warnings)
+
+
+def test_a_stored_run_keeps_its_rule_of_success_when_it_is_played_again(bench, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    env = "gym:odd_envs:AdroitHandPen-v0"
+    first = bench.evaluate(lambda obs: [0, 0, 0, 0], env=env, episode_count=1)
+    assert (first.metrics["success"].mean, first.conventions["success"]) == (0, "at least 21 steps")
+    conventions = as_of_release_0_2(first)
+    again = without_prefect(prepare_rerun(first.run_dir, {"out": bench.out}, ()))
+    assert again.episodes[0].metrics == {"return": 0, "steps": 30, "success": 1}
+    assert again.conventions == conventions
+
+
+def test_goal_observable_renders():
+    recipe = MakeArguments("Meta-World/goal_observable", {"env_name": "reach-v3"})
+    assert EnvFactory(recipe, renders=True).begin(0).env.render_mode == "rgb_array"
 
 
 @pytest.mark.parametrize(
@@ -136,6 +225,121 @@ def test_success_is_as_the_env_tells_it(bench, word, success):
     assert play(bench, "Plain", env_args={"tells": word})[0].metrics.get("success") == success
 
 
+@pytest.mark.parametrize(
+    ("name", "first", "last", "rule", "success"),
+    [
+        ("AdroitHandPen", 1, 20, "", 0),
+        ("AdroitHandPen", 1, 21, "", 1),
+        ("AdroitHandDoor", 1, 25, "", 0),
+        ("AdroitHandDoor", 1, 26, "", 1),
+        ("FetchPush", 1, 29, "", 0),
+        ("FetchPush", 30, 30, "", 1),
+        ("PointMaze_UMaze", 4, 4, "", 1),
+        ("AdroitHandPen", 4, 4, "any", 1),
+        ("Visiting", 1, 29, "last", 0),
+        ("Visiting", 1, 3, 3, 1),
+        ("Visiting", 1, 3, "4", 0),
+    ],
+)
+def test_success_is_by_the_familys_rule_or_the_users(bench, name, first, last, rule, success):
+    options = {"env_args": {"first": first, "last": last}, "overrides": {"reset.success": rule}}
+    result = play(bench, name, **options)[0]
+    assert (result.metrics["success"], result.warnings) == (success, [])
+    assert "success_any" not in result.metrics
+
+
+@pytest.mark.parametrize(("word", "success"), [("success", 1), ("is_success", 0)])
+def test_an_unknown_env_shows_both_rules(bench, word, success):
+    result = play(bench, "Visiting", env_args={"tells": word})[0]
+    both = {"success": success, "success_any": 1, "success_last": 0}
+    assert both.items() < result.metrics.items() and "reset.success" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"success": "most"}, "use any, last"),
+        ({"success": 0}, "use any, last"),
+        ({"success": 2.5}, "use any, last"),
+        ({"benchmark_seed": 1}, "only for the goals of a Meta-World"),
+        ({"id": "Meta-World/MT1", "arguments": {"seed": 1}}, "reset.benchmark_seed"),
+    ],
+)
+def test_a_bad_setting_of_the_task_is_refused(config, cause):
+    assert cause in Reset.check_config({"id": "CartPole-v1"} | config)[0]
+
+
+def test_max_reward_is_the_best_steps(bench):
+    actions = iter([[-0.5, 0, 0, 0], [-1, 0, 0, 0]])
+    result = bench.run(lambda obs: next(actions), env="gym:odd_envs:Plain-v0")
+    assert result.metrics == {"return": -1.5, "steps": 2, "max_reward": -0.5}
+
+
+def test_an_envs_global_draws_follow_neither_the_runs_seed_nor_the_agent(bench):
+    drawn = []
+
+    def drawing(obs):
+        drawn.append((np.random.random(), random.random()))
+        return [0, 0, 0, 0]
+
+    options = {"env": "gym:odd_envs:Noisy-v0", "episode_index": 5}
+    returns = {bench.run(drawing, seed=seed, **options).metrics["return"] for seed in (0, 1)}
+    random.seed(5)
+    np.random.seed(5)
+    plain = plain_loop(gymnasium.make("Noisy-v0"), 5, lambda env: lambda _: [0, 0, 0, 0])[0]
+    assert returns == {plain["return"]}
+    assert len({number for pair in drawn for number in pair}) == 8
+
+
+def test_an_env_that_is_registered_as_nondeterministic_is_played(bench):
+    result = play(bench, "Unrepeatable")[0]
+    assert (result.status, result.errors) == ("done", [])
+    report = acf.check_env("gym:odd_envs:Unrepeatable-v0")
+    assert report.errors == [] and "nondeterministic" in report.warnings[0]
+
+
+@pytest.mark.parametrize("form", ["array", "tuple", "dict", "number"])
+def test_a_reset_without_info_is_refused(bench, form):
+    with pytest.raises(InputError, match=r"must return \(observation, info\)"):
+        play(bench, "Answering", env_args={"reset": form})
+
+
+def test_check_env_refuses_a_reset_without_info(monkeypatch):
+    monkeypatch.setattr("odd_envs.Plain.reset", lambda self, **_: np.zeros(2))
+    assert "(observation, info)" in acf.check_env("gym:odd_envs:Plain-v0").errors[0]
+
+
+def test_a_reward_may_be_an_array_of_one_number(bench):
+    assert play(bench, "Answering", env_args={"reward": [-1.5]})[0].metrics["return"] == -3
+    several = play(bench, "Answering", env_args={"reward": [1, 2]})[0]
+    assert "reward is array([1, 2]); it must be one number" in several.errors[0]
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_episode_steps": 5}])
+def test_a_step_of_four_values_is_named(bench, limit):
+    assert "four values" in play(bench, "Answering", env_args={"values": 4, **limit})[0].errors[0]
+
+
+def test_an_env_of_the_old_gym_is_refused_as_such(bench, tmp_path, monkeypatch):
+    (tmp_path / "old_coin.py").write_text("import gym")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "gym", None)
+    with pytest.raises(InputError, match="imports the old package `gym`"):
+        bench.run(lambda obs: 1, env="gym:old_coin:Coin-v0")
+    registration = types.SimpleNamespace(registry={"Coin-v0": None})
+    monkeypatch.setitem(sys.modules, "gym", types.ModuleType("gym"))
+    monkeypatch.setitem(sys.modules, "gym.envs.registration", registration)
+    with pytest.raises(InputError, match="old_coin registers Coin-v0 with the old package `gym`"):
+        bench.run(lambda obs: 1, env="gym:old_coin:Coin-v0")
+
+
+def test_a_namespace_is_imported_as_a_package(bench, tmp_path, monkeypatch):
+    source = "import gymnasium\ngymnasium.register('gym_mine/Plain-v0', 'odd_envs:Plain')"
+    (tmp_path / "gym_mine.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert bench.run(lambda obs: [1, 0, 0, 0], env="gym:gym_mine/Plain-v0").metrics["return"] == 2
+
+
 def test_an_env_without_a_limit_is_cut_off_with_a_warning(bench):
     result = bench.run(lambda obs: 3, env="gym:CliffWalking-v1", log_level="off")
     assert result.steps == 10_000 and "--step-budget" in result.warnings[0]
@@ -153,6 +357,13 @@ def test_control_is_mapped_by_the_arms_units(bench):
     result, seen = play(bench, "Plain", CONTROL, overrides=UNITS)
     assert seen[1]["info"]["action"] == pytest.approx([0.2, 0, -1, -1])
     assert "cannot turn" in result.errors[0]
+
+
+def test_a_move_beyond_the_range_keeps_its_direction_and_is_counted(bench):
+    far = {"pos": [0.2, -0.1, 0.01], "rot": [0, 1, -0.25], "gripper": 0.5}
+    result, seen = play(bench, "Plain", far, env_args={"size": 7}, overrides=UNITS)
+    assert seen[1]["info"]["action"] == pytest.approx([1, -0.5, 0.05, 0, 1, -0.25, -0.5])
+    assert result.metrics["shortened_moves"] == 2
 
 
 @pytest.mark.parametrize(
@@ -243,6 +454,18 @@ def test_mujoco_without_a_display_or_a_library_says_what_to_install(monkeypatch)
         frames.choose_backend()
 
 
+@pytest.mark.parametrize(
+    ("shown", "cuda_numbers", "device"),
+    [("3", [None, 0, None, None], "1"), ("1", [None, None], "1"), ("3", [None], None)],
+)
+def test_mujoco_renders_on_the_lanes_gpu(monkeypatch, shown, cuda_numbers, device):
+    assert set(frames._cuda_numbers()) <= {None, *range(64)}
+    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": shown, "MUJOCO_GL": "egl"})
+    monkeypatch.setattr(frames, "_cuda_numbers", lambda: cuda_numbers)
+    frames.choose_gpu()
+    assert os.environ.get("MUJOCO_EGL_DEVICE_ID") == device
+
+
 def test_the_grid_in_words_follows_the_agents_view():
     from minigrid.core.world_object import Ball, Door, Key
 
@@ -270,15 +493,18 @@ def test_the_llm_graph_is_fair_and_counts_replies_that_it_cannot_read(bench, mod
     assert bench.run("babyai_llm", step_budget=2).usage["unparsed_replies"] == 2
 
 
-def test_an_edit_to_what_a_users_env_imports_shows_in_its_version(tmp_path, monkeypatch):
-    (tmp_path / "my_rules.py").write_text("REWARD = 1")
-    (tmp_path / "my_world.py").write_text(
-        "import gymnasium\nfrom my_rules import REWARD\n"
+@pytest.mark.parametrize("rules", ["my_rules", "bare_folder.inner.my_rules"])
+def test_an_edit_to_what_a_users_env_imports_shows_in_its_version(tmp_path, monkeypatch, rules):
+    file, world = tmp_path / f"{rules.replace('.', '/')}.py", f"world_{len(rules)}"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("REWARD = 1")
+    (tmp_path / f"{world}.py").write_text(
+        f"import gymnasium\nfrom {rules} import REWARD\n"
         "class World(gymnasium.Env): pass\n"
-        "gymnasium.register('MyWorld-v0', World)\n"
+        f"gymnasium.register('{world}-v0', World)\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    factory = EnvFactory(MakeArguments("my_world:MyWorld-v0", {}), renders=False)
+    factory = EnvFactory(MakeArguments(f"{world}:{world}-v0", {}), renders=False)
     before = factory.versions()
-    (tmp_path / "my_rules.py").write_text("REWARD = 100")
+    file.write_text("REWARD = 100")
     assert factory.versions() != before
