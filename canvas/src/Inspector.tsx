@@ -9,7 +9,7 @@ import { MomentContext } from "./run";
 import { SourceButton } from "./SourceDialog";
 import { entry } from "./server";
 import type { Card, Fault, GraphSettings, Level, Selection, Shown } from "./types";
-import { Conversation, Logged, ValueView } from "./Values";
+import { Conversation, Logged, LoggedRows, ValueView } from "./Values";
 
 type Props = { shown: Shown; selection: Selection; reveal: (nodes: string[]) => void };
 
@@ -114,6 +114,7 @@ function NodePanel({ card, shown, reveal }: { card: Card } & Omit<Props, "select
         <details open className="values">
           <summary>Its firing at step {values.step}</summary>
           {values.error && <div className="fault error">{values.error}</div>}
+          <LoggedRows rows={values.shown} />
           {(["inputs", "outputs"] as const).flatMap((side) =>
             Object.entries(values[side]).map(([port, value]) => (
               <div key={`${side} ${port}`}>

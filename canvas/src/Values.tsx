@@ -37,15 +37,19 @@ export function Logged({ values: { printed, log } }: { values: NodeValues }) {
           <div className="text">{printed}</div>
         </div>
       )}
-      {log.map(([key, value], row) => (
-        // biome-ignore lint/suspicious/noArrayIndexKey: rows hold no state, and may be equal
-        <div key={row}>
-          <small>{key}, logged</small>
-          <ValueView value={value} />
-        </div>
-      ))}
+      <LoggedRows rows={log} />
     </>
   );
+}
+
+export function LoggedRows({ rows }: { rows: NodeValues["log"] }) {
+  return rows.map(([key, value], row) => (
+    // biome-ignore lint/suspicious/noArrayIndexKey: rows hold no state, and may be equal
+    <div key={row}>
+      <small>{key}, logged</small>
+      <ValueView value={value} />
+    </div>
+  ));
 }
 
 /** A node's latest model calls: what was new in each, and the reply. */

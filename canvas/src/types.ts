@@ -152,6 +152,7 @@ export type NodeValues = {
   displays: Record<string, Value[]>;
   printed: string;
   log: [key: string, value: Value][];
+  shown: [name: string, value: Value][];
   calls: Call[];
 };
 export type StepView = Record<"pictures" | "facts" | "states", Record<string, string>>;

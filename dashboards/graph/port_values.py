@@ -63,7 +63,9 @@ class NodeValues(BaseModel):
     outputs: dict[str, Value]
     displays: dict[str, list[Value]]
     printed: str
-    # What it gave to `ctx.log`, `_self_log` and Python's logging, each under its key or level.
+    # What it gave to `ctx.log`, by name.
+    shown: list[tuple[str, Value]]
+    # What it gave to `_self_log` and to Python's logging, each under its key or level.
     log: list[tuple[str, Value]]
     # Its latest model calls, up to those of this firing.
     calls: list[CallView]
@@ -175,7 +177,11 @@ class _Reader:
             {port: self._value(value) for port, value in side.items()}
             for side in (last.inputs, last.outputs)
         )
-        log = [(str(item["key"]), item["value"]) for item in last.inner_log]
+        calls = self._conversation(marks)
+        shown = [item for item in last.inner_log if "shown" in item][:_MAX_ROWS]
+        log = [(str(item["key"]), item["value"]) for item in last.inner_log if "shown" not in item]
+        # The conversation has the tokens of each call.
+        log = [(key, value) for key, value in log if not (calls and key == "usage")]
         log += self._logged_by(marks[-1], last)
         return NodeValues(
             step=last.step,
@@ -185,7 +191,8 @@ class _Reader:
             displays=displays,
             printed="\n".join(str(value) for key, value in log if key == PRINTED),
             log=[(key, self._value(value)) for key, value in log if key != PRINTED][:_MAX_ROWS],
-            calls=self._conversation(marks),
+            shown=[(item["key"], self._value(item["value"])) for item in shown],
+            calls=calls,
         )
 
     def _conversation(self, marks: list[Mark]) -> list[CallView]:

@@ -101,7 +101,8 @@ def test_the_log_level_decides_what_is_kept(bench, served):
     assert [item["value"]["prompt_tokens"] for item in firing.inner_log] == [7]
 
 
-def test_calls_from_threads_from_the_cache_and_that_fail_are_logged(bench, served):
+def test_calls_from_threads_from_the_cache_and_that_fail_are_logged(bench, served, monkeypatch):
+    monkeypatch.setenv("AGENTCANVAS_MODEL_CACHE", "all")
     url = served.url
 
     async def act(obs):
@@ -114,7 +115,7 @@ def test_calls_from_threads_from_the_cache_and_that_fail_are_logged(bench, serve
         await ask(KEY, "first")
         await ask("sk-another-secret", "second")
 
-    result = bench.run(act, env="my_env", cache="use")
+    result = bench.run(act, env="my_env")
     fresh, cached, failed = CallIndex.of(Path(result.run_dir)).calls
     assert (fresh.node_id, fresh.cached, cached.cached, cached.reply) == ("agent", False, True, "1")
     assert failed.messages == [{"role": "user", "content": "second"}]
