@@ -22,6 +22,7 @@ class Talker(BaseCanvasNode):
         print("<b>first</b> at", ctx.step)
         logging.getLogger(__name__).warning("wary at %d", ctx.step)
         self._self_log("plan", f"plan {ctx.step}")
+        ctx.log("mood", f"calm {ctx.step}")
         ctx.graph_state.write("seen", 1)
         if ctx.step == self.config.get("fails_at"):
             os._exit(7) if self.config.get("dies") else 1 / 0
@@ -92,10 +93,11 @@ def test_a_nodes_prints_its_edited_code_and_its_failure_are_shown(dashboard, pag
     canvas = Canvas(page, dashboard.url, "graph=talking&node=talk")
     pane = page.locator(".inspector .values")
     canvas.click("Step", click_count=2)
-    for text in ("<b>first</b> at 1", "wary at 1", "plan 1"):
+    for text in ("<b>first</b> at 1", "wary at 1", "plan 1", "calm 1"):
         expect(pane).to_contain_text(text)
     expect(pane).not_to_contain_text("wary at 0")
     expect(fact(page, "graph_state.seen")).to_have_text("2")
+    expect(fact(page, "talk.mood")).to_have_text("calm 1")
 
     bench.write("nodes/talker.py", TALKER.replace("first", "second"))
     expect(page.get_by_text("The code has been edited")).to_be_visible()
