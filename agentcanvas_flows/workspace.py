@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .agents import EnvChoice, agent_graph, is_agent_name
+from .agents import EnvChoice, agent_graph, is_agent_name, is_agent_object
 from .audit import Audit
 from .errors import GraphError, InputError, suggest
 from .files import read_json
@@ -107,8 +107,10 @@ class Workspace:
 
         A function agent gets its graph for `env`. With `in_process`, it may be any function.
         """
-        if not isinstance(source, Graph) and (callable(source) or is_agent_name(str(source))):
-            agent = source if callable(source) else str(source)
+        if not isinstance(source, Graph) and (
+            is_agent_object(source) or is_agent_name(str(source))
+        ):
+            agent = source if is_agent_object(source) else str(source)
             source = agent_graph(agent, env, self.catalog, self.roots, in_process)
         elif env is not None:
             raise InputError(

@@ -10,12 +10,12 @@ import pickletools
 import re
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
-from typing import Any, cast
+from typing import Any, TypeGuard, cast
 
 from ..errors import InputError, describe
 from ..keys import holds_key, keys_in
@@ -26,6 +26,11 @@ from .references import closure_of, file_of, is_installed, module_of, refuse_cha
 MAX_PICKLE_BYTES = 4 * 2**20
 _CACHED = type(functools.cache(len))
 _CLASS_ID = re.compile("[0-9a-f]{32}")
+
+
+def is_agent_object(source: object) -> TypeGuard[Callable[..., Any]]:
+    """Return whether it is an agent itself: a function, a class, or an object that acts."""
+    return callable(source) or hasattr(source, "act")
 
 
 def is_agent_name(text: str) -> bool:

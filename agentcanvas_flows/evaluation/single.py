@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import JsonValue
 
+from ..agents import is_agent_object
 from ..audit import Audit
 from ..engine.records import RunSettings
 from ..engine.toolbox import Toolbox
@@ -142,7 +143,7 @@ def _save_sources(folder: Path, plan: Plan, workspaces: list[Path]) -> None:
 
 def _agent_itself(source: Source, plan: Plan) -> AbstractContextManager[None]:
     configs = [node.config for node in plan.nodes if node.type == PythonAgent.node_type]
-    return using_original(Code.of(configs[0]), source) if callable(source) else nullcontext()
+    return using_original(Code.of(configs[0]), source) if is_agent_object(source) else nullcontext()
 
 
 async def _order(

@@ -11,6 +11,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from ..agents import is_agent_object
 from ..analysis.sweeps import Sweep, plan_sweep
 from ..errors import InputError
 from ..evaluation.driver import Evaluation, Watch
@@ -69,7 +70,7 @@ def carry_out(
 def prepare_evaluation(graph: Source | None, options: Mapping[str, Any]) -> Evaluation:
     """Check the request, and make or find its run's folder."""
     request, built = _request(graph, options)
-    agent = built if callable(built) else None
+    agent = built if is_agent_object(built) else None
     planning = plan_resume(request, agent) if request.resume else plan_job(request, built)
     evaluation = Evaluation(asyncio.run(planning))
     evaluation.folder.cancel_request.unlink(missing_ok=True)
@@ -94,8 +95,8 @@ def launch_sweep(
 
 
 def _request(graph: Source | None, options: Mapping[str, Any]) -> tuple[EvalRequest, Source | None]:
-    built = graph if isinstance(graph, Graph) or callable(graph) else None
-    name = None if built or graph is None else str(graph)
+    built = graph if isinstance(graph, Graph) or is_agent_object(graph) else None
+    name = None if built is not None or graph is None else str(graph)
     request = EvalRequest.build(graph_name=name, **options)
     if request.ray_address:
         from .on_ray import check_request
