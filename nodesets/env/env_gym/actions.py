@@ -5,12 +5,18 @@ from __future__ import annotations
 import enum
 import logging
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from agentcanvas_flows.nodes import ActionRejectedError, ActionSpec, InputError
+from agentcanvas_flows.nodes import (
+    ActionRejectedError,
+    ActionSpec,
+    InputError,
+    out_of_habitats_dict,
+    plain_action,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -54,9 +60,13 @@ class Actions:
 
     def read(self, action: Any, arm: Arm) -> Any:
         if self._numbers is not None:
-            return self._discrete(action, self._numbers)
+            return self._discrete(plain_action(action, "DISCRETE_ACTION"), self._numbers)
+        action = plain_action(action)
+        # A Dict space may have a key "action" of its own.
+        if not (isinstance(self._space, Mapping) and "action" in self._space.keys()):  # noqa: SIM118
+            action = out_of_habitats_dict(action)
         if not self._is_box:
-            return action
+            return _without_batch(self._space, action)
         return self._control(action, arm) if isinstance(action, Mapping) else self._box(action)
 
     def check_after(self, error: Exception, action: Any) -> None:
@@ -146,6 +156,20 @@ class Actions:
     def _known_arm(self) -> Arm:
         is_metaworld = type(self._inner).__module__.startswith("metaworld.")
         return Arm(self._inner.action_scale, None, -1) if is_metaworld else Arm()
+
+
+def _without_batch(space: Any, action: Any) -> Any:
+    """Return the action without the axis of a batch of one, in each part of the space."""
+    if isinstance(space, Mapping) and isinstance(action, Mapping):
+        return {key: _without_batch(space.get(key), part) for key, part in action.items()}
+    if isinstance(space, Sequence) and isinstance(action, tuple) and len(action) == len(space):
+        return tuple(map(_without_batch, space, action))
+    shape = getattr(space, "shape", None)
+    if not isinstance(action, np.ndarray) or shape is None:
+        return action
+    if shape == () and action.size == 1:
+        return action.reshape(())[()]
+    return action[0] if action.shape == (1, *shape) else action
 
 
 def _fits(space: Any, action: Any) -> bool:
