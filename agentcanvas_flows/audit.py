@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from .graph.plan import Plan, PlanNode
+from .graph.plan import AGENT_TYPE, Plan, PlanNode
 from .graph.ports import Ports, declared_ports
 from .graph.report import Privilege
 from .nodes.catalog import Catalog
@@ -56,12 +56,15 @@ class Flow:
             for name in names:
                 self._users.setdefault(name, []).append(node)
 
-    def spread(self, start: Place) -> dict[Place, Place | None]:
-        """Return each place that is reached, nearest first, with the one before it."""
+    def spread(self, start: Place, ends: Collection[Place] = ()) -> dict[Place, Place | None]:
+        """Return each place that is reached, nearest first, with the one before it.
+
+        Nothing goes on from `ends`.
+        """
         came_from: dict[Place, Place | None] = {start: None}
         places = [start]
         for place in places:
-            for onward in self._next(place):
+            for onward in () if place in ends else self._next(place):
                 if onward not in came_from:
                     came_from[onward] = place
                     places.append(onward)
@@ -231,15 +234,33 @@ class Audit:
 
     def env_outputs(self) -> dict[str, str]:
         """Return the outputs that reach a decision, as {"<node type>.<port>": wire type}."""
-        used = {}
+        used = {
+            f"{node.type}.{port}": node.ports.outputs[port] or "ANY"
+            for _, node, port in self._used_outputs()
+        }
+        return dict(sorted(used.items()))
+
+    def obs_keys(self) -> dict[str, list[str]]:
+        """Return those of `env_outputs` whose every way leads through `obs`, with their keys."""
+        agents = (node for node in self._plan.nodes if node.type == AGENT_TYPE)
+        entries = {Place("input", node, key) for node in agents for key in node.ports.inputs}
+        keys: dict[str, set[str]] = {}
+        direct = set()
+        for output in self._used_outputs() if entries else ():
+            name, reached = f"{output.node.type}.{output.name}", self._flow.spread(output, entries)
+            keys.setdefault(name, set()).update(place.name for place in reached.keys() & entries)
+            if any(self._is_decision(place, set()) for place in reached):
+                direct.add(name)
+        return {name: sorted(keys[name]) for name in sorted(keys.keys() - direct)}
+
+    def _used_outputs(self) -> Iterator[Place]:
         for node in (node for node in self._plan.nodes if self._roles.is_of_env(node.type)):
             wired = {handle for handle, *_ in node.routes}
-            for port, wire_type in node.ports.outputs.items():
+            for port in node.ports.outputs:
                 if wired & {port, "default"} and port not in ENDINGS:
-                    reached = self._flow.spread(Place("output", node, port))
-                    if any(self._is_decision(place, set()) for place in reached):
-                        used[f"{node.type}.{port}"] = wire_type or "ANY"
-        return dict(sorted(used.items()))
+                    output = Place("output", node, port)
+                    if any(self._is_decision(place, set()) for place in self._flow.spread(output)):
+                        yield output
 
     def _marked_sources(self) -> Iterator[tuple[str, Place]]:
         for node in self._plan.nodes:

@@ -92,7 +92,7 @@ class EnvPorts:
         if not actions:
             raise InputError(f"{self.step.node_type} takes no action.")
         self.action_port = actions[0]
-        # By their keys in `obs`: those that every agent gets, and those that it must ask for.
+        # By their keys in `obs`: those that are made at every step, and the costly or hidden ones.
         standard = {o.port: o for node in (self.reset, self.observe) for o in self.outputs(node)}
         self.given = {key: o for key, o in standard.items() if not o.is_ground_truth}
         self.on_request = {key: o for key, o in standard.items() if o.is_ground_truth}
@@ -119,7 +119,10 @@ class EnvPorts:
         return nodes.get(verb) or nodes.get(_USUAL.get(verb, "")) or next(iter(nodes.values()))
 
     def _add_further_nodes(self, taken: set[str]) -> None:
-        """Offer the outputs of nodes that only look, by port, or as NODE_PORT if that is taken."""
+        """Offer the outputs of nodes that only look, by port, or as NODE_PORT if that is shared.
+
+        A name that only such nodes share also goes to the first that is not ground truth.
+        """
         looking = [
             node
             for node in self._nodes
@@ -132,3 +135,6 @@ class EnvPorts:
         for each in found:
             is_free = uses[each.port] == 1 and each.port not in taken
             self.on_request[each.port if is_free else f"{each.node.name}_{each.port}"] = each
+        for each in sorted(found, key=lambda each: each.is_ground_truth):
+            if each.port not in taken:
+                self.on_request.setdefault(each.port, each)

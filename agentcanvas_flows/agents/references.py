@@ -21,7 +21,7 @@ from ..errors import InputError
 _INSTALLED = [Path(folder).resolve() for folder in (sys.base_prefix, sys.prefix) if folder != "/"]
 _INSTALLED = [folder / "lib" for folder in _INSTALLED] + [Path(site.getusersitepackages())]
 _INSTALLED.append(Path(__file__).resolve().parents[1])
-# A longer collection is data, which holds no functions and no keys of observations.
+# A longer collection is data, which holds no functions.
 _MOST_ITEMS = 100
 _READING_METHODS = ("get", "items", "keys", "values", "index", "count", "copy")
 _MOST_DEPTH = 8
@@ -39,10 +39,6 @@ class References:
                 met[id(each)] = each
                 waiting += self._parts_of(each)
         self.objects = list(met.values())
-
-    @property
-    def texts(self) -> set[str]:
-        return {each for each in self.objects if isinstance(each, str)}
 
     @property
     def names(self) -> set[str]:

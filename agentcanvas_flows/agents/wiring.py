@@ -12,6 +12,7 @@ from pydantic import JsonValue
 
 from ..errors import InputError, suggest
 from ..graph.model import EdgeDef, Graph, NodeDef
+from ..graph.plan import WHEN_READ
 from ..nodes.builtin.agent_calls import (
     acting_of,
     check_reset_and_close,
@@ -24,7 +25,7 @@ from ..nodes.builtin.agent_calls import (
     parameters_of_method,
     reset_of,
 )
-from ..nodes.builtin.python_code import Code, member_of
+from ..nodes.builtin.python_code import AGENT_FORMAT, Code, member_of
 from ..nodes.builtin.python_nodes import ACTION, ANSWER, STOP, PythonAgent
 from ..nodes.catalog import Catalog
 from ..nodes.declarations import PortDef
@@ -66,6 +67,10 @@ def agent_graph(
     observed = _observed(ports, interface)
     config = _with_ports(code, interface, ports, observed).to_config()
     graph = env_loop(ports, observed, env.reset_config(), config)
+    eager = {observed[key].node.name for key in (*ports.given, *interface.asked)}
+    lazy = {each.node.name for each in observed.values()} - eager - {ports.reset.name}
+    for node in (node for node in graph.nodes if node.id in lazy):
+        node.config[WHEN_READ] = True
     graph.name = f"{Path(code.file).stem}.{code.name}" if code.file else code.name
     has_doc = inspect.isfunction(agent) or inspect.isclass(agent)
     graph.description = (agent.__doc__ or "").strip().partition("\n")[0] if has_doc else ""
@@ -73,14 +78,14 @@ def agent_graph(
 
 
 def _observed(ports: EnvPorts, interface: Interface) -> dict[str, Observation]:
-    """Return what the agent is given. Naming an observation is enough, but for ground truth."""
+    """Return what the agent can read: everything but the ground truth that it did not ask for."""
     every = ports.given | ports.on_request
     for key in (key for key in interface.asked if key not in every):
         raise InputError(f"@observes: the env has no '{key}'.{suggest(key, every)}")
     return ports.given | {
         key: each
         for key, each in ports.on_request.items()
-        if key in interface.asked or (key in interface.named and not each.is_ground_truth)
+        if key in interface.asked or not each.is_ground_truth
     }
 
 
@@ -94,13 +99,14 @@ def _with_ports(
     outputs = [PortDef(ACTION, ports.step.ports.inputs[ports.action_port] or "ANY")]
     if ports.evaluate.needs:
         outputs += [PortDef(ANSWER, "ANY"), PortDef(STOP, "BOOL")]
-    others = {key: each for key, each in ports.on_request.items() if key not in observed}
+    withheld = [key for key in ports.on_request if key not in observed]
     stated = {
+        "format": AGENT_FORMAT,
         "inputs": [PortDef(TRIGGER, "ANY"), *inputs],
         "outputs": outputs,
         "settings": interface.settings,
-        "on_request": list(others),
-        "ground_truth": [key for key, each in others.items() if each.is_ground_truth],
+        "on_request": withheld,
+        "ground_truth": withheld,
     }
     return code.model_copy(update=stated)
 
@@ -178,8 +184,6 @@ class Interface(NamedTuple):
     settings: list[Setting]
     # By @observes.
     asked: list[str]
-    # The strings in its code, among which are the keys that it reads from `obs`.
-    named: set[str]
 
 
 def _read_interface(agent: Any, name: str) -> Interface:
@@ -208,7 +212,7 @@ def _read_interface(agent: Any, name: str) -> Interface:
             f"{name}.load would never be called, since it needs an instance. Put @classmethod "
             "above it, and it is called once in each worker."
         )
-    return Interface(list(settings.values()), list(dict.fromkeys(asked)), references.texts)
+    return Interface(list(settings.values()), list(dict.fromkeys(asked)))
 
 
 def _has_idle_load(agent: Any) -> bool:

@@ -18,7 +18,6 @@ from .changes import Change, changes_between
 from .seeds import SeedGroup, Table, episode_gaps, episode_means, estimate, given_values
 from .stored import (
     REJECTED_ADVICE,
-    StoredRun,
     metric_of,
     metrics_of_other_code,
     pair_episodes,
@@ -317,18 +316,29 @@ def _side(group: SeedGroup, other: SeedGroup, keys: list[str]) -> Side:
         repeated=sum(status_of(episode) == "completed" for episode in retried),
         unpaired=len(group.first.episodes) - len(keys),
         privileged=group.privileged,
-        also_reads=_also_reads(worst, other.first),
+        also_reads=_also_reads(group, other),
     )
 
 
-def _also_reads(run: StoredRun, other: StoredRun) -> list[str]:
-    if not other.spec.audited:
+def _also_reads(group: SeedGroup, other: SeedGroup) -> list[str]:
+    if not other.first.spec.audited:
         return []
+    shared = _outputs_read(other)
     return [
         f"the true pose ({output})" if wire_type == "POSE" else output
-        for output, wire_type in run.spec.env_outputs.items()
-        if output not in other.spec.env_outputs
+        for output, wire_type in _outputs_read(group).items()
+        if output not in shared
     ]
+
+
+def _outputs_read(group: SeedGroup) -> dict[str, str]:
+    """Return the env's outputs that reach a decision, less those that were left unread in `obs`."""
+    return {
+        output: wire_type
+        for run in group.runs
+        for output, wire_type in run.spec.env_outputs.items()
+        if output not in run.spec.obs_keys or {*run.spec.obs_keys[output]} & {*run.summary.obs_read}
+    }
 
 
 def _coverage(a: SeedGroup, b: SeedGroup, count: int, sides: dict[str, Side]) -> str:

@@ -48,6 +48,8 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     print(printable(f"Run {summary.run_id} is {summary.status}: {summary.coverage}."))
     if summary.scored_by:
         print(printable(f"Scored by node {', '.join(summary.scored_by)}."))
+    if summary.obs_read:
+        print(printable(f"The agent read {', '.join(summary.obs_read)}."))
     for each in summary.rescored:
         print(printable(f"Rescored by {each.function}: {', '.join(each.metrics + each.labels)}."))
         _print_usage(each.usage, "It used ")

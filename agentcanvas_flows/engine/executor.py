@@ -312,6 +312,7 @@ class GraphExecutor:
             scored_by=list(dict.fromkeys(metric.node.id for metric in metrics.values())),
             panel_reads=firer.panel_reads,
             fired_types=firer.fired_types,
+            obs_read=sorted(set().union(*(each.keys_read() for each in firer.senses.values()))),
         )
         if outcome.failures:
             error = "; ".join(outcome.errors)

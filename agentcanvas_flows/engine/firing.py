@@ -16,6 +16,7 @@ from ..graph.ports import declared_ports
 from ..graph.wire_types import value_fault
 from ..llm.call_record import DOUBT, NOTICE, Booked, CallRecord, LogEntry, MadeCall
 from ..llm.tools import Tool
+from ..nodes.builtin.observations import Senses, Source
 from ..nodes.containers import StateContainer
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList, FireSpec
@@ -25,7 +26,7 @@ from ..nodes.importing import place_in_workspace
 from ..nodes.loaded import SERVER_URLS, get_env_panel, settled
 from ..nodes.logged import LoggedError
 from ..nodes.node_tools import is_same_function, node_tool, unlisted_node_tool
-from ..nodes.verbs import ENV_VERBS, verb_of
+from ..nodes.verbs import ENV_VERBS, TRIGGER, verb_of
 from .absent_outputs import misspelling
 from .env_watch import EnvWatch, detached
 from .hooks import hooks_for, run_hooks
@@ -66,6 +67,8 @@ class Firer:
         self.verdicts: dict[str | int, Claim] = {}
         self.panel_reads: dict[PlanNode, set[str]] = {}
         self.fired_types: dict[PlanNode, set[str]] = {}
+        # Of each function agent that has fired, by its id.
+        self.senses: dict[str, Senses] = {}
         self.containers = {
             spec.id: StateContainer(spec, toolbox.catalog.state_types()) for spec in plan.containers
         }
@@ -197,7 +200,8 @@ class Firer:
     ) -> dict[str, Any]:
         """End an uncommon firing: one with hooks, model calls, a failure or an early stop."""
         node, result = firing.node, firing.outputs
-        error = self._book_calls(node, firing.inner_log)
+        # A read comes in the middle of the agent's firing, which is then booked the calls of both.
+        error = None if node.when_read else self._book_calls(node, firing.inner_log)
         stopping, model_failed = isinstance(raised, StopExecution), error is not None
         if raised is not None and not stopping:
             said = describe(raised)
@@ -221,6 +225,8 @@ class Firer:
         place = _place_of(raised)
         firing.outputs, firing.error = result, error and error + place
         self._report(firing, spawner)
+        if error is not None and node.when_read:
+            raise AgentCanvasError(f"node '{node.id}' failed: {error}{place}") from raised
         if error is not None and spawner is not None:
             raise AgentCanvasError(
                 f"its child '{node.id}' ({node.type}) failed: {error}{place}"
@@ -271,6 +277,38 @@ class Firer:
     def report_logged(self, node: PlanNode | None, error: LoggedError) -> None:
         report = self._audience.doubt if error.of_library else self.report_error
         report(node, error.text, NODE_ERROR)
+
+    def senses_of(self, agent_id: str) -> Senses:
+        """Return the means by which a function agent fires the nodes that wait to be read."""
+        if agent_id in self.senses:
+            return self.senses[agent_id]
+        nodes = {node.id: node for node in self._plan.nodes}
+        agent, warned = nodes[agent_id], set[str]()
+
+        async def fire(node_id: str) -> dict[str, Any]:
+            try:
+                return await self.fire(nodes[node_id], {TRIGGER: self.step}) or {}
+            finally:
+                # What happens from here on, a hang too, is the agent's again.
+                self.fired_at[agent.index] = self.clock = self.clock + 1
+                self._audience.tell("node_start", agent, self.step)
+
+        def warn(text: str) -> None:
+            # The entries of one node fail for one reason.
+            if (reason := text.partition(": ")[2]) not in warned:
+                warned.add(reason)
+                self._audience.remark(agent, text, "OBS_UNAVAILABLE")
+
+        sources = {
+            key: Source(node.id, output)
+            for node in self._plan.nodes
+            for output, target, key, *_ in node.routes
+            if node.when_read and target is agent
+        }
+        self.senses[agent_id] = Senses(
+            agent.ports.inputs, sources, fire, self.call_record.fail, warn
+        )
+        return self.senses[agent_id]
 
     def wired_inputs(self, node_id: str) -> set[str]:
         routes = (route for node in self._plan.nodes for route in node.routes)

@@ -117,6 +117,8 @@ class Outcome:
     # By node: the keys that it read through an env's panel, and the types that it fired.
     panel_reads: dict[PlanNode, set[str]]
     fired_types: dict[PlanNode, set[str]]
+    # The entries of `obs` that function agents read.
+    obs_read: list[str]
 
     @property
     def failed(self) -> list[str]:

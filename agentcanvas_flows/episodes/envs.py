@@ -48,7 +48,8 @@ class FoundEnv:
 
     def offer(self, plan: Plan, dataset: object) -> None:
         self.offered["nodes"] = _nodes_of(self.entry, plan)
-        self.offered["node_types"] = {node.type for node in plan.nodes}
+        # The files of a node that may never be read are not required.
+        self.offered["node_types"] = {node.type for node in plan.nodes if not node.when_read}
         if dataset:
             self.offered["dataset"] = str(dataset)
 

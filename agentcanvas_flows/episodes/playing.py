@@ -78,6 +78,7 @@ class Rollout:
             warnings=list(bus.warnings),
             node_errors=list(bus.node_errors),
             privileged=privileged,
+            obs_read=outcome.obs_read,
             fired_types=sorted(fired),
             usage=dict(usage.totals),
             served_models=sorted(usage.models),

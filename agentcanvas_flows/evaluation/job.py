@@ -280,6 +280,7 @@ async def plan_job(
         audited=True,
         privileged=audit.of_graph(),
         env_outputs=audit.env_outputs(),
+        obs_keys=audit.obs_keys(),
         rules=RULES,
         env_revision=subject.env.revision,
         env_budget=subject.env_budget,

@@ -19,7 +19,7 @@ from ..files import read_json
 from ..graph.model import Graph
 from ..graph.storage import parse_graph, read_graph
 from ..lanes.main import LaneWorker
-from ..nodes.builtin.python_code import Code
+from ..nodes.builtin.python_code import AGENT_FORMAT, Code
 from ..nodes.builtin.python_nodes import PythonAgent
 from ..paths import BUNDLED, using_data
 from ..runs.conventions import STEP_BUDGET
@@ -106,7 +106,9 @@ async def _plan_again(
     plan = partial(plan_job, env_revision=earlier.env_revision)
     if agent is not None and not _is_stored(agent, stored):
         return await plan(merged, agent)
-    if is_agent_name(merged.graph_name) and not earlier.rerun_of:
+    # An agent of an earlier format would be compiled into another graph today.
+    is_current = all(code.format == AGENT_FORMAT for code in _agents_in(stored))
+    if is_agent_name(merged.graph_name) and is_current and not earlier.rerun_of:
         return await plan(merged)
     if source.is_file() and not is_superseded and not earlier.rerun_of:
         return await plan(merged.model_copy(update={"graph_name": str(source)}))
@@ -146,13 +148,16 @@ async def plan_rerun(run: str, options: Mapping[str, Any], files: Sequence[Path]
 
 def _is_stored(agent: Callable[..., Any], stored: Graph) -> bool:
     """Return whether the graph holds this function. Its pickle differs from kernel to kernel."""
-    codes = [Code.of(node.config) for node in stored.nodes if node.type == PythonAgent.node_type]
     now = capture(agent, ())
     return any(
         (code.name, code.source) == (now.name, now.source)
         and (not code.pickled or _behaviour(code.load()) == _behaviour(agent))
-        for code in codes
+        for code in _agents_in(stored)
     )
+
+
+def _agents_in(graph: Graph) -> list[Code]:
+    return [Code.of(node.config) for node in graph.nodes if node.type == PythonAgent.node_type]
 
 
 def _behaviour(agent: Callable[..., Any]) -> tuple[list[str], set[object]]:

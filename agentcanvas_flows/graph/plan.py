@@ -22,6 +22,9 @@ REPLACES, JOINS_LIST, STOPS_IF_TRUE, CLAIMS_SCORE = range(4)
 # (source port, target, target port, one of the above, position of the edge)
 Route = tuple[str, "PlanNode", str, int, int]
 
+# The config key of a node that fires only when a function agent reads it, and that agent's type.
+WHEN_READ, AGENT_TYPE = "when_read", "pythonAgent"
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class PlanNode:
@@ -48,6 +51,8 @@ class PlanNode:
     in_composite: bool = False
     in_band: bool = False
     on_cycle: bool = False
+    # No wire fires it. A function agent does, by reading one of its outputs from `obs`.
+    when_read: bool = False
     # False for the common node, which fires at its turn with no further rule.
     special: bool = False
 
@@ -178,7 +183,8 @@ def plan_of(graph: Graph, found: Analysis, workspace_hooks: Sequence[HookDef] = 
             outputs[node] = flat.nodes[node.index].port_name
     scored = frozenset(node for node in outputs if node.index not in scopes.of_node)
     _route(nodes, flat, scopes, scored)
-    starts = (node for node in nodes if not scopes.predecessors[node.index])
+    _defer_until_read(nodes)
+    starts = (node for node in nodes if not (scopes.predecessors[node.index] or node.when_read))
     return Plan(
         name=report.name,
         graph=graph,
@@ -213,6 +219,21 @@ def _route(
     for node, by_port in producers.items():
         node.special, node.list_ports = True, tuple(by_port)
         node.fan_in = {port: frozenset(s) for port, s in by_port.items() if len(s) > 1}
+
+
+def _defer_until_read(nodes: list[PlanNode]) -> None:
+    """Cut the triggers of each marked node that feeds nothing but optional inputs of agents."""
+    marked = {node for node in nodes if node.config.get(WHEN_READ) is True}
+    for node in marked:
+        node.when_read = bool(node.routes) and all(
+            target.type == AGENT_TYPE and port not in target.required
+            for _, target, port, *_ in node.routes
+        )
+    if marked:
+        for _, target, port, *_ in (route for node in nodes for route in node.routes):
+            target.when_read = target.when_read and port == "trigger"
+        for node in nodes:
+            node.routes = [route for route in node.routes if not route[1].when_read]
 
 
 def _loops(nodes: list[PlanNode], flat: FlatGraph, scopes: Scopes) -> dict[Scope, Loop]:

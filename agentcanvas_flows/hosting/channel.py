@@ -13,7 +13,7 @@ import struct
 import threading
 import traceback
 from concurrent.futures import Future, InvalidStateError
-from typing import Any, Hashable
+from typing import Any, Hashable, Iterator
 
 import numpy as np
 
@@ -99,6 +99,15 @@ class Channel:
         except OSError:
             raise ChannelClosedError("The connection is closed.") from None
         self.bytes_moved += len(text) + sum(sizes)
+
+    @contextlib.contextmanager
+    def answering_here(self) -> Iterator[None]:
+        """Answer on the running event loop in the block, since the usual one may be blocked."""
+        usual, self._loop = self._loop, asyncio.get_running_loop()
+        try:
+            yield
+        finally:
+            self._loop = usual
 
     def _read_all(self) -> None:
         try:

@@ -145,7 +145,8 @@ class RemoteNodeset(LoadedNodeset):
         request = FireRequest(
             node.node_id, node.node_type, ctx.step, seeding.capture(), SERVER_URLS, setup, **content
         )
-        outcome: CallOutcome = await self._ask("fire", request)
+        with self._channel.answering_here():
+            outcome: CallOutcome = await self._ask("fire", request)
         ctx.bound_in_host, call_record = True, current_call_record()
         if outcome.absent_model:
             call_record.note_absent_model(outcome.absent_model)

@@ -89,7 +89,8 @@ class LiveWriter(Observer):
     def attach(self, peephole: Peephole) -> None:
         self.nav = NavTracker(peephole, self.action_names)
         self._peephole, plan = peephole, peephole.plan
-        if self.env_picture and plan.root and all(name != "rgb" for name, *_ in _sources(plan)):
+        has_camera = any(name == "rgb" and not node.when_read for name, node, _ in _sources(plan))
+        if self.env_picture and plan.root and not has_camera:
             ask = partial(self._ask_for_picture, self.env_picture, self.nav)
             peephole.taps.setdefault(plan.root.iter_in, []).append(ask)
 

@@ -75,6 +75,8 @@ class Findings(BaseModel):
     node_errors: list[str] = []
     # In an evaluation, those that only playing showed. Its spec has those of the graph's wiring.
     privileged: list[Privilege] = []
+    # The entries of `obs` that a function agent read.
+    obs_read: list[str] = []
     usage: dict[str, int | float] = {}
 
 
@@ -273,6 +275,8 @@ class RunSpec(RunOrigin):
     observed: bool = False
     # The env's outputs that reach an action or an answer, as {"<node type>.<port>": wire type}.
     env_outputs: dict[str, str] = {}
+    # Those of them that do so only if a function agent reads them, with their keys in `obs`.
+    obs_keys: dict[str, list[str]] = {}
     # A run is resumed under the rules that it began with.
     rules: int = 1
     env_revision: int = 1
@@ -346,6 +350,8 @@ class RunHeader(RunProgress, RunOrigin, Result):
     declared: list[Metric] = []
     # How many scenes its episodes name.
     scenes: int = 0
+    # The entries of `obs` that a function agent read in any episode.
+    obs_read: list[str] = []
     by_task: dict[str, TaskSummary]
     # By a label's name, and then by its text. The commonest comes first.
     by_label: dict[str, dict[str, LabelGroup]] = {}

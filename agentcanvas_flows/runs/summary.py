@@ -123,6 +123,7 @@ def summarise(
         usage=dict(usage),
         episode_sec=sum(seconds for _, seconds in attempts),
         warnings=list(dict.fromkeys(warnings)),
+        obs_read=sorted({key for result in results for key in result.obs_read}),
         episodes=results,
     )
 

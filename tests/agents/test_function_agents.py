@@ -119,36 +119,6 @@ def r2r(tmp_path):
     return {"env": "env_mp3d", "data": toy.write_toy_data(tmp_path / "data")}
 
 
-def test_a_costly_observation_is_made_only_for_an_agent_that_reads_it(bench, r2r):
-    def types(agent):
-        return {node.type for node in acf.agent_graph(agent, "env_mp3d").nodes}
-
-    def blind(obs):
-        return "STOP"
-
-    def seeing(o):
-        return "STOP" if o["views"] else ""
-
-    assert types(seeing) - types(blind) == {"env_mp3d__observe_panorama"}
-
-    class Helped:
-        def act(self, obs):
-            return seeing(obs)
-
-    assert types(Helped) == types(seeing)
-    assert types(acf.observes("views")(lambda obs: "STOP")) == types(seeing)
-    # There are no skyboxes.
-    assert bench.run(blind, **r2r).metrics["stopped"] == 1
-
-
-def test_an_agent_never_does_without_a_costly_observation_unawares(bench, r2r):
-    def act(obs):
-        return obs.get("".join(reversed("sweiv"))) or "STOP"
-
-    (error,) = bench.run(act, **r2r).errors
-    assert '@acf.observes("views")' in error
-
-
 def test_ground_truth_must_be_asked_for_and_marks_the_run(bench, r2r):
     def act(obs):
         return obs["oracle_viewpoint_id"]

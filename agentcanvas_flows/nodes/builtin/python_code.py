@@ -29,7 +29,8 @@ from ..scripts import Script
 from ..signatures import Setting
 
 KEY = "python"
-FORMAT = 1
+# An agent of format 2 has a port for every costly entry of `obs`. A `@node` still has format 1.
+FORMAT, AGENT_FORMAT = 1, 2
 PYTHON_VERSION = "{}.{}".format(*sys.version_info)
 # Objects that were handed to `run` in this process, which need no copy.
 _originals: dict[str, object] = {}
@@ -65,7 +66,7 @@ class Code(BaseModel):
     @classmethod
     def of(cls, config: dict[str, Any]) -> Code:
         stated = config.get(KEY)
-        if isinstance(stated, dict) and stated.get("format", FORMAT) != FORMAT:
+        if isinstance(stated, dict) and stated.get("format", FORMAT) not in (FORMAT, AGENT_FORMAT):
             raise InputError("its code was stored by a later release. Upgrade agentcanvas-flows.")
         try:
             return cls.model_validate(stated)

@@ -9,15 +9,15 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from ...errors import ActionRejectedError, AgentCanvasError, suggest
+from ...errors import ActionRejectedError, AgentCanvasError
 from ..actions import plain_action
 from ..base import BaseCanvasNode
 from ..context import Context, fresh_copy
 from ..declarations import NodeUIConfig, PortDef
 from ..function_node import FunctionNode, node, setting_faults
 from ..signatures import settings_of
-from ..verbs import TRIGGER
 from .agent_calls import LoadedAgent, is_function, loader_of, method_name
+from .observations import Moment
 from .python_code import Code
 
 ACTION, ANSWER, STOP = "action", "answer", "stop"
@@ -95,48 +95,17 @@ class PythonAgent(CodeNode):
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         code, agent = self._code()
-        obs = Observations(inputs)
-        obs.pop(TRIGGER, None)
-        obs.code = code
-        action = plain_action(await agent.act(obs, ctx), code.outputs[0].wire_type)
+        moment = Moment(ctx._executor.senses_of(self.node_id), code, ctx.step)
+        try:
+            action = await agent.act(moment.observations(inputs), ctx)
+        finally:
+            moment.end()
+        action = plain_action(action, code.outputs[0].wire_type)
         if len(code.outputs) > 1:
             return _with_answer(action, ctx.answer)
         if action is None:
             raise ActionRejectedError(f"{code.name} returned None. It must return an action.")
         return {ACTION: action}
-
-
-class _NotObservedError(AgentCanvasError, KeyError):
-    def __str__(self) -> str:
-        return str(self.args[0])
-
-
-class Observations(dict[str, Any]):
-    """A function agent's `obs`."""
-
-    code: Code
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401 - this is `get`
-
-    def __contains__(self, key: Any) -> bool:
-        """Raise for what is made only on request, or the agent would quietly be scored blind."""
-        if key in self.code.on_request and key not in self.code.ground_truth:
-            self.__missing__(key)
-        return super().__contains__(key)
-
-    def __missing__(self, key: Any) -> Any:
-        ask = f'Put @acf.observes("{key}") above the agent'
-        if key in self.code.ground_truth:
-            fix = f" It is ground truth. {ask}, and the run will be marked as privileged."
-        elif key in self.code.on_request:
-            fix = f" It is made only on request. {ask}."
-        elif any(port.name == key for port in self.code.inputs):
-            fix = " The env did not send it at this step. Use obs.get()."
-        else:
-            known = [*self, *self.code.on_request]
-            fix = f"{suggest(key, known).partition(' Known:')[0]} It has: {', '.join(self)}."
-        raise _NotObservedError(f"obs has no {key!r}.{fix}")
 
 
 def _warn_of_new_defaults(code: Code, config: dict[str, Any], functions: Iterable[Any]) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from agentcanvas_flows.nodes import BaseCanvasNode, Episode, InputError, Metric
@@ -24,8 +26,14 @@ class GymNodeSet(Environment):
         return [node(self) for node in (Reset, Step, StepControl, Render, Simulator)]
 
     async def prepare(self, nodes: Nodes) -> dict[str, Any]:
-        renders = any(node_type == Render.node_type for node_type, _ in nodes)
-        return self.open(_task(nodes), renders)
+        cameras = [config for node_type, config in nodes if node_type == Render.node_type]
+        if not cameras or not all(config.get("when_read") for config in cameras):
+            return self.open(_task(nodes), renders=bool(cameras))
+        # The agent may never look, so an env that cannot render must still play.
+        warnings.filterwarnings("ignore", ".*render_mode='rgb_array' that is not in the possible")
+        with suppress(Exception):
+            return self.open(_task(nodes), renders=True, tries_frame=False)
+        return self.open(_task(nodes), renders=False)
 
     def get_env_description(self, nodes: Nodes | None = None, revision: int | None = None) -> Any:
         described = super().get_env_description()

@@ -120,14 +120,14 @@ class Environment(Env):
         self._renders = False
         self._play: GymEpisode | None = None
 
-    def open(self, task: Task, renders: bool) -> dict[str, Any]:
+    def open(self, task: Task, renders: bool, tries_frame: bool = True) -> dict[str, Any]:
         """Raise what would fail every episode, and return the versions that the run records."""
         if self._maker is None or (self._task, self._renders) != (task, renders):
             if renders:
                 frames.choose_backend()
             frames.choose_gpu()
             maker = EnvFactory(task.recipe, renders, task.benchmark())
-            self.action_spec, self.nondeterministic = _try_out(maker, task, renders)
+            self.action_spec, self.nondeterministic = _try_out(maker, task, renders and tries_frame)
             self._close_play()
             self._maker, self._task, self._renders = maker, task, renders
         return self._maker.versions()
@@ -137,7 +137,7 @@ class Environment(Env):
 
     def begin(self, episode: Episode, seed: int) -> None:
         if self._task and (task := self._task.as_of(self.rules_revision)) != self._task:
-            self.open(task, self._renders)
+            self.open(task, self._renders, tries_frame=False)
         if self._maker is None or self._task is None:
             raise InputError("env_gym plays the env that a graph names. Play a graph first.")
         self._close_play()

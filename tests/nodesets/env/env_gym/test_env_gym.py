@@ -439,7 +439,7 @@ def test_frames_are_rendered_for_an_agent_that_reads_them(bench):
     assert bench.run(act, env="gym:MiniGrid-Empty-5x5-v0", step_budget=1).status == "done"
     assert shapes == [(160, 160, 3)]
     with pytest.raises(InputError, match="render_mode"):
-        bench.run(act, env="gym:odd_envs:Plain-v0")
+        bench.run(acf.observes("rgb")(act), env="gym:odd_envs:Plain-v0")
 
 
 def test_mujoco_without_a_display_or_a_library_says_what_to_install(monkeypatch):
