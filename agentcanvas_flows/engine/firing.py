@@ -149,7 +149,7 @@ class Firer:
         tool, config, ctx = self.bindings.get(node) or self._bind(node)
         ctx.step = self.step
         instance = fresh_copy(tool, node.id, config)
-        if spawner is None:
+        if spawner is None and not node.when_read:
             self._firing, self._tools_fired = (node, instance._log_buffer), 0
         started = perf_counter() if self._reports else 0.0
         raised: BaseException | None = None

@@ -263,7 +263,9 @@ class Session:
 
         outcome = await self._outcome(call, work())
         outcome.absent_model, outcome.model_failure = call_record.absent_model, call_record.failure
-        outcome.inner_log = node._log_buffer + call_record.take_notes()
+        # The lane books each call. What came of it, such as a tool's use, is known only here.
+        booked = [entry.copy() for entry in call_record.entries]
+        outcome.inner_log = node._log_buffer + booked + call_record.take_notes()
         outcome.panel_reads = call_record.panel_reads
         return outcome
 

@@ -59,7 +59,8 @@ def function_tool(
     """
     pydantic, inner, bound = library("pydantic"), function, set(hidden)
     while isinstance(inner, partial):
-        inner, bound = inner.func, {*bound, *inner.keywords}
+        bound.update(inner.keywords)
+        inner = inner.func
     name = name or getattr(inner, "__name__", type(inner).__name__)
     code = inspect.unwrap(inner if inspect.isroutine(inner) else type(inner).__call__)
     fields, own_default = {}, set()

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Awaitable, Callable
 
 from ..errors import InputError
-from ..graph.wire_types import item_type
+from ..graph.wire_types import WIRE_FORMAT_SPEC, item_type
 from ..llm.schemas import schema_of
 from ..llm.tools import Tool, function_tool
 from .base import BaseCanvasNode
@@ -94,5 +94,7 @@ def _schema_of(port: PortDef) -> dict[str, Any] | None:
     item = item_type(port.wire_type)
     if (schema := _SCHEMAS.get(item or port.wire_type)) is None:
         return None
-    described = {"description": port.description} if port.description else {}
+    # Gemini is not sent the properties of an object within the arguments.
+    form = WIRE_FORMAT_SPEC[item or port.wire_type] if schema["type"] == "object" else ""
+    described = {"description": text} if (text := f"{port.description} {form}".strip()) else {}
     return {**({"type": "array", "items": schema} if item else schema), **described}

@@ -41,6 +41,13 @@ async def ask(node, inputs, ctx):
     return "a guess"
 
 
+async def use_tool(node, inputs, ctx):
+    def double(number: int):
+        return 2 * number
+
+    return await llm_complete(get_llm_config(), "Go.", tools=[double], schema={"type": "integer"})
+
+
 async def lock(node, inputs, ctx):
     return threading.Lock()
 
@@ -99,7 +106,7 @@ class Lab(BaseNodeSet):
     server_env = {"LAB_FLAG": "set"}
 
     def get_tools(self):
-        works = (draw, append, tally, ask, lock, acquire, stop, echo, about, crash)
+        works = (draw, append, tally, ask, use_tool, lock, acquire, stop, echo, about, crash)
         return [Doubling(), *map(tool, works)]
 
     def get_containers(self):

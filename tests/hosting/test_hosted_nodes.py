@@ -18,6 +18,7 @@ from agentcanvas_flows.runs.log import read_lines
 from agentcanvas_flows.workspace import Workspace
 from tests.engine.graphs import const, container, counting, graph, loop, out
 from tests.harness import TESTS
+from tests.llm.model_server import KEY, model_server, says
 
 pytestmark = pytest.mark.slow
 
@@ -96,6 +97,17 @@ def test_model_calls_are_made_by_the_lane_and_cannot_be_hidden(lab):
     result = both_ways(lab, looping("lab__ask", {"profile": "echo"}))
     assert (result.outputs, result.usage["model_calls"]) == ({"y": ["a", "b"]}, 6)
     assert both_ways(lab, looping("lab__ask", {"profile": "absent"})).failed == ["n"]
+
+
+def test_a_hosted_node_runs_its_own_tools(lab, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with model_server() as server:
+        profile = {"provider": "openai", "model": "m", "base_url": server.url}
+        lab.write("profiles.json", {"active": "main", "profiles": {"main": profile}})
+        says(server, [("double", {"number": 4})], "7")
+        result = lab.run(graph({"n": "lab__use_tool", "y": out("y")}, "n > y"), hosted=["lab"])
+    assert (result.outputs, result.usage["tool_calls"]) == ({"y": 7}, 1)
+    assert server.requests[1][2]["messages"][-1]["content"] == "8"
 
 
 def test_none_an_early_stop_and_a_batched_node_behave_alike(lab):

@@ -33,6 +33,8 @@ def test_what_the_model_cannot_read_fails_the_call():
         ask("What is this?", ["aW1hZ2U="])
     with pytest.raises(ModelCallError, match="exceed its context"):
         ask("word " * 9000)
+    with pytest.raises(ModelCallError, match="cannot call tools"):
+        ask("Go.", tools=[{"type": "function", "function": {"name": "look"}}])
 
 
 @pytest.mark.soak

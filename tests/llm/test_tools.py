@@ -259,13 +259,15 @@ def test_a_node_that_cannot_be_a_tool_fails_its_caller(bench, served, tool, faul
 def test_the_audit_follows_an_oracle_that_a_model_calls(bench, served, data):  # noqa: F811
     async def act(obs):
         tools = [FireSpec("env_mp3d__oracle", label="hint")]
-        return await llm_complete(get_llm_config(), "Go.", tools=tools)
+        # This read fires a node, which must not pass for the tool's caller.
+        return await llm_complete(get_llm_config(), obs["summary"], tools=tools)
 
     says(served, "STOP")
     assert not bench.run(act, env="env_mp3d").privileged
     says(served, [("hint", {})], "STOP")
     (privilege,) = bench.run(act, env="env_mp3d").privileged
     assert "env_mp3d__oracle" in privilege.source and "b" in results(served)[0]
+    assert privilege.path[1].startswith("agent")
 
 
 TRUTH = """
@@ -335,3 +337,34 @@ def test_the_docs_r2r_agent_arrives_and_its_conversation_is_whole(bench, served,
     assert [call.messages for call in calls] == [body["messages"] for *_, body in served.requests]
     assert calls[1].tool_calls[0]["function"]["name"] == "look"
     assert json.loads(calls[2].reply) == {"reason": "View a2.", "way": "b"}
+
+
+def test_calls_at_once_and_in_another_loop_keep_their_tools_and_their_counts(bench, served, data):  # noqa: F811
+    def script(body):
+        last = body["messages"][-1]
+        pose = {
+            "position": [0, 0, int(body["messages"][0]["content"])],
+            "orientation": [0, 0, 0, 1],
+        }
+        poses = {"from_pose": pose, "to_pose": {**pose, "position": [0, 0, 0]}}
+        call = tool_calls("", ("basic_agent__measure_distance", poses))
+        return completion(last["content"]) if last["role"] == "tool" else (200, call)
+
+    def act(obs):
+        def summary() -> str:
+            return obs["summary"]
+
+        async def both():
+            tools = ["basic_agent__measure_distance", summary]
+            calls = [llm_complete(get_llm_config(), n, tools=tools) for n in "23"]
+            return await asyncio.gather(*calls)
+
+        assert summary() == "Room a."
+        assert [float(text) for text in asyncio.run(both())] == [2, 3]
+        return "STOP"
+
+    served.script = script
+    result = bench.run(act, env="env_mp3d")
+    assert result.errors == []
+    assert (result.usage["model_calls"], result.usage["tool_calls"]) == (4, 2)
+    assert {call.node_id for call in CallIndex.of(Path(result.run_dir)).calls} == {"agent"}

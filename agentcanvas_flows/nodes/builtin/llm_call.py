@@ -274,7 +274,7 @@ def _tools(stated: Any) -> list[FireSpec]:
         listed = listed.replace(",", " ").split()
     specs = []
     for tool in listed if isinstance(listed, list) else [None]:
-        entry = {"type": tool} if isinstance(tool, str) else tool
+        entry: Any = {"type": tool} if isinstance(tool, str) else tool
         kinds = {key: type(v) for key, v in entry.items()} if isinstance(entry, dict) else {}
         if "type" not in kinds or not kinds.items() <= _TOOL_KEYS.items():
             raise InputError(
