@@ -16,7 +16,7 @@ import pytest
 import agentcanvas_flows as acf
 from agentcanvas_flows import InputError
 from agentcanvas_flows.flows.launching import prepare_rerun
-from agentcanvas_flows.nodesets.env.env_gym import frames
+from agentcanvas_flows.nodesets.env.env_gym import frames, generators
 from agentcanvas_flows.nodesets.env.env_gym.making import EnvFactory, MakeArguments
 from agentcanvas_flows.nodesets.env.env_gym.nodes import Reset
 from agentcanvas_flows.nodesets.method.gym_agents import babyai_text
@@ -275,7 +275,11 @@ def test_max_reward_is_the_best_steps(bench):
     assert result.metrics == {"return": -1.5, "steps": 2, "max_reward": -0.5}
 
 
-def test_an_envs_global_draws_follow_neither_the_runs_seed_nor_the_agent(bench):
+@pytest.mark.parametrize("in_place", [True, False])
+def test_an_envs_global_draws_follow_neither_the_seed_nor_the_agent(bench, monkeypatch, in_place):
+    assert generators._memory_of(random.Random(0)) is not None
+    if not in_place:
+        monkeypatch.setattr(generators, "_memory_of", lambda generator: None)
     drawn = []
 
     def drawing(obs):
