@@ -66,7 +66,8 @@ class EngineThread:
                 return
             if done.set_running_or_notify_cancel():
                 try:
-                    done.set_result(self._run_here(job))
+                    self._run_here(job)
+                    done.set_result(None)
                 except BaseException as error:
                     done.set_exception(error)
                     raise

@@ -89,7 +89,8 @@ class Moment:
         self._made: dict[str, dict[str, Any] | Exception] = {}
 
     def observations(self, inputs: dict[str, Any]) -> Observations:
-        obs = Observations(self.senses.unmade, **inputs)
+        obs = Observations(inputs)
+        obs.update(self.senses.unmade)
         dict.pop(obs, TRIGGER, None)
         obs._moment, obs._read = self, self.senses.read
         return obs

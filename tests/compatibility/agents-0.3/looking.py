@@ -1,0 +1,2 @@
+def act(obs, ctx):
+    return "forward" if ctx.step or obs["rgb"].any() else "left"
