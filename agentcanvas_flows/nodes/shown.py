@@ -56,7 +56,7 @@ def _as_array(value: Any) -> Any:
         tensor = value.detach().cpu()
         return (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
     if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "uifb":
-        return value.astype(float).filled(np.nan)
+        return np.ma.filled(value.astype(float), np.nan)
     return np.asarray(value) if hasattr(value, "__array__") else None
 
 

@@ -105,7 +105,7 @@ def _folded(text: str, known: set[str]) -> str:
 
 
 def _turns_of(messages: Sequence[dict[str, Any]]) -> list[Turn]:
-    turns, names = [], {}
+    turns, names = [], dict[str, str]()
     for message in messages:
         role, (text, pictures) = str(message.get("role")), _content(message.get("content"))
         wishes = [each for each in message.get("tool_calls") or () if isinstance(each, dict)]

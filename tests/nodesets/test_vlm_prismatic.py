@@ -1,6 +1,7 @@
 import asyncio
 import runpy
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from agentcanvas_flows.nodes import AgentCanvasError, InputError
 from agentcanvas_flows.nodesets.model.vlm_prismatic import VARIABLE, VlmPrismaticNodeSet
+from agentcanvas_flows.runs.calls import CallIndex
 from tests.engine.graphs import const, graph, out
 from tests.harness import TESTS
 
@@ -119,3 +121,7 @@ def test_it_runs_in_the_interpreter_that_the_variable_names(bench, asking, tmp_p
     monkeypatch.setenv(VARIABLE, str(python))
     result = bench.run(asking)
     assert (result.outputs["y"], result.usage["model_calls"]) == (pytest.approx([1 / 3, 2 / 3]), 1)
+    (call,) = CallIndex.of(Path(result.run_dir)).calls
+    text, picture = call.messages[0]["content"]
+    assert (call.node_id, text["text"], call.reply) == ("s", "Lit?", "Yes: 0.333, No: 0.667")
+    assert Path(result.run_dir, picture["path"]).is_file()
