@@ -2,6 +2,7 @@ import json
 import textwrap
 from pathlib import Path
 
+import agentcanvas_flows as acf
 from agentcanvas_flows.nodes.seeding import derive_seed
 from agentcanvas_flows.runs.live import read_live
 from tests.api.playing import GRID, ODD, PANEL, RUN, counter, odd, play, post, settled
@@ -32,6 +33,35 @@ def test_play_gives_the_chosen_episode_as_an_evaluation_does(api, bench):
     assert usual <= {path.name for path in Path(status["run_dir"]).iterdir()}
     live = read_live(status["run_dir"])
     assert (live["finished"], live["nav_step"]["metrics"]) == (True, episode.metrics)
+
+
+def test_an_agent_is_played_as_a_script_and_is_reset_and_closed(api, bench):
+    source = """
+        import argparse, pathlib
+
+        NOTES = pathlib.Path(__file__).with_name("notes")
+
+        class Agent:
+            def reset(self):
+                argparse.ArgumentParser().parse_args()
+                import stopping
+                self.action = stopping.STOP
+
+            def act(self, obs):
+                return self.action
+
+            def close(self):
+                NOTES.write_text("closed")
+    """
+    agent = bench.write("agents/stopper.py", source)
+    bench.write("agents/stopping.py", "STOP = 0")
+    bench.write(
+        "graphs/g.json", acf.agent_graph(f"{agent}:Agent", "my_env", workspace=bench.workspace)
+    )
+    for is_closed in (False, True):
+        status = play(api, graph_name="g", step_delay_ms=0)
+        assert (status["status"], status["step"]) == ("done", 1)
+        assert agent.with_name("notes").exists() == is_closed
 
 
 def test_a_run_is_stepped_restored_resumed_stopped_and_reset(api):

@@ -1,0 +1,1 @@
+from tests.evaluation.project import project  # noqa: F401
