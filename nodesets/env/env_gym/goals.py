@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentcanvas_flows.nodes import Episode, InputError, MissingExtraError
-
-if TYPE_CHECKING:
-    from .making import MakeArguments
 
 BENCHMARK_IDS = tuple(f"Meta-World/MT{tasks}" for tasks in (1, 10, 25, 50))
 GOALS = 50
@@ -17,22 +14,22 @@ GOALS = 50
 _NOT_THE_ENVS = ("env_name", "disable_env_checker", "vector_strategy", "autoreset_mode", "num_envs")
 
 
-def episodes(recipe: MakeArguments) -> list[Episode]:
+def episodes(env_id: str) -> list[Episode]:
     """Return the benchmark's episodes. Number 50 t + k is goal k of task t."""
-    if _kind(recipe) == "MT1":
+    if _kind(env_id) == "MT1":
         return [Episode(str(goal)) for goal in range(GOALS)]
     try:
         from metaworld import env_dict
     except ImportError as error:
-        raise MissingExtraError(f"The env {recipe.plain_id}", "gym") from error
-    tasks = [task for task in getattr(env_dict, f"{_kind(recipe)}_V3") for _ in range(GOALS)]
+        raise MissingExtraError(f"The env {env_id}", "gym") from error
+    tasks = [task for task in getattr(env_dict, f"{_kind(env_id)}_V3") for _ in range(GOALS)]
     return [Episode(str(number)).labelled(task) for number, task in enumerate(tasks)]
 
 
 class Benchmark:
-    def __init__(self, recipe: MakeArguments, seed: int, ends_at_success: bool) -> None:
-        self._kind, self._seed, self._ends_at_success = _kind(recipe), seed, ends_at_success
-        self._task = recipe.arguments.get("env_name")
+    def __init__(self, env_id: str, task: str | None, seed: int, ends_at_success: bool) -> None:
+        self._kind, self._seed, self._ends_at_success = _kind(env_id), seed, ends_at_success
+        self._task = task
         if (self._kind == "MT1") != isinstance(self._task, str):
             raise InputError(
                 "Meta-World/MT1 needs one task, as in --env-arg env_name=reach-v3. The other "
@@ -59,8 +56,8 @@ class Benchmark:
         return env
 
 
-def _kind(recipe: MakeArguments) -> str:
-    return recipe.plain_id.partition("/")[2]
+def _kind(env_id: str) -> str:
+    return env_id.partition("/")[2]
 
 
 @lru_cache(maxsize=4)

@@ -12,8 +12,7 @@ from .families import ANY, Family, Rule, describe_rule, family_of, read_rule
 from .making import MakeArguments
 
 BENCHMARK, SEEDS = "benchmark", "seeds"
-# That of the examples in Meta-World's README.
-DEFAULT_BENCHMARK_SEED = 42
+DEFAULT_BENCHMARK_SEED = 0
 
 
 class Seeds(Sequence[Episode]):
@@ -63,13 +62,14 @@ class Task(NamedTuple):
         return None if self.is_earlier else family_of(self.recipe.env_id)
 
     def episodes(self) -> Sequence[Episode]:
-        return Seeds() if self.benchmark_seed is None else goals.episodes(self.recipe)
+        return Seeds() if self.benchmark_seed is None else goals.episodes(self.recipe.plain_id)
 
     def benchmark(self) -> goals.Benchmark | None:
         if self.benchmark_seed is None:
             return None
+        env_id, task = self.recipe.plain_id, self.recipe.arguments.get("env_name")
         # Any other rule needs the steps after the first success.
-        return goals.Benchmark(self.recipe, self.benchmark_seed, ends_at_success=self.rule == ANY)
+        return goals.Benchmark(env_id, task, self.benchmark_seed, ends_at_success=self.rule == ANY)
 
     def conventions(self) -> dict[str, Any]:
         stated = {

@@ -80,22 +80,24 @@ def official_returns(goals, seed, task="pick-place-v3"):
 
 @pytest.mark.parametrize(
     "goals",
-    [pytest.param([49, 0, 7], marks=pytest.mark.slow), pytest.param(None, marks=pytest.mark.soak)],
+    [pytest.param([49, 0, 42], marks=pytest.mark.slow), pytest.param(None, marks=pytest.mark.soak)],
 )
 def test_metaworlds_expert_equals_metaworlds_evaluation_goal_by_goal(bench, goals):
     summary = bench.evaluate("metaworld_expert", episode_indices=goals, check_values=True)
     played = [episode.episode_index for episode in summary.episodes]
     assert sorted(played) == sorted(goals or range(50))
-    success, returns = official_returns(played, 42)
+    success, returns = official_returns(played, 0)
     assert [e.metrics["return"] for e in summary.episodes] == returns
     assert summary.metrics["success"].mean == success == 1
-    assert (summary.split_size, summary.conventions["benchmark_seed"]) == (50, 42)
+    assert (summary.split_size, summary.conventions["benchmark_seed"]) == (50, 0)
+    metrics = summary.episodes[played.index(42)].metrics
+    assert (round(metrics["return"], 1), metrics["steps"]) == (100.4, 59)
     assert summary.privileged and summary.metrics["shortened_moves"].mean == 0
 
 
 def test_the_benchmarks_seed_is_a_setting(bench):
-    result = bench.run("metaworld_expert", episode_index=3, overrides={"reset.benchmark_seed": 0})
-    assert [result.metrics["return"]] == official_returns([3], 0)[1]
+    result = bench.run("metaworld_expert", episode_index=3, overrides={"reset.benchmark_seed": 42})
+    assert [result.metrics["return"]] == official_returns([3], 42)[1]
 
 
 def test_a_multi_task_benchmark_has_50_goals_for_each_task():
