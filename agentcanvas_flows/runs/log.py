@@ -56,7 +56,7 @@ class NodeLogEntry(BaseModel):
     parent_node_id: str | None = None
     dynamic_index: int | None = None
     # They are stored in a file of their own, and `read_firings` adds them.
-    calls: list[ModelCall] = Field([], exclude=True)
+    calls: list[ModelCall] = Field(default=[], exclude=True)
 
     @property
     def has_values(self) -> bool:
