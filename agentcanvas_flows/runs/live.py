@@ -30,7 +30,7 @@ LIVE_FORMAT = 1
 WATCH_LASTS_S = 5.0
 _FILE, _MARK = "live.json", ".watched"
 _RESULT_FILES = ("episode.json", "result.json")
-_TICK_S, _SLOWEST_TICK_S = 0.25, 0.6
+_TICK_S, _SLOWEST_TICK_S, _UNWATCHED_S = 0.25, 0.6, 0.002
 # Encoding shares the interpreter with the run, so it rests this many times as long as it worked.
 _REST = 60
 _MOST_SHOWN = 24
@@ -72,7 +72,7 @@ class LiveWriter(Observer):
         self.action_names: Sequence[str] | None = None
         self.env_picture: Callable[[], Any] | None = None
         self.nav: NavTracker | None = None
-        self._next_picture_at = 0.0
+        self._next_picture_at = self._unwatched_until = 0.0
         # For each checkpoint that was restored: the size of the log then, and the step.
         self._restores: list[JsonValue] = []
         # The firings' clock at the last of those. No firing up to then is the present one.
@@ -96,7 +96,11 @@ class LiveWriter(Observer):
 
     def _ask_for_picture(self, draw: Callable[[], Any], nav: NavTracker, _: object) -> None:
         """Keep the env's picture as a step begins. A run ends the same way, watched or not."""
+        if time.monotonic() < self._unwatched_until:
+            return
         if not self.watched:
+            # Asking costs a system call, which would show in an env with very short steps.
+            self._unwatched_until = time.monotonic() + _UNWATCHED_S
             # Or a later viewer would take an old picture for this step's.
             nav.latest.pop("rgb", None)
         elif self._always or time.monotonic() >= self._next_picture_at:

@@ -116,6 +116,8 @@ async def awaiting_a_thread(obs):
         in_threads,
         awaiting,
         awaiting_a_thread,
+        lambda obs: asyncio.run(awaiting(obs)),
+        lambda obs: asyncio.run(awaiting_a_thread(obs)),
         lambda obs: look(dict(obs)),
         lambda obs: (lambda rgb, **_: int(rgb.max()))(**obs),
         lambda obs: look(dict(obs.items())),

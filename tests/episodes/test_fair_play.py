@@ -55,7 +55,7 @@ def test_editing_an_observation_or_a_sent_action_changes_no_env(bench):
 
     options = {"env": "gym:MountainCarContinuous-v0", "step_budget": 20}
     result = bench.run(acf.observes("env")(cheats), **options)
-    assert (result.errors, result.metrics) == ([], {"return": 0, "steps": 20})
+    assert (result.errors, result.metrics) == ([], {"return": 0, "steps": 20, "max_reward": 0})
 
 
 @PLACES

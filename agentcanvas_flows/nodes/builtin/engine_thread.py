@@ -16,6 +16,7 @@ from time import monotonic
 from typing import Any
 
 from ...errors import AgentCanvasError
+from ..scripts import outside_loop
 
 Job = Callable[[], Coroutine[Any, Any, None]]
 # A process ignores it by default, so a late one does no harm.
@@ -75,11 +76,8 @@ class EngineThread:
     def _run_here(self, job: Job) -> None:
         """Run the job on a loop of its own, since the agent's code may be blocking the engine's."""
         was_busy, self._busy = self._busy, True
-        outer = asyncio._get_running_loop()
-        asyncio._set_running_loop(None)
         try:
             with closing(asyncio.new_event_loop()) as loop:
-                loop.run_until_complete(job())
+                outside_loop(loop.run_until_complete, job())
         finally:
-            asyncio._set_running_loop(outer)
             self._busy = was_busy
