@@ -49,7 +49,8 @@ def _parsed(name: str, given: Any) -> object:
     if get_origin(kind) is not dict:
         return given
     texts = pairs(given, _spelling(name), OPTIONS[name].metavar or "KEY=VALUE")
-    return texts if kind == dict[str, str] else {key: parse_value(texts[key]) for key in texts}
+    read = _parse_setting if name == "overrides" else parse_value
+    return texts if kind == dict[str, str] else {key: read(texts[key]) for key in texts}
 
 
 def _kind(name: str) -> Any:
@@ -120,6 +121,13 @@ def parse_value(text: str) -> Any:
         return text
 
 
+def _parse_setting(text: str) -> Any:
+    from ..nodes.edits import RespeltNumber
+
+    value = parse_value(text)
+    return RespeltNumber(value) if type(value) is float and repr(value) != text.strip() else value
+
+
 def parse_sweeps(texts: Sequence[str]) -> dict[str, list[Any]]:
     lists = pairs(texts, "--sweep", "NODE.KEY=a,b,c")
     if len(lists) < len(texts):
@@ -129,14 +137,14 @@ def parse_sweeps(texts: Sequence[str]) -> dict[str, list[Any]]:
 
 def _parse_list(target: str, text: str) -> list[Any]:
     """Split a sweep's values. They are read as JSON if they can be, so one may hold commas."""
-    if isinstance(values := parse_value(f"[{text}]"), list):
-        return values
     parts = [part.strip() for part in text.split(",")]
+    if isinstance(values := parse_value(f"[{text}]"), list) and len(values) != len(parts):
+        return values
     if not all(parts):
         raise InputError(f'--sweep {target}: a value is empty. For empty text, write "".')
     if any(part[0] in '"[{' and parse_value(part) == part for part in parts):
         raise InputError(f"--sweep {target}: to put a comma in a value, write all values as JSON.")
-    return [parse_value(part) for part in parts]
+    return [_parse_setting(part) for part in parts]
 
 
 def _parse_numbers(text: str, flag: str) -> list[int]:

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from .catalog import Catalog
 
 
+class RespeltNumber(float):
+    """A number from the command line that was written in another way, such as 1.10 for 1.1."""
+
+
 def swap_nodesets(graph: Graph, swaps: Mapping[str, str]) -> None:
     # Every swap reads the types as saved, or a=b with b=a would leave a in both places.
     saved = [(node, node.type) for _, node in graph.walk()]
@@ -46,6 +50,13 @@ def set_config(graph: Graph, name: str, catalog: Catalog, target: str, value: An
             raise GraphError(name, [f"--set {target}: no such setting '{key}'.{hint}"])
         if not _source_mentions(catalog, nodes[pattern].type, key):
             notices.append(f"--set {target}: the node's source never names '{key}'.{hint}")
+    if isinstance(value, RespeltNumber):
+        value = float(value)
+        if any(_is_text(catalog, nodes[node_id], key) for node_id in taking):
+            raise InputError(
+                f"--set {target}: this setting is a text, and would become {value!r}. To keep "
+                f"it as you wrote it, put it in quotes: '{target}=\"...\"'."
+            )
     for node_id in taking or chosen:
         nodes[node_id].config = {**nodes[node_id].config, key: value}
     return notices
@@ -54,6 +65,13 @@ def set_config(graph: Graph, name: str, catalog: Catalog, target: str, value: An
 def ids_matching(pattern: str, nodes: Mapping[str, NodeDef]) -> list[str]:
     """Return the ids that match. An id with a wildcard's characters names only its own node."""
     return [pattern] if pattern in nodes else fnmatch.filter(nodes, pattern)
+
+
+def _is_text(catalog: Catalog, node: NodeDef, key: str) -> bool:
+    """Say whether a function takes this setting as text. Other nodes' text fields hold numbers."""
+    resolve = getattr(catalog.node_class(node.type), "_resolve_ui", None)
+    fields = resolve(node.config).config_fields if resolve else ()
+    return any(field.name == key and field.field_type == "text" for field in fields)
 
 
 def _config_keys(catalog: Catalog, node: NodeDef) -> set[str]:

@@ -11,6 +11,7 @@ import pytest
 
 import agentcanvas_flows as acf
 from agentcanvas_flows import InputError
+from agentcanvas_flows.cli.options import parse
 from agentcanvas_flows.nodes import ActionRejectedError, plain_action
 from agentcanvas_flows.nodes.signatures import arguments_for, settings_of
 from tests.evaluation.project import values, without_last_episode
@@ -105,6 +106,38 @@ def test_reset_gets_what_it_names_and_may_be_async(project):
         result = run(project, agent, episode_index=2, overrides={"agent.gain": 7})
         assert (result.metrics, result.warnings) == ({"value": 7}, [])
     assert calls == [(2, "2", 7, True, True), "closed"] * 4
+
+
+def test_a_function_has_its_reset_and_close_in_its_file(project):
+    source = """
+        seen = []
+
+        def reset(episode_id):
+            seen[:] = [int(episode_id) + 40]
+
+        def close(%s):
+            raise OSError("closed")
+
+        def act(obs):
+            return seen[0]
+    """
+    project.write("agent.py", source % "")
+    project.write("other.py", source % "a, b")
+    result = run(project, "agent.py:act", episode_index=2)
+    assert result.metrics == {"value": 42} and "OSError: closed" in result.warnings[0]
+    assert run(project, "other.py:act").warnings == []
+
+
+def test_a_text_setting_is_not_respelt_as_a_number(project):
+    def act(obs, version="1.0", gain=1.0):
+        return len(version) * gain
+
+    def play(*texts):
+        return run(project, act, **parse({"overrides": list(texts)})).metrics["value"]
+
+    assert play("agent.version=1.25", "agent.gain=0.50") == play('agent.version="1.10"') / 2 == 2
+    with pytest.raises(InputError, match=r"would become 1\.1\."):
+        play("agent.version=1.10")
 
 
 def test_a_failure_in_reset_fails_the_episode_and_one_in_close_does_not(project):

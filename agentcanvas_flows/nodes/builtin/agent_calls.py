@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -58,7 +58,7 @@ class LoadedAgent:
         """Call the agent's `close`, and raise AgentCanvasError if that fails."""
         for part in self._training:
             part.training = True
-        close = getattr(self._latest, "close", None)
+        close = getattr(self._latest, "close", None) or _beside(self._latest, "close")
         # A class that played no episode has no instance to close.
         if callable(close) and not (inspect.isclass(self._latest) and _needs_self(self._latest)):
             with self._blaming("close", AgentCanvasError):
@@ -156,9 +156,25 @@ def loader_of(agent: Any) -> Callable[..., Any] | None:
 
 
 def reset_of(agent: Any) -> Callable[..., Any] | None:
-    reset = getattr(owner_of(agent), "reset", None)
+    owner = owner_of(agent)
+    reset = getattr(owner, "reset", None) or _beside(owner, "reset", _FOR_RESET)
     # In a recurrent module, a layer may have that name.
     return reset if callable(reset) and not is_torch_module(reset) else None
+
+
+def _beside(agent: Any, name: str, given: Container[str] = ()) -> Callable[..., Any] | None:
+    """Return the function of this name that an agent function's own file defines.
+
+    One that needs other arguments than `given`, such as `close(a, b)`, is there for something else.
+    """
+    if not is_function(agent):
+        return None
+    function = inspect.unwrap(agent)
+    found = function.__globals__.get(name)
+    if not inspect.isfunction(found) or found is agent or found.__module__ != function.__module__:
+        return None
+    fits = all(p.default is not p.empty or p.name in given for p in parameters_of(found))
+    return found if fits else None
 
 
 def parameters_of_method(owner: Any, method: str) -> list[inspect.Parameter]:
@@ -195,7 +211,7 @@ def check_reset_and_close(
 ) -> None:
     """Raise InputError if the agent's `reset` or `close` needs what it would not be given."""
     owner = owner_of(agent)
-    if reset_of(agent) is not None:
+    if reset_of(agent) is not None and hasattr(owner, "reset"):
         parameters = parameters_of_method(owner, "reset")
         filled = {*settings, *dict(reset_arguments(parameters, of_act))}
         for needed in (p.name for p in parameters if p.default is p.empty and p.name not in filled):
