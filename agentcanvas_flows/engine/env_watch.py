@@ -169,10 +169,11 @@ def detached(value: Any, with_objects: bool = False) -> Any:
     """
     kind = type(value)
     if kind is dict:
-        return {
-            key: item if type(item) in _IMMUTABLE else detached(item, with_objects)
-            for key, item in value.items()
-        }
+        copied = value.copy()
+        for key, item in value.items():
+            if type(item) not in _IMMUTABLE:
+                copied[key] = detached(item, with_objects)
+        return copied
     if kind.__name__ == "ndarray" and not value.dtype.hasobject:
         return value.copy("K")
     if kind is list or kind is tuple:

@@ -7,7 +7,7 @@ from typing import Any, Mapping
 from ..errors import ActionRejectedError
 from ..graph.wire_types import canonical_wire_type
 
-_PLAIN = (int, float, str, bool, type(None))
+_PLAIN = frozenset((int, float, str, bool, type(None)))
 _HABITAT_KEYS = {"action", "action_args"}
 
 
@@ -17,7 +17,7 @@ def plain_action(action: Any, wire_type: str = "ANY") -> Any:
     A discrete action or a text is taken out of Habitat's dict, and out of an array of one entry.
     Nothing is rounded or left out, so the env still rejects an action that is wrong.
     """
-    if type(action) in _PLAIN:
+    if type(action) in _PLAIN or (type(action) is list and _PLAIN.issuperset(map(type, action))):
         return action
     action = _without_tensors(action)
     is_discrete = canonical_wire_type(wire_type) == "DISCRETE_ACTION"
@@ -43,7 +43,8 @@ def out_of_habitats_dict(action: Any) -> Any:
 
 
 def _is_habitats_dict(action: Any) -> bool:
-    return isinstance(action, Mapping) and "action" in action and set(action) <= _HABITAT_KEYS
+    is_mapping = hasattr(action, "keys") and isinstance(action, Mapping)
+    return is_mapping and "action" in action and set(action) <= _HABITAT_KEYS
 
 
 def _without_tensors(value: Any) -> Any:

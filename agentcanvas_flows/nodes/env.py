@@ -455,7 +455,7 @@ class _Evaluate(_EnvNode):
 
 
 def _as_dict(value: Any, method: str, key: str) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
+    if type(value) is not dict and not isinstance(value, Mapping):
         raise AgentCanvasError(f"{method}() returned {value!r:.80}; return a dict by {key}.")
     return dict(value)
 

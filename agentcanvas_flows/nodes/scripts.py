@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-import inspect
 import sys
 import threading
 from typing import Any, Callable, Sequence
@@ -37,7 +36,7 @@ class Script:
         """Return the function's result, whether it was written with `async` or without."""
         with self:
             result = outside_loop(function, *arguments, **keywords)
-            return await result if inspect.isawaitable(result) else result
+            return await result if hasattr(type(result), "__await__") else result
 
 
 def outside_loop(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:

@@ -62,6 +62,8 @@ class Actions:
         if self._numbers is not None:
             return self._discrete(plain_action(action, "DISCRETE_ACTION"), self._numbers)
         action = plain_action(action)
+        if self._is_box and type(action) in (list, np.ndarray):
+            return self._box(action)
         # A Dict space may have a key "action" of its own.
         if not (isinstance(self._space, Mapping) and "action" in self._space.keys()):  # noqa: SIM118
             action = out_of_habitats_dict(action)
@@ -112,7 +114,7 @@ class Actions:
                 array = array.astype(self._space.dtype)
             if array.shape == () or array.shape == (1, *shape):
                 array = array.reshape(shape)
-            if array.shape == shape and np.isfinite(array).all():
+            if array.shape == shape and np.count_nonzero(np.isfinite(array)) == array.size:
                 return array
         except (TypeError, ValueError):
             pass  # Every way to be malformed gets the same message.
