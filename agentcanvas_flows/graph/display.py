@@ -5,11 +5,13 @@ from __future__ import annotations
 import base64
 import io
 import math
+import re
 from typing import Any
 
 from .wire_types import item_type
 
 _MAX_DEPTH = 40
+_DEFAULT_REPR = re.compile(r"<(?:[\w.]|\.<locals>)*?(\w+) object at 0x[0-9a-fA-F]+>")
 
 
 def encode_picture(pixels: Any, image_format: str = "PNG") -> bytes:
@@ -70,7 +72,20 @@ def serialize_for_display(wire_type: str, value: Any, image_format: str = "PNG")
         return image_to_base64(value, image_format)
     if wire_type == "DEPTH" and _is_picture(value):
         return image_to_base64(depth_to_gray(value), image_format)
-    return to_plain(value)
+    return with_class_names(to_plain(value))
+
+
+def with_class_names(plain: Any) -> Any:
+    """Return JSON data in which `<package.Class object at 0x...>` reads `<Class>`.
+
+    `to_plain` keeps the address, since a hash of its result must not take two objects for one.
+    """
+    if isinstance(plain, dict):
+        return {key: with_class_names(each) for key, each in plain.items()}
+    if isinstance(plain, list):
+        return [with_class_names(each) for each in plain]
+    is_described = isinstance(plain, str) and len(plain) <= 200
+    return _DEFAULT_REPR.sub(r"<\1>", plain) if is_described else plain
 
 
 def _is_picture(value: Any) -> bool:

@@ -1,10 +1,12 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from agentcanvas_flows.graph import display
+from agentcanvas_flows.runs import live
 
 RGB = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
 
@@ -58,3 +60,13 @@ def test_any_value_becomes_strict_json():
 
 def test_a_pillow_picture_is_described_by_its_size():
     assert display.to_plain([Image.new("P", (4, 3))]) == ["a picture of 4x3"]
+
+
+def test_an_object_without_a_repr_is_shown_by_its_class_name():
+    class Map:
+        pass
+
+    value = {"maps": [Map()], "part": SimpleNamespace(of=object())}
+    named = {"maps": ["<Map>"], "part": "namespace(of=<object>)"}
+    assert display.serialize_for_display("ANY", value) == named
+    assert live.encode({"step": 0, "containers": value})["containers"] == named
