@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -25,6 +25,8 @@ class NodeTypes(Protocol):
     """What validation asks of a catalogue."""
 
     def node_class(self, node_type: str) -> Any | None: ...
+
+    def is_deferred(self, node_type: str) -> bool: ...
 
     def explain_unknown(self, node_type: str) -> str: ...
 
@@ -97,7 +99,8 @@ def resolve_ports(
             unknown.append(node)
             continue
         try:
-            for fault in node_class.check_config(node.config):
+            faults = node_class.check_config(node.config)
+            for fault in faults or _tool_faults(node_class, node.config, types):
                 report.error(f"{node.place}: {fault}", node.id)
             inputs, outputs = node_class._resolve_ports(node.config)
             key = (id(inputs), id(outputs))
@@ -108,6 +111,17 @@ def resolve_ports(
             report.error(f"{node.place}: its config cannot be read: {describe(error)}", node.id)
     _report_unknown(unknown, types, report)
     return ports
+
+
+def _tool_faults(node_class: Any, config: dict[str, Any], types: NodeTypes) -> Iterator[str]:
+    """Yield the faults of the nodes that a node's config offers to a model."""
+    for tool in node_class._tools_of(config) if hasattr(node_class, "_tools_of") else ():
+        name = tool.node_type
+        if (tool_class := types.node_class(name)) is not None:
+            yield from (f"its tool {name}: {each}" for each in tool_class.check_config(tool.config))
+        elif not types.is_deferred(name):
+            fault = f"config 'tools' names the unknown type '{name}'.{types.explain_unknown(name)}"
+            yield " ".join([fault, *types.import_failures(name)])
 
 
 def declared_ports(inputs: list[Any], outputs: list[Any]) -> Ports:

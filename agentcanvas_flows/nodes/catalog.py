@@ -113,6 +113,9 @@ class Catalog:
             found.setdefault(file, []).append(node_type)
         return found
 
+    def is_deferred(self, node_type: str) -> bool:
+        return any(node_type in types for types in self.deferred.values())
+
     def import_deferred(self, node_type: str) -> None:
         """Import the file that offers this type; for an unknown type, all that may explain it."""
         files = [file for file, types in self.deferred.items() if node_type in types]

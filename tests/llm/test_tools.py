@@ -239,6 +239,9 @@ def test_llm_call_offers_nodes_and_gives_the_answers_fields(bench, served):
         ({"schema": {"type": 3}}, "schema is invalid"),
         ({"schema": WAY, "response_format": "json_object"}, "Remove one"),
         ({"tools": [{"typ": "x"}]}, "'tools' must be a list"),
+        ({"tools": "basic_agent__note_reed"}, "note_reed'. Did you mean 'basic_agent__note_read'"),
+        ({"tools": [{"type": "basic_agnt__note_read"}]}, "no nodeset 'basic_agnt'"),
+        ({"tools": [{"type": "llmCall", "config": {"schema": "{"}}]}, "its tool llmCall: config"),
     ],
 )
 def test_validation_refuses_a_bad_schema_or_list_of_tools(bench, config, fault):
@@ -247,12 +250,9 @@ def test_validation_refuses_a_bad_schema_or_list_of_tools(bench, config, fault):
     assert any(fault in finding.message for finding in bench.validate(built).findings)
 
 
-@pytest.mark.parametrize(
-    ("tool", "fault"),
-    [("basic_agent__note_reed", "note_read"), ("basic_agent__image_analyze", "IMAGE 'image'")],
-)
-def test_a_node_that_cannot_be_a_tool_fails_its_caller(bench, served, tool, fault):
-    assert fault in fire(bench, "llmCall", {"prompt": "Go."}, tools=tool).error
+def test_a_node_that_cannot_be_a_tool_fails_its_caller(bench, served):
+    heard = fire(bench, "llmCall", {"prompt": "Go."}, tools="basic_agent__image_analyze")
+    assert "IMAGE 'image'" in heard.error
     assert not served.requests
 
 

@@ -101,6 +101,11 @@ class LlmCall(NodeSettings, BaseCanvasNode):
         return faults
 
     @classmethod
+    def _tools_of(cls, config: dict[str, Any]) -> list[FireSpec]:
+        """Return the tools of a sound config, which validation looks up in the catalogue."""
+        return _tools(config.get("tools"))
+
+    @classmethod
     def profile_of(cls, config: dict[str, Any]) -> Profile | None:
         name = str(config.get("profile") or "")
         if name != _DIRECT:
