@@ -10,6 +10,8 @@ import streamlit as st
 from agentcanvas_flows.runs.calls import CallIndex
 from agentcanvas_flows.runs.conversation import Exchange, Turn, exchanges
 from agentcanvas_flows.runs.executions import Execution
+from agentcanvas_flows.runs.live import read_restores
+from agentcanvas_flows.runs.log_index import is_undone
 
 from .pictures import picture_address
 
@@ -20,7 +22,8 @@ _STYLE = Path(__file__).with_suffix(".css")
 def show_conversation(execution: Execution, step: int) -> None:
     """Show all the calls of a short episode, and of a long one those from this step on."""
     index = CallIndex.of(execution.folder)
-    calls = index.calls[:]
+    restores = read_restores(execution.folder)
+    calls = [call for call in index.calls if not is_undone(restores, call.log_offset, call.step)]
     if index.damaged:
         st.warning(f"{index.damaged} of its model calls cannot be read: calls.jsonl is damaged.")
     if not calls:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from datetime import datetime
 
 import streamlit as st
 
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.index import stored_summary
+from agentcanvas_flows.runs.live import read_restores
 from agentcanvas_flows.runs.log import read_lines
-from agentcanvas_flows.runs.log_index import LogIndex
+from agentcanvas_flows.runs.log_index import LogIndex, Restore
 from agentcanvas_flows.runs.results import EpisodeResult
 
 from .addresses import choose, link
@@ -39,17 +41,19 @@ def show() -> None:
         result = results.get(record.folder.name) if record else None
     if record is None:
         return
+    restores = read_restores(record.folder)
     with st.container():
-        failed = _outcome(record, result)
-    if LogIndex.of(record.log).marks:
-        _steps(record, failed)
+        failed = _outcome(record, result, restores)
+        if restores:
+            st.caption("A checkpoint was restored. What that undid is left out.")
+    if (index := LogIndex.of(record.log).after(restores)).marks:
+        _steps(record, index, failed)
     else:
         st.info("No firing was logged: the log was off, or nothing has fired.")
         show_conversation(record, 0)
 
 
-def _steps(execution: Execution, failed: bool) -> None:
-    index = LogIndex.of(execution.log)
+def _steps(execution: Execution, index: LogIndex, failed: bool) -> None:
     step = _choose_step(execution, index, failed)
     marks = index.select(step=step)
     with st.container():
@@ -91,8 +95,8 @@ def _choose_episode(run: RunFolder, results: dict[str, EpisodeResult]) -> Execut
     return Execution(run.episode_dir(key))
 
 
-def _outcome(execution: Execution, result: EpisodeResult | None) -> bool:
-    """Gives whether it failed."""
+def _outcome(execution: Execution, result: EpisodeResult | None, restores: list[Restore]) -> bool:
+    """Show how the episode ended, and return whether it failed."""
     if result is not None:
         facts = {"Instruction": result.instruction, "Truth": result.truth}
         facts |= {k: v for k, v in result.outputs.items() if isinstance(v, str) and k != "metrics"}
@@ -107,6 +111,13 @@ def _outcome(execution: Execution, result: EpisodeResult | None) -> bool:
         show_warnings(result.node_errors)
     reported = read_lines(execution.folder / "errors.jsonl")
     errors = [item for item in reported if item["severity"] == "error"]
+    for restore in restores:
+        errors = [
+            item
+            for item in errors
+            if datetime.fromisoformat(item["ts"]).timestamp() > restore.at
+            or item["scope"].get("step") in range(restore.step)
+        ]
     error = result.error if result else next((item["message"] for item in errors), None)
     if not error:
         return False

@@ -18,13 +18,14 @@ from pydantic import JsonValue
 
 from ..engine.records import Observer, Outcome, Peephole
 from ..files import write_atomically
-from ..graph.display import serialize_for_display, to_plain
+from ..graph.display import serialize_for_display, to_plain, with_class_names
 from ..graph.plan import Plan, PlanNode
 from ..keys import Masker
 from ..llm.call_record import PICTURE, LogEntry
 from ..nodes import seeding
 from ..nodes.compat import ACTION_NAMES
 from ..nodes.verbs import TRIGGER, is_step
+from .log_index import Restore
 
 LIVE_FORMAT = 1
 WATCH_LASTS_S = 5.0
@@ -62,6 +63,14 @@ def read_live(folder: Path | str) -> dict[str, Any] | None:
         return None
 
 
+def read_restores(folder: Path) -> list[Restore]:
+    """Return the checkpoints that were restored in this execution, without keeping watch."""
+    try:
+        return [Restore(*each) for each in json.loads((folder / _FILE).read_bytes())["restores"]]
+    except (OSError, ValueError, TypeError, KeyError):
+        return []
+
+
 class LiveWriter(Observer):
     """Keeps live.json current. The run only hands over references, and `write` encodes them."""
 
@@ -73,9 +82,8 @@ class LiveWriter(Observer):
         self.env_picture: Callable[[], Any] | None = None
         self.nav: NavTracker | None = None
         self._next_picture_at = self._unwatched_until = 0.0
-        # For each checkpoint that was restored: the size of the log then, and the step.
-        self._restores: list[JsonValue] = []
-        # The firings' clock at the last of those. No firing up to then is the present one.
+        self._restores: list[Restore] = []
+        # The firings' clock at the last restore. No firing up to then is the present one.
         self._restored_at = 0
         self._folder, self._always = folder, always
         self._peephole: Peephole | None = None
@@ -120,7 +128,9 @@ class LiveWriter(Observer):
             if self.nav is not None:
                 self.nav.latest = sight.latest.copy()
             self._views, self._metrics, self.finished = sight.views.copy(), {}, False
-            self._restores.append([log.stat().st_size if log.exists() else 0, step])
+            self._restores.append(
+                Restore(log.stat().st_size if log.exists() else 0, step, time.time())
+            )
             self._written, self._restored_at = (
                 None,
                 max(self._peephole.fired_at) if self._peephole else 0,
@@ -199,7 +209,7 @@ class LiveWriter(Observer):
             "instruction": to_plain(self.instruction),
             "nav_step": encode(snapshot, "JPEG"),
             "viewers": viewers,
-            "restores": self._restores,
+            "restores": [[*restore] for restore in self._restores],
         }
 
 
@@ -268,7 +278,7 @@ def encode(snapshot: dict[str, Any], image_format: str = "PNG") -> dict[str, Jso
     plain = to_plain({k: v for k, v in snapshot.items() if k not in ("rgb", "depth", "logged")})
     frame = {"step": plain["step"], "done": plain.get("done") in (True, 1)}
     as_they_are = ("action", "action_name", "metrics", "response", "containers")
-    frame |= {key: plain[key] for key in as_they_are if key in plain}
+    frame |= {key: with_class_names(plain[key]) for key in as_they_are if key in plain}
     for name in ("rgb", "depth"):
         picture = snapshot.get(name)
         if hasattr(picture, "__array_interface__"):

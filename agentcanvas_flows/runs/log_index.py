@@ -23,6 +23,20 @@ class Mark(NamedTuple):
     failed: bool
 
 
+class Restore(NamedTuple):
+    """A checkpoint that was restored. The log keeps the firings that this undid."""
+
+    log_size: int
+    # The first step that was undone.
+    step: int
+    at: float = 0.0
+
+
+def is_undone(restores: Sequence[Restore], offset: int, step: int) -> bool:
+    """Return whether a restore undid what happened in this step, at this offset of the log."""
+    return any(offset < each.log_size and step >= each.step for each in restores)
+
+
 class LogIndex:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -34,6 +48,7 @@ class LogIndex:
         self.marks: list[Mark] = []
         # (step, x, z) of each pose, by the node and port that gave it.
         self.tracks: dict[tuple[str, str], list[tuple[int, float, float]]] = {}
+        self._track_offsets: dict[tuple[str, str], list[int]] = {}
 
     @staticmethod
     def of(path: Path) -> LogIndex:
@@ -46,6 +61,19 @@ class LogIndex:
         with index._growing:
             index._grow()
         return index
+
+    def after(self, restores: Sequence[Restore]) -> LogIndex:
+        """Return the index without the firings that these restores undid."""
+        if not restores:
+            return self
+        kept = LogIndex(self._path)
+        with self._growing:
+            kept.marks = [m for m in self.marks if not is_undone(restores, m.offset, m.step)]
+            for source, track in self.tracks.items():
+                for offset, pose in zip(self._track_offsets[source], track, strict=True):
+                    if not is_undone(restores, offset, pose[0]):
+                        kept.tracks.setdefault(source, []).append(pose)
+        return kept
 
     @property
     def last_step(self) -> int:
@@ -110,6 +138,7 @@ class LogIndex:
             with suppress(TypeError, ValueError, KeyError):
                 x, _, z = map(float, outputs[port]["position"])
                 self.tracks.setdefault((names[0], port), []).append((step, x, z))
+                self._track_offsets.setdefault((names[0], port), []).append(offset)
 
 
 @lru_cache(maxsize=8)

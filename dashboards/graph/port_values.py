@@ -22,7 +22,7 @@ from agentcanvas_flows.runs.conversation import exchanges
 from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.live import read_live
 from agentcanvas_flows.runs.log import NodeLogEntry, read_lines
-from agentcanvas_flows.runs.log_index import LogIndex, Mark
+from agentcanvas_flows.runs.log_index import LogIndex, Mark, Restore
 
 from ..pictures import TRAJECTORY_COLOURS, picture_address
 from ..views import facts_of, logged_pictures
@@ -104,9 +104,7 @@ def moment_of(
     """Return the moment after that firing, or at the end of that step, or else the latest."""
     index, is_now = LogIndex.of(execution.log), firing is None and step is None
     live = read_live(execution.folder) or {}
-    every = index.marks[:]
-    for log_size, restored in live.get("restores", ()):
-        every = [mark for mark in every if mark.offset >= log_size or mark.step < restored]
+    every = index.after([Restore(*each) for each in live.get("restores", ())]).marks[:]
     if step is not None:
         firing = next((n for n, mark in enumerate(every) if mark.step > step), len(every)) - 1
     marks = every if firing is None else every[: max(firing, 0) + 1]

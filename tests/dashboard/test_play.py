@@ -74,6 +74,12 @@ def test_an_episode_is_chosen_stepped_and_taken_back_to_a_checkpoint(dashboard, 
     expect(canvas.card("evaluate").locator("samp")).to_have_count(0)
     canvas.click("Reset")
     expect(panel).to_have_count(0)
+    # The Episode page leaves out the 15 steps that were undone.
+    played = max(dashboard.bench.out.glob("runs/*"), key=lambda folder: folder.stat().st_mtime)
+    page.goto(f"{dashboard.url}/episode?run=single:{played.name}&step=9")
+    expect(page.get_by_text("What that undid is left out.")).to_be_visible()
+    expect(page.get_by_text("Time by node")).to_be_visible()
+    expect(page.get_by_role("slider")).to_have_count(0)
 
     # At the first speed, 300 steps would take longer than the test waits.
     dashboard.bench.write("graphs/hasty.json", endless_graph())
