@@ -85,12 +85,14 @@ def _selection_of(parts: list[StoredRun]) -> tuple[list[Episode], dict[str, obje
             "episode_indices": indices,
             "episode_count": None,
             "start_episode_index": 0,
+            "sample": None,
+            "sample_seed": 0,
         }
     for part, whole in zip(parts, wholes, strict=True):
         if whole != wholes[0]:
             raise InputError(
                 f"Runs {parts[0].folder.run_id} and {part.folder.run_id} are not shards of the "
-                "same episodes. Give every shard the same data, split and --episodes."
+                "same episodes. Give every shard the same data, split, and --episodes or --sample."
             )
     return wholes[0] or [], {}
 

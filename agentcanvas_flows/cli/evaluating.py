@@ -15,6 +15,8 @@ from ..runs.options import OPTIONS
 from . import options as o
 from .output import FAILED, print_json, print_table, real_stdout, stop_on_signals, working
 
+_HOW_MANY = ("episode_count", "sample", "sample_seed")
+
 
 @o.taking(*OPTIONS)
 def evaluate(
@@ -99,7 +101,7 @@ def host(
         asyncio.run(serve(open_workspace(workspace), nodeset, print))
 
 
-@o.taking("env", "env_args", "split", "episode_count", "dataset", "selectors", "swaps", *o.FOLDERS)
+@o.taking("env", "env_args", "split", *_HOW_MANY, "dataset", "selectors", "swaps", *o.FOLDERS)
 def episodes(graph: o.GraphName, as_json: o.Json = False, **flags: Any) -> None:
     """List the episodes of a graph's env."""
     from ..evaluation.job import list_episodes

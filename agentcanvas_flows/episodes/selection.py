@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from pydantic import JsonValue
 
@@ -18,7 +19,10 @@ from ..runs.hashes import content_hash
 from ..runs.results import Episode, Request
 from ..workspace import OpenGraph
 from .envs import FoundEnv, choose_split
+from .sampling import Kind, sample_order, unlisted_order
 
+# A run's record names each of its episodes, which takes time and memory before the first is played.
+MAX_EPISODES = 100_000
 # A scene is split only if it holds more than this many shards' fair shares.
 _MOST_SHARES = 1.5
 # Checks selectors against the env, which needs the simulator, and counts their episodes.
@@ -57,7 +61,10 @@ async def select(request: Request, opened: OpenGraph, env: FoundEnv, survey: Sur
     size = len(listing) if listing is not None else size
     if not per_episode and listing is None and not size:
         size = await survey(selectors)
-    indices = _indices(request, size, selectors, env.declared.default_episode_count)
+    if request.sample is None:
+        indices = _indices(request, size, selectors, env.declared.default_episode_count)
+    else:
+        indices = await _sample(request, request.sample, size, selectors, env, listing)
     if per_episode is not None and len(per_episode) != len(indices):
         counted = f"{len(per_episode)} entries for {len(indices)} episodes"
         raise InputError(f"episode_selectors has {counted}; give one for each.")
@@ -115,9 +122,61 @@ def _indices(
         raise InputError(
             f"{asked} is out of range: {_filter_text(selectors)} has {size:,} episodes."
         )
-    if count > 10_000_000:
-        raise InputError(f"--episodes {count} is over the limit of 10,000,000.")
+    # An earlier release may have begun a larger run.
+    if not request.resume:
+        check_limit(count)
     return list(range(start, start + count))
+
+
+def check_limit(count: int) -> None:
+    if count > MAX_EPISODES:
+        raise InputError(
+            f"{count:,} episodes are over the limit of {MAX_EPISODES:,} for one run. Take a "
+            "--sample, or make several runs with --start and --episodes."
+        )
+
+
+async def _sample(
+    request: Request,
+    count: int,
+    size: int | None,
+    selectors: dict[str, JsonValue],
+    env: FoundEnv,
+    listing: Sequence[ListedEpisode] | None,
+) -> list[int]:
+    """Return the indices of a sample of the split, or of the request's indices, in rising order."""
+    check_limit(count)
+    among: Sequence[int]
+    if request.episode_indices is not None:
+        among = sorted(set(request.episode_indices))
+        for index in (*among[:1], *among[-1:]):
+            _check_range(index, size, selectors)
+    elif env.declared.default_episode_count:
+        # They are made on demand and have no mean of their own, so the first are as fair as any.
+        if request.sample_seed:
+            raise InputError(
+                f"The episodes of '{env.entry.name}' have no end, so a sample is the first of "
+                "them. Leave --sample-seed out; --seed gives other worlds."
+            )
+        among = range(count if size is None else min(count, size))
+    elif size is None:
+        raise InputError(
+            "The env does not say how many episodes it has, so no sample can be drawn. Give "
+            "--episodes, or --indices to draw from."
+        )
+    else:
+        among = range(size)
+    if count > len(among):
+        source = _filter_text(selectors) if request.episode_indices is None else "--indices"
+        raise InputError(f"--sample {count} is out of range: {source} has {len(among):,} episodes.")
+    # To an Env, a task only groups the results.
+    if listing is None and env.entry.is_native_env:
+        listing = await env.listing({k: v for k, v in selectors.items() if k != TASK})
+    if listing is None:
+        places = unlisted_order(len(among), request.sample_seed)
+        return sorted(among[place] for place in islice(places, count))
+    kinds = {index: Kind.of(listing[index], env.declared.alike_by) for index in among}
+    return sorted(sample_order(kinds, request.sample_seed)[:count])
 
 
 def _check_range(index: int, size: int | None, selectors: dict[str, JsonValue]) -> None:

@@ -116,6 +116,7 @@ class Evaluation:
     def held(self) -> Iterator[None]:
         """Own the run. However the block ends, the lanes are ended and the record is closed."""
         with self.folder.held():
+            self._check_not_extended()
             self.state = self.folder.state()
             self.state.status, self.state.error, self.state.finished_at = "running", None, None
             self.state.waiting = None
@@ -130,6 +131,9 @@ class Evaluation:
                 self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))
                 self.save_state()
                 (self.folder.path / "summary.json").unlink(missing_ok=True)
+                # Only now, so that a kill never leaves a larger run that says it has completed.
+                if len(self.job.spec.episodes) > len(self.folder.spec.episodes):
+                    self.folder.write_spec(self.job.spec)
                 self.notice(record_run(self._out, self.summary()))
                 yield
             except BaseException as error:
@@ -137,6 +141,16 @@ class Evaluation:
                 raise
             finally:
                 self._close_record()
+
+    def _check_not_extended(self) -> None:
+        """Raise InputError if another process has extended the run since this start was planned."""
+        if self.job.folder is None and self.state.status != "queued":
+            return
+        if len(RunFolder(self.folder.path).spec.episodes) != len(self.folder.spec.episodes):
+            raise InputError(
+                f"Another process has extended run {self.folder.run_id} meanwhile. Go on with: "
+                f"{self.folder.resume_command}"
+            )
 
     def finish(self) -> Summary:
         """Close the record now, since nothing more will be played."""

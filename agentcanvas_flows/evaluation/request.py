@@ -70,7 +70,18 @@ class EvalRequest(Request):
             request.shard = "{}/{}".format(*parse_shard(request.shard))
         Labels().changed(request.name, request.tags)
         _check_seeds(request)
+        _check_sample(request)
         return request
+
+
+def _check_sample(request: EvalRequest) -> None:
+    if request.sample is None:
+        if request.sample_seed and not request.resume:
+            raise InputError("--sample-seed draws a sample, so give --sample too.")
+    elif request.episode_count is not None or request.start_episode_index:
+        raise InputError("--sample chooses the episodes, so leave --episodes and --start out.")
+    elif request.episode_selectors is not None:
+        raise InputError("--sample chooses the episodes, so leave episode_selectors out.")
 
 
 def _check_seeds(request: EvalRequest) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 from ..agents import is_agent_name
 from ..agents.capture import capture
 from ..agents.references import References, variables_of
+from ..episodes.selection import check_limit
 from ..errors import InputError
 from ..files import read_json
 from ..graph.model import Graph
@@ -36,6 +37,8 @@ from .request import EvalRequest
 from .sealing import changed_bundle, changes_since, copy_record
 
 _CONTENT_CHECK_S = 60.0
+# The options by which a resume extends a run.
+_SIZES = {"sample", "episode_count"}
 
 
 async def plan_resume(
@@ -68,7 +71,8 @@ async def plan_resume(
                 folder, subject.opened, subject.plan, subject.workspace.roots, merged
             )
     job.subject.env_budget = earlier.env_budget
-    changes += _changed_episodes(earlier, job.spec)
+    spec = _extended(folder, merged, job.spec)
+    changes += _changed_episodes(spec, job.spec)
     if not changes and not all(episode.content_hash for episode in earlier.episodes):
         changes, partly = await _changes_in_panel(job, folder)
         notices += partly
@@ -84,7 +88,51 @@ async def plan_resume(
         )
     # A forced resume may have wired an oracle in, and release 0.1 did not look for one.
     unseen = [way for way in job.spec.privileged if way not in earlier.privileged]
-    return Job(job.subject, earlier, folder, notices, unseen, restored=job.restored)
+    return Job(job.subject, spec, folder, notices, unseen, restored=job.restored)
+
+
+def _check_growth(request: EvalRequest, earlier: RunSpec) -> None:
+    """Raise InputError if the request asks for a size to which the run cannot be extended."""
+    before, total = earlier.request, len(earlier.episodes)
+    asked = request.model_dump(include=_SIZES, exclude_none=True)
+    for name, count in ((n, c) for n, c in asked.items() if c != getattr(before, n)):
+        flag = "--sample" if name == "sample" else "--episodes"
+        if before.shard:
+            why = "it is a shard. Merge the shards, and extend the merged run"
+        elif before.sample is not None and name != "sample":
+            why = "it is a sample. Give a larger --sample"
+        elif before.sample is None and name == "sample":
+            why = "its episodes are no sample. Start a new run"
+        elif before.sample is None and (before.episode_indices or before.episode_selectors):
+            why = "its episodes were chosen one by one. Play others in a new run, and merge the two"
+        elif count != -1 and count < total:
+            why = f"it has {total:,} episodes, and a run can only grow. Start a new run"
+        else:
+            check_limit(count)
+            continue
+        raise InputError(f"Run {earlier.run_id} cannot be resumed with {flag} {count}: {why}.")
+
+
+def _extended(folder: RunFolder, request: EvalRequest, current: RunSpec) -> RunSpec:
+    """Return the run's spec, with the further episodes that a larger size selects."""
+    earlier, sizes = folder.spec, request.model_dump(include=_SIZES)
+    if sizes == earlier.request.model_dump(include=_SIZES):
+        return earlier
+    own = {episode.key: episode for episode in earlier.episodes}
+    # Not even --force allows this, since the result would be no sample of either split.
+    is_resized = request.sample is not None and earlier.split_size != current.split_size
+    if is_resized or own.keys() - {episode.key for episode in current.episodes}:
+        raise InputError(
+            f"Run {folder.run_id} cannot be extended, because the episodes that are selected now "
+            f"do not go on from its own {len(own):,}. Check that its data is the same, or start a "
+            "new run."
+        )
+    grown = {
+        "request": earlier.request.model_copy(update=sizes),
+        "episodes": [own.get(episode.key, episode) for episode in current.episodes],
+        "split_size": current.split_size,
+    }
+    return earlier.model_copy(update=grown)
 
 
 async def _plan_again(
@@ -169,6 +217,7 @@ def _behaviour(agent: Callable[..., Any]) -> tuple[list[str], set[object]]:
 
 def _merged(request: EvalRequest, earlier: RunSpec, move: Move) -> EvalRequest:
     """Return the run's request, with its paths moved and with what the resume may change."""
+    _check_growth(request, earlier)
     given = request.model_dump(exclude_unset=True)
     stored = with_texts(earlier.request.model_dump(), move.path)
     named = given.pop("graph_name", "") or earlier.graph_name
@@ -179,7 +228,7 @@ def _merged(request: EvalRequest, earlier: RunSpec, move: Move) -> EvalRequest:
     overrides = given.get("overrides", {})
     if overrides and all(os.path.exists(os.path.expanduser(str(v))) for v in overrides.values()):  # noqa: PTH110, PTH111
         stored["overrides"] |= given.pop("overrides")
-    fixed = [name for name in given.keys() - CHANGEABLE if given[name] != stored[name]]
+    fixed = [name for name in given.keys() - CHANGEABLE - _SIZES if given[name] != stored[name]]
     if fixed or not (same_graph or named == stored["graph_name"]):
         names = ", ".join(sorted(fixed) or ["graph_name"])
         raise InputError(

@@ -40,6 +40,8 @@ class EnvDescription:
     metrics: list[Metric] = field(default_factory=list)
     conventions: dict[str, JsonValue] = field(default_factory=dict)
     revision: int = 1
+    # The key of `content` in which episodes that are nearly the same agree.
+    alike_by: str = ""
 
 
 def action_spec_of(nodeset: BaseNodeSet) -> ActionSpec | None:
@@ -156,6 +158,9 @@ class Env(BaseNodeSet):
     # For an env whose episodes have no end: how many are played unless a number is asked for.
     # Its `episodes` gives a Sequence that makes each one on demand.
     default_episode_count: ClassVar[int | None] = None
+    # The key of `content` in which episodes that are nearly the same agree, such as the path that
+    # several instructions describe. A sample takes one of each before it takes a second.
+    alike_by: ClassVar[str] = ""
     # `begin` may set it for each episode.
     step_budget: int | None = None
     # Raise it when the env comes to play or score in another way. For a resumed run, the instance
@@ -257,6 +262,7 @@ class Env(BaseNodeSet):
             metrics=declared_metrics(metrics, self.rates),
             conventions=dict(self.get_conventions()),
             revision=type(self).rules_revision,
+            alike_by=str(self.alike_by),
         )
 
     async def list_episodes(self, split: str, dataset: str = "") -> Sequence[Episode]:

@@ -175,6 +175,17 @@ class EvalOptions(RunOptions):
         flag="--episodes",
         ge=-1,
     )
+    sample: int | None = option(
+        None,
+        "Play this many episodes, spread over the split's scenes and tasks in proportion. A larger "
+        "sample holds a smaller one. With --indices, it is drawn from those episodes.",
+        changes="episodes",
+        metavar="N",
+        ge=1,
+    )
+    sample_seed: int = option(
+        0, "The seed that draws the sample. --seed does not change a sample.", changes="episodes"
+    )
     start_episode_index: int = option(
         0, "The index of the first episode.", changes="episodes", flag="--start", ge=0
     )
@@ -257,7 +268,8 @@ class EvalOptions(RunOptions):
     )
     resume: str | None = option(
         None,
-        "A run to continue: only its missing and failed episodes are played.",
+        "A run to continue: only its missing and failed episodes are played. A larger --sample or "
+        "--episodes extends it.",
         changes="nothing",
         metavar="RUN_ID",
         over_http=False,

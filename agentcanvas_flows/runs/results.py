@@ -317,6 +317,27 @@ class RunState(RunProgress):
     notices: list[str] = []
 
 
+class Sample(_Record):
+    """How a run's episodes were drawn."""
+
+    # That of all the shards together.
+    size: int
+    seed: int = 0
+    # How many episodes it was drawn from, if those were chosen and not the whole split.
+    among: int | None = None
+
+    @classmethod
+    def of(cls, request: Request) -> Sample | None:
+        if request.sample is None:
+            return None
+        among = len(set(request.episode_indices or ())) or None
+        return cls(size=request.sample, seed=request.sample_seed, among=among)
+
+    def __str__(self) -> str:
+        among = f" from {self.among:,} chosen" if self.among else ""
+        return f"a sample{among}" + f" by seed {self.seed}" * bool(self.seed)
+
+
 class RunHeader(RunProgress, RunOrigin, Result):
     """A run's result, without its episodes. `total` = `completed` + `errors` + `pending`."""
 
@@ -326,6 +347,7 @@ class RunHeader(RunProgress, RunOrigin, Result):
     seed: int = 0
     # As "I/N".
     shard: str | None = None
+    sample: Sample | None = None
     # What all its episodes were chosen by, beside the split.
     selectors: dict[str, Any] = {}
     total: int
@@ -372,9 +394,13 @@ class RunHeader(RunProgress, RunOrigin, Result):
         count = f"{self.total:,}" if whole else f"{self.total:,} of {self.split_size:,}"
         filters = "".join(f" with {name} {value}" for name, value in self.selectors.items())
         noun = "episode" if count == "1" else "episodes"
-        return f"{count} {noun} of {self.split}{filters}" + f", shard {self.shard}" * bool(
-            self.shard
-        )
+        parts = (self.sampling, self.shard and f"shard {self.shard}")
+        return ", ".join(filter(None, (f"{count} {noun} of {self.split}{filters}", *parts)))
+
+    @property
+    def sampling(self) -> str:
+        """The words that say that its episodes are a sample; empty if they are not, or are all."""
+        return str(self.sample) if self.sample and self.sample.size != self.split_size else ""
 
     @property
     def caveats(self) -> str:

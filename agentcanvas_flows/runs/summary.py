@@ -24,6 +24,7 @@ from .results import (
     RunProgress,
     RunSpec,
     RunState,
+    Sample,
     Summary,
     TaskSummary,
 )
@@ -102,6 +103,7 @@ def summarise(
         tags=labels.tags,
         seed=spec.request.seed,
         shard=spec.request.shard,
+        sample=Sample.of(spec.request),
         selectors=_common_selectors(spec.episodes),
         total=total,
         completed=len(completed),

@@ -56,6 +56,7 @@ class Environment(Env):
     datasets = [dataset.title for dataset in DATASETS.values() if not dataset.continuous]
     splits = ()
     default_split = "val_unseen"
+    alike_by = "path_id"
     observation_ports = NAVIGABLE_PORTS
     action_port = PortDef("viewpoint_id", "TEXT", "A neighbour, STOP, or the present viewpoint")
     action_spec = ActionSpec(note="text: the id of a neighbour in navigable_json, or STOP")
