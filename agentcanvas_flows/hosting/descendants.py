@@ -11,12 +11,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+PREFIX = "AGENTCANVAS_STARTED_BY_"
 # One that is forking as it is killed leaves a child for the next round.
 _ROUNDS = 5
 
 
 def new_marker() -> str:
-    return f"AGENTCANVAS_STARTED_BY_{uuid.uuid4().hex}"
+    return f"{PREFIX}{uuid.uuid4().hex}"
 
 
 def end_marked(marker: str) -> None:
@@ -26,11 +27,19 @@ def end_marked(marker: str) -> None:
         found = False
         for pid in set(psutil.pids()) - {os.getpid()}:
             with suppress(psutil.Error, OSError):
-                if marker in (process := psutil.Process(pid)).environ():
+                if _may_have(pid, marker) and marker in (process := psutil.Process(pid)).environ():
                     process.kill()
                     found = True
         if not found:
             return
+
+
+def _may_have(pid: int, marker: str) -> bool:
+    """Return False for most other processes, in a tenth of the time that psutil takes."""
+    if sys.platform != "linux":
+        return True
+    with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:  # noqa: PTH123
+        return marker.encode() in file.readall()
 
 
 @contextmanager

@@ -15,9 +15,9 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple, Protocol, TextIO
 
 from ..errors import AgentCanvasError
 from ..keys import Masker, masked
@@ -25,6 +25,8 @@ from ..llm.call_record import current_call_record
 from ..network import ACCESS_VARIABLES, bypass_proxy_for_loopback
 from . import descendants
 
+# Stands for the exit status of a fork that has outlived its template.
+UNKNOWN_STATUS = 256
 _ACTIVITY_BYTES = 1024
 _WATCH_S = 0.2
 _TAIL_CHARACTERS = 3000
@@ -85,10 +87,23 @@ def module_command(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
+class Process(Protocol):
+    """What a Child needs of `subprocess.Popen`."""
+
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+    def send_signal(self, number: int, /) -> None: ...
+
+
 class Child:
     """A lane, a host or a server. It ends with its parent, and so does all that it has started.
 
     `title` names it in messages. `marker` is that of an earlier child whose descendants it adopts.
+    `fork` may make the process in place of the command, given its variables, folder and files.
     """
 
     def __init__(
@@ -99,6 +114,7 @@ class Child:
         env: Mapping[str, str],
         pass_fds: Sequence[int] = (),
         marker: str | None = None,
+        fork: Callable[[Mapping[str, str], str, Sequence[int]], Process | None] | None = None,
     ) -> None:
         self.title, self.log, self.marker = title, log, marker or descendants.new_marker()
         bypass_proxy_for_loopback()
@@ -107,13 +123,15 @@ class Child:
         variables = {**inherited, "PYTHONUNBUFFERED": "1", **env, self.marker: "1"}
         self._log_start = log.stat().st_size if log.exists() else 0
         with log.open("ab") as output:
-            self._process = subprocess.Popen(
+            cwd, descriptors = env.get("PWD"), [output.fileno(), *pass_fds]
+            forked = fork(variables, cwd or str(Path.cwd()), descriptors) if fork else None
+            self._process: Process = forked or subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 env=variables,
-                cwd=env.get("PWD"),
+                cwd=cwd,
                 pass_fds=pass_fds,
                 start_new_session=True,
             )
@@ -183,7 +201,7 @@ class Child:
             return
         try:
             if grace_s and self.alive:
-                self._process.terminate()
+                self._process.send_signal(signal.SIGTERM)
                 self._wait(grace_s)
         finally:
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -201,6 +219,8 @@ class Child:
         code = self._wait(2)
         if code is None:
             return f"{self.title} stopped answering"
+        if code == UNKNOWN_STATUS:
+            return f"{self.title} has ended"
         if code >= 0:
             return f"{self.title} exited with status {code}"
         name = next((s.name for s in signal.Signals if s == -code), f"signal {-code}")

@@ -19,6 +19,7 @@ from ..episodes.beginning import EpisodeOrder
 from ..errors import AgentCanvasError, InputError
 from ..hosting.host import Address
 from ..hosting.process import Activity, Child, fixed_hash_seed, module_command, tail_of
+from ..hosting.template import CAN_FORK, Template
 from ..nodes.catalog import Catalog, NodesetEntry
 from ..runs.results import Episode
 from .main import CALLS, LaneSetup, LaneWorker, Reply
@@ -30,6 +31,8 @@ Call = Callable[[LaneWorker, *Arguments], Awaitable[Answer]]
 
 _LAST_LOOK_S = 0.2
 _SHUTDOWN_S = 10.0
+# With fewer lanes, a template would cost as much as it saves.
+_FEWEST_FORKED = 3
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,21 @@ class LaneLostError(AgentCanvasError):
         self.activity, self.output, self.timed_out = activity, output, timed_out
 
 
+def template_for(setup: PoolSetup, size: int, folder: Path) -> Template | None:
+    """Return the template to fork a pool's lanes from, or None if each is to be a new process."""
+    if size < _FEWEST_FORKED or not CAN_FORK:
+        return None
+    env = {**fixed_hash_seed(), **setup.lane.environment}
+    return Template(LaneWorker.__module__, ["numpy.random"], folder / "template.log", env)
+
+
 class Lane:
     """One of a run's workers. It can be started again after its process has ended."""
 
-    def __init__(self, number: int, setup: LaneSetup, folder: Path) -> None:
+    def __init__(
+        self, number: int, setup: LaneSetup, folder: Path, template: Template | None = None
+    ) -> None:
+        self._template = template
         self.number = number
         self.setup = setup
         self._log = folder / f"lane-{number}.log"
@@ -84,17 +98,26 @@ class Lane:
 
     def spawn(self) -> None:
         """Start the process ahead of `start`. It imports only the framework."""
-        self.kill()
+        if self._template is not None:
+            self._template.start()
+        else:
+            self._spawn()
+
+    def _spawn(self) -> None:
+        self._end()
         ours, theirs = socket.socketpair()
         with theirs:
             command = module_command(LaneWorker.__module__, theirs.fileno())
             env = {**fixed_hash_seed(), **self.setup.environment}
-            self.child = Child("The lane", command, self._log, env, [theirs.fileno()])
+            fork = self._template.fork if self._template else None
+            self.child = Child("The lane", command, self._log, env, [theirs.fileno()], fork=fork)
         self._unopened = ours
 
     async def start(self, timeout_s: float) -> None:
         if self._unopened is None or self.child is None or not self.child.alive:
-            self.spawn()
+            if self._template is not None:
+                await self._template.ready(timeout_s)
+            self._spawn()
         self.lost_hosts = []
         self._host_log_starts = {log: log.stat().st_size for log in self._host_logs()}
         ours, self._unopened = self._unopened, None
@@ -135,6 +158,11 @@ class Lane:
             self.kill()
 
     def kill(self) -> None:
+        self._end()
+        if self._template is not None:
+            self._template.release()
+
+    def _end(self) -> None:
         if self.child is not None:
             self.child.end()
         if self._streams is not None:

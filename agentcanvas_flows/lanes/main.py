@@ -4,6 +4,8 @@ Each call of a LaneWorker's method is one line of JSON, and so is its reply.
 """
 
 import asyncio
+import contextlib
+import importlib
 import inspect
 import json
 import os
@@ -27,6 +29,7 @@ from ..graph.storage import parse_graph
 from ..hosting.host import Address
 from ..hosting.placement import Placement
 from ..hosting.process import ActivityWriter, begin_as_child
+from ..hosting.template import serve_forks
 from ..keys import Masker
 from ..llm.spending import Caps, Spending, use_spending
 from ..nodes.catalog import Catalog
@@ -186,6 +189,26 @@ async def serve(channel: socket.socket) -> None:
         await writer.drain()
 
 
+def _import_ahead(libraries: list[str]) -> None:
+    """Import what every lane would, short of the user's code."""
+    Catalog.discover()
+    for name in libraries:
+        # A lane that needs it will meet the same error, and can tell of it.
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+
+
+def main() -> None:
+    """Be a lane. Given libraries before the socket's number, be the template of lanes."""
+    libraries, descriptor = sys.argv[1:-1], int(sys.argv[-1])
+    # A node's own parser must not see our arguments.
+    del sys.argv[1:]
+    if libraries:
+        variables = dict(os.environ)
+        _import_ahead(libraries)
+        descriptor = serve_forks(descriptor, variables)
+    asyncio.run(serve(begin_as_child(descriptor)))
+
+
 if __name__ == "__main__":
-    # A node's own parser must not see our argument.
-    asyncio.run(serve(begin_as_child(int(sys.argv.pop()))))
+    main()

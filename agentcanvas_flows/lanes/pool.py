@@ -18,7 +18,7 @@ from ..runs.error_bus import ErrorBus, envelope
 from ..runs.hashes import content_hash
 from ..runs.log import read_lines, read_usage
 from ..runs.results import Episode, EpisodeOutcome, EpisodeResult
-from .lane import Lane, LaneLostError, PoolSetup
+from .lane import Lane, LaneLostError, PoolSetup, template_for
 from .main import LaneWorker, Loaded
 from .shared_hosts import SharedHosts
 from .watch import Heard, InputWatch
@@ -78,7 +78,8 @@ class LanePool(AnyLanePool):
         self._journal.unlink(missing_ok=True)
         self._watch.follow(self._journal)
         self._has_loaded = False
-        self.lanes = [Lane(number, setup.lane, folder) for number in range(size)]
+        template = template_for(setup, size, folder)
+        self.lanes = [Lane(number, setup.lane, folder, template) for number in range(size)]
         self._setup, self._folder, self._on_loaded = setup, folder, on_loaded
         self.place([])
         self._has_played = False

@@ -97,14 +97,17 @@ def usage(pids: Iterable[int]) -> tuple[int, dict[str, int]]:
     """Return what these processes and their descendants hold, in MB: RAM, and VRAM by GPU."""
     import psutil
 
-    family: dict[int, psutil.Process] = {}
-    for pid in pids:
+    # psutil's `children` would list all processes anew for each lane.
+    children: dict[int, list[int]] = {}
+    for pid in psutil.pids():
         with contextlib.suppress(psutil.Error):
-            parent = psutil.Process(pid)
-            family |= {p.pid: p for p in (parent, *parent.children(recursive=True))}
-    ram = 0
-    for process in family.values():
+            children.setdefault(psutil.Process(pid).ppid(), []).append(pid)
+    family, ram = list(pids), 0
+    for pid in family:
+        family += children.pop(pid, ())
+    for pid in set(family):
         with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
             # The proportional size counts a library that all lanes map once.
             ram += process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
     return ram // MB, _vram_of(set(family))
