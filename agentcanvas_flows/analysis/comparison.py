@@ -342,7 +342,11 @@ def _outputs_read(group: SeedGroup) -> dict[str, str]:
 
 
 def _coverage(a: SeedGroup, b: SeedGroup, count: int, sides: dict[str, Side]) -> str:
-    shared = a.first.summary.model_copy(update={"total": count})
+    # What two runs share is a sample only if it is all of one.
+    samples = (group.first.summary.sample for group in (a, b) if len(group.first.episodes) == count)
+    shared = a.first.summary.model_copy(
+        update={"total": count, "sample": next(filter(None, samples), None)}
+    )
     missing = (
         f"{number:,} {noun} in {name}"
         for (name, side), group in zip(sides.items(), (a, b), strict=True)

@@ -68,8 +68,10 @@ def metric_cells(metric: MetricSummary) -> tuple[str, str, int]:
 
 def _note(summary: Summary, name: str) -> str:
     metric, notes = summary.metrics[name], [summary.caveats] if summary.caveats else []
-    if summary.split_size not in (None, summary.total):
-        notes.insert(0, f"{summary.total:,} of {summary.split_size:,}")
+    is_part = summary.split_size not in (None, summary.total)
+    part = f"{summary.total:,} of {summary.split_size:,}" if is_part else ""
+    if selection := ", ".join(filter(None, (part, summary.sampling))):
+        notes.insert(0, selection)
     meaning = metric_named(name, summary.declared)
     if metric.mean_completed is not None and metric.mean is not None:
         at_best = metric.bounds and metric.bounds[meaning.sign > 0]

@@ -60,11 +60,12 @@ class FoundEnv:
         taken = {name: value for name, value in self.offered.items() if self._takes(method, name)}
         return await ask(self.entry, method, *arguments, **taken)
 
-    async def check_episodes(self, split: str, indices: list[int]) -> None:
-        """Let the env refuse these episodes, or state further conventions that hold for them."""
-        stated = await self._ask("check_episodes", split, indices)
-        if isinstance(stated, Mapping):
-            self.declared.conventions |= stated
+    async def check_episodes(self, split: str, indices: list[int]) -> dict[str, JsonValue]:
+        """Let the env refuse these episodes. Return the further conventions that hold for them."""
+        answer = await self._ask("check_episodes", split, indices)
+        stated = dict(answer) if isinstance(answer, Mapping) else {}
+        self.declared.conventions |= stated
+        return stated
 
     async def listing(self, selectors: Mapping[str, JsonValue]) -> Sequence[Episode] | None:
         """Return the split's episodes, if the env lists them and no selector filters them."""

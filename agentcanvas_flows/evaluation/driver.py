@@ -19,7 +19,7 @@ from ..lanes.watch import Heard
 from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
 from ..runs.inputs import some
-from ..runs.results import Episode, EpisodeResult, Summary
+from ..runs.results import Episode, EpisodeResult, RunSpec, Summary
 from ..runs.summary import summarise
 from .job import Job
 from .provenance import pickled_sources
@@ -101,6 +101,8 @@ class Evaluation:
         self.has_loaded = False
         # Set when the first lane could not load, so that nothing was played.
         self.refusal: InputError | None = None
+        # The spec that the run had before this start extended it.
+        self._unextended: RunSpec | None = None
         self._clock_zero = time.monotonic()
         # Given up when the disk is full, to make room for the last results and the cause.
         self._reserve = self.folder.path / "processes" / "reserve"
@@ -133,6 +135,7 @@ class Evaluation:
                 (self.folder.path / "summary.json").unlink(missing_ok=True)
                 # Only now, so that a kill never leaves a larger run that says it has completed.
                 if len(self.job.spec.episodes) > len(self.folder.spec.episodes):
+                    self._unextended = self.folder.spec
                     self.folder.write_spec(self.job.spec)
                 self.notice(record_run(self._out, self.summary()))
                 yield
@@ -374,12 +377,23 @@ class Evaluation:
         after = "Episodes that only waited for it were played again."
         self.notice(*(f"{cause} {after}" for cause in pool.incidents()[:_MAX_INCIDENTS]))
 
+    def _undo_refused_extension(self) -> None:
+        """Give the run its former size if nothing could be played, so that it keeps its score."""
+        if self.refusal is None or self._unextended is None:
+            return
+        size = len(self.job.spec.episodes)
+        with contextlib.suppress(OSError):
+            self.folder.write_spec(self._unextended)
+            self.job.spec = self._unextended
+            self.notice(f"It was not extended to {size:,} episodes: {self.refusal}")
+
     def _close_record(self) -> None:
         if self.is_finished:
             return
         self.is_finished = True
         for pool in filter(None, (self.pool, self._local_pool)):
             pool.kill()
+        self._undo_refused_extension()
         if not self.todo():
             failed = any(result.rejected for result in self.results.values())
             self.state.status, self.state.error = "incomplete" if failed else "completed", None

@@ -24,6 +24,7 @@ from ..nodes.builtin.python_code import AGENT_FORMAT, Code
 from ..nodes.builtin.python_nodes import PythonAgent
 from ..paths import BUNDLED, using_data
 from ..runs.conventions import STEP_BUDGET
+from ..runs.error_bus import ErrorBus
 from ..runs.folder import RunFolder
 from ..runs.hashes import content_hash
 from ..runs.inputs import read_inputs, some
@@ -72,6 +73,10 @@ async def plan_resume(
             )
     job.subject.env_budget = earlier.env_budget
     spec = _extended(folder, merged, job.spec)
+    if len(spec.episodes) > len(earlier.episodes):
+        notices += [text for text in job.spec.notices if text not in earlier.notices]
+        if spec.conventions != job.spec.conventions:
+            spec.conventions = await _extended_conventions(earlier, job)
     changes += _changed_episodes(spec, job.spec)
     if not changes and not all(episode.content_hash for episode in earlier.episodes):
         changes, partly = await _changes_in_panel(job, folder)
@@ -133,6 +138,17 @@ def _extended(folder: RunFolder, request: EvalRequest, current: RunSpec) -> RunS
         "split_size": current.split_size,
     }
     return earlier.model_copy(update=grown)
+
+
+async def _extended_conventions(earlier: RunSpec, job: Job) -> dict[str, Any]:
+    """Return the run's conventions, with those that its new episodes bring, as a scene may."""
+    env, split = job.subject.env, earlier.split
+    with using_data(job.request.data), ErrorBus().bridging_logs():
+        own = await env.check_episodes(split, [e.episode_index for e in earlier.episodes])
+        every = await env.check_episodes(split, [e.episode_index for e in job.spec.episodes])
+    # Otherwise the env itself has changed, which the caller must see.
+    is_same = all(earlier.conventions.get(name) == own.get(name) for name in own | every)
+    return earlier.conventions | every if is_same else earlier.conventions
 
 
 async def _plan_again(

@@ -106,6 +106,8 @@ async def _conduct(evaluation: Evaluation, terminated: asyncio.Event) -> State[A
     summary = evaluation.finish() if playing.done() else evaluation.summary()
     reports = run_artifacts.conclude(summary), _await_delivery(flow_run_id, task_count)
     await asyncio.gather(*reports, return_exceptions=True)
+    if evaluation.refusal is not None and summary.status == "completed":
+        return Failed(message=f"Run {summary.run_id} was not extended: {evaluation.refusal}")
     return _final_state(summary)
 
 

@@ -43,6 +43,8 @@ class Environment(Env):
     datasets = (GENERATED, *REAL_DATASETS)
     splits = ()
     default_split = "val_unseen"
+    # The instructions for one path share it.
+    alike_by = "start_position"
     observation_ports = EGOCENTRIC_PORTS
     action_port = PortDef("action", "ACTION", "A number or a name")
     action_spec = ActionSpec(ACTIONS, note="only RxR-CE's body can look up and down")
