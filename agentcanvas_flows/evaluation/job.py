@@ -303,6 +303,9 @@ def _lost_overrides(subject: Subject) -> list[str]:
 async def listing_of(folder: RunFolder) -> Sequence[ListedEpisode]:
     """Return the episodes that a stored run's env lists today, which may be none."""
     known = folder.spec.request.without("attach").model_dump(include=set(OPTIONS))
+    # The listing does not depend on the run's size, which may be over today's limit.
+    if not known["episode_selectors"]:
+        known |= {"episode_count": 1, "sample": None}
     request = EvalRequest.checked(known).unedited()
     with using_data(request.data):
         graph = read_graph(folder.path / "graph.json")
