@@ -59,7 +59,7 @@ def test_changed_episode_content_is_refused_until_it_is_undone(listed, bench):
 
 def test_another_experiment_is_refused_and_leaves_the_run_as_it_was(bench):
     first = incomplete_run(bench)
-    for name, value in {"seed": 1, "split": "test", "episode_count": 2}.items():
+    for name, value in {"seed": 1, "split": "test", "sample_seed": 2}.items():
         with pytest.raises(acf.InputError, match=f"cannot change the run's {name}"):
             bench.evaluate(resume=first.run_id, force=True, **{name: value})
     changes = {
