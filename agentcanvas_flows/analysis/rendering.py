@@ -22,7 +22,7 @@ from pydantic import BaseModel
 
 from ..errors import InputError, describe, suggest
 from ..llm.call_record import PICTURE
-from ..runs.executions import Execution
+from ..runs.executions import Execution, Picture
 from ..runs.folder import RunFolder
 from ..runs.log import read_firings
 from ..runs.results import EpisodeResult
@@ -45,8 +45,8 @@ class Shot:
     """One frame of a video: a port's pictures, and the latest of `ctx.log` by name."""
 
     step: int
-    pictures: list[Path]
-    maps: dict[str, Path] = field(default_factory=dict)
+    pictures: list[Picture]
+    maps: dict[str, Picture] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
 
 
@@ -309,7 +309,7 @@ def _annotated(
     return sheet
 
 
-def _tiled(paths: list[Path]) -> Image.Image:
+def _tiled(paths: list[Picture]) -> Image.Image:
     pictures = [Image.open(io.BytesIO(path.read_bytes())).convert("RGB") for path in paths]
     (width, height), columns = pictures[0].size, math.ceil(math.sqrt(len(pictures)))
     sheet = Image.new("RGB", (width * columns, height * math.ceil(len(pictures) / columns)))

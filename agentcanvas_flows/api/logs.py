@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query
-from fastapi.responses import FileResponse
+from fastapi.responses import Response
 
 from ..files import read_json
-from ..runs.executions import Execution, find_execution, recent_executions
+from ..runs.executions import MEDIA_TYPES, Execution, find_execution, recent_executions
 from ..runs.log import NodeLogEntry
 from ..runs.log_index import LogIndex
 from .dependencies import OutFolder
@@ -73,11 +73,11 @@ def graph(execution_id: str, out: OutFolder) -> Any:
 
 
 @router.get("/{execution_id}/assets/{name}")
-def asset(execution_id: str, name: str, out: OutFolder) -> FileResponse:
-    path = _existing(out, execution_id).asset(f"assets/{name}")
-    if path is None:
+def asset(execution_id: str, name: str, out: OutFolder) -> Response:
+    file = _existing(out, execution_id).asset(f"assets/{name}")
+    if file is None:
         raise HTTPException(404, f"There is no frame '{name}'.")
-    return FileResponse(path)
+    return Response(file.read_bytes(), media_type=MEDIA_TYPES[file.suffix])
 
 
 def _existing(out: Path, execution_id: str) -> Execution:

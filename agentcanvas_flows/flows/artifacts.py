@@ -15,6 +15,8 @@ from prefect.client.schemas.filters import ArtifactFilter
 from prefect.runtime import flow_run
 
 from ..evaluation.driver import Evaluation
+from ..runs.archive import ArchivedFile
+from ..runs.executions import Execution, Picture
 from ..runs.numerals import counted
 from ..runs.results import Summary
 
@@ -110,11 +112,13 @@ async def _show_episode(summary: Summary) -> None:
     """Show an episode's animation if it left one, else its last frame."""
     for episode in summary.episodes[:20]:
         folder = Path(summary.run_dir) / "episodes" / episode.key
-        frames = sorted(folder.glob("assets/*.jpg"), key=lambda path: -path.stat().st_mtime_ns)
-        for picture in (*folder.glob("*.gif"), *frames[:1]):
-            if picture.stat().st_size <= _MAX_PICTURE_BYTES:
+        frames = Execution(folder).frames
+        names = [name for name in frames.places if name.endswith(".jpg")]
+        pictures: list[Picture] = [*folder.glob("*.gif")]
+        for picture in pictures + [ArchivedFile(frames, name) for name in names[-1:]]:
+            if len(content := picture.read_bytes()) <= _MAX_PICTURE_BYTES:
                 kind = "gif" if picture.suffix == ".gif" else "jpeg"
-                url = f"data:image/{kind};base64,{base64.b64encode(picture.read_bytes()).decode()}"
+                url = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
                 await artifacts.acreate_image_artifact(
                     url, "episode", as_text(f"Episode {episode.key}")
                 )

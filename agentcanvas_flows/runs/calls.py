@@ -22,10 +22,10 @@ import orjson
 from pydantic import BaseModel, Field
 
 from ..errors import InputError
-from ..files import write_atomically
 from ..graph.display import to_plain
 from ..keys import Masker
 from ..llm.call_record import MadeCall
+from .archive import ArchiveWriter
 from .log_changes import joined, pieces_of
 
 CALLS_FILE, FORMAT = "calls.jsonl", 1
@@ -42,8 +42,8 @@ class ModelCall(BaseModel):
     number: int
     step: int
     node_id: str
-    # In OpenAI's style. A picture is {"type": "picture", "path": ...}, where the path is relative
-    # to the episode's folder, or None if the log level kept no pictures.
+    # In OpenAI's style. A picture is {"type": "picture", "path": ...}, where the path is a name
+    # in the episode's frames, or None if the log level kept no pictures.
     messages: list[dict[str, Any]]
     # What else was sent, such as `tools`, `temperature` and `response_format`.
     settings: dict[str, Any] = {}
@@ -72,8 +72,8 @@ class _Request(NamedTuple):
 class CallWriter:
     """Appends calls, from any thread. A crash later in the firing loses none of them."""
 
-    def __init__(self, folder: Path, with_pictures: bool, mask: Masker) -> None:
-        self._folder, self._with_pictures, self._mask = folder, with_pictures, mask
+    def __init__(self, folder: Path, pictures: ArchiveWriter | None, mask: Masker) -> None:
+        self._folder, self._pictures, self._mask = folder, pictures, mask
         self._recent: dict[str, deque[_Request]] = defaultdict(lambda: deque(maxlen=RECENT))
         self._paths: dict[tuple[int, int], str | None] = {}
         self._count = 0
@@ -123,15 +123,14 @@ class CallWriter:
         return {"type": kind} if kind in ("input_audio", "file", "document") else part
 
     def _saved(self, encoded: str) -> str | None:
-        if not self._with_pictures:
+        if self._pictures is None:
             return None
         try:
             content = _viewable(base64.b64decode(encoded))
         except (ValueError, OSError):
             return None
         path = f"assets/sent_{hashlib.sha256(content).hexdigest()[:20]}{_SUFFIXES[content[:3]]}"
-        (self._folder / "assets").mkdir(exist_ok=True)
-        write_atomically(self._folder / path, content)
+        self._pictures.add(path, content)
         return path
 
 

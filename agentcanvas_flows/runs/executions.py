@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import heapq
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from .archive import FRAMES_FILE, Archive, ArchivedFile
 from .folder import newest_first
 
 _EPISODE_ID = re.compile(r"(.+)_(ep\d+(?:_\d+)?)")
-_PICTURES = (".jpg", ".png", ".gif")
+MEDIA_TYPES = {".jpg": "image/jpeg", ".png": "image/png", ".gif": "image/gif"}
+# Releases up to 0.2 kept each picture in a file of its own.
+Picture = ArchivedFile | Path
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,19 @@ class Execution:
     def graph(self) -> Path:
         return (self.folder.parents[1] if self.source == "eval" else self.folder) / "graph.json"
 
-    def asset(self, relative: str) -> Path | None:
-        """Return a picture that the log names, if it lies in this folder."""
+    @property
+    def frames(self) -> Archive:
+        return Archive.of(self.folder / FRAMES_FILE)
+
+    def asset(self, relative: str) -> Picture | None:
+        """Return a picture that the log names, if this folder has it."""
+        if not relative.endswith(tuple(MEDIA_TYPES)):
+            return None
+        if relative in (frames := self.frames).places:
+            return ArchivedFile(frames, relative)
         path = (self.folder / relative.replace("\0", "")).resolve()
         inside = path.is_relative_to(self.folder.resolve())
-        return path if inside and path.suffix in _PICTURES and path.is_file() else None
+        return path if inside and path.suffix in MEDIA_TYPES and os.path.isfile(path) else None  # noqa: PTH113
 
 
 def find_execution(out: Path, execution_id: str) -> Execution | None:

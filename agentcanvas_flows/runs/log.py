@@ -16,12 +16,12 @@ import orjson
 from pydantic import BaseModel, Field, JsonValue
 
 from ..engine.records import Firing, Observer
-from ..files import write_atomically
 from ..graph.display import depth_to_gray, encode_picture, to_plain
 from ..graph.plan import PlanNode
 from ..graph.wire_types import item_type
 from ..keys import Masker
 from ..llm.call_record import MODEL_CALL, PICTURE, LogEntry, MadeCall
+from .archive import FRAMES_FILE, ArchiveWriter
 from .calls import CALLS_FILE, CallIndex, CallWriter, ModelCall, take_calls
 from .log_changes import MIN_GROWTH, ChangeReader, ChangeWriter
 from .options import LogLevel
@@ -29,6 +29,8 @@ from .options import LogLevel
 _DUMP = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
 _BACKLOG = 64
 _REMEMBERED = 32
+# With its folder, a number and its suffix, a name must fit in the 100 bytes of a tar header.
+_LONGEST_STEM = 78
 # Stands for a wire type, for a picture of `ctx.log`. Maps need their exact pixels.
 _LOGGED = "LOGGED"
 
@@ -82,7 +84,7 @@ class ExecutionLogger(Observer):
         self._known: dict[PlanNode, _Known] = {}
         self._count = 0
         self._changes, self._mask = ChangeWriter(), Masker()
-        self._calls = CallWriter(folder, level == "full", self._mask)
+        self._calls = CallWriter(folder, self._assets.archive if self._assets else None, self._mask)
         self._last_shown: dict[tuple[str, str], Any] = {}
         self._failure: OSError | None = None
 
@@ -297,7 +299,8 @@ class AssetWriter:
     """Encodes and writes frames on a thread, so that firings do not wait for it."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.archive = ArchiveWriter(folder / FRAMES_FILE)
+        self._count = 0
         # Bounded, so that a run which outpaces the encoder slows down instead of filling memory.
         self._backlog: queue.Queue[tuple[str, str, Any] | None] = queue.Queue(_BACKLOG)
         self._thread: threading.Thread | None = None
@@ -313,7 +316,10 @@ class AssetWriter:
         # Simulators reuse buffers, and Python reuses ids, so the content is compared too.
         if copy is not None and np.array_equal(copy, array):
             return reference
-        name = re.sub(r"[^\w-]", "_", stem, flags=re.ASCII)[:120]
+        self._count += 1
+        name = re.sub(r"[^\w-]", "_", stem, flags=re.ASCII)[:_LONGEST_STEM]
+        # What was replaced or cut off may be all that told two ports apart.
+        name += f"-{self._count}" if name != stem else ""
         name += ".png" if wire_type in ("DEPTH", _LOGGED) else ".jpg"
         reference = {"__type": "asset", "path": f"assets/{name}", "wire_type": wire_type}
         reference |= {"shape": list(array.shape), "dtype": str(array.dtype)}
@@ -333,15 +339,17 @@ class AssetWriter:
             self._backlog.put(None)
             self._thread.join()
             self._thread = None
+        try:
+            self.archive.close()
+        except OSError as error:
+            self.failure = self.failure or error
 
     def _encode_backlog(self) -> None:
         for name, wire_type, array in iter(self._backlog.get, None):
             try:
                 pixels = depth_to_gray(array) if wire_type == "DEPTH" else array
                 content = encode_picture(pixels, "PNG" if name.endswith(".png") else "JPEG")
-                (self._folder / "assets").mkdir(exist_ok=True)
-                # A live viewer must not see half a file.
-                write_atomically(self._folder / "assets" / name, content)
+                self.archive.add(f"assets/{name}", content)
             except OSError as error:
                 # Pillow reports an image that it cannot encode as an OSError with no number.
                 self.failure = self.failure or (error if error.errno else None)

@@ -11,7 +11,7 @@ from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.responses import JSONResponse, Response
 from starlette.staticfiles import StaticFiles
 
 from agentcanvas_flows.editing import palette, selections
@@ -21,6 +21,7 @@ from agentcanvas_flows.editing.raw import Inside, level_in
 from agentcanvas_flows.editing.starters import envs_with_loops
 from agentcanvas_flows.editing.view import view_of
 from agentcanvas_flows.errors import AgentCanvasError, InputError
+from agentcanvas_flows.runs.executions import MEDIA_TYPES
 
 from .. import env_panel, playing
 from ..once import AtMostOnce
@@ -238,8 +239,9 @@ def moment(asked: m.Watching) -> Moment:
 
 
 @app.get("/picture")
-def picture(execution: str, path: str) -> FileResponse:
+def picture(execution: str, path: str) -> Response:
     file = stored(execution).asset(path)
     if file is None:
         raise HTTPException(404, "There is no such picture.")
-    return FileResponse(file, headers={"x-content-type-options": "nosniff"})
+    headers = {"x-content-type-options": "nosniff"}
+    return Response(file.read_bytes(), headers=headers, media_type=MEDIA_TYPES[file.suffix])

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import agentcanvas_flows as acf
+from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.log import read_firings
 from tests.api import playing
 from tests.api.conftest import _serving
@@ -154,7 +155,8 @@ def test_nothing_is_made_for_a_step_at_which_nobody_looks(play, tmp_path):
     assert (result.metrics, result.obs_read) == ({"right": 2, "frames": 1}, ["at", "rgb"])
     log = read_firings(tmp_path / result.run_dir / "log.jsonl")
     (firing,) = (each for each in log if each.node_id == "observe_camera")
-    assert firing.step == 1 and (tmp_path / result.run_dir / firing.outputs["rgb"]["path"]).exists()
+    assert firing.step == 1
+    assert Execution(tmp_path / result.run_dir).asset(firing.outputs["rgb"]["path"])
 
 
 def test_a_kept_obs_gives_its_own_step_or_fails(play):

@@ -36,6 +36,7 @@ def test_a_run_has_the_keys_that_existing_scripts_read(bench, api):
 def test_no_id_or_path_leads_outside(bench, api, tmp_path):
     execution = bench.run("my_env_graph").run_dir.rpartition("/")[2]
     (tmp_path / "private.png").write_text("private")
+    (bench.out / "runs" / execution / "assets").mkdir()
     (bench.out / "runs" / execution / "assets/link.png").symlink_to(tmp_path / "private.png")
     for path in (f"{execution}/assets/link.png", f"{execution}/assets/%2e%2e", "%2e%2e/graph"):
         assert api.get(f"/api/logs/{path}").status_code == 404

@@ -31,7 +31,7 @@ def test_the_installed_wheel_plays_the_real_model_on_the_embedded_server(bench, 
     (model,) = json.loads((run / "state.json").read_text())["loaded"]["vlm_hf"]["models"]
     assert "SmolVLM" in model["id"] and len(model["revision"]) == 40
     assert (run / "episodes/ep0000/animation.gif").stat().st_size > 10_000
-    assert list(run.glob("episodes/ep0000/assets/*.jpg"))
+    assert (run / "episodes/ep0000/frames.tar").is_file()
 
 
 def test_a_model_that_cannot_load_gives_no_score(bench, on_server, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from agentcanvas_flows.nodes import AgentCanvasError, InputError
 from agentcanvas_flows.nodesets.model.vlm_prismatic import VARIABLE, VlmPrismaticNodeSet
 from agentcanvas_flows.runs.calls import CallIndex
+from agentcanvas_flows.runs.executions import Execution
 from tests.engine.graphs import const, graph, out
 from tests.harness import TESTS
 
@@ -124,4 +125,4 @@ def test_it_runs_in_the_interpreter_that_the_variable_names(bench, asking, tmp_p
     (call,) = CallIndex.of(Path(result.run_dir)).calls
     text, picture = call.messages[0]["content"]
     assert (call.node_id, text["text"], call.reply) == ("s", "Lit?", "Yes: 0.333, No: 0.667")
-    assert Path(result.run_dir, picture["path"]).is_file()
+    assert Execution(Path(result.run_dir)).asset(picture["path"])

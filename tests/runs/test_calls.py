@@ -22,6 +22,7 @@ from agentcanvas_flows.nodes import image_to_base64, llm_complete, vlm_complete
 from agentcanvas_flows.nodes.shown import shown_entry
 from agentcanvas_flows.runs.calls import CallIndex, CallWriter
 from agentcanvas_flows.runs.conversation import exchanges
+from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.live import read_live
 from agentcanvas_flows.runs.log import read_firings
@@ -81,21 +82,21 @@ def test_a_firing_has_its_calls_and_what_it_logged_as_it_was(bench, served, host
         (call,) = firing.calls
         text, picture = call.messages[0]["content"]
         assert text["text"] == f"Step {step}, {'*' * len(KEY)}"
-        assert Image.open(folder / picture["path"]).size == (4, 4)
+        assert Image.open(Execution(folder).asset(picture["path"])).size == (4, 4)
         assert (call.step, call.reply, call.reasoning) == (step, "1", "It is near.")
         assert (call.model, call.usage["completion_tokens"]) == ("served-1", 3)
         grid, note, _ = (item for item in firing.inner_log if "shown" in item)
-        pixels = np.asarray(Image.open(folder / grid["value"]["path"]))[..., 0]
+        pixels = np.asarray(Image.open(Execution(folder).asset(grid["value"]["path"])))[..., 0]
         assert np.argwhere(pixels).tolist() == [[0, step]] and grid["range"] == [0, 7]
         assert note["value"] == f"only a name {step}"
-    assert len(firings) == 2 and len(list(folder.glob("assets/sent_*"))) == 1
+    assert len(firings) == 2 and sum("sent_" in n for n in Execution(folder).frames.places) == 1
     assert KEY not in (folder / "calls.jsonl").read_text()
 
 
 def test_the_log_level_decides_what_is_kept(bench, served):
     folder, (firing, _) = talk(bench, served, log_level="values")
     assert firing.calls[0].messages[0]["content"][1] == {"type": "picture", "path": None}
-    assert not (folder / "assets").exists()
+    assert not (folder / "frames.tar").exists()
     folder, (firing, _) = talk(bench, served, log_level="timing")
     assert not (folder / "calls.jsonl").exists()
     assert [item["value"]["prompt_tokens"] for item in firing.inner_log] == [7]

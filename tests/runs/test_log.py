@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from agentcanvas_flows.runs.error_bus import ErrorEnvelope
+from agentcanvas_flows.runs.executions import Execution
 from agentcanvas_flows.runs.log import NodeLogEntry, read_lines
 from tests.engine.graphs import const, graph, out
 
@@ -33,6 +34,10 @@ def entries(result):
     return [NodeLogEntry.model_validate(line) for line in lines]
 
 
+def picture(result, value):
+    return Image.open(Execution(Path(result.run_dir)).asset(value["path"]))
+
+
 def envelopes(result):
     lines = read_lines(Path(result.run_dir) / "errors.jsonl")
     return [ErrorEnvelope.model_validate(line) for line in lines]
@@ -47,7 +52,7 @@ def test_each_firing_is_logged_with_its_ports_frames_and_inner_log(bench):
     assert steps[-1].inputs == {"action": 0} and steps[-1].inner_log[0]["key"] == "cell"
     seen = next(entry for entry in logged if entry.node_id == "observe").outputs
     for port in ("rgb", "depth"):
-        assert Image.open(Path(result.run_dir) / seen[port]["path"]).size == (32, 24)
+        assert picture(result, seen[port]).size == (32, 24)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +61,7 @@ def test_each_firing_is_logged_with_its_ports_frames_and_inner_log(bench):
 )
 def test_the_log_level_decides_what_is_kept(bench, level, lines, values, frames):
     result = bench.run("my_env_graph", log_level=level)
-    logged, assets = entries(result), Path(result.run_dir) / "assets"
+    logged, assets = entries(result), Path(result.run_dir) / "frames.tar"
     assert (bool(logged), any(e.outputs for e in logged), assets.exists()) == (
         lines,
         values,
@@ -68,7 +73,7 @@ def test_awkward_values_and_reused_buffers_are_logged_as_they_were(bench):
     bench.write("nodes/mine.py", AWKWARD)
     nodes = {name: ("mine__awkward", {"shade": shade}) for name, shade in (("a", 10), ("b", 200))}
     result = bench.run(graph(nodes, ""))
-    frames = [Image.open(Path(result.run_dir) / e.outputs["rgb"]["path"]) for e in entries(result)]
+    frames = [picture(result, e.outputs["rgb"]) for e in entries(result)]
     assert [int(np.mean(frame)) for frame in frames] == [10, 200]
     assert (Path(result.run_dir) / "log.jsonl").stat().st_size < 20_000
 
