@@ -13,9 +13,10 @@ from pydantic import BaseModel
 
 from .agents import EnvChoice
 from .analysis.comparison import compare_groups
+from .analysis.experiments import conclude_experiment
 from .analysis.exporting import episodes_as_frame
 from .analysis.merging import merge_runs
-from .analysis.notebook import Comparison, Summary, Sweep
+from .analysis.notebook import Comparison, Experiment, Summary
 from .analysis.rescoring import GivenScorer, rescore_runs
 from .analysis.seeds import SeedGroup
 from .analysis.stored import StoredRun
@@ -32,7 +33,14 @@ from .errors import InputError
 from .evaluation.request import EvalRequest
 from .evaluation.single import RunResult, run_once
 from .files import write_atomically
-from .flows.launching import launch, launch_sweep, prepare_evaluation, prepare_rerun
+from .flows.launching import (
+    Agents,
+    asks_for_experiment,
+    launch,
+    launch_experiment,
+    prepare_evaluation,
+    prepare_rerun,
+)
 from .flows.server import EmbeddedServer
 from .graph.report import Report
 from .graph.storage import read_graph_as, write_graph
@@ -40,16 +48,26 @@ from .nodes import node as node
 from .nodes import observes as observes
 from .paths import out_folder, workspace_folder
 from .runs import results
+from .runs.experiments import ExperimentFolder
 from .runs.folder import RunFolder
 from .runs.index import stored_summary
 from .runs.log import NodeLogEntry, read_firings
-from .runs.options import EvalOptions, RunOptions, SeedOptions, called_as, options_of, spelt_out
+from .runs.options import (
+    EvalOptions,
+    ExperimentOptions,
+    RunOptions,
+    called_as,
+    options_of,
+    spelt_out,
+)
 from .workspace import Source, open_workspace
 
 Result = TypeVar("Result")
 Record = TypeVar("Record", bound=BaseModel)
+# A sweep is an experiment.
+Sweep = Experiment
 # Ids, names or folders.
-Runs: TypeAlias = "str | Path | Summary | Run | Sweep | Sequence[str | Path | Summary | Run]"
+Runs: TypeAlias = "str | Path | Summary | Run | Experiment | Sequence[str | Path | Summary | Run]"
 
 
 def load_graph(name_or_path: str | Path, *, workspace: str | Path | None = None) -> Graph:
@@ -130,11 +148,11 @@ class _EvaluateCall(EvalOptions):
     graph: Source | None = field(default=None, kw_only=False)
 
 
-class _SeedsCall(SeedOptions):
-    graph: Source = field(kw_only=False)
+class _ExperimentCall(ExperimentOptions):
+    graph: Agents = field(kw_only=False)
 
 
-class _SweepCall(_SeedsCall):
+class _SweepCall(_ExperimentCall):
     values: Mapping[str, Sequence[Any]] = field(kw_only=False)
 
 
@@ -161,30 +179,34 @@ def evaluate() -> Summary: ...
 
 
 @overload
-@called_as(_SeedsCall)
-def evaluate() -> Sweep: ...
+@called_as(_ExperimentCall)
+def evaluate() -> Experiment: ...
 
 
-@spelt_out(SeedOptions)
-def evaluate(graph: Source | None = None, **options: Any) -> Summary | Sweep:
+@spelt_out(ExperimentOptions)
+def evaluate(graph: Agents = None, **options: Any) -> Summary | Experiment:
     """Evaluate a graph, or a function agent in an `env`, as a Prefect flow.
 
     It raises InputError if nothing could be played. Failed episodes do not raise: see `status`.
-    With `seeds` there is a run for each, and the result is a Sweep that has one variant.
+    Several agents (a list, or a dict by label), seeds, tasks or settings make an Experiment.
     """
     source = _unchained(graph)
     with EmbeddedServer.started_for(options) as server:
-        if options.get("seeds") is None:
-            return _result(Summary, lambda: launch(prepare_evaluation(source, options), server))
-        return _result(Sweep, lambda: launch_sweep(source, None, options, server))
+        if asks_for_experiment(source, options):
+            return _result(Experiment, lambda: launch_experiment(source, options, server))
+        source = source[0] if isinstance(source, list) else source
+        return _result(Summary, lambda: launch(prepare_evaluation(source, options), server))
 
 
 @called_as(_SweepCall)
-@spelt_out(SeedOptions)
-def sweep(graph: Source, values: Mapping[str, Sequence[Any]], **options: Any) -> Sweep:
+@spelt_out(ExperimentOptions)
+def sweep(graph: Agents, values: Mapping[str, Sequence[Any]], **options: Any) -> Experiment:
     """Evaluate every combination of `values`, keyed "NODE.KEY", on the same episodes and seeds."""
+    if not values or options.get("sweep"):
+        raise InputError('Give a sweep\'s settings as `values`, such as {"NODE.KEY": [a, b]}.')
+    options["sweep"] = values
     with EmbeddedServer.started_for(options) as server:
-        return _result(Sweep, lambda: launch_sweep(_unchained(graph), values, options, server))
+        return _result(Experiment, lambda: launch_experiment(_unchained(graph), options, server))
 
 
 @called_as(_RerunCall)
@@ -240,11 +262,15 @@ def rescore(
 
 def _unchained(graph: Any) -> Any:
     """Return the graph of a chain of calls that ended with `add`, and anything else as it is."""
+    if isinstance(graph, list | tuple):
+        return list(map(_unchained, graph)) or None
+    if isinstance(graph, Mapping):
+        return {label: _unchained(each) for label, each in graph.items()}
     return graph.graph if isinstance(graph, NodeHandle) else graph
 
 
 def _located(runs: Runs, out: str | Path | None, shards: bool = False) -> list[RunFolder]:
-    if isinstance(runs, Sweep):
+    if isinstance(runs, Experiment):
         runs = [summary.run_dir for summary in runs.summaries]
     each = [runs] if isinstance(runs, str | Path | results.Summary | Run) else runs
     return RunFolder.locate_all(out_folder(out), list(map(_name_of, each)), shards)
@@ -283,6 +309,12 @@ class Run:
 def open_run(id_or_path: str | Path, *, out: str | Path | None = None) -> Run:
     """Open an evaluation, finished or not, by its id, its name or its folder."""
     return Run(RunFolder.locate(out_folder(out), str(id_or_path)))
+
+
+def open_experiment(id_or_path: str | Path, *, out: str | Path | None = None) -> Experiment:
+    """Return the result of an experiment, finished or not, by its id, its name or its folder."""
+    folder = ExperimentFolder.locate(out_folder(out), str(id_or_path))
+    return Experiment.model_validate(conclude_experiment(folder))
 
 
 def _result(kind: type[Record], work: Callable[[], BaseModel]) -> Record:

@@ -23,7 +23,7 @@ from .graph.storage import graphs_in, read_graph
 from .keys import may_hold_key, refuse_keys
 from .llm.profiles import ProfileStore, use_profiles
 from .nodes.catalog import Catalog
-from .nodes.edits import set_config, swap_nodesets
+from .nodes.edits import NODE_TYPE, set_config, swap_nodesets
 from .paths import BUNDLED, workspace_folder
 
 # A graph, its name or its file; or a function agent, itself or as FILE.py:NAME.
@@ -128,7 +128,9 @@ class Workspace:
                 opened.notices.append(f"{path} overrides the bundled graph '{path.stem}'.")
         graph, catalog = opened.graph, opened.catalog
         swap_nodesets(graph, swaps or {})
-        for target, value in (overrides or {}).items():
+        # A new type resets a node's settings, so types are set first.
+        edits = sorted((overrides or {}).items(), key=lambda edit: not edit[0].endswith(NODE_TYPE))
+        for target, value in edits:
             opened.notices += set_config(graph, opened.name, catalog, target, value)
         opened.notices += catalog.overrides_of({node.type for _, node in graph.walk()})
         return opened

@@ -14,7 +14,7 @@ from pydantic import BaseModel, model_validator
 
 from ..runs import results
 from ..runs.folder import RunFolder
-from . import comparison, sweeps, wording
+from . import comparison, experiments, wording
 from .exporting import episodes_as_frame
 from .stored import StoredRun
 
@@ -63,21 +63,28 @@ class Comparison(_Result, comparison.Comparison):
         )
 
 
-class Variant(_Result, sweeps.Variant):
-    summary: Summary
+class TaskScore(_Result, experiments.TaskScore):
     comparison: Comparison | None = None
-    further_seeds: list[Summary] = []  # type: ignore[assignment]
 
 
-class Sweep(_Result, sweeps.Sweep):
-    """The variants of a sweep, each against the first."""
+class Variant(_Result, experiments.Variant):
+    summaries: list[Summary]  # type: ignore[assignment]
+    summary: Summary | None = None
+    tasks: list[TaskScore]  # type: ignore[assignment]
+    comparison: Comparison | None = None
+
+
+class Experiment(_Result, experiments.Experiment):
+    """The variants of an experiment, each on each task, and there against the first."""
 
     variants: list[Variant]  # type: ignore[assignment]
 
     def _repr_html_(self) -> str:
         runs = self.summaries
         return _page(
-            _table(sweeps.sweep_rows(self)),
+            _lines([f"Experiment {self.name or self.experiment_id} is {self.status}."]),
+            _table(experiments.experiment_rows(self)),
+            _table(experiments.task_rows(self) if len(self.tasks) > 1 else []),
             _lines((f"run {s.run_id}, {fault}" for s in runs for fault in _faults(s)), "Error"),
             _lines([*self.warnings, *(text for s in runs for text in s.warnings)], "Warning"),
         )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -122,11 +123,8 @@ class SeedGroup:
         summaries = [run.summary for run in self.runs]
         if len(summaries) == 1:
             return summaries[0].coverage
-        counts = ("errors", "pending", "with_node_errors", "repeated", "unscored")
-        together = {name: sum(getattr(each, name) for each in summaries) for name in counts}
-        pooled = summaries[0].model_copy(update={**together, "privileged": self.privileged})
         selection = f"{summaries[0].selection} with {counted(len(summaries), 'seed')}"
-        return ", ".join(filter(None, (selection, pooled.caveats)))
+        return ", ".join(filter(None, (selection, caveats_of(self.runs))))
 
     @cached_property
     def scenes(self) -> dict[str, str]:
@@ -163,6 +161,66 @@ class SeedGroup:
             ci95=_interval(table, scenes, metric) if is_whole else None,
             by_seed=by_seed,
         )
+
+
+def caveats_of(runs: Sequence[StoredRun]) -> str:
+    """Return the words that stand beside a number which is over all these runs."""
+    counts = ("errors", "pending", "with_node_errors", "repeated", "unscored")
+    together = {name: sum(getattr(run.summary, name) for run in runs) for name in counts}
+    privileged = [way for run in runs for way in run.summary.privileged]
+    return runs[0].summary.model_copy(update={**together, "privileged": privileged}).caveats
+
+
+def mean_of_tasks(name: str, tasks: Sequence[SeedGroup], scores: Sequence[SeedScore]) -> SeedScore:
+    """Return the mean of the tasks' scores, weighted equally. It has none if a task has none."""
+    columns = zip(*(score.by_seed for score in scores), strict=True)
+    by_seed = [None if None in each else mean(given_values([each])) for each in columns]
+    if any(score.mean is None for score in scores):
+        return SeedScore(mean=None, sd=None, ci95=None, by_seed=by_seed)
+    samples = []
+    for group in tasks:
+        metric, keys = metric_of(name, group.runs), list(group.scenes)
+        values = [list(map(metric.counted, each)) for each in group.values(name, keys)]
+        # The env may give this metric only in some episodes.
+        given = [None not in episode for episode in zip(*values, strict=True)]
+        table = [given_values([list(compress(each, given))]) for each in values]
+        clusters = list(group.scenes.values())
+        clusters = clusters if can_cluster(clusters) else keys
+        samples.append((table, list(compress(clusters, given))))
+    ends = interval_of_tasks(scores, samples)
+    means = given_values([by_seed])
+    return SeedScore(
+        mean=mean(given_values([[score.mean for score in scores]])),
+        sd=statistics.stdev(means) if len(means) > 1 else None,
+        ci95=ends and metric_of(name, [run for g in tasks for run in g.runs]).clipped(*ends),
+        by_seed=by_seed,
+    )
+
+
+def interval_of_tasks(
+    scores: Sequence[SeedScore], samples: Sequence[tuple[Table, Sequence[str]]]
+) -> tuple[float, float] | None:
+    """Return the 95% interval of the tasks' mean. A sample is a task's values and their clusters.
+
+    It is the wider of two. One adds the tasks' own intervals as independent errors (Zou and
+    Donner's MOVER), and so keeps a width at 0 and 1. The other pools all episodes, and so allows
+    for tasks that share scenes, episodes or what a seed does.
+    """
+    known = [(s.mean, *s.ci95) for s in scores if s.mean is not None and s.ci95 is not None]
+    if len(known) < len(scores) or any(len(clusters) < 2 for _, clusters in samples):
+        return None
+    centre, count = mean([each for each, _, _ in known]), len(scores)
+    low = centre - math.hypot(*(each - end for each, end, _ in known)) / count
+    high = centre + math.hypot(*(end - each for each, _, end in known)) / count
+    clusters = [cluster for _, own in samples for cluster in own]
+    pooled: list[list[float]] = [[] for _ in samples[0][0]]
+    for table, own in samples:
+        # Each episode's pull on the mean. Tasks are fixed, so their differences are no error.
+        middle, weight = mean(episode_means(table)), len(clusters) / (count * len(own))
+        for row, values in zip(pooled, table, strict=True):
+            row += [weight * (value - middle) for value in values]
+    half = _half_width(episode_means(pooled), clusters, _seed_spread(pooled, clusters))(0.05)
+    return min(low, centre - half), max(high, centre + half)
 
 
 def _scorers(run: StoredRun) -> list[tuple[str, str, list[str]]]:
@@ -231,19 +289,28 @@ def _episode_spreads(values: Sequence[float], scenes: Sequence[str]) -> list[Spr
     return [Spread(standard_error(values), len(values) - 1), *clustered]
 
 
-def _combined(
+def _half_width(
     values: Sequence[float], scenes: Sequence[str], seeds: list[Spread]
-) -> paired.Estimate:
-    """Return Banerjee's interval. Satterthwaite's is too narrow if three seeds happen to agree."""
-    from scipy.optimize import brentq
-
-    centre, episodes = mean(values), _episode_spreads(values, scenes)
+) -> Callable[[float], float]:
+    """Return Banerjee's half width by p. Satterthwaite's is too narrow if three seeds agree."""
+    episodes = _episode_spreads(values, scenes)
 
     def half_width(p: float) -> float:
         def scaled(spread: Spread) -> float:
             return -t_quantile(p / 2, spread.degrees_of_freedom) * spread.error
 
         return math.hypot(max(map(scaled, episodes)), *map(scaled, seeds))
+
+    return half_width
+
+
+def _combined(
+    values: Sequence[float], scenes: Sequence[str], seeds: list[Spread]
+) -> paired.Estimate:
+    """Return the mean's interval over episodes and seeds together, and p for its being 0."""
+    from scipy.optimize import brentq
+
+    centre, half_width = mean(values), _half_width(values, scenes, seeds)
 
     def surplus(log_p: float) -> float:
         return half_width(math.exp(log_p)) - abs(centre)

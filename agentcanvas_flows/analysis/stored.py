@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from ..errors import InputError
+from ..nodes.edits import in_words
 from ..nodes.scoring import Metric
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
@@ -71,7 +72,7 @@ def whole_summary(run: RunFolder, why: str) -> Summary:
 def changes_of(spec: RunSpec, with_seed: bool = True) -> str:
     """Return what the request changed in the graph, in words."""
     request = spec.request
-    edits = [f"{key}={value}" for key, value in request.overrides.items()]
+    edits = [in_words(target, value) for target, value in request.overrides.items()]
     edits += [f"{new} for {old}" for old, new in request.swaps.items()]
     if budget := spec.step_budget:
         edits.append(f"step budget {budget}")

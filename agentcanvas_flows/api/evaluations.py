@@ -11,8 +11,8 @@ import orjson
 from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel, JsonValue
 
-from ..analysis.sweeps import MAX_RUNS
 from ..errors import InputError
+from ..evaluation.experiments import MAX_RUNS
 from ..evaluation.request import EvalRequest
 from ..evaluation.spending_limits import new_cap_group
 from ..runs import index
@@ -148,6 +148,8 @@ def _submit(**fields: object) -> Submitted:
     from ..flows.deployments import submit
 
     request = EvalRequest.build(**fields)
+    if request.sweep or request.variants or request.tasks or request.replace or request.remove:
+        raise InputError("Start variants and tasks from the command line or a deployment.")
     if len(request.seeds or ()) > MAX_RUNS:
         raise InputError(f"seeds: the limit is {MAX_RUNS}.")
     seeded = [request.model_copy(update={"seed": s, "seeds": None}) for s in request.seeds or ()]

@@ -11,21 +11,18 @@ from typing import Annotated, Any
 
 import typer
 
-from ..runs.options import OPTIONS
+from ..runs.options import OF_TASKS, OPTIONS
 from . import options as o
 from .output import FAILED, print_json, print_table, real_stdout, stop_on_signals, working
 
 _HOW_MANY = ("episode_count", "sample", "sample_seed")
 
 
-@o.taking(*OPTIONS)
+@o.taking(*OPTIONS, repeated=OF_TASKS)
 def evaluate(
-    graph: Annotated[str | None, typer.Argument(metavar="GRAPH", help=o.GRAPH_HELP)] = None,
-    sweeps: Annotated[
+    graphs: Annotated[
         list[str] | None,
-        o.repeatable(
-            "--sweep", "NODE.KEY=A,B", "Make one run for each value of a setting, and compare them."
-        ),
+        typer.Argument(metavar="[GRAPH]...", help=f"{o.GRAPH_HELP} Several are compared."),
     ] = None,
     as_json: o.Json = False,
     **flags: Any,
@@ -41,19 +38,19 @@ def evaluate(
         options = o.parse(flags)
         # The server takes longest, so it starts before anything else is imported.
         with EmbeddedServer.started_for(options) as server:
-            from ..flows.launching import launch_sweep, prepare_evaluation
+            from ..flows.launching import asks_for_experiment, launch_experiment, prepare_evaluation
             from .progress import launch_in_view, show_progress
-            from .summaries import print_sweep
+            from .summaries import print_experiment
 
-            if sweeps or "seeds" in options:
-                values = o.parse_sweeps(sweeps) if sweeps else None
-                sweep = launch_sweep(graph, values, options, server, show_progress)
+            if asks_for_experiment(graphs, options):
+                experiment = launch_experiment(graphs, options, server, show_progress)
                 with real_stdout():
-                    print_sweep(sweep, as_json)
-                status = sweep.status
+                    print_experiment(experiment, as_json)
+                is_completed = experiment.status == "completed"
             else:
-                status = launch_in_view(prepare_evaluation(graph, options), server, as_json)
-    if status != "completed":
+                evaluation = prepare_evaluation(graphs[0] if graphs else None, options)
+                is_completed = launch_in_view(evaluation, server, as_json) == "completed"
+    if not is_completed:
         raise typer.Exit(FAILED)
 
 

@@ -14,10 +14,14 @@ from ..errors import InputError
 from ..runs.options import DEFAULTS, OPTIONS, TYPES
 
 Command = TypeVar("Command", bound=Callable[..., None])
+_SUITE = " Repeat it to make a suite."
 
 
-def taking(*names: str) -> Callable[[Command], Command]:
-    """Give a command a flag for each of these options. It gets them as `**flags`, to `parse`."""
+def taking(*names: str, repeated: Sequence[str] = ()) -> Callable[[Command], Command]:
+    """Give a command a flag for each of these options. It gets them as `**flags`, to `parse`.
+
+    Those that are `repeated` take several values, to make a suite.
+    """
 
     def decorate(command: Any) -> Any:
         *own, rest = inspect.signature(command, eval_str=True).parameters.values()
@@ -26,7 +30,9 @@ def taking(*names: str) -> Callable[[Command], Command]:
                 name,
                 rest.KEYWORD_ONLY,
                 default=None,
-                annotation=Annotated[_typed_as(name) | None, _flag(name)],
+                annotation=Annotated[list[str] | None, _flag(name, _SUITE)]
+                if name in repeated
+                else Annotated[_typed_as(name) | None, _flag(name)],
             )
             for name in names
             if OPTIONS[name].flag is not None
@@ -44,6 +50,8 @@ def parse(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def _parsed(name: str, given: Any) -> object:
     kind = _kind(name)
+    if name == "sweep":
+        return parse_sweeps(given)
     if kind == list[int]:
         return _parse_numbers(given, _spelling(name))
     if get_origin(kind) is not dict:
@@ -73,9 +81,9 @@ def _spelling(name: str) -> str:
     return OPTIONS[name].flag or f"--{name.replace('_', '-')}"
 
 
-def _flag(name: str) -> Any:
+def _flag(name: str, more: str = "") -> Any:
     option, kind, default = OPTIONS[name], _typed_as(name), DEFAULTS[name]
-    text = option.help
+    text = option.help + more
     if kind == list[str]:
         text += " Repeatable."
     elif kind is not bool and default is not None:

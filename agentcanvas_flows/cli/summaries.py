@@ -1,4 +1,4 @@
-"""The closing tables of an evaluation, a sweep and a comparison."""
+"""The closing tables of an evaluation, an experiment and a comparison."""
 
 from __future__ import annotations
 
@@ -13,13 +13,15 @@ from ..analysis import wording
 from ..analysis.comparison import Comparison
 from ..analysis.divergence import Divergence
 from ..nodes.scoring import KNOWN_RATES
+from ..runs.experiments import ExperimentFolder
+from ..runs.folder import out_option
 from ..runs.log import NodeLogEntry
 from ..runs.numerals import counted
 from ..runs.results import EpisodeResult, Summary
 from .output import print_json, print_rows, print_table, printable, warn
 
 if TYPE_CHECKING:
-    from ..analysis.sweeps import Sweep
+    from ..analysis.experiments import Experiment
 
 _MAX_EPISODE_ROWS = 25
 _MAX_CAUSES = 5
@@ -147,29 +149,60 @@ def print_comparison(comparison: Comparison, divergence: Divergence | None) -> N
     print(printable("\n".join(wording.conclusions(comparison))))
 
 
-def print_sweep(sweep: Sweep, as_json: bool) -> None:
-    from ..analysis.sweeps import sweep_rows
+def print_experiment(experiment: Experiment, as_json: bool) -> None:
+    from ..analysis.experiments import comparison_count, experiment_rows, heading_of, task_rows
 
-    warn(sweep.warnings)
-    for variant in sweep.variants:
-        for summary in variant.summaries:
-            if summary.error or summary.errors:
-                seed = f", seed {summary.seed}" if variant.further_seeds else ""
-                warn([wording.brief(variant.settings) + seed], f"Run {summary.run_id}")
-            print_causes(summary)
+    warn(experiment.warnings)
+    _print_failures(experiment)
     if as_json:
-        print_json(sweep.to_dict())
+        print_json(experiment.to_dict())
         return
-    print_rows(sweep_rows(sweep))
-    groups = [",".join(each.run_id for each in variant.summaries) for variant in sweep.variants]
-    if len(sweep.variants[0].seeds) > 1:
+    if len(experiment.tasks) > 1:
+        print_rows(task_rows(experiment))
+        heading = heading_of(experiment, experiment.headline)
+        print(printable(f"{heading} on each task, and the mean of the tasks, weighted equally:"))
+    print_rows(experiment_rows(experiment))
+    if len(experiment.seeds) > 1:
         print("± is the standard deviation over seeds. The intervals cover seeds and episodes.")
-    if len(groups) > 2:
-        print(f"The corrected p allows for making {len(groups) - 1} comparisons, by Holm's method.")
-    if len(groups) > 1:
-        command = f"agentcanvas compare {groups[0]} {groups[1]}"
-        print(f"For every metric and the episodes that flipped: {command}")
-    print(f"For a paper: agentcanvas export {' '.join(groups)} --to table.tex")
+    if (count := comparison_count(experiment.variants)) > 1:
+        print(f"The corrected p allows for making {count} comparisons, by Holm's method.")
+    named = f" ({experiment.name})" if experiment.name else ""
+    print(printable(f"Experiment {experiment.experiment_id}{named} is {experiment.status}."))
+    _print_next_steps(experiment)
+
+
+def _print_failures(experiment: Experiment) -> None:
+    """Print the causes of failures, each once, with the runs that have it."""
+    told: set[object] = set()
+    for variant in experiment.variants:
+        tasks = {run_id: cell.task for cell in variant.tasks for run_id in cell.run_ids}
+        for summary in variant.summaries:
+            causes = (summary.error, *(failed[0].cause for failed in summary.failures()))
+            if any(causes):
+                seed = f"seed {summary.seed}" * (len(variant.seeds) > 1)
+                place = ", ".join(filter(None, (variant.label, tasks[summary.run_id], seed)))
+                warn([place + ": as above." * (causes in told)], f"Run {summary.run_id}")
+            if causes not in told:
+                print_causes(summary)
+            told.add(causes)
+
+
+def _print_next_steps(experiment: Experiment) -> None:
+    """Print only commands that will be accepted."""
+    folder = ExperimentFolder(Path(experiment.experiment_dir))
+    own, out = folder.experiment_id, out_option(folder.out)
+    is_whole = len(experiment.summaries) == len(folder.record().slots)
+    unfinished = (s.status != "completed" and s.total > s.completed + s.rejected
+                  for s in experiment.summaries)  # fmt: skip
+    if experiment.status == "incomplete" and (not is_whole or any(unfinished)):
+        print(printable(f"To finish it: {folder.resume_command}"))
+    for number, variant in enumerate(experiment.variants, 1):
+        if all(cell.comparison for cell in variant.tasks):
+            command = f"agentcanvas compare {own}/1 {own}/{number}{out}"
+            print(printable(f"For every metric and the episodes that flipped: {command}"))
+            break
+    if is_whole:
+        print(printable(f"For a paper: agentcanvas export {own} --to table.tex{out}"))
 
 
 def _print_some(rows: list[wording.Row], limit: int) -> None:

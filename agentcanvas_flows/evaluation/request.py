@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from ..graph.storage import field_faults
 from ..keys import refuse_keys
 from ..llm.spending import Caps
 from ..paths import out_folder, workspace_folder
-from ..runs.options import changing
+from ..runs.options import OF_TASKS, changing
 from ..runs.results import Labels, Request
 
 
@@ -56,8 +58,8 @@ class EvalRequest(Request):
         for name in given.keys() - cls.model_fields.keys():
             raise InputError(f"There is no option '{name}'.{suggest(name, cls.model_fields)}")
         refuse_keys(given, "The option")
-        if isinstance(given.get("graph_name"), str):
-            given["graph_name"] = with_absolute_file(given["graph_name"])
+        _check_sweep(given)
+        _gather_tasks(given)
         given["out"] = out_folder(given.get("out"))
         if not given.get("resume"):
             given["workspace"] = workspace_folder(given.get("workspace"))
@@ -66,6 +68,10 @@ class EvalRequest(Request):
             if given.get(name):
                 given[name] = str(Path(given[name]).expanduser().resolve())
         request = cls.checked(given)
+        if request.graph_name:
+            request.graph_name = with_absolute_file(request.graph_name)
+        for variant in (v for v in request.variants if isinstance(v.get("graph_name"), str)):
+            variant["graph_name"] = with_absolute_file(variant["graph_name"])
         if request.shard is not None:
             request.shard = "{}/{}".format(*parse_shard(request.shard))
         Labels().changed(request.name, request.tags)
@@ -91,5 +97,23 @@ def _check_seeds(request: EvalRequest) -> None:
         raise InputError("--seeds: give one or more different seeds, such as 0,1,2.")
     if request.seed:
         raise InputError("Give --seed or --seeds, not both.")
-    if request.resume:
-        raise InputError("Each seed has a run of its own. Leave --seeds out, and --resume each.")
+
+
+def _check_sweep(given: Mapping[str, Any]) -> None:
+    sweep = given.get("sweep")
+    for target, choices in sweep.items() if isinstance(sweep, Mapping) else ():
+        if isinstance(choices, str) or not isinstance(choices, Sequence) or len(choices) < 2:
+            raise InputError(f"--sweep {target}: give two values or more, as in NODE.KEY=a,b,c.")
+        if len({json.dumps(c, sort_keys=True, default=str) for c in choices}) < len(choices):
+            raise InputError(f"--sweep {target}: a value is given twice.")
+
+
+def _gather_tasks(given: dict[str, Any]) -> None:
+    """Replace lists of envs, datasets and splits with `tasks`: one for each combination."""
+    lists = {n: given.pop(n) for n in OF_TASKS if isinstance(given.get(n), list | tuple)}
+    given |= {name: values[0] for name, values in lists.items() if len(values) == 1}
+    if several := {name: values for name, values in lists.items() if len(values) > 1}:
+        if given.get("tasks"):
+            raise InputError(f"Give `tasks` or several values of {', '.join(several)}, not both.")
+        combinations = itertools.product(*several.values())
+        given["tasks"] = [dict(zip(several, each, strict=True)) for each in combinations]

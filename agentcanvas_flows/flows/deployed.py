@@ -13,22 +13,23 @@ from prefect import flow, get_client, get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed, State
 
-from ..analysis.sweeps import PlannedSweep, plan_sweep
 from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation
+from ..evaluation.experiments import is_experiment, plan_experiment
 from ..evaluation.job import Job, plan_job
 from ..evaluation.request import EvalRequest
 from ..evaluation.resume import plan_resume
 from ..paths import BUNDLED, out_folder
+from ..runs.experiments import ExperimentFolder
 from ..runs.folder import RunFolder, now
 from ..runs.options import CHANGEABLE, DEFAULTS, OPTIONS
 from ..runs.refusals import Refusal, record_refusal
 from ..runs.results import checked_label
 from .blocks import export_credentials
 from .evaluate import conduct, flow_name, ui_url
-from .local import play_in_turn
+from .local import EXPERIMENT_FLOW, conclude_flow, flow_run_name, play_runs
 
-_OUR_ENDING = re.compile(r" (\d{8}_\d{6}(_\d+)?|refused \d\d:\d\d:\d\d)$")
+_OUR_ENDING = re.compile(r"((^| )exp_| )(\d{8}_\d{6}(_\d+)?|refused \d\d:\d\d:\d\d)$")
 _CREDENTIALS = "Names of AgentCanvas LLM Credentials blocks. Never a key itself."
 
 
@@ -43,11 +44,11 @@ async def _evaluate(**parameters: Any) -> State[Any]:
         if not (request.name or request.resume):
             with suppress(InputError):
                 request.name = checked_label(_typed_name())
-        if request.seeds:
-            return await _play_seeds(request, link)
         if link.exists():
             request = EvalRequest.build(**given | {"resume": link.read_text()})
-        elif _was_cancelled_unstarted(request):
+        if is_experiment(request):
+            return await _play_experiment(request, link)
+        if not link.exists() and _was_cancelled_unstarted(request):
             return Cancelled(message="It was cancelled before it started.")
         evaluation = Evaluation(await _plan(request))
     except AgentCanvasError as error:
@@ -62,20 +63,22 @@ async def _evaluate(**parameters: Any) -> State[Any]:
         return Failed(message=str(error))
 
 
-async def _play_seeds(request: EvalRequest, link: Path) -> State[Any]:
-    """Play a subflow for each seed. The link lists their folders, for a retry."""
-    if link.exists():
-        paths = link.read_text().splitlines()
-        resumes = (EvalRequest.build(resume=path, out=request.out) for path in paths)
-        sweep = PlannedSweep([{}], [Evaluation(await _plan(resume)) for resume in resumes])
-    else:
-        sweep = await plan_sweep(request, None, None)
-        link.parent.mkdir(exist_ok=True)
-        link.write_text("\n".join(str(each.folder.path) for each in sweep.evaluations))
-    first = sweep.evaluations[0]
-    await _name_flow_run(first.job.spec.graph_name, f"seeds {first.folder.run_id}")
-    with sweep.queued():
-        return await play_in_turn(sweep)
+async def _play_experiment(request: EvalRequest, link: Path) -> State[Any]:
+    """Play a subflow for each run that the experiment lacks. The link leads a retry to it."""
+    stored = request.resume and ExperimentFolder.meant_by(Path(str(request.out)), request.resume)
+    runs = list(stored.run_folders().values()) if stored else []
+    skip = [run.run_id for run in runs if _is_stale(run)]
+    try:
+        planned = await plan_experiment(request, skip=skip)
+    except InputError as error:
+        for run in (run for run in runs if flow_run.id in run.state().submissions):
+            _end_if_queued(run, error)
+        raise
+    link.parent.mkdir(exist_ok=True)
+    link.write_text(str(planned.folder.path))
+    await _name_flow_run(flow_run_name(planned.folder))
+    with planned.folder.held(), planned.queued():
+        return await play_runs(planned) or await conclude_flow(planned.folder)
 
 
 async def _refuse(given: dict[str, Any], error: AgentCanvasError) -> State[Any]:
@@ -95,7 +98,12 @@ async def _refuse(given: dict[str, Any], error: AgentCanvasError) -> State[Any]:
 def _was_cancelled_unstarted(request: EvalRequest) -> bool:
     if not request.resume:
         return False
-    state = RunFolder.locate(Path(str(request.out)), request.resume).state()
+    return _is_stale(RunFolder.locate(Path(str(request.out)), request.resume))
+
+
+def _is_stale(folder: RunFolder) -> bool:
+    """Return whether a run was submitted to this flow run, and cancelled or taken over since."""
+    state = folder.state()
     stale = state.status == "cancelled" or state.flow_run_id != flow_run.id
     return stale and flow_run.id in state.submissions and flow_run.run_count < 2
 
@@ -115,12 +123,16 @@ async def _plan(request: EvalRequest) -> Job:
     try:
         return await plan_resume(request)
     except InputError as error:
-        state = folder.state()
-        if state.status == "queued":
-            state.status, state.error, state.finished_at = "incomplete", str(error), now()
-            folder.write_state(state)
-            folder.mark_done()
+        _end_if_queued(folder, error)
         raise
+
+
+def _end_if_queued(folder: RunFolder, error: InputError) -> None:
+    state = folder.state()
+    if state.status == "queued":
+        state.status, state.error, state.finished_at = "incomplete", str(error), now()
+        folder.write_state(state)
+        folder.mark_done()
 
 
 def _typed_name() -> str:
@@ -137,10 +149,10 @@ def _is_among(word: str, kind: str) -> bool:
     return any(word in lists[name]["words"] for name in lists[kind]["lists"])
 
 
-async def _name_flow_run(graph_name: str, ending: str) -> None:
+async def _name_flow_run(*parts: str) -> None:
     if _typed_name():
         return
-    name = f"{flow_name(graph_name)} {ending}"
+    name = flow_name(" ".join(parts))
     with suppress(Exception):
         async with get_client() as client:
             await client.set_flow_run_name(flow_run.id, name)
@@ -160,6 +172,9 @@ def _declare_request(function: Any) -> Any:
 
 evaluate = flow(name="evaluate", description="Score a graph over episodes.", persist_result=False)(
     _declare_request(_evaluate)
+)
+experiment = evaluate.with_options(
+    name=EXPERIMENT_FLOW, description="Score variants of an agent on tasks, over seeds."
 )
 
 

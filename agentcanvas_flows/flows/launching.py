@@ -1,4 +1,4 @@
-"""Planning an evaluation or a sweep, and seeing it through in this process.
+"""Planning an evaluation or an experiment, and seeing it through in this process.
 
 Prefect is imported only once the request has been accepted, while its server is starting.
 """
@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from ..agents import is_agent_object
-from ..analysis.sweeps import Sweep, plan_sweep
+from ..analysis.experiments import Experiment, conclude_experiment
 from ..errors import InputError
 from ..evaluation.driver import Evaluation, Watch
+from ..evaluation.experiments import PlannedExperiment, is_experiment, plan_experiment
 from ..evaluation.job import plan_job
 from ..evaluation.request import EvalRequest
 from ..evaluation.resume import plan_rerun, plan_resume
@@ -22,6 +23,9 @@ from ..graph.model import Graph
 from ..runs.results import Summary
 from ..workspace import Source
 from .server import EmbeddedServer
+
+# One agent, or the variants of an experiment: in a list, or by their labels.
+Agents = Source | Sequence[Source] | Mapping[str, Source] | None
 
 
 def prepare_rerun(
@@ -69,7 +73,7 @@ def carry_out(
 
 def prepare_evaluation(graph: Source | None, options: Mapping[str, Any]) -> Evaluation:
     """Check the request, and make or find its run's folder."""
-    request, built = _request(graph, options)
+    request, (built, *_) = request_for(graph, options)
     agent = built if is_agent_object(built) else None
     planning = plan_resume(request, agent) if request.resume else plan_job(request, built)
     evaluation = Evaluation(asyncio.run(planning))
@@ -77,27 +81,55 @@ def prepare_evaluation(graph: Source | None, options: Mapping[str, Any]) -> Eval
     return evaluation
 
 
-def launch_sweep(
-    graph: Source | None,
-    values: Mapping[str, Sequence[Any]] | None,
-    options: Mapping[str, Any],
-    embedded: EmbeddedServer,
-    watch: Watch = nullcontext,
-) -> Sweep:
-    """Play each combination of `values` with each of the request's seeds."""
-    request, built = _request(graph, options)
-    sweep = asyncio.run(plan_sweep(request, built, values))
-    with sweep.queued(), suppress(KeyboardInterrupt, asyncio.CancelledError):
-        from .local import run_sweep
-
-        run_sweep(sweep, embedded, watch)
-    return sweep.conclude()
+def asks_for_experiment(agents: Agents, options: Mapping[str, Any]) -> bool:
+    """Return whether these make or resume an experiment, and not a single run."""
+    return is_experiment(request_for(agents, options)[0])
 
 
-def _request(graph: Source | None, options: Mapping[str, Any]) -> tuple[EvalRequest, Source | None]:
-    built = graph if isinstance(graph, Graph) or is_agent_object(graph) else None
-    name = None if built is not None or graph is None else str(graph)
-    request = EvalRequest.build(graph_name=name, **options)
+def launch_experiment(
+    agents: Agents, options: Mapping[str, Any], embedded: EmbeddedServer, watch: Watch = nullcontext
+) -> Experiment:
+    """Plan a new experiment or the rest of a stored one, and play it."""
+    planned = asyncio.run(plan_experiment(*request_for(agents, options)))
+    with planned.folder.held():
+        play_planned(planned, embedded, watch)
+    return conclude_experiment(planned.folder)
+
+
+def play_planned(
+    planned: PlannedExperiment, embedded: EmbeddedServer, watch: Watch = nullcontext
+) -> None:
+    """Play the runs of an experiment that the caller holds, in a flow of this process."""
+    if not planned.evaluations:
+        return
+    if planned.evaluations[0].job.request.shard:
+        embedded.use_private_database()
+    with planned.queued(), suppress(KeyboardInterrupt, asyncio.CancelledError):
+        from .local import run_experiment
+
+        run_experiment(planned, embedded, watch)
+
+
+def request_for(
+    agents: Agents, options: Mapping[str, Any]
+) -> tuple[EvalRequest, list[Source | None]]:
+    """Return the request, and for each agent its object, or None if the request names it."""
+    each: list[Any] = [agents]
+    if isinstance(agents, list | tuple | Mapping):
+        each = list(agents.values() if isinstance(agents, Mapping) else agents) or [None]
+    built = [one if isinstance(one, Graph) or is_agent_object(one) else None for one in each]
+    names = [None if one is own else str(one) for one, own in zip(each, built, strict=True)]
+    if len(each) == 1 and not isinstance(agents, Mapping):
+        request = EvalRequest.build(graph_name=names[0], **options)
+    elif options.get("variants"):
+        raise InputError("Give several agents or `variants`, not both.")
+    else:
+        labels = list(agents or [""]) if isinstance(agents, Mapping) else [""] * len(each)
+        variants = [
+            {key: text for key, text in (("label", label), ("graph_name", name)) if text}
+            for label, name in zip(labels, names, strict=True)
+        ]
+        request = EvalRequest.build(**{**options, "variants": variants})
     if request.ray_address:
         from .on_ray import check_request
 

@@ -1,4 +1,4 @@
-"""Running evaluations and sweeps as flows in this process, on a standing or embedded server."""
+"""Running evaluations and experiments as flows here, on a standing or embedded server."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ from prefect.logging.configuration import setup_logging
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed, State
 
-from ..analysis.sweeps import PlannedSweep, sweep_rows
+from ..analysis.experiments import conclude_experiment, experiment_rows, task_rows
 from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation, Watch
+from ..evaluation.experiments import PlannedExperiment
+from ..runs.experiments import ExperimentFolder
 from ..runs.numerals import counted
 from ..runs.options import BULKY
 from .artifacts import show_table
@@ -26,6 +28,7 @@ from .connecting import Address, as_input_error, standing_server
 from .evaluate import cancelled_in_prefect, conduct, flow_name
 from .server import EmbeddedServer, is_up
 
+EXPERIMENT_FLOW = "experiment"
 _STARTING = "starting Prefect"
 _REPORT_PATIENCE_S = 20.0
 
@@ -36,25 +39,33 @@ def run_flow(evaluation: Evaluation, embedded: EmbeddedServer) -> None:
         asyncio.run(_ending_promptly(_play_as_flow(evaluation), [evaluation]))
 
 
-def run_sweep(planned: PlannedSweep, embedded: EmbeddedServer, watch: Watch) -> None:
-    first = planned.evaluations[0]
-    name = f"{flow_name(first.job.spec.graph_name)} sweep"
+def run_experiment(planned: PlannedExperiment, embedded: EmbeddedServer, watch: Watch) -> None:
+    """Play the queued runs of an experiment that the caller holds."""
 
-    @flow(name=name, flow_run_name=f"{name} {first.folder.run_id}", persist_result=False)
-    async def sweep(runs: list[str]) -> Any:
-        return await play_in_turn(planned, watch)
+    @flow(name=EXPERIMENT_FLOW, flow_run_name=flow_run_name(planned.folder), persist_result=False)
+    async def experiment(runs: list[str]) -> Any:
+        return await play_runs(planned, watch) or await conclude_flow(planned.folder)
 
-    with connected(first, embedded):
-        running: Any = sweep(
+    with connected(planned.evaluations[0], embedded):
+        running: Any = experiment(
             [each.folder.run_id for each in planned.evaluations], return_state=True
         )
         state = asyncio.run(_ending_promptly(running, planned.evaluations))
     if state.is_crashed() or (state.is_failed() and isinstance(state.data, Exception)):
-        raise InputError(f"The sweep did not finish: {state.message}")
+        raise InputError(f"The experiment did not finish: {state.message}")
 
 
-async def play_in_turn(planned: PlannedSweep, watch: Watch = nullcontext) -> State[Any]:
-    """Play each run as a subflow. A cancel ends the sweep, unless its run was only waiting."""
+def flow_run_name(folder: ExperimentFolder) -> str:
+    """Return the name of an experiment's flow run. Prefect would read braces as a template."""
+    name = f"{folder.record().name or ''} {folder.experiment_id}".strip()
+    return name.replace("{", "(").replace("}", ")")
+
+
+async def play_runs(planned: PlannedExperiment, watch: Watch = nullcontext) -> State[Any] | None:
+    """Play each queued run as a subflow of the present flow. Return its ending if it is cancelled.
+
+    Cancelling a run ends the experiment, unless that run was only waiting.
+    """
     cancelling = asyncio.create_task(_pass_on_cancel(UUID(flow_run.id), planned.evaluations))
     try:
         for evaluation in planned.evaluations:
@@ -67,7 +78,7 @@ async def play_in_turn(planned: PlannedSweep, watch: Watch = nullcontext) -> Sta
                 return Cancelled(message=f"Run {evaluation.folder.run_id} was cancelled.")
     finally:
         cancelling.cancel()
-    return await _conclude(planned)
+    return None
 
 
 async def _pass_on_cancel(flow_run_id: UUID, evaluations: list[Evaluation]) -> None:
@@ -76,14 +87,17 @@ async def _pass_on_cancel(flow_run_id: UUID, evaluations: list[Evaluation]) -> N
         evaluation.folder.cancel()
 
 
-async def _conclude(planned: PlannedSweep) -> State[Any]:
-    result = planned.conclude()
-    with suppress(Exception):  # The table is only a view.
-        table = show_table(sweep_rows(result), "comparison", "The variants")
-        await asyncio.wait_for(table, _REPORT_PATIENCE_S)
+async def conclude_flow(folder: ExperimentFolder) -> State[Any]:
+    """Give the present flow the experiment's tables, and return its ending."""
+    result = conclude_experiment(folder)
+    with suppress(Exception):  # The tables are only a view.
+        async with asyncio.timeout(_REPORT_PATIENCE_S):
+            await show_table(experiment_rows(result), "comparison", "The variants")
+            if len(result.tasks) > 1:
+                await show_table(task_rows(result), "tasks", "The variants on each task")
     done = sum(summary.status == "completed" for summary in result.summaries)
     ending = Completed if result.status == "completed" else Failed
-    return ending(message=f"{done} of {counted(len(planned.evaluations), 'run')} completed.")
+    return ending(message=f"{done} of {counted(len(folder.record().slots), 'run')} completed.")
 
 
 async def _ending_promptly(running: Awaitable[Any], evaluations: Sequence[Evaluation]) -> Any:

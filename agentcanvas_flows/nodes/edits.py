@@ -1,17 +1,22 @@
-"""`--swap` and `--set`: changing a graph's nodes for one run."""
+"""`--swap`, `--set`, `--replace` and `--remove`: changing a graph's nodes for one run."""
 
 from __future__ import annotations
 
+import copy
 import fnmatch
 from typing import TYPE_CHECKING, Any, Mapping
 
 from ..errors import GraphError, InputError, suggest
+from ..graph.model import LOOP_ENDS
 from .importing import module_files
 from .settings import NodeSettings
 
 if TYPE_CHECKING:
     from ..graph.model import Graph, NodeDef
     from .catalog import Catalog
+
+# As the KEY of a setting, it gives the node another type, or removes the node if the value is None.
+NODE_TYPE = "@type"
 
 
 class RespeltNumber(float):
@@ -30,6 +35,35 @@ def swap_nodesets(graph: Graph, swaps: Mapping[str, str]) -> None:
             node.type = new + kind[len(old) :]
 
 
+def in_words(target: str, value: Any) -> str:
+    """Return a setting as a label shows it."""
+    node_id, _, key = target.rpartition(".")
+    if key != NODE_TYPE:
+        return f"{target}={value}"
+    return f"without {node_id}" if value is None else f"{node_id} as {value}"
+
+
+def _set_type(graph: Graph, node: NodeDef, node_type: Any, catalog: Catalog) -> None:
+    """Give a node another type, with its default settings, or remove it with its wires."""
+    flag = f"--remove {node.id}" if node_type is None else f"--replace {node.id}={node_type}"
+    if node.type in LOOP_ENDS:
+        raise InputError(f"{flag}: it is an end of a loop. Save the variant as a graph instead.")
+    if node_type is not None:
+        if not isinstance(node_type, str) or node_type in LOOP_ENDS:
+            raise InputError(f"{flag}: expected the name of a node type that is no end of a loop.")
+        defaults = getattr(catalog.node_class(node_type), "default_config", None)
+        node.type, node.config = node_type, copy.deepcopy(dict(defaults or {}))
+        node.subgraph, node.is_group = None, False
+        node.model_fields_set.difference_update({"subgraph", "is_group"})
+        return
+    for level in filter(None, [graph, *(each.subgraph for _, each in graph.walk())]):
+        if any(each is node for each in level.nodes):
+            level.nodes = [each for each in level.nodes if each is not node]
+            level.edges = [e for e in level.edges if node.id not in (e.source, e.target)]
+            if level.access_grants:
+                level.access_grants = [g for g in level.access_grants if g.node_id != node.id]
+
+
 def set_config(graph: Graph, name: str, catalog: Catalog, target: str, value: Any) -> list[str]:
     """Set "NODE.KEY" in the graph called `name`. Return a notice if it may do nothing."""
     pattern, _, key = target.rpartition(".")
@@ -38,8 +72,13 @@ def set_config(graph: Graph, name: str, catalog: Catalog, target: str, value: An
         raise InputError(f"--set {target}: expected NODE.KEY=VALUE.")
     chosen = ids_matching(pattern, nodes)
     if not chosen:
-        fault = f"--set {target}: there is no node '{pattern}'.{suggest(pattern, nodes)}"
+        asked = in_words(target, value) if key == NODE_TYPE else f"--set {target}"
+        fault = f"{asked}: there is no node '{pattern}'.{suggest(pattern, nodes)}"
         raise GraphError(name, [fault])
+    if key == NODE_TYPE:
+        for node_id in chosen:
+            _set_type(graph, nodes[node_id], value, catalog)
+        return []
     known = {node_id: _config_keys(catalog, nodes[node_id]) for node_id in chosen}
     taking = [node_id for node_id in chosen if key in known[node_id]]
     if not taking:

@@ -71,9 +71,9 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def make_dated_folder(parent: Path) -> Path:
+def make_dated_folder(parent: Path, prefix: str = "") -> Path:
     """Make a new folder named for this second, with a number added if that name is taken."""
-    stamp = datetime.now().strftime("%Y%m%d_%H%M%S")
+    stamp = prefix + datetime.now().strftime("%Y%m%d_%H%M%S")
     try:
         parent.mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
@@ -86,9 +86,16 @@ def make_dated_folder(parent: Path) -> Path:
     return folder
 
 
-def newest_first(dated_folders: Iterable[Path]) -> list[Path]:
+def newest_first(dated_folders: Iterable[Path], prefix: str = "") -> list[Path]:
     # Those of one second end in _2 ... _10.
-    return sorted(dated_folders, key=lambda f: (f.name[:15], len(f.name), f.name), reverse=True)
+    end = len(prefix) + 15
+    return sorted(dated_folders, key=lambda f: (f.name[:end], len(f.name), f.name), reverse=True)
+
+
+def out_option(out: Path) -> str:
+    """Return what a command needs, after its arguments, to find this output folder from here."""
+    is_usual = out == out_folder() == Path("outputs").resolve()
+    return "" if is_usual else f" --out {shlex.quote(str(out))}"
 
 
 class RunFolder:
@@ -175,9 +182,7 @@ class RunFolder:
         out = self.path.parents[1]
         if self.path.parent.name != "eval_runs":
             return f"agentcanvas eval --resume {shlex.quote(str(self.path))}"
-        is_usual = out == out_folder() == Path("outputs").resolve()
-        option = "" if is_usual else f" --out {shlex.quote(str(out))}"
-        return f"agentcanvas eval --resume {self.run_id}{option}"
+        return f"agentcanvas eval --resume {self.run_id}{out_option(out)}"
 
     def write_spec(self, spec: RunSpec) -> None:
         write_record(self.path / "spec.json", spec)
@@ -191,14 +196,14 @@ class RunFolder:
         except DamagedRecordError:
             state = self._recovered_state()
         if state.status == "queued" and not state.submissions and not self.has_owner():
-            state.status, state.error = "interrupted", "Its sweep ended before its turn came."
+            state.status, state.error = "interrupted", "Its experiment ended before its turn came."
         if state.status == "running" and not alive and not self.is_held():
             state.status = "interrupted"
             state.error = state.error or "Its process ended without finishing the run."
         return state
 
     def has_owner(self) -> bool:
-        """Say whether a process plays it, or has it waiting in a sweep."""
+        """Say whether a process plays it, or has it waiting in an experiment."""
         return is_locked(self.path / "sweep-lock") or self.is_held()
 
     def _recovered_state(self) -> RunState:

@@ -72,6 +72,9 @@ Folder = Accepting[str | Path | None, str | None]
 Names = Accepting[Sequence[str] | None, list[str]]
 Numbers = Accepting[Sequence[int] | None, list[int] | None]
 Values = Accepting[Mapping[str, Any] | None, dict[str, Any]]
+Objects = Accepting[Sequence[Mapping[str, Any]] | None, list[dict[str, Any]]]
+# Several make a suite.
+OneOrSeveral = Accepting[str | Sequence[str] | None, str | None]
 
 
 def _folder(help: str, variable: str, changes: Effect = "nothing") -> Any:
@@ -87,7 +90,7 @@ class Keywords:
 class RunOptions(Keywords):
     """The options that `run` and `eval` share."""
 
-    env: str | None = option(
+    env: OneOrSeveral = option(
         None,
         "The env that a function agent plays in: a nodeset's name, or gym:ID.",
         changes="env",
@@ -100,13 +103,13 @@ class RunOptions(Keywords):
         flag="--env-arg",
         metavar="KEY=VALUE",
     )
-    split: str | None = option(
+    split: OneOrSeveral = option(
         None,
         "The split (a named list of episodes). Default: the one that the graph names, or else the "
         "env's default.",
         changes="episodes",
     )
-    dataset: str | None = option(None, "The dataset, if the env has several.")
+    dataset: OneOrSeveral = option(None, "The dataset, if the env has several.")
     selectors: Values = option(
         {},
         "Choose episodes by a field of the env's own, such as a task.",
@@ -224,7 +227,7 @@ class EvalOptions(RunOptions):
     )
     name: str | None = option(
         None,
-        "A name for the run, which other commands accept instead of its id. Runs may share one.",
+        "A name for the run or the experiment, which other commands accept instead of its id.",
         changes="nothing",
     )
     tags: Names = option(
@@ -248,14 +251,14 @@ class EvalOptions(RunOptions):
     )
     max_cost: float | None = option(
         None,
-        "Stop once the run, or the whole sweep, has cost this many US dollars.",
+        "Stop once the run, or the whole experiment, has cost this many US dollars.",
         changes="nothing",
         metavar="USD",
         gt=0,
     )
     max_tokens: int | None = option(
         None,
-        "Stop once the run, or the whole sweep, has used this many tokens.",
+        "Stop once the run, or the whole experiment, has used this many tokens.",
         changes="nothing",
         ge=1,
     )
@@ -268,8 +271,8 @@ class EvalOptions(RunOptions):
     )
     resume: str | None = option(
         None,
-        "A run to continue: only its missing and failed episodes are played. A larger --sample or "
-        "--episodes extends it.",
+        "A run or an experiment to continue: only its missing and failed episodes are played. A "
+        "larger --sample or --episodes extends it.",
         changes="nothing",
         metavar="RUN_ID",
         over_http=False,
@@ -316,15 +319,36 @@ class EvalOptions(RunOptions):
     )
 
 
-class SeedOptions(EvalOptions):
-    """The options of `eval`, with the one that makes several runs."""
+class ExperimentOptions(EvalOptions):
+    """The options of `eval`, with those that make an experiment of several runs."""
 
     seeds: Numbers = option(
         None, "Make one run for each of these seeds, and report them together.", metavar="0,1,2"
     )
+    sweep: Accepting[Mapping[str, Sequence[Any]] | None, dict[str, list[Any]]] = option(
+        {},
+        "Make a variant for each value of a setting, and compare them.",
+        metavar="NODE.KEY=A,B",
+    )
+    replace: Names = option(
+        [], "Add a variant in which a node has another type.", metavar="NODE=TYPE"
+    )
+    remove: Names = option([], "Add a variant without this node and its wires.", metavar="NODE")
+    variants: Objects = option(
+        [],
+        "The agents to compare. Each is an object with any of label, graph_name, overrides and "
+        "swaps.",
+        flag=None,
+    )
+    tasks: Objects = option(
+        [],
+        "The tasks of a suite. Each is an object with any of label, env, env_args, dataset, split "
+        "and overrides.",
+        flag=None,
+    )
 
 
-class AllOptions(SeedOptions):
+class AllOptions(ExperimentOptions):
     """Every field of a request."""
 
     graph_name: str = option(
@@ -378,4 +402,7 @@ def spelt_out(keywords: type[Keywords]) -> Callable[[Function], Function]:
 
 # What may differ between the starts of one run.
 CHANGEABLE = changing("nothing", "completion")
+OF_EXPERIMENTS = [name for name in options_of(ExperimentOptions) if not hasattr(EvalOptions, name)]
+# Several values of these make a suite, in which each combination is a task.
+OF_TASKS = ("env", "dataset", "split")
 BULKY = {name for name, each in OPTIONS.items() if each.bulky}

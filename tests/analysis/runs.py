@@ -1,5 +1,7 @@
 """Run folders written directly, for outcomes that are quicker stated than played."""
 
+from agentcanvas_flows.analysis.experiments import conclude_experiment
+from agentcanvas_flows.runs.experiments import ExperimentFolder, ExperimentRecord
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.results import Episode, EpisodeResult, RunSpec, RunState
 
@@ -39,3 +41,16 @@ def store(out, outcomes, scenes=10, first=0, episode=None, graph=None, loaded=No
         folder.write_result(EpisodeResult(**dict(each), **fields))
     folder.write_state(RunState(status="completed", loaded=loaded))
     return folder.run_id
+
+
+def experiment(out, runs, settings, tasks=("",), seeds=(0,), **fields):
+    """The result of these runs, which go through the variants, then the tasks, then the seeds."""
+    record = ExperimentRecord(
+        variants=[{"label": f"v{n}", "overrides": each} for n, each in enumerate(settings)],
+        tasks=[{"label": label} for label in tasks],
+        seeds=list(seeds),
+        **fields,
+    )
+    for slot, run in zip(record.slots, runs, strict=True):
+        record.put(slot, run)
+    return conclude_experiment(ExperimentFolder.create(out, record))

@@ -7,13 +7,13 @@ import pytest
 
 import agentcanvas_flows as acf
 from agentcanvas_flows import InputError
+from agentcanvas_flows.analysis.experiments import experiment_rows
 from agentcanvas_flows.analysis.exporting import exported
 from agentcanvas_flows.analysis.stored import StoredRun
-from agentcanvas_flows.analysis.sweeps import conclude_sweep, sweep_rows
 from agentcanvas_flows.graph.report import Privilege
 from agentcanvas_flows.runs.folder import RunFolder
 from benchmarks.comparison import LAYOUTS, coverage_over_seeds
-from tests.analysis.runs import FAILED, store
+from tests.analysis.runs import FAILED, experiment, store
 
 
 def successes(count):
@@ -138,12 +138,11 @@ def test_a_table_compiles_with_latex(tmp_path, paper):
 
 def test_a_sweep_corrects_for_its_number_of_comparisons(tmp_path):
     runs = [store(tmp_path, successes(count), scenes=0) for count in (20, 26, 40, 21)]
-    folders = [RunFolder.find(tmp_path, run) for run in runs]
-    sweep = conclude_sweep([{"n.k": n} for n in range(4)], folders)
+    sweep = experiment(tmp_path, runs, [{"n.k": n} for n in range(4)])
     narrow, wide, none = (each.comparison.metrics["success"] for each in sweep.variants[1:])
     assert (narrow.p, narrow.p_corrected, narrow.is_clear) == (1 / 32, 2 / 32, False)
     assert (wide.p_corrected, none.p_corrected) == (pytest.approx(3 * wide.p), 1)
-    assert sweep_rows(sweep)[1]["p, corrected"] == "0.062"
+    assert experiment_rows(sweep)[1]["p, corrected"] == "0.062"
 
 
 def test_a_runs_own_interval_is_also_clustered_by_scene(tmp_path, bench):
@@ -160,8 +159,8 @@ def test_a_runs_own_interval_is_also_clustered_by_scene(tmp_path, bench):
 
 @pytest.mark.parametrize("scenes", [0, 10])
 def test_a_sweep_gives_a_run_the_interval_that_it_has_alone(tmp_path, scenes):
-    runs = [RunFolder.find(tmp_path, store(tmp_path, successes(n), scenes=scenes)) for n in (7, 9)]
-    for variant in conclude_sweep([{"n.k": 0}, {"n.k": 1}], runs).variants:
+    runs = [store(tmp_path, successes(n), scenes=scenes) for n in (7, 9)]
+    for variant in experiment(tmp_path, runs, [{"n.k": 0}, {"n.k": 1}]).variants:
         assert variant.metrics["success"].ci95 == variant.summary.metrics["success"].ci95
 
 
@@ -174,7 +173,7 @@ def test_two_settings_over_three_seeds_are_one_command_and_two_rows(bench, on_se
     lines = bench.command("export", "paper", "--format", "markdown", "--to", "-").stdout
     assert lines.count("\n| guess.act") == 2
     advised = next(line for line in done.stdout.splitlines() if "agentcanvas compare" in line)
-    assert bench.json(*advised.split()[-3:])["b"]["seeds"] == [0, 1, 2]
+    assert bench.json(*advised.partition("agentcanvas")[2].split())["b"]["seeds"] == [0, 1, 2]
     assert "differ in graph" in bench.command("compare", "paper", "paper").stderr
 
 
@@ -189,8 +188,8 @@ def test_evaluate_plays_a_run_for_each_seed(bench, on_server):
 
 def test_a_sweeps_frame_has_a_column_for_each_swept_value(tmp_path):
     a, b = seeded(tmp_path, [[0, 0], [0, 1]], "a"), seeded(tmp_path, [[1, 1], [0, 1]], "b")
-    folders = [RunFolder.find(tmp_path, run) for pair in zip(a, b, strict=True) for run in pair]
-    sweep = conclude_sweep([{"ask.prompt": "a"}, {"ask.prompt": "b"}], folders)
+    runs = [run for pair in zip(a, b, strict=True) for run in pair]
+    sweep = experiment(tmp_path, runs, [{"ask.prompt": "a"}, {"ask.prompt": "b"}], seeds=[0, 1])
     frame = sweep.to_dataframe()
     means = frame.groupby("ask.prompt")["success"].mean()
     assert list(means) == [each.metrics["success"].mean for each in sweep.variants] == [0.25, 0.75]

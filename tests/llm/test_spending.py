@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 import agentcanvas_flows as acf
-from agentcanvas_flows.analysis.sweeps import plan_sweep
 from agentcanvas_flows.errors import InputError
+from agentcanvas_flows.evaluation.experiments import plan_experiment
 from agentcanvas_flows.evaluation.request import EvalRequest
 from agentcanvas_flows.evaluation.spending_limits import SpendingLimits
 from agentcanvas_flows.runs.results import EpisodeResult
@@ -79,8 +79,8 @@ def test_a_run_ends_when_another_model_answers_under_the_same_name(bench, server
 
 def planned(bench, values=None, **options):
     folders = {"workspace": bench.workspace, "out": bench.out}
-    request = EvalRequest.build(graph_name="quiz", **folders, **options)
-    return asyncio.run(plan_sweep(request, None, values)).evaluations
+    request = EvalRequest.build(graph_name="quiz", sweep=values, **folders, **options)
+    return asyncio.run(plan_experiment(request)).evaluations
 
 
 @pytest.mark.slow
