@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import re
 import signal
 import threading
@@ -44,6 +45,7 @@ class EpisodeTasks:
             name="episode", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False
         )
         self._task: Any = as_task(self._episode)
+        logging.getLogger("prefect.task_runs").addFilter(_says_more_than_the_state)
 
     async def __call__(
         self, episode: Episode, play: Callable[[], Awaitable[EpisodeResult]]
@@ -63,6 +65,12 @@ class EpisodeTasks:
         result = await self._plays.pop(name)()
         # Prefect keeps the state of a task that returns anything else until the flow ends.
         return None if result.status == "completed" else Failed(message=result.error)
+
+
+def _says_more_than_the_state(record: logging.LogRecord) -> bool:
+    """Return False for the line that an episode has completed, which is dear to send and store."""
+    is_episodes = getattr(record, "task_name", None) == "episode"
+    return not (is_episodes and record.msg == "Finished in state Completed()")
 
 
 def flow_name(graph_name: str) -> str:

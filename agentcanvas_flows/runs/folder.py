@@ -7,6 +7,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -104,6 +105,8 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.run_id = path.name
+        self._syncer: ThreadPoolExecutor | None = None
+        self._syncing: Future[None] | None = None
 
     @classmethod
     def create(cls, out: Path, spec: RunSpec, graph: dict[str, Any]) -> RunFolder:
@@ -231,6 +234,10 @@ class RunFolder:
 
     def write_summary(self, summary: Summary) -> None:
         """Write summary.json. Only the process that holds the run may."""
+        self._finish_syncing()
+        if self._syncer is not None:
+            self._syncer.shutdown()
+            self._syncer = None
         write_atomically(self.path / "summary.json", summary.to_json())
 
     def mark_done(self) -> None:
@@ -340,7 +347,21 @@ class RunFolder:
         return folder
 
     def write_result(self, result: EpisodeResult) -> None:
-        write_record(self.episode_dir(result.key) / "episode.json", result)
+        """Store the result, and sync it to the disk while the next episode begins.
+
+        A power cut in that moment costs this episode, as one a moment earlier would.
+        """
+        self._finish_syncing()
+        path = self.episode_dir(result.key) / "episode.json"
+        write_atomically(path, result.model_dump_json(indent=1).encode(), durable=path.exists())
+        self._syncer = self._syncer or ThreadPoolExecutor(1, "sync")
+        self._syncing = self._syncer.submit(_sync, os.open(path, os.O_WRONLY))
+
+    def _finish_syncing(self) -> None:
+        """Wait until the last result is on the disk. Raise OSError if that has failed."""
+        syncing, self._syncing = self._syncing, None
+        if syncing is not None:
+            syncing.result()
 
     def result(self, key: str) -> EpisodeResult | None:
         return _read_result(self.episode_dir(key))
@@ -368,6 +389,13 @@ class RunFolder:
             elif folder.is_dir():
                 times = [path.stat().st_mtime for path in folder.glob("[!.]*")] or [0]
                 yield read_usage(folder), max(times) - min(times)
+
+
+def _sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _is_run(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """What is read from run folders without the index."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -51,9 +52,19 @@ def test_a_state_that_a_power_cut_emptied_is_recovered_from_the_episodes(bench, 
     assert bench.evaluate(resume=summary.run_id).metrics == summary.metrics
 
 
-def test_a_record_is_on_the_disk_before_it_takes_its_name(bench, monkeypatch):
+def test_each_record_is_on_the_disk_when_the_run_ends(bench, monkeypatch):
     synced, fsync = set(), os.fsync
     monkeypatch.setattr(os, "fsync", lambda file: (synced.add(os.fstat(file).st_ino), fsync(file)))
     run = Path(bench.evaluate("my_env_graph", episode_count=1).run_dir)
     records = ("spec.json", "graph.json", "state.json", "episodes/ep0000/episode.json")
     assert {(run / name).stat().st_ino for name in records} <= synced
+
+
+def test_a_result_that_cannot_be_synced_ends_the_run(bench, monkeypatch):
+    def fail(descriptor):
+        os.close(descriptor)
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    monkeypatch.setattr("agentcanvas_flows.runs.folder._sync", fail)
+    summary = bench.evaluate("my_env_graph", episode_count=4)
+    assert summary.status == "incomplete" and "Input/output error" in summary.error
