@@ -163,6 +163,7 @@ def serve_forks(descriptor: int, started_with: Mapping[str, str]) -> int:
         sys.exit("A library has started a thread, so each lane will be a new process.")
     # A collection would write to every object, and so copy all pages.
     gc.collect()
+    _gather_module_names()
     gc.freeze()
     woken, waker = socket.socketpair()
     waker.setblocking(False)
@@ -196,6 +197,14 @@ def serve_forks(descriptor: int, started_with: Mapping[str, str]) -> int:
     output, own_socket = descriptors
     _begin_afresh(output, env, started_with, cwd)
     return own_socket
+
+
+def _gather_module_names() -> None:
+    """Move the keys of `sys.modules` close together, or a fork that lists them copies megabytes."""
+    # The first copies fill the gaps in memory.
+    copies = [[name.encode().decode() for name in sys.modules] for _ in range(10)]
+    for name in copies[-1]:
+        sys.modules[name] = sys.modules.pop(name)
 
 
 def _has_threads() -> bool:

@@ -26,6 +26,7 @@ _STATED_TYPE = re.compile(
     r"""(?:\bnode_type\b[^=\n]*= *["']|^(?:async )?def )(\w+)""", re.MULTILINE
 )
 _STATED_NAME = re.compile(r"""^[ \t]+name\b[^=\n]*= *["'](\w+)["']""", re.MULTILINE)
+_scanned_ahead: list[Catalog] = []
 
 
 @dataclass(eq=False)
@@ -92,10 +93,8 @@ class Catalog:
     ) -> Catalog:
         """Import the bundled nodesets and those of the workspaces, of which the first wins."""
         mount_workspace(workspaces)
-        catalog = cls(loose={node.node_type: node() for node in BUILTIN_NODES})
+        catalog = _scanned_ahead.pop() if _scanned_ahead else _of_bundled()
         catalog.deferred = dict(deferred)
-        catalog._scan(BUNDLED / "nodesets", BUNDLED_PACKAGE, BUNDLED / "nodesets")
-        catalog.bundled = dict(catalog.nodesets)
         for workspace in reversed(workspaces):
             catalog._scan(workspace / "nodesets", "workspace.nodesets", workspace / "nodesets")
             catalog._scan_loose(workspace / "nodes")
@@ -279,9 +278,19 @@ class Catalog:
 @cache
 def bundled_nodesets() -> dict[str, NodesetEntry]:
     """Return the bundled nodesets by name. Unlike `discover`, it leaves the workspace mounted."""
-    catalog = Catalog()
+    return _of_bundled().nodesets
+
+
+def scan_bundled_ahead() -> None:
+    """Do the part of the next `discover` that needs no workspace, as before a fork."""
+    _scanned_ahead[:] = [_of_bundled()]
+
+
+def _of_bundled() -> Catalog:
+    catalog = Catalog(loose={node.node_type: node() for node in BUILTIN_NODES})
     catalog._scan(BUNDLED / "nodesets", BUNDLED_PACKAGE, BUNDLED / "nodesets")
-    return catalog.nodesets
+    catalog.bundled = dict(catalog.nodesets)
+    return catalog
 
 
 def _check_state_types(nodeset: BaseNodeSet) -> None:

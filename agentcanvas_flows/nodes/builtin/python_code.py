@@ -168,9 +168,11 @@ def member_of(file: Path, name: str, with_own_folder: bool = True) -> Any:
 
 def _modules_beside(file: Path) -> dict[str, Path]:
     """Return the imported modules that this file finds in its own folder."""
-    found = {}
-    for name, module in list(sys.modules.items()):
-        path, stem = getattr(module, "__dict__", {}).get("__file__"), name.replace(".", "/")
+    found, here = {}, {entry.name.partition(".")[0] for entry in file.parent.iterdir()}
+    # Not all modules: a forked lane would get its own copy of each page that holds one.
+    for name in [name for name in list(sys.modules) if name.partition(".")[0] in here]:
+        path = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        stem = name.replace(".", "/")
         is_beside = path in (f"{file.parent}/{stem}.py", f"{file.parent}/{stem}/__init__.py")
         if is_beside and not name.startswith("agentcanvas_flows"):
             found[name] = Path(str(path))
