@@ -115,6 +115,8 @@ def is_cache(folder: str) -> bool:
 class _Journal:
     def __init__(self, path: str, own_folders: Sequence[str]) -> None:
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self.own_folders = own_folders
+        self.notes: list[Note] = []
         self._scope = Scope(own_folders, run_folder=os.path.dirname(os.path.dirname(path)))
         self._noted: dict[tuple[str, str], Any] = {}
         self.episode_began_ns = sys.maxsize
@@ -142,6 +144,7 @@ class _Journal:
             # It comes first: if it cannot be written, the file must not be read unnoticed.
             os.write(self._file, json.dumps(note).encode() + b"\n")
             self._noted[note[:2]] = note.value
+            self.notes.append(note)
 
     def file(self, kind: str, given: Any) -> None:
         if not isinstance(given, (str, bytes, os.PathLike)):
@@ -188,13 +191,9 @@ class _Journal:
         is_users = caller in self._scope if caller[:1] == "/" else caller in ("<stdin>", "<string>")
         if is_users and folder not in self._listed and f"{folder}/*" in self._scope:
             self._listed.add(folder)
-            try:
-                with os.scandir(folder) as entries:
-                    names = [e.name + "/" * e.is_dir() for e in entries if e.name[0] != "."]
-            except (OSError, ValueError):
-                return
-            if len(names) <= _MOST_LISTED:
-                self.add(Note("list", folder, sorted(names)))
+            names = _names_in(folder)
+            if names is not None and len(names) <= _MOST_LISTED:
+                self.add(Note("list", folder, names))
 
     def _open(self, path: Any, mode: Any, flags: int) -> None:
         access = flags & os.O_ACCMODE
@@ -240,15 +239,55 @@ def begin_noting(own_folders: Sequence[str]) -> None:
     if _journal is None and os.environ.get(JOURNAL_VARIABLE):
         data = os.environ.get("AGENTCANVAS_DATA")
         _journal = _Journal(os.environ[JOURNAL_VARIABLE], [*own_folders, *filter(None, [data])])
-        handlers = _journal.handlers
+        events = frozenset(_journal.handlers)
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in handlers:
-                handlers[event](*arguments)
+            if event in events and _journal is not None:
+                _journal.handlers[event](*arguments)
 
         sys.addaudithook(hook)
         if os.environ.get(RESTORED_VARIABLE):
             _for_good.enter_context(using_restored(os.environ[RESTORED_VARIABLE]))
+
+
+def notes_so_far() -> list[Note]:
+    return list(_journal.notes) if _journal else []
+
+
+def continue_noting(path: str, of_loading: Sequence[Note]) -> None:
+    """Begin another run's journal with the notes of what is still loaded."""
+    global _journal
+    earlier, _journal = _journal, None
+    if earlier is None:
+        return
+    os.close(earlier._file)
+    os.environ[JOURNAL_VARIABLE] = path
+    journal = _Journal(path, earlier.own_folders)
+    for note in of_loading:
+        journal.add(note._replace(is_fresh=False))
+    journal._listed = {note.name for note in of_loading if note.kind == "list"}
+    _journal = journal
+
+
+def still_hold(notes: Sequence[Note]) -> bool:
+    """Return whether the files and folders of these notes are as they were found."""
+    made = {note.name for note in notes if note.kind in ("write", "mkdir")}
+    for kind, path, value, *_ in notes:
+        if kind in ("read", "update") and version_of(path) != value:
+            return False
+        if kind == "list":
+            names = set(_names_in(path) or ()) ^ set(value)
+            if any(os.path.join(path, name.rstrip("/")) not in made for name in names):
+                return False
+    return True
+
+
+def _names_in(folder: str) -> list[str] | None:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(e.name + "/" * e.is_dir() for e in entries if e.name[0] != ".")
+    except (OSError, ValueError):
+        return None
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -66,10 +67,15 @@ class Toolbox:
         for entry in self.catalog.used_by({node.type for node in plan.nodes}):
             nodeset = await self.load(entry)
             used = [(node.type, node.config) for node in plan.nodes if node.type in entry.tools]
-            recorded[entry.name] = await nodeset.prepare(used)
+            recorded[entry.name] = await self._prepare_nodeset(nodeset, used)
         if calls := [node.config for node in plan.nodes if node.type == LlmCall.node_type]:
             recorded[LlmCall.node_type] = LlmCall.prepare(calls)
         return {name: record for name, record in recorded.items() if record}
+
+    async def _prepare_nodeset(
+        self, nodeset: LoadedNodeset, nodes: list[tuple[str, dict[str, Any]]]
+    ) -> dict[str, JsonValue]:
+        return await nodeset.prepare(nodes)
 
     def load_errors(self, node_types: set[str]) -> list[LoggedError]:
         """Return what the code behind these types logged as errors while it loaded."""

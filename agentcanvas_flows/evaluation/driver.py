@@ -15,6 +15,7 @@ from ..errors import AgentCanvasError, InputError, describe
 from ..keys import masked
 from ..lanes.main import Loaded
 from ..lanes.pool import AnyLanePool, LanePool
+from ..lanes.warm import WarmLanes
 from ..lanes.watch import Heard
 from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
@@ -89,6 +90,8 @@ class Evaluation:
         self.results: dict[str, EpisodeResult] = {}
         self.pool: AnyLanePool | None = None
         self._local_pool: LanePool | None = None
+        # In an experiment: what the run before it left loaded, and where it leaves its own.
+        self.warm: WarmLanes | None = None
         # For each GPU that admission gave it, the variables that show a process that GPU.
         self.gpu_variables: list[dict[str, str]] = []
         # Whether its flow has begun, and whether its record has been closed.
@@ -177,8 +180,9 @@ class Evaluation:
         if self._local_pool is None:
             setup, size = self.job.subject.pool_setup(), self.lane_count()
             setup.lane.spending_file = str(self._spending_file)
+            folder = self.folder.path / "processes"
             self._local_pool = LanePool(
-                setup, self.folder.path / "processes", size, self.accept_models, self.accept_inputs
+                setup, folder, size, self.accept_models, self.accept_inputs, self.warm
             )
         return self._local_pool
 
@@ -228,12 +232,16 @@ class Evaluation:
         self.phase = "loading nodesets"
         heartbeat = asyncio.create_task(self._beat(pool))
         try:
+            if pool is self._local_pool and not self._spending_limits.why_ended():
+                await self._pool_here().take_over()
             async with asyncio.TaskGroup() as group:
                 for number in range(size):
                     group.create_task(self._work(pool, number, backlog, as_task))
             self._notice_incidents(pool)
             if self.todo() and (cause := self._spending_limits.why_ended()):
                 self.note_end(AgentCanvasError(cause))
+            if self.has_loaded:
+                await pool.rest()
             pool.close()
         except* (AgentCanvasError, OSError) as errors:
             self.note_end(errors.exceptions[0])

@@ -169,6 +169,10 @@ class Subject:
             check_unchanged=self.check_unchanged,
             startup_timeout_s=self.startup_timeout_s,
             step_time_s=self.step_time_s,
+            nodes={
+                entry.name: [(n.type, n.config) for n in self.plan.nodes if n.type in entry.tools]
+                for entry in self.shareable
+            },
         )
 
     async def attached(self) -> dict[str, Address]:

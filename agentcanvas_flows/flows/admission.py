@@ -52,42 +52,97 @@ _HOST, _CLAIM, _STARTED = "agentcanvas.host", "agentcanvas.claim", "agentcanvas.
 
 @contextlib.asynccontextmanager
 async def admitted(evaluation: Evaluation) -> AsyncIterator[None]:
-    """Wait, inside a flow, for the run's turn and memory, and hold that for the block."""
-    todo = evaluation.todo()
+    """Wait, inside a flow, for the run's turn and memory, and hold that for the block.
+
+    The memory of warm lanes is held beyond it, and passes to the next run that needs the same.
+    """
+    todo, warm = len(evaluation.todo()), evaluation.warm
     if not todo:
         yield
         return
-    context = FlowRunContext.get()
-    if context is None or context.flow_run is None:
-        raise RuntimeError("admitted() belongs inside a flow")
-    run, machine = context.flow_run, measure()
-    lanes = evaluation.lane_count()
-    asked = _demand(evaluation, lanes)
-    demands = spread(partial(_demand, evaluation), lanes, machine, evaluation.job.request.gpu_count)
-    if asked.vram_mb and not machine.gpus:
-        evaluation.notice(
-            f"The nodesets expect {asked.vram_mb:,} MB of GPU memory, but {why_no_gpu()}."
-        )
-    queue = run.work_queue_name
-    rank = PRIORITIES.index(queue if queue in ("high", "low") else evaluation.job.request.priority)
-    name = f"{evaluation.job.spec.graph_name} {evaluation.folder.run_id}"
-    created_at = run.created.timestamp() if run.created else time.time()
-    claims = [claim_for(each, machine, name, rank, created_at) for each in demands]
-    async with get_client() as client:
-        reservation = Reservation(*claims)
-        async with contextlib.aclosing(_Turn(evaluation, reservation, client, run.id)) as turn:
-            await turn.wait()
-            placed = zip(demands, reservation.gpus, strict=True)
-            evaluation.gpu_variables = [d.variables(machine, gpu) for d, gpu in placed if gpu]
-            try:
-                with reservation.metered(partial(_pids_on, evaluation)):
-                    yield
-            finally:
-                for demand, (vram_mb, ram_mb) in zip(demands, reservation.peaks_mb, strict=True):
-                    # A run that completed nothing may have ended before its models were loaded.
-                    if len(evaluation.todo()) < len(todo) and ram_mb:
-                        with contextlib.suppress(OSError):
-                            store_peak(demand.key, vram_mb, ram_mb)
+    admission: _Admission | None = warm.admission if warm else None
+    if admission is None or not await admission.pass_to(evaluation):
+        if warm:
+            await warm.aclose()
+        admission = _Admission(evaluation)
+    try:
+        await admission.wait()
+        if warm:
+            warm.admission, warm.size = admission, admission.lanes
+        yield
+    finally:
+        # A run that completed nothing may have ended before its models were loaded.
+        admission.has_played |= len(evaluation.todo()) < todo
+        if not warm or warm.admission is not admission:
+            await admission.aclose()
+
+
+class _Admission:
+    """The memory of one run, or of several that follow each other in the same lanes."""
+
+    def __init__(self, evaluation: Evaluation) -> None:
+        self._evaluation, self.lanes = evaluation, evaluation.lane_count()
+        self._asked = _demand(evaluation, self.lanes)
+        self._gpu_count = evaluation.job.request.gpu_count
+        self._gpu_variables: list[dict[str, str]] | None = None
+        self._holding = contextlib.AsyncExitStack()
+        self.has_played = False
+
+    async def wait(self) -> None:
+        """Return once the memory is held, which it may be already."""
+        if self._asked.vram_mb and not measure().gpus:
+            expected = f"The nodesets expect {self._asked.vram_mb:,} MB of GPU memory"
+            self._evaluation.notice(f"{expected}, but {why_no_gpu()}.")
+        if self._gpu_variables is None:
+            self._gpu_variables = await self._reserve(self._evaluation)
+        self._evaluation.gpu_variables = self._gpu_variables
+
+    async def _reserve(self, evaluation: Evaluation) -> list[dict[str, str]]:
+        context = FlowRunContext.get()
+        if context is None or context.flow_run is None:
+            raise RuntimeError("admitted() belongs inside a flow")
+        run, machine = context.flow_run, measure()
+        demands = spread(partial(_demand, evaluation), self.lanes, machine, self._gpu_count)
+        queue, priority = run.work_queue_name, evaluation.job.request.priority
+        rank = PRIORITIES.index(queue if queue in ("high", "low") else priority)
+        created_at = run.created.timestamp() if run.created else time.time()
+        claims = [claim_for(d, machine, _name_of(evaluation), rank, created_at) for d in demands]
+        client = await self._holding.enter_async_context(get_client())
+        self._reservation = reservation = Reservation(*claims)
+        self._turn = _Turn(evaluation, reservation, client, run.id)
+        self._holding.push_async_callback(self._turn.aclose)
+        await self._turn.wait()
+        self._holding.callback(self._store_peaks, demands)
+        self._holding.enter_context(reservation.metered(self._pids_on))
+        placed = zip(demands, reservation.gpus, strict=True)
+        return [demand.variables(machine, gpu) for demand, gpu in placed if gpu]
+
+    async def pass_to(self, evaluation: Evaluation) -> bool:
+        """Give it to the next run. Return False if that needs other memory, or must queue."""
+        if (
+            evaluation.lane_count() > self.lanes
+            or _demand(evaluation, self.lanes) != self._asked
+            or evaluation.job.request.gpu_count != self._gpu_count
+            or await self._turn.keeps_others_waiting()
+        ):
+            return False
+        self._evaluation = evaluation
+        self._reservation.update(name=_name_of(evaluation))
+        return True
+
+    async def aclose(self) -> None:
+        await self._holding.aclose()
+
+    def _pids_on(self, gpu_number: int) -> list[int]:
+        pool, warm = self._evaluation.pool, self._evaluation.warm
+        resting = warm.pids(gpu_number, len(self._reservation.claims)) if warm else []
+        return resting + (pool.pids(gpu_number) if pool else [])
+
+    def _store_peaks(self, demands: list[Demand]) -> None:
+        for demand, (vram_mb, ram_mb) in zip(demands, self._reservation.peaks_mb, strict=True):
+            if self.has_played and ram_mb:
+                with contextlib.suppress(OSError):
+                    store_peak(demand.key, vram_mb, ram_mb)
 
 
 async def create_limits(client: PrefectClient) -> None:
@@ -98,8 +153,8 @@ async def create_limits(client: PrefectClient) -> None:
     await _size_of(client, _ram_limit(), machine.ram_total_mb)
 
 
-def _pids_on(evaluation: Evaluation, gpu_number: int) -> list[int]:
-    return evaluation.pool.pids(gpu_number) if evaluation.pool else []
+def _name_of(evaluation: Evaluation) -> str:
+    return f"{evaluation.job.spec.graph_name} {evaluation.folder.run_id}"
 
 
 def _demand(evaluation: Evaluation, lanes: int) -> Demand:
@@ -138,6 +193,8 @@ class _Turn:
                 break
             self._record(verdict.reason, verdict.reason)
             await self._show(verdict)
+            if (warm := self._evaluation.warm) and warm.make_room:
+                await warm.make_room()
             await asyncio.sleep(pause_s)
         self._reservation.update(waiting=False, leases=self._slots.leases)
         self._upkeep.append(asyncio.create_task(self._slots.keep()))
@@ -145,6 +202,19 @@ class _Turn:
             self._record(None, phase)
             if not await self._show(verdict):
                 self._upkeep.append(asyncio.create_task(self._show_later(verdict)))
+
+    async def keeps_others_waiting(self) -> bool:
+        """Return whether another job waits that would go before a new run of this rank."""
+        own = self._claims[0]
+        if not (own.ram_mb or own.gpus):
+            return False
+        waiting = self._reservation.others_waiting()
+        if self._uses_limits:
+            with contextlib.suppress(*_UNREACHABLE):
+                async with asyncio.timeout(_PATIENCE_S):
+                    waiting += await _queued_claims(self._client)
+        others = (each for each in waiting if each.pid != own.pid and each.rank <= own.rank)
+        return any(each.ram_mb or each.gpus for each in others)
 
     async def aclose(self) -> None:
         self._evaluation.state.waiting = None

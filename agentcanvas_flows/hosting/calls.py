@@ -44,7 +44,7 @@ class CallGlobals(ErrorHandler):
 
     def __init__(self, activity: ActivityWriter) -> None:
         super().__init__(logging.INFO)
-        self._activity, self._pid = activity, os.getpid()
+        self.activity, self._pid = activity, os.getpid()
         self._holder: Call | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -62,7 +62,7 @@ class CallGlobals(ErrorHandler):
         finally:
             if self._holder is call:
                 self._release()
-                self._activity.set()
+                self.activity.set()
 
     @types.coroutine
     def _stepped(self, call: Call, work: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
@@ -96,7 +96,7 @@ class CallGlobals(ErrorHandler):
         use_call_record(call.call_record)
         use_profiles(session.profiles)
         SERVER_URLS.update(session.server_urls)
-        self._activity.set(session.episode, call.step, call.node_id, call.node_type, time.time())
+        self.activity.set(session.episode, call.step, call.node_id, call.node_type, time.time())
 
     def _release(self) -> None:
         call, self._holder = self._holder, None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import os
 import secrets
 import socket
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -52,6 +54,7 @@ class Host(Child):
         stem: Path,
         environment: Mapping[str, str] | None = None,
         source_hash: str = "",
+        stays_warm: bool = False,
     ) -> None:
         """`stem` is the path of its log and activity files, less their endings."""
         self.name = entry.name
@@ -59,6 +62,7 @@ class Host(Child):
         setup = HostSetup(
             entry.name, entry.module, str(entry.file), roots, f"{stem}.activity", source_hash
         )
+        setup.stays_warm = stays_warm
         python = os.path.expanduser(entry.instance.server_python or sys.executable)  # noqa: PTH111
         with socket.create_server(("127.0.0.1", 0), backlog=512) as listener:
             token = secrets.token_hex(16)
@@ -79,6 +83,20 @@ class Host(Child):
                     f"Nodeset '{entry.name}' asks for the interpreter {python}, which cannot be "
                     f"run: {error.strerror}. Install it, or change the nodeset's server_python."
                 ) from None
+
+    async def ask(self, route: str, body: object, timeout_s: float) -> str | None:
+        """Post to `rest`, `fits` or `reopen`. Return what stands in the way, or None."""
+        content = json.dumps(body, default=repr).encode()
+        head = f"POST /t/{self.address.token}/{route} HTTP/1.0\r\nContent-Length: {len(content)}"
+        try:
+            async with asyncio.timeout(timeout_s):
+                reader, writer = await asyncio.open_connection("127.0.0.1", self.address.port)
+                with closing(writer):
+                    writer.write(f"{head}\r\n\r\n".encode() + content)
+                    answer = json.loads((await reader.read()).partition(b"\r\n\r\n")[2])
+        except (OSError, ValueError):
+            return "it did not answer"
+        return None if answer["detail"] is None else str(answer["detail"])
 
     def close(self) -> None:
         """Let the nodeset shut down, and end the process."""

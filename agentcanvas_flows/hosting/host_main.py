@@ -55,7 +55,10 @@ class _Handler(BaseHTTPRequestHandler):
         if route is None:
             return
         length = self.headers.get("Content-Length", "")
-        if not route.startswith("/call/"):
+        warmth = self.server.nodeset_server.warmth
+        if warmth is not None and route in ("/rest", "/fits", "/reopen"):
+            self._answer(warmth.answer(route[1:], json.loads(self.rfile.read(int(length)))))
+        elif not route.startswith("/call/"):
             self._reply(404, {"detail": "Post to /call/<node_type>."})
         elif not length.isdigit() or int(length) > MAX_BODY_BYTES:
             self._reply(413, {"detail": f"Give a Content-Length of at most {MAX_BODY_BYTES}."})

@@ -27,6 +27,8 @@ class HostSetup:
     workspaces: list[str]
     activity_file: str
     source_hash: str = ""
+    # Whether it may be asked to rest, and to serve a further run.
+    stays_warm: bool = False
 
 
 @dataclass

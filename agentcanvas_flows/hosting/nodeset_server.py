@@ -25,7 +25,16 @@ from ..nodes.loaded import LoadedNodeset, get_env_panel, settled
 from ..nodes.logged import listening_to_logs
 from ..nodes.panel import EnvPanelAction, EnvPanelField
 from ..nodes.serialization import deserialize_value, serialize_value
-from ..reads import note_episode
+from ..nodes.snapshots import (
+    Nodes,
+    ProcessSnapshot,
+    ReadSettings,
+    Snapshot,
+    UnknownStateError,
+    has_own,
+    is_stateless,
+)
+from ..reads import Note, continue_noting, note_episode, notes_so_far, still_hold
 from .calls import Batcher, Call, CallGlobals
 from .channel import Channel, RemoteContainer, operate, portable
 from .codec import Codec, HostedObject, UnsendableError
@@ -40,7 +49,7 @@ from .messages import (
     PanelManifest,
     as_declared,
 )
-from .process import ActivityWriter
+from .process import ActivityWriter, redirect_output
 
 _PANEL_HOOKS = ("on_load", "on_field_change", "on_action", "get_options")
 
@@ -63,6 +72,7 @@ class NodesetServer:
         self._loading = asyncio.ensure_future(self._load())
         self.preparing = asyncio.Lock()
         self.call_globals = CallGlobals(ActivityWriter(Path(setup.activity_file)))
+        self.warmth = Warmth(self) if setup.stays_warm else None
         self.batcher = Batcher(lambda: all(s.waiting for s in self._sessions if s.playing))
 
     async def _load(self) -> None:
@@ -171,6 +181,62 @@ class NodesetServer:
         return {"outputs": {k: serialize_value(v, gives.get(k, "ANY")) for k, v in named}}
 
 
+class Warmth:
+    """Lets a host serve the runs of an experiment in turn, each as if it had just loaded."""
+
+    def __init__(self, server: NodesetServer) -> None:
+        self._server = server
+        # What the first lane was told. The others, also of later runs, get the same.
+        self.prepared: CallOutcome | None = None
+        self._snapshots: list[Snapshot] = []
+        self._notes: list[Note] = []
+        self._obstacle: str | None = "it has not loaded"
+
+    async def prepare(self, nodes: Nodes) -> Any:
+        loaded = self._server.nodeset
+        self._settings = ReadSettings(nodes)
+        record = await self._settings.watch(loaded.prepare, nodes)
+        self._notes, self._obstacle = notes_so_far(), None
+        if not is_stateless(loaded.nodeset):
+            try:
+                process = ProcessSnapshot()
+                self._snapshots = [process, Snapshot(loaded.parts(), process.objects)]
+            except UnknownStateError as obstacle:
+                self._obstacle = str(obstacle)
+        return record
+
+    async def answer(self, question: str, body: Any) -> dict[str, str | None]:
+        """Answer `rest`, `fits` or `reopen` with what stands in the way, if anything does."""
+        try:
+            return {"detail": self._obstacle or getattr(self, f"_{question}")(body)}
+        except UnknownStateError as obstacle:
+            return {"detail": str(obstacle)}
+
+    def _rest(self, _: None) -> str | None:
+        nodeset = self._server.nodeset.nodeset
+        if is_stateless(nodeset):
+            # It may keep a file that it first read in an episode.
+            self._notes = notes_so_far()
+        for snapshot in self._snapshots:
+            snapshot.check()
+            # It may be there to save what the run has gathered.
+            if has_own(nodeset, "shutdown", BaseNodeSet) and snapshot.has_changed():
+                return "it may have something left to do in shutdown()"
+        for snapshot in self._snapshots:
+            snapshot.restore()
+        return None
+
+    def _fits(self, nodes: Nodes) -> str | None:
+        is_same = self._settings.fit(nodes) and still_hold(self._notes)
+        return None if is_same else "the run loads something else"
+
+    def _reopen(self, places: list[str]) -> None:
+        stem, journal = places
+        redirect_output(Path(f"{stem}.log"))
+        continue_noting(journal, self._notes)
+        self._server.call_globals.activity = ActivityWriter(Path(f"{stem}.activity"))
+
+
 @dataclass
 class Binding:
     """One node of the lane's current run."""
@@ -221,7 +287,14 @@ class Session:
 
     async def on_prepare(self, nodes: list[Any]) -> CallOutcome:
         async with self._server.preparing:
-            outcome = await self._outcome(Call(self), self._server.nodeset.prepare(nodes))
+            warmth = self._server.warmth
+            if warmth is None:
+                outcome = await self._outcome(Call(self), self._server.nodeset.prepare(nodes))
+            elif warmth.prepared is None:
+                outcome = await self._outcome(Call(self), warmth.prepare(nodes))
+                warmth.prepared = outcome if outcome.raised is None else None
+            else:
+                outcome = warmth.prepared
         # All of them: a nodeset that lanes share may log an error only for the first.
         outcome.load_errors = self._server.nodeset.load_errors
         return outcome

@@ -213,6 +213,18 @@ class Child:
             self._watchdog.communicate()
             _mask_keys(self.log, self._log_start)
 
+    def mask_log(self) -> None:
+        """Overwrite the keys in its log so far, as `end` does."""
+        _mask_keys(self.log, self._log_start)
+
+    def move_log(self, log: Path) -> None:
+        """Follow the log that it is about to write to, through `redirect_output`."""
+        self.mask_log()
+        with log.open("a") as file:
+            self._log_start = file.tell()
+            file.write(f"{self.title} is taken over from an earlier run: {self.log}\n")
+        self.log = log
+
     def obituary(self) -> str:
         """Say how it ended, in a sentence without its full stop."""
         # A process closes its socket a moment before it can be waited for.
@@ -249,6 +261,14 @@ def begin_as_child(descriptor: int) -> socket.socket:
     faulthandler.register(signal.SIGUSR1)
     os.set_inheritable(descriptor, False)
     return socket.socket(fileno=descriptor)
+
+
+def redirect_output(log: Path) -> None:
+    """Have this child print to another log from now on."""
+    sys.stdout.flush()
+    with log.open("ab") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
 
 
 class _Output:

@@ -11,9 +11,9 @@ import signal
 import socket
 import tempfile
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 from ..episodes.beginning import EpisodeOrder
 from ..errors import AgentCanvasError, InputError
@@ -51,6 +51,8 @@ class PoolSetup:
     check_unchanged: Callable[[], None]
     startup_timeout_s: float
     step_time_s: float
+    # The graph's (type, config) pairs, by nodeset.
+    nodes: dict[str, list[tuple[str, dict[str, Any]]]] = field(default_factory=dict)
 
 
 class LaneLostError(AgentCanvasError):
@@ -125,6 +127,32 @@ class Lane:
         activity_file = str(self._log.with_suffix(".activity"))
         await self.ask(timeout_s, LaneWorker.open, self.setup, activity_file)
 
+    async def rest(self, timeout_s: float) -> bool:
+        """Have it undo what the run has left. Return whether it may play another."""
+        try:
+            obstacle = await self.ask(timeout_s, LaneWorker.rest)
+        except AgentCanvasError as error:
+            obstacle = str(error)
+        if self.child is None:
+            return False
+        if obstacle is None and self.child.descendants():
+            obstacle = "a process that it started is still running"
+        note_rest(self.child, obstacle)
+        return obstacle is None
+
+    async def take_over(self, place: Lane, timeout_s: float) -> bool:
+        """Go on in place of a lane of the next run. Return False if it loads anything else."""
+        try:
+            if self.child is None or not await self.ask(timeout_s, LaneWorker.fits, place.setup):
+                return False
+            self.setup, self._log, self._host_log_starts = place.setup, place._log, {}
+            self.child.move_log(self._log)
+            activity_file = str(self._log.with_suffix(".activity"))
+            await self.ask(timeout_s, LaneWorker.reopen, self.setup, activity_file)
+        except AgentCanvasError:
+            return False
+        return True
+
     async def ask(
         self, timeout_s: float, call: Call[*Arguments, Answer], *given: *Arguments
     ) -> Answer:
@@ -188,6 +216,14 @@ class Lane:
 
     def _host_logs(self) -> list[Path]:
         return sorted(self._log.parent.glob(f"{self._log.stem}-*.log"))
+
+
+def note_rest(child: Child, obstacle: str | None) -> None:
+    """End a run's part of a lane's or a host's log, saying why it is not kept, if it is not."""
+    if obstacle is not None:
+        with contextlib.suppress(OSError), child.log.open("a") as log:
+            log.write(f"{child.title} is not kept for the next run, because {obstacle}.\n")
+    child.mask_log()
 
 
 class QueryLane(contextlib.AbstractAsyncContextManager["QueryLane"]):

@@ -13,7 +13,7 @@ import socket
 import sys
 import traceback
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, cast, get_type_hints
 
 from pydantic import BaseModel, JsonValue, TypeAdapter
 
@@ -28,18 +28,20 @@ from ..graph.plan import PlanNode
 from ..graph.storage import parse_graph
 from ..hosting.host import Address
 from ..hosting.placement import Placement
-from ..hosting.process import ActivityWriter, begin_as_child
+from ..hosting.process import ActivityWriter, begin_as_child, redirect_output
 from ..hosting.template import serve_forks
 from ..keys import Masker
 from ..llm.spending import Caps, Spending, use_spending
 from ..nodes.catalog import Catalog
 from ..nodes.forks import ending_children
-from ..reads import begin_noting, note_episode
+from ..nodes.snapshots import UnknownStateError
+from ..reads import JOURNAL_VARIABLE, begin_noting, continue_noting, note_episode, still_hold
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import CONTENT_FILE
 from ..runs.recording import recording
 from ..runs.results import FORMAT, EpisodeOutcome, Request
 from ..workspace import OpenGraph, Workspace
+from .warm_toolbox import WarmToolbox
 
 _MAX_OUTPUT_CHARACTERS = 4000
 
@@ -60,6 +62,11 @@ class LaneSetup(BaseModel):
     caps: Caps = Caps()
     # Shared by the lanes of one machine.
     spending_file: str | None = None
+    # Whether it may be asked to rest, and to play a further run.
+    stays_warm: bool = False
+
+    def spending(self) -> Spending:
+        return Spending(self.caps, Path(self.spending_file) if self.spending_file else None)
 
 
 class Loaded(BaseModel):
@@ -87,9 +94,7 @@ class LaneWorker(Observer):
         os.environ.update(setup.environment)
         begin_noting(setup.workspaces)
         self._activity = ActivityWriter(Path(activity_file))
-        use_spending(
-            Spending(setup.caps, Path(setup.spending_file) if setup.spending_file else None)
-        )
+        use_spending(setup.spending())
         workspace = Workspace(*map(Path, reversed(setup.workspaces)))
         catalog = Catalog.discover(workspace.roots, setup.unused_files)
         catalog = catalog.for_bundled_graph() if setup.bundled else catalog
@@ -97,7 +102,33 @@ class LaneWorker(Observer):
         self._plan = workspace.compile(OpenGraph(setup.graph_name, graph, catalog))
         stem = Path(activity_file).with_suffix("")
         self._placement = Placement(workspace.roots, stem, setup.request.hosted)
-        self._toolbox = Toolbox(catalog, self._placement)
+        self._toolbox = (WarmToolbox if setup.stays_warm else Toolbox)(catalog, self._placement)
+        self._warnings: list[str] = []
+
+    async def rest(self) -> str | None:
+        """Undo what the run has left in this process. Return why that cannot be done, or None."""
+        try:
+            await cast(WarmToolbox, self._toolbox).rest()
+        except UnknownStateError as obstacle:
+            return str(obstacle)
+        return None
+
+    async def fits(self, setup: LaneSetup) -> bool:
+        """Take up the next run's graph. Return False if that would load anything else."""
+        toolbox = cast(WarmToolbox, self._toolbox)
+        workspace = Workspace(*map(Path, reversed(setup.workspaces)))
+        graph = parse_graph(setup.graph, setup.graph_name)
+        self._plan = workspace.compile(OpenGraph(setup.graph_name, graph, toolbox.catalog))
+        return toolbox.carry_over(self._plan) and still_hold(toolbox.notes)
+
+    async def reopen(self, setup: LaneSetup, activity_file: str) -> None:
+        """Do what `open` does, for a run that `fits`."""
+        self._setup, activity = setup, Path(activity_file)
+        redirect_output(activity.with_suffix(".log"))
+        notes = cast(WarmToolbox, self._toolbox).notes
+        continue_noting(setup.environment[JOURNAL_VARIABLE], notes)
+        self._activity, self._placement.stem = ActivityWriter(activity), activity.with_suffix("")
+        use_spending(setup.spending())
 
     @property
     def lost_hosts(self) -> list[int]:
@@ -111,7 +142,9 @@ class LaneWorker(Observer):
         self._placement.shared = shared
         with ErrorBus().bridging_logs() as bus:
             models = await self._toolbox.prepare(self._plan)
-        return Loaded(models=to_plain(models), warnings=list(bus.warnings))
+        # What stays loaded gave its warnings in an earlier run.
+        self._warnings = list(dict.fromkeys([*self._warnings, *bus.warnings]))
+        return Loaded(models=to_plain(models), warnings=self._warnings)
 
     async def count(self, selectors: dict[str, Any]) -> int | None:
         toolbox = self._toolbox

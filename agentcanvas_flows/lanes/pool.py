@@ -21,6 +21,7 @@ from ..runs.results import Episode, EpisodeOutcome, EpisodeResult
 from .lane import Lane, LaneLostError, PoolSetup, template_for
 from .main import LaneWorker, Loaded
 from .shared_hosts import SharedHosts
+from .warm import WarmLanes
 from .watch import Heard, InputWatch
 
 _MIN_TIME_LIMIT_S = 1.0
@@ -56,6 +57,9 @@ class AnyLanePool(Protocol):
     async def dismiss(self, number: int) -> list[str]:
         """End a lane, and return a sentence for each thing that failed to close."""
 
+    async def rest(self) -> None:
+        """Leave for the next run what may stay loaded, once all lanes are dismissed."""
+
     def close(self) -> None:
         self.kill()
 
@@ -63,7 +67,10 @@ class AnyLanePool(Protocol):
 
 
 class LanePool(AnyLanePool):
-    """Local lanes. `on_loaded` hears what one loaded and `on_read` what it read; both may raise."""
+    """Local lanes. `on_loaded` hears what one loaded and `on_read` what it read; both may raise.
+
+    With `warm`, it takes over what an earlier run left there, and leaves its own for the next.
+    """
 
     def __init__(
         self,
@@ -72,7 +79,13 @@ class LanePool(AnyLanePool):
         size: int,
         on_loaded: Callable[[Loaded], None],
         on_read: Callable[[Heard], None],
+        warm: WarmLanes | None = None,
     ) -> None:
+        self._warm, setup.lane.stays_warm = warm, warm is not None
+        # The lanes that were taken over, and have yet to load what is made anew for each run.
+        self._unprepared: set[int] = set()
+        # After a failure, nothing is known of the state of a simulator or a GPU.
+        self._has_failed = False
         self._watch, self._on_read = InputWatch(setup.expected), on_read
         self._journal = folder / "reads.jsonl"
         self._journal.unlink(missing_ok=True)
@@ -98,11 +111,36 @@ class LanePool(AnyLanePool):
                 self._setup.lane.environment | variables | {JOURNAL_VARIABLE: str(self._journal)}
             )
             placed = self._setup.lane.model_copy(update={"environment": environment})
-            for lane in (lanes := self.lanes[number::count]):
+            for lane in self.lanes[number::count]:
                 lane.setup = placed
             stem = self._folder / ("host" if count == 1 else f"gpu{number}-host")
-            hosts.append(SharedHosts(replace(self._setup, lane=placed), stem, len(lanes)))
-        self._hosts = hosts
+            # A smaller run has the hosts of the one whose memory it uses.
+            size = max(len(self.lanes), self._warm.size if self._warm else 0)
+            lane_count = len(range(number, size, count))
+            hosts.append(SharedHosts(replace(self._setup, lane=placed), stem, lane_count))
+        self._hosts, self._gpu_variables = hosts, list(gpu_variables)
+
+    async def take_over(self) -> None:
+        """Adopt the warm processes that fit this run, and end the others before anything loads."""
+        if (warm := self._warm) is None:
+            return
+        await self._watch.begin()
+        await warm.keep_only_for(self._setup, self._gpu_variables)
+        for (number, name), host in list(warm.hosts.items()):
+            if await self._hosts[number].take_over(host):
+                del warm.hosts[number, name]
+        # A lane repeats the warnings that its first hosts gave, so it goes with those.
+        if warm.has_all_hosts and not warm.hosts:
+            numbers = [number for number in warm.lanes if number < len(self.lanes)]
+            await asyncio.gather(*(self._take_over_lane(warm, number) for number in numbers))
+        await warm.end_processes()
+        warm.has_all_hosts = False
+
+    async def _take_over_lane(self, warm: WarmLanes, number: int) -> None:
+        lane = warm.lanes[number]
+        if lane.alive and await lane.take_over(self.lanes[number], self._setup.startup_timeout_s):
+            self.lanes[number] = warm.lanes.pop(number)
+            self._unprepared.add(number)
 
     def pids(self, gpu_number: int) -> list[int]:
         """Return the ids of the processes on one of the run's GPUs, or of all if it has none."""
@@ -125,7 +163,7 @@ class LanePool(AnyLanePool):
         """Have this lane running, with its nodesets loaded."""
         lane = self.lanes[number]
         for attempts_left in reversed(range(_START_ATTEMPTS)):
-            if lane.alive:
+            if lane.alive and number not in self._unprepared:
                 return
             known = len(self.incidents())
             try:
@@ -144,7 +182,9 @@ class LanePool(AnyLanePool):
         try:
             await self._watch.begin()
             await hosts.addresses()
-            await lane.start(timeout_s)
+            if not (lane.number in self._unprepared and lane.alive):
+                await lane.start(timeout_s)
+            self._unprepared.discard(lane.number)
             # One at a time: many GL contexts that open at once crash the driver.
             async with self._turn:
                 shared = await hosts.addresses()
@@ -154,6 +194,8 @@ class LanePool(AnyLanePool):
                 self._watch.follow(Path(host.journal))
             first_load, self._has_loaded = None if self._has_loaded else self._journal, True
             self._on_read(await self._watch.look(first_load))
+            if first_load and self._warm:
+                self._warm.written_at_load |= self._watch.written
             self._on_loaded(loaded)
         except LaneLostError as error:
             raise InputError(f"The nodesets cannot load. {error}\n{error.output}".strip()) from None
@@ -170,14 +212,30 @@ class LanePool(AnyLanePool):
             played = await _play_in(lane, hosts, self._setup, episode, folder, execution_id)
         finally:
             hosts.playing.discard(episode.key)
+        self._has_failed |= played[0].status == "error" and not played[0].rejected
         if not self._watch.is_quiet():
             self._on_read(await self._watch.look())
         return played
 
     async def dismiss(self, number: int) -> list[str]:
-        failures = await self.lanes[number].close()
+        lane, failures = self.lanes[number], []
+        if self._warm and not self._has_failed and await lane.rest(self._setup.startup_timeout_s):
+            self._warm.lanes[number] = lane
+            self.lanes[number] = Lane(number, lane.setup, self._folder)
+        else:
+            failures = await lane.close()
         self._on_read(await self._watch.look(at_end=True))
         return failures
+
+    async def rest(self) -> None:
+        if self._warm is None or self._has_failed:
+            return
+        are_all = True
+        for number, hosts in enumerate(self._hosts):
+            kept, is_whole = await hosts.rest()
+            self._warm.hosts |= {(number, host.name): host for host in kept}
+            are_all &= is_whole
+        self._warm.has_all_hosts = are_all
 
     def close(self) -> None:
         for hosts in self._hosts:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..hosting.host import Address, Host
+from ..hosting.host import Address, Host, needs_own_interpreter
 from ..hosting.process import Activity
-from .lane import PoolSetup
+from ..nodes.catalog import NodesetEntry
+from ..nodes.snapshots import is_stateless
+from ..reads import JOURNAL_VARIABLE
+from .lane import PoolSetup, note_rest
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class SharedHosts:
     def __init__(self, setup: PoolSetup, stem: Path, lane_count: int) -> None:
         # `stem` begins the names of their files.
         self._setup, self._stem = setup, stem
-        self._entries = setup.shareable if lane_count > 1 else []
+        self._entries = [e for e in setup.shareable if lane_count > 1 or _outlasts_lane(e, setup)]
         self._hosts: dict[str, Host] = {}
         # The keys of the episodes that lanes are playing.
         self.playing: set[str] = set()
@@ -44,9 +47,40 @@ class SharedHosts:
         lane = self._setup.lane
         for entry in (entry for entry in self._entries if entry.name not in self._hosts):
             stem = self._stem.with_name(f"{self._stem.name}-{entry.name}")
-            self._hosts[entry.name] = Host(entry, lane.workspaces, stem, lane.environment)
+            self._hosts[entry.name] = Host(
+                entry, lane.workspaces, stem, lane.environment, stays_warm=lane.stays_warm
+            )
         own = {name: host.address for name, host in self._hosts.items()}
         return own | await self._setup.attached()
+
+    async def take_over(self, host: Host) -> bool:
+        """Go on with an earlier run's host. Return False if this run loads anything else."""
+        timeout_s, name = self._setup.startup_timeout_s, host.name
+        if not host.alive or name not in {entry.name for entry in self._entries}:
+            return False
+        if await host.ask("fits", self._setup.nodes[name], timeout_s):
+            return False
+        stem = f"{self._stem}-{name}"
+        host.move_log(Path(f"{stem}.log"))
+        host.address = replace(host.address, log=str(host.log))
+        journal = self._setup.lane.environment[JOURNAL_VARIABLE]
+        if await host.ask("reopen", [stem, journal], timeout_s):
+            return False
+        self._hosts[name] = host
+        return True
+
+    async def rest(self) -> tuple[list[Host], bool]:
+        """Give up the hosts that may serve another run. Return them, and whether that is all."""
+        kept = []
+        for host in list(self._hosts.values()):
+            obstacle = await host.ask("rest", None, self._setup.startup_timeout_s)
+            if not (obstacle or is_stateless(self._setup.catalog.nodesets[host.name].instance)):
+                obstacle = "a process that it started runs on" if host.descendants() else None
+            note_rest(host, obstacle)
+            kept += [] if obstacle else [host]
+        for host in kept:
+            del self._hosts[host.name]
+        return kept, len(kept) == len(self._entries)
 
     def reap(self) -> None:
         for host in [host for host in self._hosts.values() if not host.alive]:
@@ -105,3 +139,9 @@ class SharedHosts:
         self.deaths.append(death)
         self._death_by_port[host.address.port] = death
         return death
+
+
+def _outlasts_lane(entry: NodesetEntry, setup: PoolSetup) -> bool:
+    """Return whether even a single lane is to share its host, with the lanes of later runs."""
+    is_hosted = needs_own_interpreter(entry) or entry.name in setup.lane.request.hosted
+    return setup.lane.stays_warm and (is_hosted or is_stateless(entry.instance))

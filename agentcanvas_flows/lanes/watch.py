@@ -59,6 +59,11 @@ class InputWatch:
         self._unreported = Inputs(places=expected.places)
         self._turn = asyncio.Lock()
 
+    @property
+    def written(self) -> set[str]:
+        """The files that the run has written so far."""
+        return set(self._written)
+
     def follow(self, journal: Path) -> None:
         self._journals.setdefault(journal, 0)
 
@@ -100,7 +105,7 @@ class InputWatch:
         expected, folders = self._expected, dict[str, list[str]]()
         for text, path in expected.named.items():
             is_folder = Path(path).is_dir()
-            files = _files_below(path) if is_folder else [path]
+            files = files_below(path) if is_folder else [path]
             folders |= {path: files} if is_folder else {}
             for file in files:
                 await self._hash(file, version_of(file), inputs, at_load=True)
@@ -179,7 +184,7 @@ class InputWatch:
                     self._own(path, heard)
 
 
-def _files_below(folder: str) -> list[str]:
+def files_below(folder: str) -> list[str]:
     files = list(islice(_walk(folder), MAX_FOLDER_FILES + 1))
     if len(files) > MAX_FOLDER_FILES:
         raise InputError(

@@ -94,6 +94,9 @@ class BaseNodeSet:
     description: ClassVar[str] = ""
     env_panel: ClassVar[type[BaseEnvPanel] | None] = None
     parallelism: ClassVar[str] = "shared"
+    # A promise that no call changes what a later one gives, so that the runs of an experiment may
+    # share its host unchecked. A subclass does not inherit it.
+    stateless: ClassVar[bool] = False
     default_per_step_budget_sec: ClassVar[float] = 30.0
     server_python: ClassVar[str | None] = None
     server_env: ClassVar[dict[str, str]] = {}

@@ -81,6 +81,10 @@ class LoadedNodeset:
         except Exception as error:
             raise InputError(f"Nodeset '{self.name}' cannot load: {describe(error)}") from error
 
+    def parts(self) -> list[Any]:
+        """Return the objects in which the nodeset could keep something, its containers aside."""
+        return [self.nodeset, self.panel, *self.tools.values()]
+
     async def _loading(self, method: Callable[..., Any], *arguments: Any) -> Any:
         with listening_to_logs() as logged, ending_children():
             result = await settled(method(*arguments))

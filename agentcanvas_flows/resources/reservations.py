@@ -84,6 +84,12 @@ class Reservation:
         with self._alone():
             self._write(**fields)
 
+    def others_waiting(self) -> list[Claim]:
+        """Return the claims of other processes that wait for memory."""
+        with self._alone():
+            others = [each for each in self._stored_claims() if each.pid != os.getpid()]
+        return [each for each in others if each.waiting and is_running(each.pid)]
+
     def take_orphaned_leases(self) -> set[str]:
         """Return the leases of the killed jobs that this one has cleared away, each only once."""
         leases, self._orphaned_leases = self._orphaned_leases, set()

@@ -147,6 +147,7 @@ class VlmPrismaticNodeSet(BaseNodeSet):
     name = "vlm_prismatic"
     description = "A Prismatic VLM, as a scorer of one-token replies. Needs the prismatic package."
     parallelism = "shared"
+    stateless = True
     default_per_step_budget_sec = 120.0
 
     def __init__(self) -> None:

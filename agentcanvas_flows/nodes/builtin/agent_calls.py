@@ -31,7 +31,8 @@ class LoadedAgent:
     def __init__(
         self, agent: Any, name: str, settings: dict[str, JsonValue], script: Script
     ) -> None:
-        self._agent, self._name, self._settings, self._script = agent, name, settings, script
+        self.agent, self._name, self._settings, self._script = agent, name, settings, script
+        self._as_loaded = {name: repr(value) for name, value in settings.items()}
         # What has `close`: for a class, its latest instance.
         self._latest = owner_of(agent)
         # The parts of a user's own torch module that were in training mode.
@@ -42,7 +43,7 @@ class LoadedAgent:
         if is_torch_module(self._latest) and not inspect.isclass(self._latest):
             self._training = [part for part in self._latest.modules() if part.training]
             self._latest.eval()
-        if (load := loader_of(self._agent)) is None:
+        if (load := loader_of(self.agent)) is None:
             return None
         with self._blaming("load", InputError):
             return await self._script.call(load, **arguments_for(load, self._settings, None))
@@ -54,11 +55,30 @@ class LoadedAgent:
         call, name = ctx.bound_agent
         return await self._script.call(call, obs, **({name: ctx} if name else {}))
 
+    def carry_over(self, settings: dict[str, JsonValue]) -> bool:
+        """Take another run's settings. Return False if `load` would get other arguments."""
+        load = loader_of(self.agent)
+        names = arguments_for(load, settings, None).keys() - {CONTEXT} if load else ()
+        # `load` may have changed a list that it was given.
+        self._settings = settings | {name: self._settings[name] for name in names}
+        # As text, since 1 equals 1.0 and True.
+        return all(repr(settings[name]) == self._as_loaded[name] for name in names)
+
+    def rest(self) -> bool:
+        """Forget the last episode's instance. Return False if the agent is to be closed instead."""
+        if self._closer() is not None:
+            return False
+        self._latest = owner_of(self.agent)
+        return True
+
+    def _closer(self) -> Any:
+        return getattr(self._latest, "close", None) or _beside(self._latest, "close")
+
     async def close(self) -> None:
         """Call the agent's `close`, and raise AgentCanvasError if that fails."""
         for part in self._training:
             part.training = True
-        close = getattr(self._latest, "close", None) or _beside(self._latest, "close")
+        close = self._closer()
         # A class that played no episode has no instance to close.
         if callable(close) and not (inspect.isclass(self._latest) and _needs_self(self._latest)):
             with self._blaming("close", AgentCanvasError):
@@ -69,7 +89,7 @@ class LoadedAgent:
     ) -> tuple[Callable[..., Any], str | None]:
         """Return what to call at each step, and the name under which that takes `ctx`."""
         # A copy, since the agent may change a list that it is given.
-        agent, settings = self._agent, copy.deepcopy(self._settings)
+        agent, settings = self.agent, copy.deepcopy(self._settings)
         if inspect.isclass(agent):
             # The last one's memory is freed first, since it may hold a model.
             self._latest = agent

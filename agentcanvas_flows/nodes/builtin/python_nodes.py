@@ -18,7 +18,7 @@ from ..function_node import FunctionNode, node, setting_faults
 from ..signatures import settings_of
 from .agent_calls import LoadedAgent, is_function, loader_of, method_name
 from .observations import Moment
-from .python_code import Code
+from .python_code import KEY, Code
 
 ACTION, ANSWER, STOP = "action", "answer", "stop"
 
@@ -51,6 +51,26 @@ class CodeNode(BaseCanvasNode):
     async def close(self, node_id: str) -> None:
         """Let a node's code free what it holds."""
 
+    def rest(self, node_id: str) -> bool:
+        """Return whether a node's code may stay loaded when a run ends, and need not be closed."""
+        return True
+
+    def carry_over(self, node_id: str, earlier: dict[str, Any], config: dict[str, Any]) -> bool:
+        """Give a loaded node another config. Return False if that would have loaded otherwise."""
+        code = self._loaded[node_id][0]
+        if earlier[KEY] != config[KEY]:
+            return False
+        stale = [_new_defaults(code, each, self._functions(node_id)) for each in (earlier, config)]
+        return stale[0] == stale[1]
+
+    def _functions(self, node_id: str) -> list[Any]:
+        """Return the functions that declare a loaded node's settings."""
+        raise NotImplementedError
+
+    def _warn_of_new_defaults(self, node_id: str, config: dict[str, Any]) -> None:
+        for text in _new_defaults(self._loaded[node_id][0], config, self._functions(node_id)):
+            logging.getLogger(__name__).warning(text)
+
     def _code(self) -> tuple[Code, Any]:
         if self.node_id not in self._loaded:
             raise AgentCanvasError(f"a {self.node_type} must be a node of the graph.")
@@ -65,7 +85,10 @@ class PythonNode(CodeNode):
         code = Code.of(config)
         loaded = code.load()
         self._loaded[node_id] = code, loaded if isinstance(loaded, FunctionNode) else node(loaded)
-        _warn_of_new_defaults(code, config, [type(self._loaded[node_id][1]).function])
+        self._warn_of_new_defaults(node_id, config)
+
+    def _functions(self, node_id: str) -> list[Any]:
+        return [type(self._loaded[node_id][1]).function]
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> Any:
         code, function = self._code()
@@ -79,15 +102,25 @@ class PythonAgent(CodeNode):
 
     async def prepare(self, node_id: str, config: dict[str, Any]) -> Any:
         code = Code.of(config)
-        agent = code.load()
-        method = getattr(agent, method_name(agent)) if inspect.isclass(agent) else None
-        is_code = inspect.isclass(agent) or is_function(agent)
-        defaults = [agent, loader_of(agent), method] if is_code else []
-        _warn_of_new_defaults(code, config, filter(None, defaults))
-        loaded = LoadedAgent(agent, code.name, _settings(code, config), code.script)
+        loaded = LoadedAgent(code.load(), code.name, _settings(code, config), code.script)
         self._loaded[node_id] = code, loaded
+        self._warn_of_new_defaults(node_id, config)
         told = await loaded.load()
         return told if isinstance(told, dict) else None
+
+    def _functions(self, node_id: str) -> list[Any]:
+        agent = self._loaded[node_id][1].agent
+        method = getattr(agent, method_name(agent)) if inspect.isclass(agent) else None
+        is_code = inspect.isclass(agent) or is_function(agent)
+        return list(filter(None, [agent, loader_of(agent), method])) if is_code else []
+
+    def rest(self, node_id: str) -> bool:
+        return bool(self._loaded[node_id][1].rest())
+
+    def carry_over(self, node_id: str, earlier: dict[str, Any], config: dict[str, Any]) -> bool:
+        code, loaded = self._loaded[node_id]
+        is_same_code = super().carry_over(node_id, earlier, config)
+        return is_same_code and bool(loaded.carry_over(_settings(code, config)))
 
     async def close(self, node_id: str) -> None:
         if node_id in self._loaded:
@@ -108,16 +141,18 @@ class PythonAgent(CodeNode):
         return {ACTION: action}
 
 
-def _warn_of_new_defaults(code: Code, config: dict[str, Any], functions: Iterable[Any]) -> None:
-    """Warn of each setting whose default has changed since the graph was saved with it."""
+def _new_defaults(code: Code, config: dict[str, Any], functions: Iterable[Any]) -> list[str]:
+    """Return a warning for each setting whose default has changed since the graph was saved."""
+    warnings = []
     now = {s.name: s.default for function in functions for s in settings_of(function)}
     for saved in code.settings:
         default = now.get(saved.name, saved.default)
         if default != saved.default == saved.read(config):
-            logging.getLogger(__name__).warning(
+            warnings.append(
                 f"The graph plays {code.name} with {saved.name}={saved.default!r}, but the default "
                 f"in its code is now {default!r}. To use that, save the graph again."
             )
+    return warnings
 
 
 def _settings(code: Code, config: dict[str, Any]) -> dict[str, JsonValue]:

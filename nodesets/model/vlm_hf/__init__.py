@@ -17,6 +17,7 @@ class VlmHfNodeSet(BaseNodeSet):
     name = "vlm_hf"
     description = "Any Hugging Face image-text model, as a scorer of candidate replies."
     parallelism = "shared"
+    stateless = True
     default_per_step_budget_sec = 120.0
     # The peak with the default model in float32; a larger model needs more.
     expected_ram_mb = 2100

@@ -1,0 +1,96 @@
+"""The lanes and hosts that rest between the runs of an experiment, and their memory."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from ..hosting.host import Host
+from ..reads import JOURNAL_VARIABLE, Version, version_of
+from .lane import Lane, PoolSetup
+from .watch import files_below
+
+SWITCH = "AGENTCANVAS_WARM_LANES"
+
+
+def is_switched_on() -> bool:
+    return os.environ.get(SWITCH, "").strip().lower() not in ("off", "0", "false", "no")
+
+
+class WarmLanes:
+    """What one run leaves for the next. Only one run uses it at a time."""
+
+    def __init__(self, make_room: Callable[[], Awaitable[None]] | None = None) -> None:
+        self.lanes: dict[int, Lane] = {}
+        # By the number of their GPU, and their nodeset.
+        self.hosts: dict[tuple[int, str], Host] = {}
+        # Whether every host of the last run is among those.
+        self.has_all_hosts = True
+        # The number of lanes that memory was reserved for.
+        self.size = 0
+        # What holds that memory. It has `aclose`.
+        self.admission: Any = None
+        # Frees the memory of the experiment's other idle lanes, for a run that waits.
+        self.make_room = make_room
+        # Files that the code writes as it loads, such as a log.
+        self.written_at_load: set[str] = set()
+        self._identity: object = None
+        self._stamps: dict[str, dict[str, Version]] = {}
+
+    def pids(self, gpu_number: int, gpu_count: int) -> list[int]:
+        """Return the ids of the resting processes on one of so many GPUs."""
+        lanes = [lane.child for n, lane in self.lanes.items() if n % gpu_count == gpu_number]
+        hosts = [host for (number, _), host in self.hosts.items() if number == gpu_number]
+        return [child.pid for child in (*lanes, *hosts) if child]
+
+    async def keep_only_for(self, setup: PoolSetup, gpu_variables: object) -> None:
+        """End the processes, unless they were started as this run would start them."""
+        lane = setup.lane
+        identity = (
+            lane.model_dump(include={"bundled", "workspaces", "unused_files", "env_nodeset"}),
+            {name: value for name, value in lane.environment.items() if name != JOURNAL_VARIABLE},
+            (sorted(lane.request.hosted), sorted(lane.request.attach), gpu_variables),
+        )
+        # A native library may have loaded these unseen.
+        now = self._stamps_of(self._stamps)
+        has_changed = any(
+            version != self._stamps[path].get(file) and file not in self.written_at_load
+            for path in now
+            for file, version in (dict.fromkeys(self._stamps[path]) | now[path]).items()
+        )
+        if identity != self._identity or has_changed or not (self.lanes or self.hosts):
+            await self.end_processes()
+            self._identity, self._stamps, self.written_at_load = identity, {}, set()
+        self._stamps |= self._stamps_of(set(setup.expected.named.values()) - self._stamps.keys())
+
+    @staticmethod
+    def _stamps_of(paths: Iterable[str]) -> dict[str, dict[str, Version]]:
+        files = {p: files_below(p) if os.path.isdir(p) else [p] for p in paths}  # noqa: PTH112
+        return {path: {file: version_of(file) for file in files[path]} for path in files}
+
+    async def end_lanes(self) -> None:
+        lanes, self.lanes = list(self.lanes.values()), {}
+        try:
+            await asyncio.gather(*(lane.close() for lane in lanes))
+        finally:
+            for lane in lanes:
+                lane.kill()
+
+    async def end_processes(self) -> None:
+        try:
+            await self.end_lanes()
+        finally:
+            while self.hosts:
+                self.hosts.popitem()[1].close()
+            self.has_all_hosts = True
+
+    async def aclose(self) -> None:
+        """End the processes, and only then give their memory back. It can be used again."""
+        admission, self.admission, self.size = self.admission, None, 0
+        try:
+            await self.end_processes()
+        finally:
+            if admission is not None:
+                await admission.aclose()

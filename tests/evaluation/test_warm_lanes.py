@@ -1,0 +1,215 @@
+"""Runs that follow each other in warm lanes load once, and give what fresh processes give."""
+
+import asyncio
+from pathlib import Path
+
+import psutil
+import pytest
+
+import agentcanvas_flows as acf
+from agentcanvas_flows.flows.launching import prepare_evaluation
+from agentcanvas_flows.lanes.warm import WarmLanes
+from agentcanvas_flows.runs.folder import RunFolder
+from agentcanvas_flows.runs.inputs import read_inputs
+from tests.evaluation.project import project, values  # noqa: F401
+
+# ruff: noqa: F811
+
+AGENT = """
+    import functools, logging, os, random
+    from pathlib import Path
+    import numpy as np
+
+    first, seen = None, []
+
+    @functools.cache
+    def prompt():
+        return int(Path(os.environ.get("PROMPT", "prompt.txt")).read_text())
+
+    class Agent:
+        calls = 0
+
+        @classmethod
+        def load(cls, weights="a.txt"):
+            with open("loads.log", "a") as log:
+                log.write("load\\n")
+            logging.getLogger(__name__).warning("These weights are old.")
+            cls.weights = np.loadtxt(weights, ndmin=1)
+            return {"weight": cls.weights[0]}
+
+        def act(self, obs, bias=0):
+            global first
+            first = bias if first is None else first
+            seen.append(bias)
+            Agent.calls += 1
+            ACT
+            print("bias", bias)
+            return int(self.weights[0] + first + sum(seen) + Agent.calls + prompt())
+"""
+MODEL = """
+    from agentcanvas_flows.nodes import BaseCanvasNode, BaseNodeSet, PortDef
+
+    class Guess(BaseCanvasNode):
+        node_type = "model__guess"
+        input_ports, output_ports = [PortDef("number", "ANY")], [PortDef("action", "ANY")]
+
+        def __init__(self, owner):
+            super().__init__()
+            self.owner = owner
+
+        async def forward(self, inputs, ctx):
+            return {"action": self.owner.weight + BIAS}
+
+    class Model(BaseNodeSet):
+        name = "model"
+        stateless = STATELESS
+
+        def get_tools(self):
+            return [Guess(self)]
+
+        async def prepare(self, nodes):
+            with open("loads.log", "a") as log:
+                log.write("load\\n")
+            with open(nodes[0][1]["weights"]) as file:
+                self.weight, self.memory = int(file.read()), {}
+            return {"weight": self.weight}
+"""
+
+
+def write_agent(project, act="pass", more=""):
+    project.write("agent.py", AGENT.replace("ACT", act) + more)
+    write_files(project)
+
+
+def write_files(project):
+    for name, number in {"a.txt": 100, "b.txt": 200, "prompt.txt": 1000}.items():
+        project.write(name, str(number))
+
+
+def write_model(project, stateless, bias):
+    text = MODEL.replace("STATELESS", str(stateless)).replace("BIAS", bias)
+    project.write("workspace/nodesets/model.py", text)
+    project.write("agent.py", "def act(obs): return 0")
+    write_files(project)
+    graph = acf.agent_graph("agent.py:act", "echo", workspace="workspace").to_dict()
+    for node in (node for node in graph["nodes"] if node["id"] == "agent"):
+        node.update(type="model__guess", config={"weights": "a.txt", "bias": 0})
+    into_agent = [edge for edge in graph["edges"] if edge["target"] == "agent"]
+    graph["edges"] = [
+        edge
+        for edge in graph["edges"]
+        if edge not in into_agent or "number" in edge["targetHandle"]
+    ]
+    project.bench.write("graphs/guess.json", graph)
+
+
+def play(project, variants, warm=True, graph="agent.py:Agent", between=lambda: None, **options):
+    """Return the summary of each variant, and how often the model was loaded."""
+    project.bench._skip_if_quick()
+    options |= {"env": "echo"} if graph.endswith("Agent") else {}
+    options |= {"workspace": project.bench.workspace, "out": project.bench.out}
+    Path("loads.log").write_text("")
+    runs = [
+        prepare_evaluation(graph, {"overrides": {f"agent.{k}": v for k, v in s.items()}, **options})
+        for s in variants
+    ]
+
+    async def in_turn():
+        lanes, pids = WarmLanes(), set()
+        for run in runs:
+            run.warm = lanes if warm else None
+            with run.held():
+                await run.play_all(lambda _, play: play())
+            pids.update(lanes.pids(0, 1))
+            between()
+        await lanes.aclose()
+        assert not any(map(psutil.pid_exists, pids))
+
+    asyncio.run(in_turn())
+    return [run.summary() for run in runs], Path("loads.log").read_text().count("load")
+
+
+def record(summary):
+    (inputs,) = read_inputs(Path(summary.run_dir))
+    files = {path: (file.hash, file.at_load) for path, file in inputs.files.items()}
+    return (
+        summary.status,
+        values(summary),
+        summary.warnings,
+        RunFolder(Path(summary.run_dir)).state().loaded,
+        files,
+        inputs.written,
+    )
+
+
+def log_of(summary, name="lane-0.log"):
+    return Path(summary.run_dir, "processes", name).read_text()
+
+
+def biases(count):
+    return [{"bias": bias} for bias in range(1, count + 1)]
+
+
+def test_twelve_variants_load_an_agent_once_and_leave_nothing_behind(project):
+    write_agent(project)
+    warm, loads = play(project, biases(12))
+    assert loads == 1, log_of(warm[0])
+    for bias, run in enumerate(warm, 1):
+        assert values(run) == [1100 + bias + (bias + 1) * calls for calls in (1, 2, 3, 4)]
+        assert log_of(run).count("bias") == log_of(run).count(f"bias {bias}\n") == 4
+    (cold,), _ = play(project, [{"bias": 12}], warm=False)
+    assert record(warm[-1]) == record(cold)
+    assert "old" in str(cold.warnings) and str(project.folder / "prompt.txt") in record(cold)[4]
+
+
+def test_a_setting_of_load_or_a_changed_file_loads_again(project):
+    write_agent(project)
+    runs, loads = play(project, [{}, {"weights": "b.txt"}, {"weights": "b.txt", "bias": 1}])
+    assert ([values(run)[0] for run in runs], loads) == ([1101, 1201, 1203], 2)
+    runs, loads = play(project, biases(2), between=lambda: project.write("a.txt", "300"))
+    assert ([values(run)[0] for run in runs], loads) == ([1103, 1305], 2)
+
+
+@pytest.mark.parametrize(
+    ("act", "reason"),
+    [
+        ("self.weights[0] += 1", "changed a loaded ndarray"),
+        ("os.environ.setdefault('BIAS', str(bias))", "changed the environment"),
+        ("np.__dict__.setdefault('my_bias', bias)", "set numpy.my_bias"),
+        ("Agent.file = open('a.txt')", "TextIOWrapper"),
+    ],
+)
+def test_what_cannot_be_undone_ends_the_lane(project, act, reason):
+    write_agent(project, act)
+    (run,), _ = play(project, biases(1))
+    assert run.status == "completed" and reason in log_of(run)
+
+
+def test_an_agent_with_close_is_closed_after_each_run(project):
+    write_agent(project, more="\n        def close(self):\n            print('closed', seen)\n")
+    runs, loads = play(project, biases(2))
+    assert loads == 2
+    assert "closed [1, 1, 1, 1]" in log_of(runs[0]) and "closed [2, 2, 2, 2]" in log_of(runs[1])
+
+
+def test_a_crash_in_a_warm_lane_costs_one_episode(project):
+    write_agent(project, "(bias, obs['number']) == (2, 1) and os._exit(7)")
+    runs, _ = play(project, biases(3), retries=0)
+    assert [run.completed for run in runs] == [4, 3, 4]
+    assert "exited with status 7 in node 'agent'" in runs[1].episodes[1].error
+
+
+@pytest.mark.parametrize(
+    ("stateless", "workers", "count"), [(True, 1, 12), (False, 1, 3), (False, 3, 3)]
+)
+def test_variants_load_a_model_nodeset_once(project, stateless, workers, count):
+    bias = "self.config['bias']"
+    write_model(
+        project, stateless, bias if stateless else f"self.owner.memory.setdefault(0, {bias})"
+    )
+    variants = [*biases(count), {"weights": "b.txt"}]
+    runs, loads = play(project, variants, graph="guess", worker_count=workers)
+    assert loads == 2, log_of(runs[0])
+    assert [set(values(run)) for run in runs] == [{101 + n} for n in range(count)] + [{200}]
+    (cold,), _ = play(project, [{"bias": count}], warm=False, graph="guess")
+    assert record(runs[-2]) == record(cold)
