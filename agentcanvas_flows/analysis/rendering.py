@@ -30,7 +30,10 @@ from ..runs.statistics import headline_of
 from .stored_episode import StoredEpisode, recorded_trajectory
 
 FORMATS = (".pdf", ".svg", ".png")
-_WALKED, _REFERENCE = "#0072b2", "#e69f00"
+_WALKED, _REFERENCE, _FLOOR = "#0072b2", "#e69f00", "#d9dce1"
+# A floor that is further above or below every point of the paths is another storey.
+_STOREY_M = 1.6
+_AROUND_M = 4.0
 Item = TypeVar("Item")
 # A longer episode shows every n-th frame. A GIF is made in memory.
 MAX_FRAMES = {".mp4": 10_000, ".gif": 500}
@@ -57,6 +60,8 @@ class Paths:
     walked: np.ndarray
     reference: np.ndarray
     title: str
+    # Polygons of such rows.
+    floor: list[np.ndarray] = field(default_factory=list)
 
     @classmethod
     def of(cls, episode: StoredEpisode, env_nodeset: str, outcome: str) -> Paths:
@@ -65,7 +70,16 @@ class Paths:
         reference = recorded.get("reference_path") or episode.content.get("reference_path")
         instruction = textwrap.shorten(episode.instruction, 150, placeholder="...")
         title = f"Episode {episode.episode_index}: {outcome}\n{textwrap.fill(instruction, 60)}"
-        return cls(_from_above(walked), _from_above(reference), title.strip())
+        floor = _floor_under([walked, reference], episode.floor_plan)
+        return cls(_from_above(walked), _from_above(reference), title.strip(), floor)
+
+
+def _floor_under(paths: list[Any], polygons: list[Any]) -> list[np.ndarray]:
+    """Return the polygons, from above, without those of storeys that no path visits."""
+    heights = [point[1] for path in paths if len(_from_above(path)) for point in path]
+    low, high = min(heights, default=0) - _STOREY_M, max(heights, default=0) + _STOREY_M
+    near = (each for each in polygons if any(low <= point[1] <= high for point in each))
+    return [corners for corners in map(_from_above, near) if len(corners)]
 
 
 def _logged_poses(episode: StoredEpisode, env_nodeset: str) -> list[tuple[int, Any]]:
@@ -93,10 +107,16 @@ def _from_above(positions: Any) -> np.ndarray:
 
 def _draw(paths: Paths) -> tuple[Any, Any, Any]:
     """Return the figure, and its artists for the walk and for its end."""
+    from matplotlib.collections import PolyCollection
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(4.8, 4.8), layout="constrained")
     axes = figure.subplots()
+    # Without edges, a seam would show between polygons. One of two corners is only a line.
+    widths = [0.4 if len(corners) > 2 else 1.5 for corners in paths.floor]
+    floor = PolyCollection(paths.floor, color=_FLOOR, linewidths=widths, zorder=0)
+    # The view is that of the paths, which would be specks in a large building.
+    axes.add_collection(floor, autolim=False)
     if len(paths.reference):
         axes.plot(*paths.reference.T, "--", color=_REFERENCE, linewidth=3, label="Reference")
         axes.plot(*paths.reference[-1], "*", color=_REFERENCE, markersize=16, label="Goal")
@@ -106,7 +126,13 @@ def _draw(paths: Paths) -> tuple[Any, Any, Any]:
     axes.set(xlabel="x (m)", ylabel="-z (m)")
     axes.set_aspect("equal", adjustable="datalim")
     axes.margins(0.1)
-    axes.grid(alpha=0.3)
+    if paths.floor:
+        points, corners = np.vstack([paths.walked, paths.reference]), np.vstack(paths.floor)
+        around = np.array([points.min(axis=0) - _AROUND_M, points.max(axis=0) + _AROUND_M])
+        axes.update_datalim(around.clip(corners.min(axis=0), corners.max(axis=0)))
+        axes.margins(0.03)
+    else:
+        axes.grid(alpha=0.3)
     axes.set_title(paths.title, fontsize=9, parse_math=False)
     figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize=8, columnspacing=1)
     return figure, line, end

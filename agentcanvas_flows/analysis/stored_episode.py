@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, cast
 
 from pydantic import JsonValue
 
@@ -14,15 +14,20 @@ from ..files import read_json
 from ..graph.storage import read_graph
 from ..llm.call_record import PICTURE
 from ..nodes.verbs import is_step
+from ..runs.archive import STEPS_FILE
 from ..runs.calls import CALLS_FILE, CallIndex, ModelCall
-from ..runs.executions import Execution
+from ..runs.executions import Execution, Picture
 from ..runs.folder import CONTENT_FILE, RunFolder
 from ..runs.log import NodeLogEntry, read_firings
 from ..runs.results import EpisodeResult
 
+if TYPE_CHECKING:
+    from ..runs.steps import RecordedSteps
+
 TRAJECTORY_FILE = "trajectory.json"
 FIELDS = (
     *("content", "trajectory", "outputs", "metrics", "firings", "calls", "logged", "folder"),
+    *("observations", "actions", "rewards", "terminated", "truncated"),
     *("episode_index", "episode_id", "scene_id", "instruction"),
 )
 
@@ -38,13 +43,14 @@ class Trajectory(TypedDict, total=False):
 class LoggedValue(NamedTuple):
     step: int
     node_id: str
-    # For a picture, the path of its PNG file, or None if the log level kept no pictures.
+    # For a picture, its PNG file as `StoredEpisode.picture` gives it.
     value: Any
 
 
 class _ContentRecord(TypedDict, total=False):
     content: dict[str, JsonValue]
     log_bytes: int
+    floor_plan: list[list[list[float]]]
 
 
 class StoredEpisode:
@@ -108,10 +114,49 @@ class StoredEpisode:
             for item in (item for item in firing.inner_log if "shown" in item):
                 value = item["value"]
                 if item["shown"] == PICTURE:
-                    value = Execution(self.folder).asset(value.get("path", ""))
+                    value = self.picture(value.get("path"))
                 each = LoggedValue(firing.step, firing.node_id, value)
                 found.setdefault(item["key"], []).append(each)
         return found
+
+    def picture(self, path: str | None) -> Picture | None:
+        """Return the file that the log or a model call names, or None if it was not kept."""
+        return Execution(self.folder).asset(path or "")
+
+    @cached_property
+    def recording(self) -> RecordedSteps:
+        """What `--record` kept. Row t of `observations` is what action t was chosen on."""
+        from ..runs.steps import read_recording
+
+        steps = read_recording(self.folder)
+        if self._result.status == "completed" and not steps.is_whole:
+            raise InputError(f"{self.folder / STEPS_FILE} is damaged: it has lost its end.")
+        return steps
+
+    @property
+    def observations(self) -> dict[str, Any]:
+        return self.recording.observations
+
+    @property
+    def actions(self) -> Any:
+        return self.recording.actions
+
+    @property
+    def rewards(self) -> Any:
+        return self.recording.rewards
+
+    @property
+    def terminated(self) -> Any:
+        return self.recording.terminated
+
+    @property
+    def truncated(self) -> Any:
+        return self.recording.truncated
+
+    @property
+    def floor_plan(self) -> list[list[list[float]]]:
+        """The polygons that its env gave, if it did."""
+        return self._record.get("floor_plan", [])
 
     @cached_property
     def trajectory(self) -> list[Any]:

@@ -108,7 +108,7 @@ class EnvWatch:
             return
         if loop in self._before and self._counts[node.index] - self._before[loop][node.index] > 1:
             self._doubt(node, "STEPPED_TWICE", partial(self._twice, node, self._before[loop]))
-        if ports := [port for port in ENDINGS if port in result and _is_true(result[port])]:
+        if ports := [port for port in ENDINGS if port in result and is_true(result[port])]:
             # A graph that reads the ending may go on without stepping, as to give an answer.
             is_read = any(out in ports and into != "stop" for out, _, into, *_ in node.routes)
             self.ended[env] = Ending(node, ports, dict(result), self._end_is_final and not is_read)
@@ -151,7 +151,7 @@ class EnvWatch:
         )
 
 
-def _is_true(value: Any) -> bool:
+def is_true(value: Any) -> bool:
     """Return whether a flag is set. Some envs send theirs as text."""
     if isinstance(value, str):
         return value.strip().lower() in ("true", "1")

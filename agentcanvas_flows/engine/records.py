@@ -37,6 +37,8 @@ class RunSettings:
     episode_seed: int = 0
     episode_dir: Path | None = None
     check_values: bool = False
+    # Keep the env's observations and actions. The rollout sees to that, and not the engine.
+    record: bool = False
     # A node's logged error and a hook's failure are warnings, and not failures.
     allow_node_errors: bool = False
     # For the rest of a run that began when a step after the end, or a replaced metric, only warned.

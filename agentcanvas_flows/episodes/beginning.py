@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, Field, JsonValue
 
 from ..engine.toolbox import Toolbox
 from ..errors import InputError
@@ -40,6 +40,8 @@ class BegunEpisode(EpisodeOrder):
 
     content: dict[str, Any] = {}
     action_names: list[str] | None = None
+    # Only the lane needs it, to store it with the content.
+    floor_plan: list[list[list[float]]] = Field([], exclude=True)
     seed: int
     # Of a loop that has no budget of its own.
     default_budget: int
@@ -98,7 +100,7 @@ async def begin_episode(toolbox: Toolbox, order: EpisodeOrder, plan: Plan | None
     seed = episode_seed(order.run_seed, seed_name or episode_id, index)
     begun = _begun(order, seed, chosen.step_budget, plan)
     begun.episode, begun.content, begun.warnings = episode, chosen.content, logged.warnings
-    begun.action_names = chosen.action_names
+    begun.action_names, begun.floor_plan = chosen.action_names, chosen.floor_plan
     begun.errors = [error.after(said) for error in logged.errors]
     return begun
 

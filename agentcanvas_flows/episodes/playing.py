@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ..audit import Audit
 from ..engine.executor import GraphExecutor
@@ -16,12 +17,16 @@ from ..runs.recording import Recording
 from ..runs.results import EpisodeOutcome
 from .beginning import BegunEpisode
 
+if TYPE_CHECKING:
+    from .recorder import StepRecorder
+
 
 class Rollout:
     """Plays a begun episode. Its seed and budget are added to the command's own `settings`."""
 
     # What the engine reported of the last `play`.
     ended: Outcome
+    _recorder: StepRecorder | None = None
 
     def __init__(
         self,
@@ -47,6 +52,13 @@ class Rollout:
             episode_dir=record.folder,
             rates=tuple(begun.rates),
         )
+        if settings.record and begun.env:
+            # Late, so that a lane which records nothing need not load NumPy.
+            from . import recorder
+
+            folder, warn = record.folder, record.bus.warning
+            self._recorder = recorder.StepRecorder(plan, toolbox, begun.env, folder, warn)
+            observers = [*observers, self._recorder]
         self.executor = GraphExecutor(plan, toolbox, settings, [*record.observers, *observers])
         record.bus.on_logged_error = self.executor.report_logged
         for error in begun.errors:
@@ -54,7 +66,11 @@ class Rollout:
 
     async def play(self, strict: bool = False) -> EpisodeOutcome:
         """Play to the end. If `strict`, whatever puts the result in doubt fails the episode."""
-        self.ended = outcome = await self.executor.run()
+        try:
+            self.ended = outcome = await self.executor.run()
+        finally:
+            if self._recorder is not None:
+                self._recorder.close()
         bus, usage = self._record.bus, self._record.usage
         fired = {node_type for types in outcome.fired_types.values() for node_type in types}
         for text in self.begun.warnings:

@@ -116,7 +116,9 @@ async def run_once(request: EvalRequest, source: Source) -> RunResult:
             describe_execution(folder, opened, request.log_level)
             _save_sources(folder, plan, workspace.roots)
             settings = RunSettings(
-                check_values=request.check_values, allow_node_errors=request.allow_node_errors
+                check_values=request.check_values,
+                allow_node_errors=request.allow_node_errors,
+                record=request.record,
             )
             with recording(folder, folder.name, "canvas", request.log_level) as record:
                 rollout = Rollout(plan, toolbox, begun, record, settings)
@@ -154,6 +156,8 @@ async def _order(
     except InputError:
         if request.split or request.episode_indices or request.selectors or request.dataset:
             raise
+        if request.record:
+            raise InputError("--record keeps an env's steps, and this graph has no env.") from None
         return EpisodeOrder(env=None, run_seed=request.seed)
     env.offer(plan, request.chosen_dataset)
     _, selectors = selectors_of(request, opened, env)

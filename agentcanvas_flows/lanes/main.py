@@ -164,6 +164,7 @@ class LaneWorker(Observer):
             check_values=request.check_values,
             allow_node_errors=request.allow_node_errors,
             scored=True,
+            record=request.record,
         )
         with recording(Path(folder), execution_id, "eval", request.log_level) as record:
             rollout = Rollout(self._plan, toolbox, self._begun, record, settings, [self])
@@ -177,6 +178,8 @@ class LaneWorker(Observer):
             "content": to_plain(self._begun.content),
             "log_bytes": log_bytes,
         }
+        if self._begun.floor_plan:
+            content["floor_plan"] = self._begun.floor_plan
         Path(folder, CONTENT_FILE).write_bytes(Masker()(json.dumps(content).encode()))
         end_episode(toolbox, self._begun)
         self._activity.set()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import inspect
+import logging
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, Mapping, NamedTuple, Sequence
 
-from ..errors import ActionRejectedError, AgentCanvasError, InputError, suggest
+from ..errors import ActionRejectedError, AgentCanvasError, InputError, describe, suggest
 from ..graph.display import to_plain
 from . import seeding
 from .actions import out_of_habitats_dict, plain_action
@@ -205,6 +206,10 @@ class Env(BaseNodeSet):
         """Return an RGB array for people who watch a graph without images, changing nothing."""
         return None
 
+    def floor_plan(self) -> Sequence[Sequence[Sequence[float]]]:
+        """Return the begun episode's floor as polygons of [x, y, z], for the figure of its path."""
+        return ()
+
     def splits_of(self, dataset: str) -> Sequence[str]:
         """Return the splits. Where they vary, define this and leave `splits` empty."""
         return self.splits
@@ -366,6 +371,17 @@ class Env(BaseNodeSet):
             action_spec_of(self),
         )
         begun.action_names = list(map(str, spec.names)) if spec and spec.shape is None else []
+        try:
+            begun.floor_plan = [
+                [
+                    [round(float(x), 2), round(float(y), 2), round(float(z), 2)]
+                    for x, y, z in corners
+                ]
+                for corners in self.floor_plan()
+            ]
+        except Exception as error:  # noqa: BLE001 - a figure's background must cost no episode
+            said = f"floor_plan() of {self.name} gave no polygons of [x, y, z]: {describe(error)}"
+            logging.getLogger(__name__).warning(said)
         return begun
 
     def _score_episode(self) -> Any:

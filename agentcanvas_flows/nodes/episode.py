@@ -63,6 +63,7 @@ class DescribedEpisode(Episode):
     step_budget: int | None = None
     # By number. None for an env that was written for AgentCanvas, which declares none.
     action_names: list[str] | None = None
+    floor_plan: list[list[list[float]]] = field(default_factory=list)
 
     @classmethod
     def of(cls, content: Mapping[str, Any], step_budget: int | None = None) -> DescribedEpisode:

@@ -23,7 +23,7 @@ import orjson
 
 from ..errors import InputError
 
-FRAMES_FILE, FORMAT = "frames.tar", 1
+FRAMES_FILE, STEPS_FILE, FORMAT = "frames.tar", "steps.tar", 1
 _BLOCK = tarfile.BLOCKSIZE
 _HEAD_BYTES, _END = 2 * _BLOCK, bytes(2 * _BLOCK)
 _COMMENT = re.compile(rb"comment=agentcanvas-flows format (\d+) ")

@@ -142,6 +142,11 @@ class RunOptions(Keywords):
         changes="nothing",
         envvar="AGENTCANVAS_LOG_LEVEL",
     )
+    record: bool = option(
+        False,
+        "Keep every observation, action and reward exactly, as data to train on.",
+        changes="nothing",
+    )
     check_values: bool = option(
         False, "Check that every value has the type that its port declares."
     )

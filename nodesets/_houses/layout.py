@@ -39,6 +39,15 @@ class Rect(NamedTuple):
         across_x = self.x0 < other.x1 and other.x0 < self.x1
         return across_x and self.y0 < other.y1 and other.y0 < self.y1
 
+    def without(self, other: Rect) -> list[Rect]:
+        """Return the rectangles that cover what `other` leaves of this one."""
+        if not self.overlaps(other):
+            return [self]
+        x0, x1 = max(self.x0, other.x0), min(self.x1, other.x1)
+        beside = [self._replace(x1=x0), self._replace(x0=x1)]
+        parts = [*beside, Rect(x0, self.y0, x1, other.y0), Rect(x0, other.y1, x1, self.y1)]
+        return [part for part in parts if part.x0 < part.x1 and part.y0 < part.y1]
+
     def distance_m(self, x: float, y: float) -> float:
         """0 for a point inside."""
         return math.hypot(max(self.x0 - x, 0, x - self.x1), max(self.y0 - y, 0, y - self.y1))
@@ -82,6 +91,13 @@ class House:
         """The box around the outer walls."""
         x0, y0, x1, y1 = zip(*(room.floor for room in self.rooms))
         return Rect(min(x0), min(y0), max(x1), max(y1)).grown(WALL_M / 2).rounded()
+
+    def free_floor(self) -> list[Rect]:
+        """Return rectangles that together cover where one can walk."""
+        parts = [room.floor for room in self.rooms] + [doorway.floor for doorway in self.doorways]
+        for piece in self.pieces:
+            parts = [left for part in parts for left in part.without(piece.footprint)]
+        return parts
 
     def find(self, kind: str) -> list[Piece]:
         return [piece for piece in self.pieces if piece.kind == kind]

@@ -161,6 +161,8 @@ def test_a_path_is_drawn_beside_the_reference_even_without_a_log(bench, tmp_path
     run = RunFolder.locate(bench.out, summary.run_id)
     paths = Paths.of(acf.StoredEpisode(run, summary.episodes[0]), "env_mp3d", "")
     assert paths.walked.tolist() == paths.reference.tolist() and len(paths.walked) > 2
+    edges = [sorted(edge.tolist()) for edge in paths.floor]
+    assert sorted(paths.walked[:2].round(2).tolist()) in edges
     for name, start in (("a.pdf", b"%PDF"), ("a.svg", b"<?xml"), ("a.gif", b"GIF")):
         assert "beside the reference" in render_episode(run, 0, tmp_path / name).shows
         assert (tmp_path / name).read_bytes().startswith(start)

@@ -9,16 +9,19 @@ import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ...lanes.main import Loaded
 from ...lanes.pool import LanePool
 from ...lanes.watch import Heard
+from ...runs.archive import FRAMES_FILE, STEPS_FILE
 from ...runs.results import Episode, EpisodeResult
 from .packing import FOLDER_LIMIT_MB, PackedFolder, pack_folder
 from .remote_setup import RemoteSetup
 
 # In the background, since Ray kills a worker's direct children with it.
 _SWEEP_AT_EXIT = 'exec 3<&0; (read _ <&3; sleep 1; rm -rf -- "$0") &'
+_PIECE_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,14 @@ class Attempt:
     number: int
     episode: Episode
     execution_id: str
+
+
+class Collected(NamedTuple):
+    result: EpisodeResult
+    packed: PackedFolder
+    # The archives that did not fit, and are fetched with `piece`.
+    large: list[str]
+    heard: list[Heard]
 
 
 class LaneActor:
@@ -90,16 +101,23 @@ class LaneActor:
         )
         return result
 
-    async def collect(self, attempt: Attempt) -> tuple[EpisodeResult, PackedFolder, list[Heard]]:
+    async def collect(self, attempt: Attempt) -> Collected:
         """Return the attempt's result, files and inputs. Play it now if its task never did."""
         result = await self.play(attempt)
         packed, left = pack_folder(self._episode_dir)
-        if left:
+        large = [name for name in left if name in (FRAMES_FILE, STEPS_FILE)]
+        if left := [name for name in left if name not in large]:
             result.warnings.append(
                 f"Its files are over {FOLDER_LIMIT_MB} MB, so the largest {len(left)} were not "
                 f"fetched from Ray, such as {left[-1]}."
             )
-        return result, packed, self._take_heard()
+        return Collected(result, packed, large, self._take_heard())
+
+    async def piece(self, name: str, start: int) -> bytes:
+        """Return a part of a large file of the latest attempt, which is empty at its end."""
+        with (self._episode_dir / name).open("rb") as file:
+            file.seek(start)
+            return file.read(_PIECE_BYTES)
 
     async def close(self) -> tuple[list[str], PackedFolder]:
         """Shut the lane down. Return what failed to close, and the logs of the lane and hosts."""

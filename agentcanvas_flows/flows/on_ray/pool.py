@@ -106,7 +106,11 @@ class RayLanePool(AnyLanePool):
         attempt = Attempt(next(self._attempts), episode, execution_id)
         await self._tasks.run(placed.actor, attempt)
         try:
-            result, packed, heard = await placed.actor.collect.remote(attempt)
+            result, packed, large, heard = await placed.actor.collect.remote(attempt)
+            for name in large:
+                with (folder / name).open("wb") as file:
+                    while piece := await placed.actor.piece.remote(name, file.tell()):
+                        file.write(piece)
         except RayTaskError as error:
             raise AgentCanvasError(self._refusal(number, error)) from None
         except RayError as error:

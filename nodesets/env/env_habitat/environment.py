@@ -80,6 +80,9 @@ class Environment(Env):
         find_start = check_on_floor if ground.is_grid else check_on_navmesh
         self._walk = Walk(record, simulator, find_start(record, simulator), ground.is_grid)
 
+    def floor_plan(self) -> list[list[list[float]]]:
+        return self._stage.floor_plan()
+
     def observe(self) -> dict[str, Any]:
         walk = self.walk
         (rgb, depth_m), camera = walk.look(), walk.rgb_camera

@@ -114,6 +114,9 @@ class Environment(Env):
             yaw_rad=episode.start_yaw_rad,
         )
 
+    def floor_plan(self) -> list[list[list[float]]]:
+        return self._stage.floor_plan()
+
     def observe(self) -> dict[str, Any]:
         return self.visit.observe()
 

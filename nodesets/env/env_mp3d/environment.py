@@ -81,6 +81,12 @@ class Environment(Env):
         graph = load_graph(episode.record.scan, data_dir())
         self._walk = Walk(DATASETS[episode.dataset], episode.record, graph)
 
+    def floor_plan(self) -> list[list[list[float]]]:
+        """Return the graph's edges, each as a polygon of two corners: it has no other floor."""
+        neighbours = self.walk.graph.neighbours
+        place = dict(zip(neighbours, self.walk.positions_of(neighbours), strict=True))
+        return [[place[a], place[b]] for a, near in neighbours.items() for b in near if a < b]
+
     def observe(self) -> dict[str, Any]:
         walk = self.walk
         return {

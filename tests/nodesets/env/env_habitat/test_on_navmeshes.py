@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import trimesh
 
+from agentcanvas_flows.analysis.rendering import _floor_under
 from agentcanvas_flows.nodes import InputError
 from agentcanvas_flows.nodesets._vln import read_episodes
 from agentcanvas_flows.nodesets.env.env_habitat import HabitatNodeSet, oracle
@@ -51,6 +52,30 @@ def data(tmp_path, monkeypatch):
     write_split(root, "test", [episode(7, "house", None)])
     monkeypatch.setenv("AGENTCANVAS_DATA", str(root))
     return root
+
+
+def test_the_floor_plan_is_the_mesh_and_a_figure_shows_the_storeys_that_were_walked(data, tmp_path):
+    play = Player(tmp_path, "r2r_ce")
+    play("reset")
+    plan = play.nodeset.floor_plan()
+    assert len(plan) == len(HOUSE) == len(_floor_under([[START, UPSTAIRS]], plan))
+    below = [cell for cell in HOUSE if min(y for _, y, _ in cell) <= 1]
+    assert len(_floor_under([[START]], plan)) == len(below) < len(HOUSE)
+
+
+def test_a_generated_houses_floor_plan_is_where_the_agent_can_walk(tmp_path):
+    play = Player(tmp_path)
+    play("reset")
+    plan, walk = np.array(play.nodeset.floor_plan()), play.nodeset.walk
+    low, high = plan.min(axis=1), plan.max(axis=1)
+    points = np.random.default_rng(0).uniform(low.min(axis=0), high.max(axis=0), (300, 3))
+    is_drawn = np.array([((low <= p) & (p <= high)).all(axis=1).any() for p in points])
+    ground, start = walk.simulator, walk.positions[0]
+    is_free = np.array(
+        [ground.is_navigable(p) and ground.geodesic_distance(p, start) < math.inf for p in points]
+    )
+    # The agent keeps its radius from walls and furniture.
+    assert is_drawn[is_free].all() and is_free[is_drawn].mean() > 0.6 and not is_drawn.all()
 
 
 def benchmark(dataset):
