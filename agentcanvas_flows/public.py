@@ -15,7 +15,7 @@ from .agents import EnvChoice
 from .analysis.comparison import compare_groups
 from .analysis.experiments import conclude_experiment
 from .analysis.exporting import episodes_as_frame
-from .analysis.merging import merge_runs
+from .analysis.merging import merge_experiments, merge_runs
 from .analysis.notebook import Comparison, Experiment, Summary
 from .analysis.rescoring import GivenScorer, rescore_runs
 from .analysis.seeds import SeedGroup
@@ -29,7 +29,7 @@ from .editing.saving import writing
 from .episodes import env_check
 from .errors import AgentCanvasError as AgentCanvasError
 from .errors import GraphError as GraphError
-from .errors import InputError
+from .errors import InputError, suggest
 from .evaluation.request import EvalRequest
 from .evaluation.single import RunResult, run_once
 from .files import write_atomically
@@ -48,7 +48,7 @@ from .nodes import node as node
 from .nodes import observes as observes
 from .paths import out_folder, workspace_folder
 from .runs import results
-from .runs.experiments import ExperimentFolder
+from .runs.experiments import ExperimentFolder, runs_by_task
 from .runs.folder import RunFolder
 from .runs.index import stored_summary
 from .runs.log import NodeLogEntry, read_firings
@@ -231,18 +231,65 @@ def compare(
     out: str | Path | None = None,
     metric: str | None = None,
     gap: float | None = None,
+    task: str | None = None,
 ) -> Comparison:
-    """Compare B with A, each a run or several seeds. It raises InputError if it cannot."""
-    first, second = (
-        SeedGroup.checked(list(map(StoredRun, _located(side, out)))) for side in (a, b)
-    )
+    """Compare B with A, each a run or several seeds. It raises InputError if it cannot.
+
+    A side may be "EXPERIMENT/VARIANT". Of a suite, `task` names the task to compare them on.
+    """
+    pairs = sides_by_task(a, b, out, task)
+    if len(pairs) > 1:
+        raise InputError(f"Comparison is within each task. Give `task`: {', '.join(pairs)}.")
+    ((first, second),) = pairs.values()
     return Comparison.model_validate(compare_groups(first, second, metric, gap))
 
 
-def merge(runs: Runs, *, name: str | None = None, out: str | Path | None = None) -> Summary:
-    """Make one new run of an evaluation's shards. It is `incomplete` if one is missing."""
-    shards = _located(runs, out, shards=True)
-    return Summary.model_validate(merge_runs(shards, out_folder(out), name))
+def sides_by_task(
+    a: Runs, b: Runs, out: str | Path | None, task: str | None
+) -> dict[str, tuple[SeedGroup, SeedGroup]]:
+    """Return A and B on each task that both have, or on the one given. No suite has one, ""."""
+    sides = [runs_by_task(out_folder(out), _names_of(side)) for side in (a, b)]
+    suites = [side for side in sides if "" not in side]
+    labels = [label for label in suites[0] if label in suites[-1]] if suites else [""]
+    if task is not None and (not suites or task not in labels):
+        raise InputError(f"These are not both suites with a task '{task}'.{suggest(task, labels)}")
+    if not labels or (len(suites) == 1 and task is None):
+        raise InputError(
+            f"A suite is compared within each task. Give one with --task: {', '.join(labels)}."
+            if labels
+            else "These suites have no task in common."
+        )
+    return {
+        label: (_seed_group(sides[0], label), _seed_group(sides[1], label))
+        for label in (labels if task is None else [task])
+    }
+
+
+def _seed_group(side: Mapping[str, list[RunFolder]], task: str) -> SeedGroup:
+    runs = list(map(StoredRun, side.get(task) or side[""]))
+    try:
+        return SeedGroup.checked(runs)
+    except InputError as error:
+        raise InputError(f"{error} For one variant of an experiment, give EXPERIMENT/2.") from None
+
+
+def merge(
+    runs: Runs | Sequence[Experiment], *, name: str | None = None, out: str | Path | None = None
+) -> Any:
+    """Make one new run of an evaluation's shards, and return its Summary.
+
+    Of an experiment's shards it makes an Experiment. Either is `incomplete` if one is missing.
+    """
+    root, texts = out_folder(out), _names_of(runs)
+    parts = [
+        part for text in texts for part in ([text] if Path(text).parent.name else text.split(","))
+    ]
+    found = [ExperimentFolder.all_meant_by(root, part.strip(), shards=True) for part in parts]
+    if found and all(found):
+        merged = merge_experiments([folder for each in found for folder in each], root, name)
+        return Experiment.model_validate(conclude_experiment(merged))
+    shards = RunFolder.locate_all(root, texts, shards=True)
+    return Summary.model_validate(merge_runs(shards, root, name))
 
 
 def rescore(
@@ -269,11 +316,9 @@ def _unchained(graph: Any) -> Any:
     return graph.graph if isinstance(graph, NodeHandle) else graph
 
 
-def _located(runs: Runs, out: str | Path | None, shards: bool = False) -> list[RunFolder]:
-    if isinstance(runs, Experiment):
-        runs = [summary.run_dir for summary in runs.summaries]
-    each = [runs] if isinstance(runs, str | Path | results.Summary | Run) else runs
-    return RunFolder.locate_all(out_folder(out), list(map(_name_of, each)), shards)
+def _names_of(runs: Runs | Sequence[Experiment]) -> list[str]:
+    each = [runs] if isinstance(runs, str | Path | results.Summary | Run | Experiment) else runs
+    return [one.experiment_dir if isinstance(one, Experiment) else _name_of(one) for one in each]
 
 
 def _name_of(run: str | Path | Summary | Run) -> str:

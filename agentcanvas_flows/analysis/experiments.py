@@ -9,15 +9,22 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from ..errors import InputError
 from ..runs.experiments import ExperimentFolder, Slot
 from ..runs.folder import RunFolder
 from ..runs.numerals import counted, number, numerals, p_value
 from ..runs.results import ACTIVE, Result, Summary
-from ..runs.statistics import headline_of
 from .comparison import Comparison, MetricDifference, compare_groups
 from .exporting import episodes_as_frame
-from .seeds import SeedGroup, SeedScore, caveats_of, mean_of_tasks
-from .stored import StoredRun, metric_of, metrics_of_other_code, why_incomparable
+from .seeds import (
+    SeedGroup,
+    SeedScore,
+    caveats_of,
+    coverage_of_tasks,
+    mean_of_tasks,
+    scores_in_suite,
+)
+from .stored import StoredRun, headline_of_runs, metric_of, metrics_of_other_code, why_incomparable
 from .wording import Row, brief, difference_cells
 
 
@@ -114,22 +121,15 @@ class StoredExperiment:
 
     @cached_property
     def headline(self) -> str | None:
-        """The best-known metric. One that all the tasks give, and a declared one, come first."""
-        played = [run.summary for run in self.runs.values() if run.summary.completed]
-        shared = [n for n in self.metric_names if all(n in each.metrics for each in played)]
-        declared = {metric.name for each in played for metric in each.declared}
-        return headline_of(sorted(shared or self.metric_names, key=lambda n: n not in declared))
+        return headline_of_runs(list(self.runs.values()))
 
     def scores(self, variant: int, task: int) -> dict[str, SeedScore]:
         if (group := self.groups.get((variant, task))) is None:
             return {}
-        names = group.metric_names
-        if not names and len(self.tasks) > 1:
-            # It completed nothing, which counts as the worst value in the mean of the tasks.
-            others = [run for other in self.variants for run in self.present(other, task)]
-            given = {name for run in others for name in run.summary.metrics}
-            names = [name for name in self.metric_names if name in given or not given]
-        return {name: group.score(name) for name in names}
+        if len(self.tasks) == 1:
+            return {name: group.score(name) for name in group.metric_names}
+        on_task = [run for other in self.variants for run in self.present(other, task)]
+        return scores_in_suite(group, on_task, self.metric_names)
 
     def means(self, variant: int, tasks: Sequence[dict[str, SeedScore]]) -> dict[str, SeedScore]:
         """Return the mean of each metric that all of a variant's tasks give alike."""
@@ -141,22 +141,13 @@ class StoredExperiment:
         return {n: mean_of_tasks(n, groups, [each[n] for each in tasks]) for n in names}
 
     def coverage(self, variant: int) -> str:
-        """Return what a variant's mean is over, such as "60 of 3,000 episodes of 3 tasks"."""
+        """Return what a variant's mean is over, or why it has none."""
         faults = [fault for task in self.tasks if (fault := self.fault(variant, task))]
         if faults:
             absent = sum(s.variant == variant and s not in self.runs for s in self.record.slots)
             return f"{counted(absent, 'run')} missing" if absent else faults[0]
         groups = [self.groups[variant, task] for task in self.tasks]
-        if len(groups) == 1:
-            return groups[0].coverage
-        firsts = [group.first.summary for group in groups]
-        total, size = (sum(e.total for e in firsts), sum(e.split_size or e.total for e in firsts))
-        text = f"{total:,}" + f" of {size:,}" * (size != total)
-        text += f" episodes of {len(groups)} tasks"
-        text += f" with {len(self.record.seeds)} seeds" * (len(self.record.seeds) > 1)
-        shard = self.record.request.shard
-        caveats = caveats_of([run for group in groups for run in group.runs])
-        return ", ".join(filter(None, (text, shard and f"shard {shard}", caveats)))
+        return groups[0].coverage if len(groups) == 1 else coverage_of_tasks(groups)
 
 
 def status_of(folder: ExperimentFolder) -> Literal["running", "completed", "incomplete"]:
@@ -166,6 +157,42 @@ def status_of(folder: ExperimentFolder) -> Literal["running", "completed", "inco
         return "running"
     is_whole = statuses.count("completed") >= len(folder.record().slots)
     return "completed" if is_whole else "incomplete"
+
+
+class ExperimentListing(Result):
+    """An experiment in a list."""
+
+    experiment_id: str
+    name: str | None
+    created_at: str
+    status: str
+    variants: list[str]
+    tasks: list[str]
+    seeds: list[int]
+    shard: str | None
+    run_ids: list[str]
+
+
+def list_experiments(out: Path) -> tuple[list[ExperimentListing], list[str]]:
+    """Return the experiments, newest first, and a warning for each that cannot be read."""
+    listed, warnings = [], []
+    for folder in ExperimentFolder.all_in(out):
+        try:
+            record, status = folder.record(), status_of(folder)
+        except (InputError, OSError) as error:
+            warnings.append(f"Experiment {folder.experiment_id}: {error}")
+            continue
+        listing = ExperimentListing(
+            **record.model_dump(include={"name", "created_at", "seeds"}),
+            experiment_id=folder.experiment_id,
+            status=status,
+            variants=[variant.label for variant in record.variants],
+            tasks=[task.label for task in record.tasks],
+            shard=record.request.shard,
+            run_ids=[entry.run_id for entry in record.runs],
+        )
+        listed.append(listing)
+    return listed, warnings
 
 
 def conclude_experiment(folder: ExperimentFolder) -> Experiment:

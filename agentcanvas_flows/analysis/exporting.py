@@ -6,18 +6,19 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError, suggest
 from ..keys import masked
 from ..nodes.scoring import Metric
+from ..runs.experiments import Choice
 from ..runs.folder import RunFolder
 from ..runs.results import FORMAT, Episode, EpisodeResult, Result, Summary
-from .paper_table import as_latex, as_markdown, row_warnings
-from .seeds import SeedGroup
-from .stored import StoredRun, metric_of, pair_episodes, status_of, value_of
+from .paper_table import PaperTable, row_warnings
+from .seeds import SeedGroup, Suite, coverage_of_tasks
+from .stored import StoredRun, headline_of_runs, metric_of, pair_episodes, status_of, value_of
 
 Row = dict[str, str | float | None]
 _IDENTITY = ("episode_index", "episode_id", "scene_id", "task_id", "instruction", "truth")
@@ -30,8 +31,15 @@ _FORMULA = re.compile(
 )
 
 
-def episodes_as_csv(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
-    rows = [row for run in runs for row in _rows(run, metrics)]
+def episodes_as_csv(
+    runs: Sequence[StoredRun], metrics: Sequence[str], further: Mapping[str, Row] | None = None
+) -> str:
+    """Return a row for each episode. `further` has more columns, by the id of their run."""
+    rows = [
+        row | (further or {}).get(run.folder.run_id, {})
+        for run in runs
+        for row in _rows(run, metrics)
+    ]
     columns = list(dict.fromkeys(name for row in rows for name in row))
     text = io.StringIO()
     table: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
@@ -109,8 +117,8 @@ def _as_json(runs: Sequence[StoredRun], metrics: Sequence[str]) -> str:
 FORMATS = {
     "csv": Format("episodes.csv", episodes_as_csv),
     "json": Format("export.json", _as_json),
-    "markdown": Format("table.md", as_markdown),
-    "latex": Format("table.tex", as_latex),
+    "markdown": Format("table.md", lambda *given: PaperTable.of_runs(*given).as_markdown()),
+    "latex": Format("table.tex", lambda *given: PaperTable.of_runs(*given).as_latex()),
 }
 
 
@@ -145,14 +153,60 @@ def export_runs(
     return result, content
 
 
+def export_suite(
+    choice: Choice, file_format: str, metrics: Sequence[str], to: Path | None
+) -> tuple[Exported, bytes]:
+    """Write a suite as `export_runs` does. Its table has a column for each task."""
+    record, tasks = choice.record, range(len(choice.record.tasks))
+    groups = [
+        [SeedGroup.checked(list(map(StoredRun, one.runs(task)))) for task in tasks]
+        for one in (choice._replace(variants=[variant]) for variant in choice.variants)
+    ]
+    labels = [record.variants[variant].label for variant in choice.variants]
+    suite = Suite(labels, [task.label for task in record.tasks], groups)
+    runs = [run for row in groups for group in row for run in group.runs]
+    names = _metrics_to_export(runs, file_format, metrics)
+    if file_format in ("latex", "markdown"):
+        table = PaperTable.of_suite(suite, metrics or [headline_of_runs(runs) or "success"])
+        text = table.as_latex() if file_format == "latex" else table.as_markdown()
+    elif file_format == "csv":
+        places: dict[str, Row] = {
+            run.folder.run_id: {"run_variant": variant, "run_task": task}
+            for variant, row in zip(suite.variants, groups, strict=True)
+            for task, group in zip(suite.tasks, row, strict=True)
+            for run in group.runs
+        }
+        text = episodes_as_csv(runs, names, places)
+    else:
+        text = FORMATS[file_format].render(runs, names)
+    content = masked(text).encode(errors="backslashreplace")
+    path = to or choice.folder.path / FORMATS[file_format].file_name
+    columns = ([run for g in column for run in g.runs] for column in zip(*groups, strict=True))
+    result = ExportedRuns(
+        run_ids=[run.folder.run_id for run in runs],
+        format=file_format,
+        coverage=" and ".join(dict.fromkeys(map(coverage_of_tasks, groups))),
+        warnings=[text for on_task in columns for text in export_warnings(on_task)],
+        file=None if str(to) == "-" else str(runs[0].folder.export(path, "", content)),
+    )
+    return result, content
+
+
 def exported(runs: Sequence[StoredRun], file_format: str, metrics: Sequence[str] | None) -> str:
+    names = _metrics_to_export(runs, file_format, metrics)
+    # A run folder of release 0.1 or 0.2 may hold a key.
+    return masked(FORMATS[file_format].render(runs, names))
+
+
+def _metrics_to_export(
+    runs: Sequence[StoredRun], file_format: str, metrics: Sequence[str] | None
+) -> Sequence[str]:
     known = list(dict.fromkeys(name for run in runs for name in run.summary.metrics))
     if metrics and file_format == "json":
         raise InputError("JSON holds every metric; leave --metrics out.")
     for name in (name for name in metrics or () if name not in known):
         raise InputError(f"--metrics: no run gives '{name}'.{suggest(name, known)}")
-    # A run folder of release 0.1 or 0.2 may hold a key.
-    return masked(FORMATS[file_format].render(runs, metrics or known))
+    return metrics or known
 
 
 def export_warnings(runs: Sequence[StoredRun]) -> list[str]:

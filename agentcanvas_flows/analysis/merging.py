@@ -1,9 +1,10 @@
-"""Making one ordinary run of several that each played a part of the same experiment."""
+"""Making one ordinary run, or one experiment, of several that each played a part of it."""
 
 from __future__ import annotations
 
 import os
 import shutil
+import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -11,8 +12,10 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..evaluation.sealing import copy_record
+from ..evaluation.spending_limits import join_cap_group
 from ..files import read_json
 from ..runs import inputs
+from ..runs.experiments import ExperimentFolder, ExperimentRecord
 from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
 from ..runs.numerals import counted
@@ -45,6 +48,49 @@ def merge_runs(folders: Sequence[RunFolder], out: Path, name: str | None = None)
         except BaseException:
             shutil.rmtree(merged.path, ignore_errors=True)
             raise
+
+
+def merge_experiments(
+    parts: Sequence[ExperimentFolder], out: Path, name: str | None = None
+) -> ExperimentFolder:
+    """Make a new experiment of these shards, with a merged run in each slot."""
+    records = [part.record() for part in parts]
+    for record in records:
+        if not record.request.shard:
+            raise InputError(f"Experiment {record.experiment_id} is no shard. Leave it out.")
+        if unlike := [k for k, v in _layout(record).items() if v != _layout(records[0])[k]]:
+            raise InputError(
+                f"Experiments {records[0].experiment_id} and {record.experiment_id} cannot be "
+                f"merged, because they differ in their {' and '.join(unlike)}."
+            )
+    names = {record.name for record in records}
+    labels = Labels(name=names.pop() if len(names) == 1 else None).changed(name, ())
+    fields = {"name": labels.name, "runs": [], "cap_group": uuid.uuid4().hex}
+    merged = records[0].model_copy(update=fields)
+    merged.request = merged.request.without("shard")
+    merged.merged_from = [record.experiment_id for record in records]
+    runs, made = [part.run_folders() for part in parts], []
+    try:
+        for slot in merged.slots:
+            if shards := [each[slot] for each in runs if slot in each]:
+                summary = merge_runs(shards, out, labels.name or "")
+                made.append(run := RunFolder(Path(summary.run_dir)))
+                join_cap_group(run, str(merged.cap_group), summary.usage)
+                merged.put(slot, run.run_id)
+        return ExperimentFolder.create(out, merged)
+    except BaseException:
+        for run in made:
+            shutil.rmtree(run.path, ignore_errors=True)
+        raise
+
+
+def _layout(record: ExperimentRecord) -> dict[str, object]:
+    """Return what the shards of an experiment share. Their runs show whether their code does."""
+    return {
+        "variants": [(each.overrides, each.swaps) for each in record.variants],
+        "tasks": record.tasks,
+        "seeds": sorted(record.seeds),
+    }
 
 
 def _check_same_experiment(parts: list[StoredRun]) -> None:

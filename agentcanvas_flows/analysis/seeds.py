@@ -1,4 +1,4 @@
-"""Runs that differ only in their seed, and intervals that cover seeds as well as scenes."""
+"""Runs that differ only in their seed, and means whose intervals cover seeds, scenes and tasks."""
 
 from __future__ import annotations
 
@@ -161,6 +161,36 @@ class SeedGroup:
             ci95=_interval(table, scenes, metric) if is_whole else None,
             by_seed=by_seed,
         )
+
+
+class Suite(NamedTuple):
+    """Variants on several tasks, by their labels, with a row of groups for each variant."""
+
+    variants: list[str]
+    tasks: list[str]
+    groups: list[list[SeedGroup]]
+
+
+def scores_in_suite(
+    group: SeedGroup, on_task: Sequence[StoredRun], names: Sequence[str]
+) -> dict[str, SeedScore]:
+    """Return a variant's scores on a task, of which `on_task` are all the variants' runs.
+
+    If it completed nothing, it has the worst value of each metric that the task may give.
+    """
+    given = group.metric_names or [name for run in on_task for name in run.summary.metrics]
+    return {name: group.score(name) for name in names if name in given or not given}
+
+
+def coverage_of_tasks(tasks: Sequence[SeedGroup]) -> str:
+    """Return what a mean of tasks is over, such as "60 of 3,000 episodes of 3 tasks, 2 failed"."""
+    firsts, seeds = [group.first.summary for group in tasks], len(tasks[0].runs)
+    total, size = sum(e.total for e in firsts), sum(e.split_size or e.total for e in firsts)
+    text = f"{total:,}" + f" of {size:,}" * (size != total) + f" episodes of {len(tasks)} tasks"
+    text += f" with {seeds} seeds" * (seeds > 1)
+    sampling, shard = max(each.sampling for each in firsts), firsts[0].shard
+    caveats = caveats_of([run for group in tasks for run in group.runs])
+    return ", ".join(filter(None, (text, sampling, shard and f"shard {shard}", caveats)))
 
 
 def caveats_of(runs: Sequence[StoredRun]) -> str:

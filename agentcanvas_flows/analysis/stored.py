@@ -12,7 +12,7 @@ from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
 from ..runs.inputs import Inputs, read_inputs, some
 from ..runs.results import Episode, EpisodeResult, RunSpec, RunState, Summary
-from ..runs.statistics import metric_named
+from ..runs.statistics import headline_of, metric_named
 from ..runs.summary import summarise
 
 REJECTED_ADVICE = (
@@ -101,6 +101,15 @@ def metric_of(name: str, runs: Sequence[StoredRun]) -> Metric:
     declared = (metric for run in runs for metric in run.summary.declared)
     values = (value_of(episode, name) for run in runs for episode in run.summary.episodes)
     return metric_named(name, declared, values)
+
+
+def headline_of_runs(runs: Sequence[StoredRun]) -> str | None:
+    """Return the best-known metric. One that all the runs give, and a declared one, come first."""
+    played = [run.summary for run in runs if run.summary.completed]
+    names = list(dict.fromkeys(name for each in played for name in each.metrics))
+    shared = [name for name in names if all(name in each.metrics for each in played)]
+    declared = {metric.name for each in played for metric in each.declared}
+    return headline_of(sorted(shared or names, key=lambda name: name not in declared))
 
 
 def metrics_of_other_code(runs: Sequence[StoredRun]) -> list[str]:

@@ -11,11 +11,12 @@ import orjson
 from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel, JsonValue
 
+from ..analysis.experiments import conclude_experiment, list_experiments, status_of
 from ..errors import InputError
-from ..evaluation.experiments import MAX_RUNS
+from ..evaluation.experiments import is_experiment
 from ..evaluation.request import EvalRequest
-from ..evaluation.spending_limits import new_cap_group
 from ..runs import index
+from ..runs.experiments import ExperimentFolder
 from ..runs.folder import RunFolder
 from ..runs.index import RunListing, RunOutline
 from ..runs.options import OPTIONS
@@ -31,8 +32,9 @@ _planning = threading.Lock()
 
 class Submitted(BaseModel):
     run_id: str
-    # One for each seed.
+    # One for each variant, task and seed that is to be played.
     run_ids: list[str]
+    experiment_id: str | None = None
     flow_run_url: str | None
     status: str = "queued"
     via_subprocess: bool = True
@@ -45,17 +47,64 @@ def start(body: dict[str, JsonValue], settings: TheSettings) -> Submitted:
     homes = (settings.workspace, settings.out)
     if overlay and not any(Path(overlay).resolve().is_relative_to(home) for home in homes):
         raise HTTPException(403, "active_workspace_dir must lie in the workspace or the outputs.")
-    targets = overrides if isinstance(overrides := fields.get("overrides"), dict) else ()
+    variants = _objects(fields.get("variants"))
+    edited = (fields, *variants, *_objects(fields.get("tasks")))
+    settings_given = _objects([fields.get("sweep"), *(each.get("overrides") for each in edited)])
+    targets = [name for each in settings_given for name in each]
     if any(name.endswith((".hooks", ".python")) for name in targets) and not settings.allow_hooks:
         raise HTTPException(
             403, "Hooks and code sent over HTTP need a server started with --allow-hooks."
         )
     workspace = open_workspace(settings.workspace, overlay)
     try:
-        fields["graph_name"] = workspace.find_named(str(fields.get("graph_name", "")))
+        for each in (fields, *variants):
+            if each.get("graph_name") or not variants:
+                each["graph_name"] = workspace.find_named(str(each.get("graph_name", "")))
     except InputError as error:
         raise HTTPException(404, str(error)) from None
     return _submit(out=settings.out, workspace=settings.workspace, data=settings.data, **fields)
+
+
+def _objects(given: object) -> list[dict[str, Any]]:
+    """Return the objects in a list. Checking the request refuses anything else."""
+    return [each for each in given if isinstance(each, dict)] if isinstance(given, list) else []
+
+
+@router.get("/experiments")
+def experiments(out: OutFolder) -> dict[str, Any]:
+    listed, warnings = list_experiments(out)
+    return {"experiments": [each.to_dict() for each in listed], "warnings": warnings}
+
+
+@router.get("/experiments/{experiment_id}")
+def read_experiment(experiment_id: str, out: OutFolder) -> dict[str, Any]:
+    return conclude_experiment(_experiment(out, experiment_id)).to_dict()
+
+
+@router.post("/experiments/{experiment_id}/resume")
+def resume_experiment(
+    experiment_id: str, out: OutFolder, body: dict[str, JsonValue] | None = None
+) -> Submitted:
+    folder, fields = _experiment(out, experiment_id), _request_fields(body or {})
+    if status_of(folder) == "running":
+        raise HTTPException(409, f"Experiment {experiment_id} has not ended.")
+    fields.pop("active_workspace_dir", None)
+    return _submit(out=out, resume=str(folder.path), **fields)
+
+
+@router.post("/experiments/{experiment_id}/cancel")
+def cancel_experiment(experiment_id: str, out: OutFolder) -> dict[str, str]:
+    return {"experiment_id": experiment_id, "status": _experiment(out, experiment_id).cancel()}
+
+
+def _experiment(out: Path, experiment_id: str) -> ExperimentFolder:
+    try:
+        folder = ExperimentFolder.find(out, experiment_id)
+    except InputError as error:
+        raise HTTPException(404, str(error)) from None
+    for run in folder.run_folders().values():
+        _folder(out, run.run_id)
+    return folder
 
 
 @router.post("/runs/{run_id}/resume")
@@ -145,19 +194,25 @@ def _request_fields(body: dict[str, JsonValue]) -> dict[str, JsonValue]:
 
 
 def _submit(**fields: object) -> Submitted:
-    from ..flows.deployments import submit
+    from ..flows.deployments import submit, submit_experiment
 
-    request = EvalRequest.build(**fields)
-    if request.sweep or request.variants or request.tasks or request.replace or request.remove:
-        raise InputError("Start variants and tasks from the command line or a deployment.")
-    if len(request.seeds or ()) > MAX_RUNS:
-        raise InputError(f"seeds: the limit is {MAX_RUNS}.")
-    seeded = [request.model_copy(update={"seed": s, "seeds": None}) for s in request.seeds or ()]
-    cap_group = new_cap_group(request) if seeded else None
+    request, experiment_id, status = EvalRequest.build(**fields), None, "queued"
     with _planning:
-        folders = [asyncio.run(submit(each, cap_group)) for each in seeded or [request]]
-    ids, link = [folder.run_id for folder in folders], folders[0].state().flow_run_url
-    return Submitted(run_id=ids[0], run_ids=ids, flow_run_url=link)
+        if is_experiment(request):
+            planned = asyncio.run(submit_experiment(request))
+            experiment_id = planned.folder.experiment_id
+            folders = [evaluation.folder for evaluation in planned.evaluations]
+            if not folders:
+                folders, status = list(planned.folder.run_folders().values()), "completed"
+        else:
+            folders = [asyncio.run(submit(request))]
+    return Submitted(
+        run_id=folders[0].run_id,
+        run_ids=[folder.run_id for folder in folders],
+        experiment_id=experiment_id,
+        flow_run_url=folders[0].state().flow_run_url,
+        status=status,
+    )
 
 
 def _folder(out: Path, run_id: str) -> RunFolder:

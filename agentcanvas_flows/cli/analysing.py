@@ -17,20 +17,34 @@ from .output import print_answer, print_json, print_table, printable, warn, work
 
 if TYPE_CHECKING:
     from ..analysis.calibration import Calibration
+    from ..analysis.comparison import Comparison
+    from ..analysis.divergence import Divergence
     from ..analysis.leaderboards import FileScore
+    from ..analysis.seeds import SeedGroup
     from ..runs.results import MetricSummary
 
 
 def compare(
-    a: Annotated[str, Argument(metavar="RUN_A", help="The baseline run's id, name or folder.")],
-    b: Annotated[
+    a: Annotated[
         str,
+        Argument(
+            metavar="RUN_A",
+            help="The baseline run's id, name or folder, or a variant as EXPERIMENT/1. An "
+            "experiment alone compares its two variants.",
+        ),
+    ],
+    b: Annotated[
+        str | None,
         Argument(
             metavar="RUN_B",
             help="The run to compare with it. For runs over several seeds, give either side as "
             "ID,ID,ID.",
         ),
-    ],
+    ] = None,
+    task: Annotated[
+        str | None,
+        Option(metavar="LABEL", help="Compare suites on this task alone. Default: on each."),
+    ] = None,
     metric: Annotated[
         str | None,
         Option(
@@ -60,32 +74,62 @@ def compare(
 ) -> None:
     """Tell whether run B is better than run A."""
     from .. import public
-    from ..analysis.divergence import first_divergence
-    from ..runs.folder import RunFolder
+    from ..analysis.comparison import compare_groups
     from .summaries import print_comparison
 
     with working(as_json):
-        comparison = public.compare(a, b, out=out, metric=metric, gap=gap)
-        groups = [RunFolder.locate_all(out_folder(out), [side]) for side in (a, b)]
-        # Logs are compared for one seed: the lowest of each side.
-        first, second = (min(g, key=lambda run: run.spec.request.seed) for g in groups)
-        # An episode that did not run has no log.
-        flips = sorted(comparison.flipped, key=lambda f: "not run" in (f.status_a, f.status_b))
-        keys = [flip.key for flip in flips] if all(len(group) == 1 for group in groups) else []
-        if episode is not None:
-            in_b = {each.key for each in second.spec.episodes if each.episode_index == episode}
-            # With selectors for each episode, several share an index.
-            keys += [each.key for each in first.spec.episodes]
-            keys = [key for key in keys if key in in_b]
-            if not keys:
-                raise InputError(f"--episode {episode}: these runs do not both have it.")
-        divergence = first_divergence(first, second, keys[0]) if keys else None
-    warn(comparison.warnings)
+        sides = (a, b) if b is not None else _two_variants(out_folder(out), a)
+        results = {}
+        for label, groups in public.sides_by_task(*sides, out, task).items():
+            comparison = compare_groups(*groups, metric, gap)
+            results[label] = comparison, _divergence(comparison, groups, episode)
+    warn(dict.fromkeys(text for each, _ in results.values() for text in each.warnings))
     if as_json:
-        shown = divergence and divergence.model_dump(mode="json")
-        print_json(comparison.to_dict() | {"divergence": shown})
-    else:
-        print_comparison(comparison, divergence)
+        shown = {
+            label: each.to_dict() | {"divergence": at and at.model_dump(mode="json")}
+            for label, (each, at) in results.items()
+        }
+        print_json(shown.get(task or "") or {"tasks": shown})
+        return
+    for label, result in results.items():
+        if label:
+            print(printable(f"\nTask {label}"))
+        print_comparison(*result)
+
+
+def _two_variants(out: Path, text: str) -> tuple[str, str]:
+    from ..runs.experiments import Choice
+
+    choice = Choice.of(out, text)
+    if choice is None or len(choice.variants) < 2:
+        raise InputError(f"Name what to compare with '{text}' too: agentcanvas compare A B")
+    if len(choice.variants) > 2:
+        raise InputError(
+            f"Experiment {text} has {len(choice.variants)} variants. `show` compares each with the "
+            f"first. For more on two of them, give them as in: {text}/1 {text}/3"
+        )
+    return f"{choice.folder.path}/1", f"{choice.folder.path}/2"
+
+
+def _divergence(
+    comparison: Comparison, groups: tuple[SeedGroup, SeedGroup], episode: int | None
+) -> Divergence | None:
+    """Return where the logs first differ, in this episode or else in the first that flipped."""
+    from ..analysis.divergence import first_divergence
+
+    # Logs are compared for one seed: the lowest of each side.
+    first, second = (group.first.folder for group in groups)
+    # An episode that did not run has no log.
+    flips = sorted(comparison.flipped, key=lambda f: "not run" in (f.status_a, f.status_b))
+    keys = [flip.key for flip in flips] if all(len(group.runs) == 1 for group in groups) else []
+    if episode is not None:
+        in_b = {each.key for each in second.spec.episodes if each.episode_index == episode}
+        # With selectors for each episode, several share an index.
+        keys += [each.key for each in first.spec.episodes]
+        keys = [key for key in keys if key in in_b]
+        if not keys:
+            raise InputError(f"--episode {episode}: these runs do not both have it.")
+    return first_divergence(first, second, keys[0]) if keys else None
 
 
 def score(
@@ -270,19 +314,22 @@ def export(
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Write runs as CSV, JSON, a paper's table or a submission."""
-    from ..analysis.exporting import export_runs
+    """Write runs or an experiment as CSV, JSON, a paper's table or a submission."""
+    from ..analysis.exporting import export_runs, export_suite
     from ..analysis.leaderboards import export_leaderboard
-    from ..runs.folder import RunFolder
+    from ..runs.experiments import Choice, locate_runs
     from ..workspace import open_workspace
 
     chosen = file_format or _BY_SUFFIX.get(to.suffix.lower() if to else "", "csv")
     with working(as_json):
         if str(to) == "-" and (as_json or chosen == "leaderboard"):
             raise InputError("With --json or a leaderboard's format, --to must name a file.")
-        folders = RunFolder.locate_all(out_folder(out), run_ids)
+        folders = locate_runs(out_folder(out), run_ids)
+        choice = Choice.of(out_folder(out), run_ids[0]) if len(run_ids) == 1 else None
         names = [name.strip() for name in (metrics or "").split(",") if name.strip()]
-        if chosen != "leaderboard":
+        if chosen != "leaderboard" and choice and choice.is_suite:
+            result, content = export_suite(choice, str(chosen), names, to)
+        elif chosen != "leaderboard":
             result, content = export_runs(folders, str(chosen), names, to)
         elif len(folders) > 1 or names:
             raise InputError("A leaderboard's submission takes one run, and no --metrics.")

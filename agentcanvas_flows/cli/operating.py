@@ -131,14 +131,18 @@ def deploy(as_json: o.Json = False, **folders: Path | None) -> None:
 
 
 def cancel(run_id: o.RunId, out: o.OutDir = None, as_json: o.Json = False) -> None:
-    """Stop a run. Its finished episodes are kept, and it can be resumed."""
+    """Stop a run or an experiment. Its finished episodes are kept, and it can be resumed."""
+    from ..runs.experiments import ExperimentFolder
     from ..runs.folder import RunFolder
 
     with working(as_json):
-        folder = RunFolder.locate(out_folder(out), run_id)
-        status = folder.cancel()
-    answer = {"run_id": folder.run_id, "status": status}
-    print_answer(as_json, answer, f"Run {folder.run_id} is {status}.")
+        if experiment := ExperimentFolder.meant_by(out_folder(out), run_id):
+            noun, own, status = "Experiment", experiment.experiment_id, experiment.cancel()
+        else:
+            folder = RunFolder.locate(out_folder(out), run_id)
+            noun, own, status = "Run", folder.run_id, folder.cancel()
+    answer = {f"{noun.lower()}_id": own, "status": status}
+    print_answer(as_json, answer, f"{noun} {own} is {status}.")
 
 
 @o.taking(*o.FOLDERS)

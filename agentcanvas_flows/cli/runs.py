@@ -46,7 +46,8 @@ def runs(
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """List the evaluations, newest first."""
+    """List the evaluations and their experiments, newest first."""
+    from ..analysis.experiments import list_experiments
     from ..runs.index import list_runs
     from ..runs.pruning import RunFilter
     from ..runs.refusals import recent_refusals
@@ -56,18 +57,38 @@ def runs(
         listed = list_runs(out_folder(out))
         listed.runs = list(filter(wanted.matches, listed.runs))
         refused = [f"{r}\nFlow run: {r.flow_run_url}" for r in recent_refusals(out_folder(out))]
-    warnings = [*listed.warnings, *(text.replace("\n", "\n  ") for text in refused)]
+        experiments, unreadable = list_experiments(out_folder(out))
+    shown = {run.run_id for run in listed.runs}
+    experiments = [each for each in experiments if shown.intersection(each.run_ids)]
+    owners = {run_id: each.experiment_id for each in experiments for run_id in each.run_ids}
+    warnings = [*listed.warnings, *unreadable, *(text.replace("\n", "\n  ") for text in refused)]
     warn(warnings)
     if as_json:
-        print_json({"runs": [run.to_dict() for run in listed.runs], "warnings": warnings})
+        answer = {"runs": [run.to_dict() for run in listed.runs], "warnings": warnings}
+        print_json(answer | {"experiments": [each.to_dict() for each in experiments]})
     elif listed.runs:
         rows = [
             {"Run": run.run_id, "Name": run.name, "Tags": ", ".join(run.tags)}
+            | {"Experiment": owners.get(run.run_id)}
             | {"Graph": run.graph_name, "Status": run.status, "Score": run.score}
             | {"95% interval": run.interval, "Over": run.coverage or run.error}
             for run in listed.runs
         ]
         print_rows([{k: v for k, v in row.items() if any(r[k] for r in rows)} for row in rows])
+        if experiments:
+            print_table(
+                ["Experiment", "Name", "Status", "Variants", "Tasks", "Seeds", "Shard"],
+                (
+                    (
+                        e.experiment_id,
+                        e.name,
+                        e.status,
+                        *map(len, (e.variants, e.tasks, e.seeds)),
+                        e.shard,
+                    )
+                    for e in experiments
+                ),
+            )
         ways = ((run.run_id, way) for run in listed.runs for way in run.privileged[:1])
         for run_id, way in islice(ways, _MAX_PRIVILEGED):
             print(printable(f"{run_id} is privileged. {way}"))
@@ -77,14 +98,23 @@ def runs(
 
 
 def show(run_id: o.RunId, out: o.OutDir = None, as_json: o.Json = False) -> None:
-    """Print the result of an evaluation, finished or not."""
+    """Print the result of a run or an experiment, finished or not."""
+    from ..runs.experiments import ExperimentFolder
     from ..runs.folder import RunFolder
     from ..runs.index import stored_summary
-    from .summaries import print_summary
+    from .summaries import print_experiment, print_summary
 
     with working(as_json):
-        summary = stored_summary(RunFolder.locate(out_folder(out), run_id))
-    print_summary(summary, as_json)
+        if folder := ExperimentFolder.meant_by(out_folder(out), run_id):
+            from ..analysis.experiments import conclude_experiment
+
+            experiment = conclude_experiment(folder)
+        else:
+            summary = stored_summary(RunFolder.locate(out_folder(out), run_id))
+    if folder:
+        print_experiment(experiment, as_json)
+    else:
+        print_summary(summary, as_json)
 
 
 def reindex(out: o.OutDir = None, as_json: o.Json = False) -> None:
@@ -113,14 +143,14 @@ def merge(
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Join the runs that `eval --shard` made into one run."""
+    """Join the runs, or the experiments, that `eval --shard` made into one."""
     from .. import public
-    from .summaries import print_summary
+    from .summaries import print_experiment, print_summary
 
     with working(as_json):
-        summary = public.merge(runs, name=name, out=out)
-    print_summary(summary, as_json)
-    if summary.status != "completed":
+        merged = public.merge(runs, name=name, out=out)
+    (print_experiment if isinstance(merged, public.Experiment) else print_summary)(merged, as_json)
+    if merged.status != "completed":
         raise typer.Exit(FAILED)
 
 
@@ -152,11 +182,11 @@ def rescore(
 ) -> None:
     """Add metrics to finished runs, without playing them again."""
     from ..analysis.rescoring import rescore_runs
-    from ..runs.folder import RunFolder
+    from ..runs.experiments import locate_runs
     from .summaries import print_summary
 
     with working(as_json):
-        folders = RunFolder.locate_all(out_folder(out), runs)
+        folders = locate_runs(out_folder(out), runs, whole=False)
         summaries = rescore_runs(folders, metric, workspace_folder(workspace), rates or (), workers)
     if as_json and len(summaries) > 1:
         print_json({"runs": [summary.to_dict() for summary in summaries]})
@@ -175,14 +205,20 @@ def label(
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Change the name and the tags of runs."""
-    from ..runs.folder import RunFolder
+    """Change the name and the tags of runs, or of an experiment and its runs."""
+    from ..runs.experiments import ExperimentFolder, locate_runs
 
     rows = []
     with working(as_json):
-        for folder in RunFolder.locate_all(out_folder(out), runs):
+        experiments = [
+            e for text in runs for e in ExperimentFolder.all_meant_by(out_folder(out), text)
+        ]
+        for folder in locate_runs(out_folder(out), runs, whole=False):
             folder.write_labels(labels := folder.labels().changed(name, tags or (), untag or ()))
             rows.append((folder.run_id, labels))
+        for experiment in experiments if name is not None else ():
+            with experiment.changing() as record:
+                record.name = (name or "").strip() or None
     if as_json:
         print_json({"runs": [{"run_id": i, "name": e.name, "tags": e.tags} for i, e in rows]})
     else:
@@ -211,6 +247,7 @@ def prune(
     unless you choose it by its id, its name or a tag. A queued or running one is always kept.
     """
     from ..runs import pruning
+    from ..runs.experiments import discard_emptied
     from ..runs.folder import RunFolder
     from ..runs.index import list_runs
     from ..runs.numerals import counted
@@ -241,6 +278,8 @@ def prune(
         deleting = bool(chosen) and (yes or (not as_json and _confirmed(f"Delete {amount}?")))
         for run in chosen if deleting else ():
             pruning.delete(RunFolder(Path(run.run_dir)))
+        if deleting:
+            discard_emptied(out_folder(out), {run.run_id for run in chosen})
         warn(list_runs(out_folder(out)).warnings if deleting else [])
     if as_json:
         print_json({"runs": [r.run_id for r in chosen], "bytes": sum(sizes), "deleted": deleting})

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-import uuid
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,9 +31,19 @@ class _Spent(BaseModel):
     usage: dict[str, float]
 
 
-def new_cap_group(request: EvalRequest) -> str | None:
-    """Return an id for the runs that are to share this request's caps, or None if it has none."""
-    return None if request.caps == Caps() else uuid.uuid4().hex
+def _share_file(folder: RunFolder) -> Path | None:
+    """Return the file of what a run has spent of shared caps, or None if it shares none."""
+    # Outside the run folders, so that deleting a run does not give its spending back.
+    group = folder.spec.cap_group
+    return folder.path.parents[1] / "caps" / group / f"{folder.run_id}.json" if group else None
+
+
+def join_cap_group(folder: RunFolder, group: str, usage: Mapping[str, float]) -> None:
+    """Have a stored run, which has used this much, share the caps of a group."""
+    folder.write_spec(folder.spec.model_copy(update={"cap_group": group}))
+    if share := _share_file(folder):
+        share.parent.mkdir(parents=True, exist_ok=True)
+        write_record(share, _Spent(usage={name: usage.get(name, 0) for name in _CAPPED}))
 
 
 class SpendingLimits:
@@ -50,11 +60,7 @@ class SpendingLimits:
         self._needs_calls = self._caps != Caps() and not request.force
         # A resume tries failed episodes afresh.
         self._completed = self._played = so_far.completed
-        # Outside the run folders, so that deleting a run does not give its spending back.
-        group = folder.spec.cap_group
-        self._share = (
-            folder.path.parents[1] / "caps" / group / f"{folder.run_id}.json" if group else None
-        )
+        self._share = _share_file(folder)
         self._shared: dict[str, float] = {}
         self._others: Counter[str] = Counter()
         self.exchange()
@@ -74,10 +80,13 @@ class SpendingLimits:
             return
         calls = self._calls.totals()
         own = {n: max(self._spent[n], calls.get(n, 0) - self._others[n]) for n in _CAPPED}
-        if own != self._shared:
+        if own != self._shared and any(own.values()):
             self._share.parent.mkdir(parents=True, exist_ok=True)
             write_record(self._share, _Spent(usage=own))
             self._shared = own
+        # It notes its own spending all the same, since a resume may bring a cap.
+        if self._caps == Caps():
+            return
         others: Counter[str] = Counter()
         for file in set(self._share.parent.glob("[!.]*.json")) - {self._share}:
             others.update(read_record(file, _Spent).usage)
@@ -96,7 +105,7 @@ class SpendingLimits:
             cause = self._denial or "A provider denied access."
             return f"No model call can succeed. {cause} Mend that, then: {self._resume}"
         if reached := self._caps.reached(self._spent + self._others) or self._caps.reached(calls):
-            whole = " The cap covers all the runs of its sweep or seeds." if self._share else ""
+            whole = " The cap covers all the runs of its experiment." if self._share else ""
             return f"{reached}{whole} To go on, give a higher cap to: {self._resume}"
         if self._needs_calls and self._has_only_uncounted_episodes():
             flag = "--max-tokens" if self._caps.max_cost is None else "--max-cost"

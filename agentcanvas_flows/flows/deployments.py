@@ -1,4 +1,4 @@
-"""The work pool, a deployment `<graph>/eval` for each graph, and submitting runs to them."""
+"""The work pool, the deployments `<graph>/eval` and `experiment/eval`, and submitting to them."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from prefect.workers.process import ProcessWorker
 
 from ..errors import InputError
 from ..evaluation.driver import Evaluation
+from ..evaluation.experiments import PlannedExperiment, plan_experiment
 from ..evaluation.job import plan_job
 from ..evaluation.request import EvalRequest
 from ..evaluation.resume import plan_resume
@@ -38,6 +39,7 @@ from .artifacts import as_text
 from .blocks import LLMCredentials
 from .connecting import as_input_error, standing_server
 from .evaluate import flow_name, ui_url
+from .local import EXPERIMENT_FLOW, flow_run_name
 
 POOL = "gpu"
 # A run that waits for memory is a process too.
@@ -66,6 +68,7 @@ async def deploy_all(places: EvalRequest) -> tuple[list[str], list[str]]:
         await _create_pool(client)
         await create_limits(client)
         await LLMCredentials.aregister_type_and_schema(client=client)
+        await _deploy(client, None, places, "")
         for graph_name, path in files:
             try:
                 graph = read_graph(path)
@@ -80,7 +83,7 @@ async def deploy_all(places: EvalRequest) -> tuple[list[str], list[str]]:
                     faults := workspace.check(path).errors
                 ):
                     warnings.append(_does_not_validate(name, faults))
-    return names, warnings
+    return list(dict.fromkeys([*names, f"{EXPERIMENT_FLOW}/eval"])), warnings
 
 
 def _does_not_validate(name: str, faults: list[str]) -> str:
@@ -105,18 +108,22 @@ async def _create_pool(client: PrefectClient) -> None:
             await client.create_work_queue(name, priority=priority, work_pool_name=POOL)
 
 
-async def _deploy(client: PrefectClient, name: str, places: EvalRequest, description: str) -> UUID:
+async def _deploy(
+    client: PrefectClient, name: str | None, places: EvalRequest, description: str
+) -> UUID:
+    """Deploy the graph of this name, or with None the flow that is given its variants."""
+    flow = deployed.evaluate if name else deployed.experiment
     folders = places.model_dump(include={"workspace", "out", "data"}, exclude_none=True)
     if not Path(folders["workspace"]).is_dir():
         del folders["workspace"]
     return await client.create_deployment(
-        await client.create_flow_from_name(flow_name(name)),
+        await client.create_flow_from_name(flow_name(name or flow.name)),
         "eval",
-        description=as_text(description) or deployed.evaluate.description,
-        entrypoint=f"{deployed.__name__}.evaluate",
+        description=as_text(description) or flow.description,
+        entrypoint=f"{deployed.__name__}.{flow.name}",
         work_pool_name=POOL,
         work_queue_name="normal",
-        parameters={"graph_name": name, **folders},
+        parameters={"graph_name": name or "", **folders},
         parameter_openapi_schema=parameter_schema(deployed.evaluate.fn).model_dump_for_openapi(),
         enforce_parameter_schema=True,
         # A run would otherwise start in a temporary folder.
@@ -125,47 +132,70 @@ async def _deploy(client: PrefectClient, name: str, places: EvalRequest, descrip
     )
 
 
-async def submit(request: EvalRequest, cap_group: str | None = None) -> RunFolder:
-    """Check a request as `eval` does, make its folder, and leave it to a worker.
-
-    New runs that are given the same `cap_group` share their spending caps.
-    """
+async def submit(request: EvalRequest) -> RunFolder:
+    """Check a request as `eval` does, make its folder, and leave it to a worker."""
     with on_standing_server():
         job = await (plan_resume if request.resume else plan_job)(request)
-        job.spec.cap_group = job.spec.cap_group or cap_group
         if job.folder is not None and job.folder.state().status == "queued":
             raise InputError(f"Run {job.folder.run_id} is already queued.")
-        async with get_client() as client:
-            name = flow_name(job.spec.graph_name)
-            try:
-                deployment_id = (await client.read_deployment_by_name(f"{name}/eval")).id
-            except ObjectNotFound:
-                await _create_pool(client)
-                deployment_id = await _deploy(client, job.spec.graph_name, job.request, "")
-            evaluation = Evaluation(job)
-            folder = evaluation.folder
-            # The folder holds the request. The deployment's own graph and folders must not apply.
-            parameters = request.model_dump(exclude_unset=True) if request.resume else {}
-            parameters |= job.request.model_dump(
-                include={"workspace", "data", "priority", "attach"}
+        evaluation = Evaluation(job)
+        folder, graph_name = evaluation.folder, job.spec.graph_name
+        name = f"{flow_name(graph_name)} {folder.run_id}"
+        try:
+            flow_run_id = await _create_flow_run(
+                graph_name, name, folder.path, request, job.request
             )
-            parameters |= {"graph_name": "", "resume": str(folder.path), "out": request.out}
-            try:
-                created = await client.create_flow_run_from_deployment(
-                    deployment_id,
-                    parameters=parameters,
-                    name=f"{name} {folder.run_id}",
-                    work_queue_name=job.request.priority,
-                )
-            except httpx.HTTPError:
-                evaluation.discard()
-                raise
-        state = folder.state()
-        state.status, state.error, state.waiting = "queued", None, "No worker has taken it yet."
-        state.flow_run_id, state.flow_run_url = str(created.id), ui_url(str(created.id))
-        state.submissions = [*state.submissions, str(created.id)]
-        folder.write_state(state)
+        except (httpx.HTTPError, InputError):
+            evaluation.discard()
+            raise
+        _note_submission(folder, flow_run_id)
     return folder
+
+
+async def submit_experiment(request: EvalRequest) -> PlannedExperiment:
+    """Plan an experiment or its rest as `eval` does, and leave all its runs to one worker."""
+    with on_standing_server():
+        planned = await plan_experiment(request)
+        if not planned.evaluations:
+            return planned
+        name, first = flow_run_name(planned.folder), planned.evaluations[0].job.request
+        try:
+            flow_run_id = await _create_flow_run(None, name, planned.folder.path, request, first)
+        except (httpx.HTTPError, InputError):
+            planned.discard()
+            raise
+        for evaluation in planned.evaluations:
+            _note_submission(evaluation.folder, flow_run_id)
+    return planned
+
+
+async def _create_flow_run(
+    graph_name: str | None, name: str, path: Path, given: EvalRequest, planned: EvalRequest
+) -> str:
+    """Have a graph's deployment, or the experiments', resume this folder. Return the flow run."""
+    # The folder holds the request. The deployment's own graph and folders must not apply.
+    parameters = given.model_dump(exclude_unset=True) if given.resume else {}
+    parameters |= planned.model_dump(include={"workspace", "data", "priority", "attach"})
+    parameters |= {"graph_name": "", "resume": str(path), "out": given.out}
+    async with get_client() as client:
+        try:
+            deployment = f"{flow_name(graph_name or EXPERIMENT_FLOW)}/eval"
+            deployment_id = (await client.read_deployment_by_name(deployment)).id
+        except ObjectNotFound:
+            await _create_pool(client)
+            deployment_id = await _deploy(client, graph_name, planned, "")
+        created = await client.create_flow_run_from_deployment(
+            deployment_id, parameters=parameters, name=name, work_queue_name=planned.priority
+        )
+    return str(created.id)
+
+
+def _note_submission(folder: RunFolder, flow_run_id: str) -> None:
+    state = folder.state()
+    state.status, state.error, state.waiting = "queued", None, "No worker has taken it yet."
+    state.flow_run_id, state.flow_run_url = flow_run_id, ui_url(flow_run_id)
+    state.submissions = [*state.submissions, flow_run_id]
+    folder.write_state(state)
 
 
 async def waiting_runs(out: Path) -> list[WaitingRun]:
@@ -195,7 +225,7 @@ async def waiting_runs(out: Path) -> list[WaitingRun]:
 async def close_if_abandoned(folder: RunFolder) -> None:
     """End a queued run whose flow run was cancelled, deleted or crashed before it began."""
     if not (submissions := folder.state().submissions):
-        return  # It waits in a sweep, and has no flow run yet.
+        return  # It waits in an experiment, and has no flow run yet.
     flow_run_id = submissions[-1]
     with suppress(InputError), on_standing_server():
         async with get_client() as client:

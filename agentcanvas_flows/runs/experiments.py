@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
@@ -186,9 +186,9 @@ class ExperimentFolder:
         paths = {entry.slot: runs / Path(entry.run_id).name for entry in self.record().runs}
         return {slot: RunFolder(p) for slot, p in paths.items() if (p / "spec.json").is_file()}
 
-    def whole_runs(self, slots: Sequence[Slot] | None = None) -> list[RunFolder]:
-        """Return the runs of these slots, or of all. Refuse if one is absent."""
-        runs, wanted = self.run_folders(), sorted(self.record().slots if slots is None else slots)
+    def whole_runs(self, slots: Sequence[Slot]) -> list[RunFolder]:
+        """Return the runs of these slots, by variant, task and seed. Refuse if one is absent."""
+        runs, wanted = self.run_folders(), sorted(slots)
         if absent := sum(slot not in runs for slot in wanted):
             raise InputError(
                 f"Experiment {self.experiment_id} lacks {absent:,} of its runs, and leaving them "
@@ -210,10 +210,11 @@ class ExperimentFolder:
     def busy(self) -> InputError:
         return InputError(f"Experiment {self.experiment_id} is being run by another process.")
 
-    def cancel(self) -> None:
-        """Ask each of its runs that is queued or running to stop."""
-        for run in self.run_folders().values():
-            run.cancel()
+    def cancel(self) -> str:
+        """Ask its runs to stop, and return its status: "cancelling" until they have."""
+        statuses = {run.cancel() for run in self.run_folders().values()}
+        known = (each for each in ("cancelling", "cancelled") if each in statuses)
+        return next(known, "completed" if statuses == {"completed"} else "incomplete")
 
     def discard(self) -> None:
         """Delete the record. Its runs stay."""
@@ -223,6 +224,92 @@ class ExperimentFolder:
     def resume_command(self) -> str:
         """The command that finishes it, from the current folder."""
         return f"agentcanvas eval --resume {shlex.quote(self.experiment_id)}{out_option(self.out)}"
+
+
+class Choice(NamedTuple):
+    """An experiment, or one of its variants."""
+
+    folder: ExperimentFolder
+    record: ExperimentRecord
+    variants: Sequence[int]
+
+    @classmethod
+    def of(cls, out: Path, text: str) -> Choice | None:
+        """Return what EXPERIMENT or EXPERIMENT/VARIANT means, or None if the text means runs.
+
+        A variant is given by its label, or by its number from 1.
+        """
+        cuts = [len(text), *(place for place, letter in enumerate(text) if letter == "/" and place)]
+        for cut in cuts:
+            found = ExperimentFolder.all_meant_by(out, text[:cut])
+            if len(found) != 1:
+                continue
+            record, variant = found[0].record(), text[cut + 1 :]
+            if variant:
+                return cls(found[0], record, [_variant_named(record, variant)])
+            whole = cls(found[0], record, range(len(record.variants)))
+            return None if text == record.name and whole._shares_its_name(out) else whole
+        return None
+
+    def _shares_its_name(self, out: Path) -> bool:
+        with suppress(InputError):
+            named = {run.run_id for run in RunFolder.locate_all(out, [str(self.record.name)])}
+            return bool(named - {entry.run_id for entry in self.record.runs})
+        return False
+
+    @property
+    def is_suite(self) -> bool:
+        return len(self.record.tasks) > 1
+
+    def runs(self, task: int | None = None) -> list[RunFolder]:
+        """Return its runs, or those of one task. Refuse if one is absent."""
+        slots = (slot for slot in self.record.slots if slot.variant in self.variants)
+        return self.folder.whole_runs([slot for slot in slots if task in (None, slot.task)])
+
+    def present_runs(self) -> list[RunFolder]:
+        runs = sorted(self.folder.run_folders().items())
+        return [run for slot, run in runs if slot.variant in self.variants]
+
+
+def _variant_named(record: ExperimentRecord, text: str) -> int:
+    labels = [variant.label for variant in record.variants]
+    for names in (labels, [str(number + 1) for number in range(len(labels))]):
+        if text in names:
+            return names.index(text)
+    raise InputError(
+        f"Experiment {record.experiment_id} has no variant '{text[:60]}'. Give its label, or a "
+        f"number from 1 to {len(labels)}.{suggest(text, labels)}"
+    )
+
+
+def locate_runs(out: Path, texts: Sequence[str], whole: bool = True) -> list[RunFolder]:
+    """Find the runs that the texts mean: by id, name or folder, or as those of an experiment.
+
+    With `whole`, an experiment that lacks one of its runs is refused.
+    """
+    runs = []
+    for text in texts:
+        if choice := Choice.of(out, text):
+            runs += choice.runs() if whole else choice.present_runs()
+        else:
+            runs += RunFolder.locate_all(out, [text])
+    return runs
+
+
+def runs_by_task(out: Path, texts: Sequence[str]) -> dict[str, list[RunFolder]]:
+    """Return a suite's runs by the labels of its tasks, and any other runs under no label."""
+    if len(texts) == 1 and (choice := Choice.of(out, texts[0])) and choice.is_suite:
+        return {task.label: choice.runs(n) for n, task in enumerate(choice.record.tasks)}
+    return {"": locate_runs(out, texts)}
+
+
+def discard_emptied(out: Path, deleted: Collection[str]) -> None:
+    """Delete the record of each experiment whose last runs were among these deleted ones."""
+    for folder in ExperimentFolder.all_in(out):
+        with suppress(InputError):
+            had_one = any(entry.run_id in deleted for entry in folder.record().runs)
+            if had_one and not folder.run_folders() and not folder.is_held():
+                folder.discard()
 
 
 def _is_experiment(path: Path) -> bool:

@@ -323,7 +323,10 @@ class RunFolder:
     def export(self, to: Path | None, usual_name: str, content: bytes, flag: str = "--to") -> Path:
         """Write a view of the run where the user asks, else beside its record."""
         path = (to or self.path / usual_name).expanduser().absolute()
-        if path.name in _RECORD_FILES and (path.parent / "spec.json").is_file():
+        is_record = path.name in _RECORD_FILES and (path.parent / "spec.json").is_file()
+        if is_record or (
+            path.name == "experiment.json" and path.parent.parent.name == "experiments"
+        ):
             raise InputError(f"{path} is part of a run's record. Choose another name with {flag}.")
         try:
             write_atomically(path, content)
