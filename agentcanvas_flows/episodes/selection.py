@@ -108,6 +108,7 @@ def _indices(
     if request.episode_indices == [] or (count == 0 and request.episode_indices is None):
         raise InputError("The selection is empty: --episodes or --indices must give an episode.")
     if request.episode_indices is not None:
+        _check_new_run(request, len(request.episode_indices))
         return request.episode_indices
     if count is None and request.episode_selectors:
         count = len(request.episode_selectors)
@@ -122,10 +123,14 @@ def _indices(
         raise InputError(
             f"{asked} is out of range: {_filter_text(selectors)} has {size:,} episodes."
         )
-    # An earlier release may have begun a larger run.
+    _check_new_run(request, count)
+    return list(range(start, start + count))
+
+
+def _check_new_run(request: Request, count: int) -> None:
+    # A merge or an earlier release may have made a larger run, which must still resume.
     if not request.resume:
         check_limit(count)
-    return list(range(start, start + count))
 
 
 def check_limit(count: int) -> None:

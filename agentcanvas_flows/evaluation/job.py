@@ -309,7 +309,7 @@ async def listing_of(folder: RunFolder) -> Sequence[ListedEpisode]:
     known = folder.spec.request.without("attach").model_dump(include=set(OPTIONS))
     # The listing does not depend on the run's size, which may be over today's limit.
     if not known["episode_selectors"]:
-        known |= {"episode_count": 1, "sample": None}
+        known |= {"episode_indices": [folder.spec.episodes[0].episode_index], "sample": None}
     request = EvalRequest.checked(known).unedited()
     with using_data(request.data):
         graph = read_graph(folder.path / "graph.json")

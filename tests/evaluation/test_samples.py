@@ -77,6 +77,7 @@ def test_an_env_without_end_gives_its_first_episodes_up_to_the_limit(bench):
     for options, message in [
         ({"sample": 3, "sample_seed": 1}, "have no end"),
         ({"sample": 10_000_000}, "over the limit of 100,000"),
+        ({"episode_indices": range(100_001)}, "over the limit of 100,000"),
         ({"episode_count": 10_000_000}, "over the limit of 100,000"),
     ]:
         with pytest.raises(acf.InputError, match=message):
@@ -159,7 +160,9 @@ def test_a_run_of_the_first_release_is_extended(tmp_path):
     )
     bench = Bench(tmp_path / "stored" / "workspace", tmp_path / "stored" / "results")
     before = acf.open_run("20261225_145019", out=bench.out).summary
+    # That release's own corridor was not stored with it.
     grown = bench.evaluate(resume=before.run_id, episode_count=3, force=True)
+    assert [text.rpartition(": ")[2] for text in grown.warnings] == ["nodeset corridor."]
     assert (grown.status, grown.total, grown.episodes[0]) == ("completed", 3, before.episodes[0])
     assert RunFolder(Path(grown.run_dir)).spec.rules == 1
 
