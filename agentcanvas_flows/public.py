@@ -60,6 +60,8 @@ from .runs.options import (
     options_of,
     spelt_out,
 )
+from .runs.steps import RecordedSteps as RecordedSteps
+from .runs.steps import read_recording as read_recording
 from .workspace import Source, open_workspace
 
 Result = TypeVar("Result")
@@ -341,10 +343,20 @@ class Run:
 
     def log(self, episode_index: int) -> Iterator[NodeLogEntry]:
         """Yield the firings of an episode's latest attempt, in order."""
+        folder = self._folder.episode_dir(self._key_of(episode_index))
+        return filter(None, read_firings(folder / "log.jsonl"))
+
+    def episode(self, episode_index: int) -> StoredEpisode:
+        """Return what was kept of an episode's latest attempt, as a scorer gets it."""
+        if (result := self._folder.result(self._key_of(episode_index))) is None:
+            raise InputError(f"Run {self._folder.run_id} has not played episode {episode_index}.")
+        return StoredEpisode(self._folder, result)
+
+    def _key_of(self, episode_index: int) -> str:
         keys = [e.key for e in self._folder.spec.episodes if e.episode_index == episode_index]
         if not keys:
             raise InputError(f"Run {self._folder.run_id} has no episode {episode_index}.")
-        return filter(None, read_firings(self._folder.episode_dir(keys[0]) / "log.jsonl"))
+        return keys[0]
 
     def to_dataframe(self) -> Any:
         """Return a pandas row for each selected episode, with `on_failure` where one failed."""

@@ -27,7 +27,7 @@ METHODS = {
         *("add", "connect", "to_dict", "to_code", "use_workspace", "loop"),
         *("graph_in", "graph_out", "container", "grant", "hook", "replace", "remove"),
     ),
-    "Run": ("log", "to_dataframe"),
+    "Run": ("log", "episode", "to_dataframe"),
     "Summary": ("to_dict", "to_dataframe"),
     "RunResult": ("to_dict",),
     "Comparison": ("to_dict",),

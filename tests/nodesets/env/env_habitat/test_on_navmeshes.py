@@ -74,8 +74,9 @@ def test_a_generated_houses_floor_plan_is_where_the_agent_can_walk(tmp_path):
     is_free = np.array(
         [ground.is_navigable(p) and ground.geodesic_distance(p, start) < math.inf for p in points]
     )
-    # The agent keeps its radius from walls and furniture.
-    assert is_drawn[is_free].all() and is_free[is_drawn].mean() > 0.6 and not is_drawn.all()
+    # Round furniture is drawn as its box, and the agent keeps its radius from everything.
+    assert is_drawn[is_free].mean() > 0.98 and is_free[is_drawn].mean() > 0.7
+    assert is_drawn.mean() < 0.8
 
 
 def benchmark(dataset):
