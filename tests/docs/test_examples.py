@@ -24,6 +24,7 @@ PAGES = {
     "cluster.md": "shard 0/2 ... shard 1/2 ... success 1.000 ... is completed: 20 episodes of val.",
     "paper.md": "0 1.000 ± 0.000 ... 0.4 0.389 ± 0.192 -0.611 ... table.tex ... direct 1.000",
     "new-env.md": 'rail (val): ok ... The beacon is here ... {"success": true, "distance": 0}',
+    "recording.md": "5 episodes ... (2500, 4) float32 (2500,) ... 'return': 500",
     "inputs.md": "success 1.000 ... completed: 4 of 20 ... success 1.000 ... completed: 4 of 20",
 }
 # What keeps the others from running here. test_references.py still parses their commands.
