@@ -19,47 +19,65 @@ from .summaries import print_summary
 _REFRESH_S = 0.25
 # Where the output is a file, a line now and then stands in for the bar.
 _LINE_EVERY_S = 15.0
+_displays: list[Progress] = []
 
 
 @contextmanager
 def show_progress(evaluation: Evaluation) -> Iterator[None]:
-    spec, screen = evaluation.job.spec, console(stderr=True)
-    screen.print(printable(f"Run {evaluation.folder.run_id} of {spec.graph_name}"), style="bold")
-    if spec.description:
-        screen.print(printable(spec.description))
-    progress = Progress(
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-        console=screen,
-        transient=True,
-        auto_refresh=False,
-        redirect_stdout=False,
-        redirect_stderr=False,
-        disable=not screen.is_terminal,
-    )
-    bar, finished = progress.add_task("", total=len(spec.episodes)), threading.Event()
+    spec = evaluation.job.spec
+    with _bars() as progress:
+        screen = progress.console
+        heading = f"Run {evaluation.folder.run_id} of {spec.graph_name}"
+        screen.print(printable(heading), style="bold")
+        if spec.description:
+            screen.print(printable(spec.description))
+        bar, finished = progress.add_task("", total=len(spec.episodes)), threading.Event()
 
-    def refresh() -> None:
-        next_line = 0.0
-        while not finished.wait(_REFRESH_S):
-            if screen.is_terminal:
-                done, text = _status(evaluation)
-                progress.update(bar, completed=done, description=text, refresh=True)
-            elif time.monotonic() > next_line:
-                done, text = _status(evaluation)
-                screen.print(f"{done}/{len(spec.episodes)} {text}")
-                next_line = time.monotonic() + _LINE_EVERY_S
+        def refresh() -> None:
+            next_line = 0.0
+            while not finished.wait(_REFRESH_S):
+                if screen.is_terminal:
+                    done, text = _status(evaluation)
+                    progress.update(bar, completed=done, description=text, refresh=True)
+                elif time.monotonic() > next_line:
+                    done, text = _status(evaluation)
+                    screen.print(f"{done}/{len(spec.episodes)} {text}")
+                    next_line = time.monotonic() + _LINE_EVERY_S
 
-    painter = threading.Thread(target=refresh, daemon=True)
-    with progress:
+        painter = threading.Thread(target=refresh, daemon=True)
         painter.start()
         try:
             yield
         finally:
             finished.set()
             painter.join()
+            progress.remove_task(bar)
+
+
+@contextmanager
+def _bars() -> Iterator[Progress]:
+    """Give the one display in which the runs that play side by side each have a bar."""
+    if not _displays:
+        screen = console(stderr=True)
+        progress = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=screen,
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=not screen.is_terminal,
+        )
+        progress.start()
+        _displays.append(progress)
+    try:
+        yield _displays[0]
+    finally:
+        if not _displays[0].tasks:
+            _displays.pop().stop()
 
 
 def launch_in_view(evaluation: Evaluation, server: EmbeddedServer, as_json: bool) -> RunStatus:

@@ -17,6 +17,10 @@ from ..lanes.main import Loaded
 from ..lanes.pool import AnyLanePool, LanePool
 from ..lanes.warm import WarmLanes
 from ..lanes.watch import Heard
+from ..llm.spending import Caps
+from ..nodes.base import BaseNodeSet
+from ..nodes.catalog import NodesetEntry
+from ..nodes.snapshots import has_own
 from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
 from ..runs.inputs import some
@@ -188,6 +192,17 @@ class Evaluation:
 
     def lane_count(self) -> int:
         return min(self.job.request.worker_count, len(self.todo()))
+
+    def workers_taken(self) -> int:
+        """Return how many of its experiment's workers it takes, before it is held."""
+        request, subject = self.job.request, self.job.subject
+        # Each run would load its own copy of a shared model, and shared caps hold only in turn.
+        shared = (entry for entry in subject.shareable if entry.name not in request.attach)
+        plays_alone = request.ray_address or request.exclusive_gpu or request.caps != Caps()
+        if request.worker_count == 1 or plays_alone or any(map(_loads_something, shared)):
+            return request.worker_count
+        done = sum(result.is_final for result in self.folder.results())
+        return max(1, min(request.worker_count, len(self.job.spec.episodes) - done))
 
     @property
     def _spending_file(self) -> Path:
@@ -420,3 +435,9 @@ class Evaluation:
         except OSError as error:
             # Both are views of the episode files; without them the run shows as interrupted.
             self.state.notices.append(f"The summary was not saved: {error.strerror}.")
+
+
+def _loads_something(entry: NodesetEntry) -> bool:
+    nodeset = entry.instance
+    has_hook = any(has_own(nodeset, name, BaseNodeSet) for name in ("initialize", "prepare"))
+    return has_hook or bool(nodeset.expected_ram_mb or nodeset.expected_vram_mb)

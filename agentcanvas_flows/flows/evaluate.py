@@ -10,6 +10,7 @@ import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
@@ -31,6 +32,7 @@ from .connecting import is_embedded
 _DELIVERY_STALL_S = 15.0
 _CANCEL_POLL_S = 2.0
 _CANCEL_PATIENCE_S = 5.0
+_terminated: ContextVar[asyncio.Event | None] = ContextVar("terminated", default=None)
 
 
 class EpisodeTasks:
@@ -80,7 +82,7 @@ def flow_name(graph_name: str) -> str:
 
 async def conduct(evaluation: Evaluation) -> State[Any]:
     """Play a run that the caller holds, as the body of its flow."""
-    with _sigterm_deferred() as terminated:
+    with sigterm_deferred() as terminated:
         ending = await _conduct(evaluation, terminated)
     if terminated.is_set() and evaluation.state.status != "cancelled":
         # It came too late to stop this run, but a sweep must not go on to the next.
@@ -144,15 +146,21 @@ async def _play(evaluation: Evaluation) -> int:
 
 
 @contextlib.contextmanager
-def _sigterm_deferred() -> Iterator[asyncio.Event]:
-    """Turn SIGTERM into an event. Prefect's handler raises anywhere, which may crash."""
-    loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+def sigterm_deferred() -> Iterator[asyncio.Event]:
+    """Turn SIGTERM into an event. Prefect's handler raises anywhere, which may crash.
+
+    Blocks inside another share its event, and leave its handler, since they end in any order.
+    """
+    loop, outer = asyncio.get_running_loop(), _terminated.get()
+    arrived = outer or asyncio.Event()
     with contextlib.ExitStack() as restoring:
+        restoring.callback(_terminated.reset, _terminated.set(arrived))
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(
                 signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(arrived.set)
             )
-            restoring.callback(signal.signal, signal.SIGTERM, before)
+            if outer is None:
+                restoring.callback(signal.signal, signal.SIGTERM, before)
         yield arrived
 
 

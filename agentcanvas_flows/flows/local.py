@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
@@ -20,12 +21,13 @@ from ..analysis.experiments import conclude_experiment, experiment_rows, task_ro
 from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation, Watch
 from ..evaluation.experiments import PlannedExperiment
+from ..lanes.warm import Shelf, keeping_warm
 from ..runs.experiments import ExperimentFolder
 from ..runs.numerals import counted
 from ..runs.options import BULKY
 from .artifacts import show_table
 from .connecting import Address, as_input_error, standing_server
-from .evaluate import cancelled_in_prefect, conduct, flow_name
+from .evaluate import cancelled_in_prefect, conduct, flow_name, sigterm_deferred
 from .server import EmbeddedServer, is_up
 
 EXPERIMENT_FLOW = "experiment"
@@ -64,21 +66,60 @@ def flow_run_name(folder: ExperimentFolder) -> str:
 async def play_runs(planned: PlannedExperiment, watch: Watch = nullcontext) -> State[Any] | None:
     """Play each queued run as a subflow of the present flow. Return its ending if it is cancelled.
 
-    Cancelling a run ends the experiment, unless that run was only waiting.
+    Runs begin in their order, and overlap when there are workers to spare. Cancelling a run ends
+    the experiment, unless that run was only waiting.
     """
     cancelling = asyncio.create_task(_pass_on_cancel(UUID(flow_run.id), planned.evaluations))
     try:
-        for evaluation in planned.evaluations:
-            # It may have been cancelled, or resumed by hand, while it waited.
-            if evaluation.folder.state().status != "queued":
-                continue
-            with evaluation.held(), watch(evaluation):
-                await _play_as_flow(evaluation)
-            if evaluation.state.status == "cancelled":
-                return Cancelled(message=f"Run {evaluation.folder.run_id} was cancelled.")
+        async with keeping_warm() as shelf:
+            with sigterm_deferred() as terminated:
+                reason = await _play_side_by_side(planned.evaluations, shelf, watch, terminated)
     finally:
         cancelling.cancel()
-    return None
+    return None if reason is None else Cancelled(message=reason)
+
+
+async def _play_side_by_side(
+    evaluations: list[Evaluation], shelf: Shelf, watch: Watch, terminated: asyncio.Event
+) -> str | None:
+    """Return why the runs were cancelled, or None if each had its turn."""
+    waiting = deque((evaluation, evaluation.workers_taken()) for evaluation in evaluations)
+    playing: dict[asyncio.Task[None], tuple[Evaluation, int]] = {}
+    reason = None
+
+    async def play(evaluation: Evaluation, workers: int) -> None:
+        async with shelf.lend(workers, evaluation.job.request.worker_count) as warm:
+            # It may have been cancelled, or resumed by hand, while it waited.
+            if evaluation.folder.state().status == "queued":
+                evaluation.warm = warm
+                with evaluation.held(), watch(evaluation):
+                    await _play_as_flow(evaluation)
+
+    try:
+        while True:
+            if waiting and terminated.is_set():
+                reason = reason or "It was cancelled."
+            while waiting and reason is None:
+                evaluation, workers = waiting[0]
+                busy = sum(taken for _, taken in playing.values())
+                if playing and busy + workers > evaluation.job.request.worker_count:
+                    break
+                playing[asyncio.create_task(play(evaluation, workers))] = waiting.popleft()
+            if not playing:
+                return reason
+            done, _ = await asyncio.wait(playing, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                evaluation, _ = playing.pop(task)
+                task.result()
+                if reason is None and _was_cancelled(evaluation):
+                    reason = f"Run {evaluation.folder.run_id} was cancelled."
+                    for other, _ in playing.values():
+                        other.folder.cancel()
+    finally:
+        # Prefect answers each cancellation with a further request, so each is passed on.
+        while running := [task for task in playing if task.cancel()]:
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait(running)
 
 
 async def _pass_on_cancel(flow_run_id: UUID, evaluations: list[Evaluation]) -> None:

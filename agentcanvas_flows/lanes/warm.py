@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from ..hosting.host import Host
@@ -13,10 +15,7 @@ from .lane import Lane, PoolSetup
 from .watch import files_below
 
 SWITCH = "AGENTCANVAS_WARM_LANES"
-
-
-def is_switched_on() -> bool:
-    return os.environ.get(SWITCH, "").strip().lower() not in ("off", "0", "false", "no")
+_shelf: ContextVar[Shelf | None] = ContextVar("shelf", default=None)
 
 
 class WarmLanes:
@@ -94,3 +93,50 @@ class WarmLanes:
         finally:
             if admission is not None:
                 await admission.aclose()
+
+
+class Shelf:
+    """The warm lanes of one experiment: a set for each of the runs that play side by side."""
+
+    def __init__(self) -> None:
+        self._idle: list[WarmLanes] = []
+        self._lent_workers = 0
+
+    @asynccontextmanager
+    async def lend(self, workers: int, most: int) -> AsyncIterator[WarmLanes | None]:
+        """Give a run of so many workers the set that was used last. At `most` lanes exist."""
+        if os.environ.get(SWITCH, "").strip().lower() in ("off", "0", "false", "no"):
+            yield None
+            return
+        warm = self._idle.pop() if self._idle else WarmLanes(self.clear)
+        self._lent_workers += workers
+        try:
+            # The sets that other runs are about to take count as lent by then.
+            await asyncio.sleep(0)
+            while self._idle and self._lent_workers + sum(each.size for each in self._idle) > most:
+                await self._idle.pop(0).aclose()
+            yield warm
+        finally:
+            self._lent_workers -= workers
+            self._idle.append(warm)
+
+    async def clear(self) -> None:
+        """End the idle lanes, and free their memory."""
+        idle, self._idle = self._idle, []
+        async with AsyncExitStack() as closing:
+            for warm in idle:
+                closing.push_async_callback(warm.aclose)
+
+
+@asynccontextmanager
+async def keeping_warm() -> AsyncIterator[Shelf]:
+    """Keep lanes warm until the outermost such block ends, as between the rounds of a search."""
+    if (shelf := _shelf.get()) is not None:
+        yield shelf
+        return
+    token = _shelf.set(shelf := Shelf())
+    try:
+        yield shelf
+    finally:
+        _shelf.reset(token)
+        await shelf.clear()
