@@ -13,7 +13,7 @@ from ..engine.records import EngineWarning, Firing, Observer
 from ..engine.toolbox import Toolbox
 from ..graph.plan import Plan, PlanNode
 from ..nodes.builtin.python_nodes import PythonAgent
-from ..nodes.verbs import ENDINGS, TRIGGER, is_step, verb_of
+from ..nodes.verbs import ENDINGS, ENV_VERBS, TRIGGER, is_step, verb_of
 from ..runs.steps import Step, StepWriter, snapshot
 
 _NO_OBSERVATIONS = (*ENDINGS, "reward", "info", "metrics", "error")
@@ -107,9 +107,12 @@ class StepRecorder(Observer):
         """Return the outputs of a node that are observations, by their keys."""
         if node in self._keys or self._is_of_agent:
             return self._keys.get(node, {})
-        # What goes straight to a step, as from an oracle, is the action and no observation.
         wired = {port for port, target, *_ in node.routes if not self._steps_env(target)}
-        hidden = set(self._roles.ground_truth(node.type, node.ports)) - wired
+        hidden = set(self._roles.ground_truth(node.type, node.ports))
+        if verb_of(node.type) not in ENV_VERBS:
+            # What goes only to a step, as from an oracle, is the action and no observation.
+            hidden |= {port for port, *_ in node.routes}
+        hidden -= wired
         ports = [port for port in node.ports.outputs if port not in hidden]
         if self._steps_env(node):
             keys = {port: port for port in ports if port in wired and port not in _NO_OBSERVATIONS}

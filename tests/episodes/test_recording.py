@@ -113,6 +113,9 @@ def test_a_hosted_env_is_recorded_and_a_kill_keeps_the_steps_before_it(arm):
     assert_whole(whole := run.episode(0))
     assert whole.floor_plan == [[[0, 0, 0], [1, 0, 0], [1, 0, 0.33]]]
     assert list(run.episode(1).observations["state"]["at"]) == [0, 1]
+    arm.evaluate(resume=summary.run_id)
+    assert list(run.episode(1).observations["state"]["at"]) == [0, 1]
+    assert len(acf.read_recording(run.path / "attempts/ep0001-1")) == 2
     file = whole.folder / "steps.tar"
     os.truncate(file, Archive.of(file).places["000002"][0] + 1)
     torn = acf.read_recording(whole.folder)
@@ -143,6 +146,7 @@ def test_a_graph_is_recorded_as_it_is_logged(bench):
     assert steps.actions.tolist() == [f.inputs["action"] for f in firings if f.node_id == "step"]
     poses = [f.outputs["pose"]["position"] for f in firings if f.node_id == "observe"]
     assert steps.observations["pose"]["position"].tolist() == poses
+    assert set(steps.observations) == {"instruction", "episode_id", "rgb", "depth", "pose"}
     assert steps.observations["rgb"].shape == (result.steps, 24, 32, 3) and result.steps > 1
 
 

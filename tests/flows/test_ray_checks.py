@@ -12,7 +12,7 @@ import pytest
 from agentcanvas_flows.errors import AgentCanvasError, InputError, MissingExtraError
 from agentcanvas_flows.evaluation.job import plan_job
 from agentcanvas_flows.evaluation.request import EvalRequest
-from agentcanvas_flows.flows.on_ray import check_request, packing, play_on_ray
+from agentcanvas_flows.flows.on_ray import check_request, lane_actor, packing, play_on_ray
 from agentcanvas_flows.flows.on_ray.packing import PackedFile, pack_folder, pack_workspace, unpack
 from agentcanvas_flows.flows.on_ray.remote_setup import RemoteSetup
 from tests.evaluation.quiz_bench import set_up_quiz
@@ -133,6 +133,20 @@ def test_sizes_are_limited(tmp_path, monkeypatch):
         pack_workspace(tmp_path)
     monkeypatch.setattr(packing, "FOLDER_LIMIT_MB", 1)
     assert pack_folder(tmp_path) == ([PackedFile("small", b"kept")], ["weights.bin"])
+
+
+def test_frames_and_recorded_steps_are_fetched_in_pieces_if_they_do_not_fit(tmp_path, monkeypatch):
+    monkeypatch.setattr(packing, "FOLDER_LIMIT_MB", 0)
+    monkeypatch.setattr(lane_actor, "_PIECE_BYTES", 4)
+    for name in ("frames.tar", "steps.tar", "video.mp4"):
+        (tmp_path / name).write_text(name)
+    actor = object.__new__(lane_actor.LaneActor)
+    actor._episode_dir, actor._heard = tmp_path, []
+    actor.play = lambda _: asyncio.sleep(0, SimpleNamespace(warnings=[]))
+    result, _, large, _ = asyncio.run(actor.collect(None))
+    assert sorted(large) == ["frames.tar", "steps.tar"] and "video.mp4" in result.warnings[0]
+    pieces = [asyncio.run(actor.piece("steps.tar", start)) for start in (0, 4, 8, 9)]
+    assert pieces == [b"step", b"s.ta", b"r", b""]
 
 
 @pytest.mark.parametrize("name", ["../out", "a/../../out", "{}/out", ""])
