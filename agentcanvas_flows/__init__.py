@@ -21,6 +21,7 @@ __all__ = [  # noqa: F405
     "RecordedSteps",
     "Run",
     "RunResult",
+    "Search",
     "StoredEpisode",
     "Summary",
     "Sweep",
@@ -40,6 +41,7 @@ __all__ = [  # noqa: F405
     "rescore",
     "run",
     "save_graph",
+    "search",
     "sweep",
     "validate",
 ]

@@ -16,8 +16,9 @@ from .analysis.comparison import compare_groups
 from .analysis.experiments import conclude_experiment
 from .analysis.exporting import episodes_as_frame
 from .analysis.merging import merge_experiments, merge_runs
-from .analysis.notebook import Comparison, Experiment, Summary
+from .analysis.notebook import Comparison, Experiment, Search, Summary
 from .analysis.rescoring import GivenScorer, rescore_runs
+from .analysis.search_planning import SearchOptions
 from .analysis.seeds import SeedGroup
 from .analysis.stored import StoredRun
 from .analysis.stored_episode import StoredEpisode as StoredEpisode
@@ -38,6 +39,7 @@ from .flows.launching import (
     asks_for_experiment,
     launch,
     launch_experiment,
+    launch_search,
     prepare_evaluation,
     prepare_rerun,
 )
@@ -158,6 +160,16 @@ class _SweepCall(_ExperimentCall):
     values: Mapping[str, Sequence[Any]] = field(kw_only=False)
 
 
+class _SearchCall(ExperimentOptions):
+    agents: Agents = field(default=None, kw_only=False)
+    budget: int | None = None
+    ranges: Mapping[str, str | Sequence[Any]] | None = None
+    trials: int | None = None
+    metric: str | None = None
+    better: str | None = None
+    holdout: str | None = None
+
+
 class _RerunCall(EvalOptions):
     run: str | Path | Summary | Run = field(kw_only=False)
     files: Sequence[str | Path] = ()
@@ -209,6 +221,30 @@ def sweep(graph: Agents, values: Mapping[str, Sequence[Any]], **options: Any) ->
     options["sweep"] = values
     with EmbeddedServer.started_for(options) as server:
         return _result(Experiment, lambda: launch_experiment(_unchained(graph), options, server))
+
+
+@called_as(_SearchCall)
+@spelt_out(ExperimentOptions)
+def search(
+    agents: Agents = None,
+    *,
+    budget: int | None = None,
+    ranges: Mapping[str, str | Sequence[Any]] | None = None,
+    trials: int | None = None,
+    metric: str | None = None,
+    better: str | None = None,
+    holdout: str | None = None,
+    **options: Any,
+) -> Search:
+    """Find the best variant within `budget` episodes, and score it on held-out episodes.
+
+    The variants are the agents with each combination of `sweep`, or else `trials` draws from those
+    and from `ranges`, such as {"NODE.KEY": (0, 1)}. The first is the baseline. With `resume`, they
+    are added to a stored search, and `budget` and `trials` are its new totals.
+    """
+    own = SearchOptions(budget, ranges or {}, trials, metric, better, holdout)
+    with EmbeddedServer.started_for(options) as server:
+        return _result(Search, lambda: launch_search(_unchained(agents), options, own, server))
 
 
 @called_as(_RerunCall)

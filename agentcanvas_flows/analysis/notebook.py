@@ -14,7 +14,7 @@ from pydantic import BaseModel, model_validator
 
 from ..runs import results
 from ..runs.folder import RunFolder
-from . import comparison, experiments, wording
+from . import comparison, experiments, search_result, wording
 from .exporting import episodes_as_frame
 from .stored import StoredRun
 
@@ -87,6 +87,23 @@ class Experiment(_Result, experiments.Experiment):
             _table(experiments.task_rows(self) if len(self.tasks) > 1 else []),
             _lines((f"run {s.run_id}, {fault}" for s in runs for fault in _faults(s)), "Error"),
             _lines([*self.warnings, *(text for s in runs for text in s.warnings)], "Warning"),
+        )
+
+
+class Search(_Result, search_result.Search):
+    """A search's winner. Its score is `holdout`, on episodes that had no part in choosing it."""
+
+    holdout: Summary | None = None
+    baseline_holdout: Summary | None = None
+    comparison: Comparison | None = None
+
+    def _repr_html_(self) -> str:
+        return _page(
+            _table(search_result.holdout_rows(self)),
+            _lines(search_result.closing_lines(self)),
+            _table(search_result.variant_rows(self)),
+            _lines(filter(None, [self.error]), "Error"),
+            _lines(self.warnings, "Warning"),
         )
 
 

@@ -21,6 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("eval")(evaluating.evaluate)
+app.command()(evaluating.search)
 app.command()(evaluating.rerun)
 app.command()(evaluating.episodes)
 app.command()(runs.runs)

@@ -54,6 +54,75 @@ def evaluate(
         raise typer.Exit(FAILED)
 
 
+@o.taking(*(name for name in OPTIONS if name not in ("seeds", "shard")))
+def search(
+    agents: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[AGENT]...", help=f"{o.GRAPH_HELP} The first is the baseline."),
+    ] = None,
+    budget: Annotated[
+        int | None,
+        typer.Option(
+            metavar="EPISODES",
+            help="The most episodes to play, over all variants, with the held-out ones. With "
+            "--resume, the new total.",
+        ),
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        o.repeatable(
+            "--range",
+            "NODE.KEY=LOW:HIGH",
+            "Draw a setting from a range. Add :int for whole numbers, :log for a log scale.",
+        ),
+    ] = None,
+    trials: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Draw this many variants from the ranges and the --sweep lists. With --resume, "
+            "the new total.",
+        ),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The metric to choose by. Default: the best-known."),
+    ] = None,
+    better: Annotated[
+        str | None,
+        typer.Option(metavar="higher|lower", help="Its direction, if the env declares none."),
+    ] = None,
+    holdout: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPLIT", help="Score the winner on this split, and set no scenes aside."
+        ),
+    ] = None,
+    as_json: o.Json = False,
+    **flags: Any,
+) -> None:
+    """Find the best of several variants, and score it on held-out episodes."""
+    from ..flows.server import EmbeddedServer
+
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    stop_on_signals()
+    with working(as_json):
+        options, ends = o.parse(flags), o.pairs(ranges, "--range", "NODE.KEY=LOW:HIGH")
+        with EmbeddedServer.started_for(options) as server:
+            from ..analysis.search_planning import SearchOptions
+            from ..flows.launching import launch_search
+            from .progress import show_progress
+            from .summaries import print_search
+
+            own = SearchOptions(budget, ends, trials, metric, better, holdout)
+            result = launch_search(agents, options, own, server, show_progress)
+            with real_stdout():
+                print_search(result, as_json)
+    if result.status != "completed":
+        raise typer.Exit(FAILED)
+
+
 @o.taking("worker_count", "name", "model_cache", "force", *o.FOLDERS)
 def rerun(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, name or folder.")],

@@ -22,6 +22,7 @@ from .output import print_json, print_rows, print_table, printable, warn
 
 if TYPE_CHECKING:
     from ..analysis.experiments import Experiment
+    from ..analysis.search_result import Search
 
 _MAX_EPISODE_ROWS = 25
 _MAX_CAUSES = 5
@@ -203,6 +204,21 @@ def _print_next_steps(experiment: Experiment) -> None:
             break
     if is_whole:
         print(printable(f"For a paper: agentcanvas export {own} --to table.tex{out}"))
+
+
+def print_search(search: Search, as_json: bool) -> None:
+    from ..analysis.search_result import closing_lines, holdout_rows, variant_rows
+
+    warn(search.warnings)
+    for summary in filter(None, (search.holdout, search.comparison and search.baseline_holdout)):
+        print_causes(summary)
+    warn([search.error] if search.error else [], "Error")
+    if as_json:
+        print_json(search.to_dict())
+        return
+    print_rows(variant_rows(search))
+    print_rows(holdout_rows(search))
+    print(printable("\n".join(closing_lines(search))))
 
 
 def _print_some(rows: list[wording.Row], limit: int) -> None:

@@ -344,6 +344,8 @@ async def _plan_rest(
             "A single run cannot be resumed with seeds, variants or tasks. Leave them out, or "
             "give an experiment's id to --resume."
         )
+    if folder.is_search:
+        raise InputError(f"{folder.experiment_id} is a search. Go on with: {folder.resume_command}")
     if folder.is_held():
         raise folder.busy()
     record, existing = folder.record(), folder.run_folders()

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from ..agents import is_agent_object
 from ..analysis.experiments import Experiment, conclude_experiment
+from ..analysis.search_planning import SearchOptions, plan_search
+from ..analysis.search_result import Search, conclude_search
 from ..errors import InputError
 from ..evaluation.driver import Evaluation, Watch
 from ..evaluation.experiments import PlannedExperiment, is_experiment, plan_experiment
@@ -108,6 +110,26 @@ def play_planned(
         from .local import run_experiment
 
         run_experiment(planned, embedded, watch)
+
+
+def launch_search(
+    agents: Agents,
+    options: Mapping[str, Any],
+    own: SearchOptions,
+    embedded: EmbeddedServer,
+    watch: Watch = nullcontext,
+) -> Search:
+    """Plan a new search or go on with a stored one, and play it."""
+    with ExitStack() as held:
+        searcher = asyncio.run(plan_search(*request_for(agents, options), own, held))
+        try:
+            if first := asyncio.run(searcher.next_runs()):
+                from .local import run_search
+
+                run_search(searcher, first, embedded, watch)
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            searcher.stop("It was cancelled.")
+        return conclude_search(searcher.folder)
 
 
 def request_for(

@@ -18,6 +18,8 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed, State
 
 from ..analysis.experiments import conclude_experiment, experiment_rows, task_rows
+from ..analysis.search_result import closing_lines, conclude_search, holdout_rows
+from ..analysis.searching import Searcher
 from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation, Watch
 from ..evaluation.experiments import PlannedExperiment
@@ -55,6 +57,42 @@ def run_experiment(planned: PlannedExperiment, embedded: EmbeddedServer, watch: 
         state = asyncio.run(_ending_promptly(running, planned.evaluations))
     if state.is_crashed() or (state.is_failed() and isinstance(state.data, Exception)):
         raise InputError(f"The experiment did not finish: {state.message}")
+
+
+def run_search(
+    searcher: Searcher, first: PlannedExperiment, embedded: EmbeddedServer, watch: Watch
+) -> None:
+    """Play the rounds of a search that the caller holds, beginning with these runs."""
+    refusals = []
+
+    @flow(name="search", flow_run_name=flow_run_name(searcher.folder), persist_result=False)
+    async def search() -> Any:
+        planned: PlannedExperiment | None = first
+        try:
+            async with keeping_warm():
+                while planned is not None:
+                    with planned.queued():
+                        if cancelled := await play_runs(planned, watch):
+                            searcher.stop("It was cancelled.")
+                            return cancelled
+                    planned = await searcher.next_runs()
+        except InputError as refusal:
+            refusals.append(refusal)
+            return Failed(message=str(refusal))
+        result = conclude_search(searcher.folder)
+        with suppress(Exception):  # The table is only a view.
+            async with asyncio.timeout(_REPORT_PATIENCE_S):
+                await show_table(holdout_rows(result), "comparison", "The held-out scores")
+        ending = Completed if result.status == "completed" else Failed
+        return ending(message=" ".join(closing_lines(result)))
+
+    with connected(first.evaluations[0], embedded):
+        running: Any = search(return_state=True)
+        state = asyncio.run(_ending_promptly(running, searcher.playing))
+    if refusals:
+        raise refusals[0]
+    if state.is_crashed() or (state.is_failed() and isinstance(state.data, Exception)):
+        raise InputError(f"The search did not finish: {state.message}")
 
 
 def flow_run_name(folder: ExperimentFolder) -> str:

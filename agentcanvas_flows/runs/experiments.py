@@ -170,6 +170,15 @@ class ExperimentFolder:
                     named.append((folder, bool(record.request.shard)))
         return [f for f, is_shard in named if is_shard == shards] or [f for f, _ in named]
 
+    @property
+    def search_file(self) -> Path:
+        return self.path / "search.json"
+
+    @property
+    def is_search(self) -> bool:
+        """Whether it is a search, of which the record lists only the held-out runs."""
+        return self.search_file.is_file()
+
     def record(self) -> ExperimentRecord:
         return read_record(self.path / _RECORD, ExperimentRecord)
 
@@ -223,7 +232,8 @@ class ExperimentFolder:
     @property
     def resume_command(self) -> str:
         """The command that finishes it, from the current folder."""
-        return f"agentcanvas eval --resume {shlex.quote(self.experiment_id)}{out_option(self.out)}"
+        command = "agentcanvas search" if self.is_search else "agentcanvas eval"
+        return f"{command} --resume {shlex.quote(self.experiment_id)}{out_option(self.out)}"
 
 
 class Choice(NamedTuple):

@@ -190,6 +190,19 @@ class WholeSelection(_Record):
     episodes: list[Episode]
 
 
+class SearchRole(_Record):
+    """What a run is to the search that made it."""
+
+    experiment_id: str
+    # Which look at the held-out episodes it is, from 1. It is 0 if variants were chosen by it.
+    look: int = 0
+
+    def __str__(self) -> str:
+        if not self.look:
+            return "used for choosing, so no result"
+        return "held out" + f", at look {self.look}" * (self.look > 1)
+
+
 class RunOrigin(_Record):
     """What is known of a run from its start. Its spec stores it, and its Summary shows it."""
 
@@ -209,6 +222,7 @@ class RunOrigin(_Record):
     merged_from: list[str] = []
     # The run whose stored files it plays.
     rerun_of: str | None = None
+    search: SearchRole | None = None
 
 
 class RunProgress(_Record):
@@ -412,7 +426,8 @@ class RunHeader(RunProgress, RunOrigin, Result):
         )
         doubtful = ", ".join(f"{count:,} {words}" for count, words in counts if count)
         privileged = "privileged" if self.privileged else ""
-        return ", ".join(filter(None, (self.shortfall, doubtful, privileged)))
+        role = str(self.search or "")
+        return ", ".join(filter(None, (self.shortfall, doubtful, privileged, role)))
 
     @property
     def shortfall(self) -> str:
