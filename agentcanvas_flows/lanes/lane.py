@@ -7,6 +7,7 @@ import contextlib
 import errno
 import json
 import os
+import re
 import signal
 import socket
 import tempfile
@@ -20,6 +21,8 @@ from ..errors import AgentCanvasError, InputError
 from ..hosting.host import Address
 from ..hosting.process import Activity, Child, fixed_hash_seed, module_command, tail_of
 from ..hosting.template import CAN_FORK, Template
+from ..llm.clients import libraries_for
+from ..llm.profiles import current_profiles
 from ..nodes.catalog import Catalog, NodesetEntry
 from ..runs.results import Episode
 from .main import CALLS, LaneSetup, LaneWorker, Reply
@@ -33,6 +36,9 @@ _LAST_LOOK_S = 0.2
 _SHUTDOWN_S = 10.0
 # With fewer lanes, a template would cost as much as it saves.
 _FEWEST_FORKED = 3
+_LIGHT_BYTES = 300 * 2**20
+# Among the files that a process has mapped, these show that it may use a GPU or draw.
+_GRAPHICS = re.compile(rb"/dev/(nvidia|dri|kfd)|/lib(E?GL|OpenGL|OSMesa|vulkan|cuda|amdhip|X11)")
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,8 @@ def template_for(setup: PoolSetup, size: int, folder: Path) -> Template | None:
     if size < _FEWEST_FORKED or not CAN_FORK:
         return None
     env = {**fixed_hash_seed(), **setup.lane.environment}
-    return Template(LaneWorker.__module__, ["numpy.random"], folder / "template.log", env)
+    libraries = ["numpy.random", *libraries_for(current_profiles().profiles.values())]
+    return Template(LaneWorker.__module__, libraries, folder / "template.log", env)
 
 
 class Lane:
@@ -97,6 +104,17 @@ class Lane:
     @property
     def activity(self) -> Activity:
         return self.child.activity if self.child else Activity()
+
+    def is_light(self) -> bool:
+        """Return whether it is known to hold little memory, no GPU, no graphics and no process."""
+        import psutil
+
+        with contextlib.suppress(OSError, psutil.Error):
+            if self.child is not None and not self.child.descendants():
+                is_small = psutil.Process(self.child.pid).memory_info().rss < _LIGHT_BYTES
+                mapped = Path(f"/proc/{self.child.pid}/maps").read_bytes()
+                return is_small and not _GRAPHICS.search(mapped)
+        return False
 
     def spawn(self) -> None:
         """Start the process ahead of `start`. It imports only the framework."""

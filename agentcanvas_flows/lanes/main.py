@@ -32,7 +32,8 @@ from ..hosting.process import ActivityWriter, begin_as_child, redirect_output
 from ..hosting.template import serve_forks
 from ..keys import Masker
 from ..llm.spending import Caps, Spending, use_spending
-from ..nodes.catalog import Catalog
+from ..nodes import compat
+from ..nodes.catalog import Catalog, scan_bundled_ahead
 from ..nodes.forks import ending_children
 from ..nodes.snapshots import UnknownStateError
 from ..reads import JOURNAL_VARIABLE, begin_noting, continue_noting, note_episode, still_hold
@@ -227,7 +228,8 @@ async def serve(channel: socket.socket) -> None:
 
 def _import_ahead(libraries: list[str]) -> None:
     """Import what every lane would, short of the user's code."""
-    Catalog.discover()
+    compat.install()
+    scan_bundled_ahead()
     for name in libraries:
         # A lane that needs it will meet the same error, and can tell of it.
         with contextlib.suppress(Exception):

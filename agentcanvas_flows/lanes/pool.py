@@ -34,6 +34,8 @@ _CUT_OFF = re.compile(r"SIGTERM|(status|code) (0|143|-15)\b|BrokenPipe|EOFError|
 _CANCEL_PATIENCE_S = 2.0
 _START_ATTEMPTS = 3
 _MOST_SPAWNED_EARLY = 8
+# Of light lanes, so many load at once, or one for each core.
+_FEWEST_LOADING = 16
 
 
 class AnyLanePool(Protocol):
@@ -91,12 +93,13 @@ class LanePool(AnyLanePool):
         self._journal.unlink(missing_ok=True)
         self._watch.follow(self._journal)
         self._has_loaded = False
-        template = template_for(setup, size, folder)
-        self.lanes = [Lane(number, setup.lane, folder, template) for number in range(size)]
+        self._template = template_for(setup, size, folder)
+        self.lanes = [Lane(number, setup.lane, folder, self._template) for number in range(size)]
         self._setup, self._folder, self._on_loaded = setup, folder, on_loaded
         self.place([])
         self._has_played = False
-        self._turn = asyncio.Lock()
+        # One at a time at first: many GL contexts that open at once crash the driver.
+        self._turn = asyncio.Semaphore(1)
 
     def spawn(self) -> None:
         """Start some processes while the run waits. They load nothing that needs admission."""
@@ -185,7 +188,6 @@ class LanePool(AnyLanePool):
             if not (lane.number in self._unprepared and lane.alive):
                 await lane.start(timeout_s)
             self._unprepared.discard(lane.number)
-            # One at a time: many GL contexts that open at once crash the driver.
             async with self._turn:
                 shared = await hosts.addresses()
                 loaded = await lane.ask(timeout_s, LaneWorker.prepare, shared)
@@ -196,6 +198,10 @@ class LanePool(AnyLanePool):
             self._on_read(await self._watch.look(first_load))
             if first_load and self._warm:
                 self._warm.written_at_load |= self._watch.written
+            if first_load and not (shared or self._watch.written) and lane.is_light():
+                # The others cannot get in each other's way.
+                for _ in range(max(_FEWEST_LOADING, os.cpu_count() or 1) - 1):
+                    self._turn.release()
             self._on_loaded(loaded)
         except LaneLostError as error:
             raise InputError(f"The nodesets cannot load. {error}\n{error.output}".strip()) from None
@@ -244,6 +250,8 @@ class LanePool(AnyLanePool):
     def kill(self) -> None:
         for lane in self.lanes:
             lane.kill()
+        if self._template is not None:
+            self._template.release()
         for hosts in self._hosts:
             hosts.kill()
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import inspect
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
@@ -17,7 +18,7 @@ from ..errors import ModelCallError, suggest
 from ..network import bypass_proxy_for_loopback
 from .chat import ChatRequest, with_reasoning
 from .pacing import BodyError
-from .profiles import LLMConfig, keeping_random_state
+from .profiles import LLMConfig, Profile, keeping_random_state
 
 OWN_SERVERS = {"ollama": "http://127.0.0.1:11434", "vllm": "http://127.0.0.1:8000/v1", "custom": ""}
 _IN_PROCESS = ("echo", "transformers")
@@ -30,6 +31,13 @@ ABNORMAL = "abnormal: "
 _NO_RETRIES = {"max_retries": 0}
 _THOUGHTS = ("thinking", "reasoning", "reasoning_text")
 _PARTS = {"text": "answer", "output_text": "answer", "refusal": "refusal"}
+# What a first call imports, by provider. These start no thread, so they can precede a fork.
+_LIBRARIES = {
+    "openai": ["openai.resources.chat.chat", "any_llm.providers.openai"],
+    "anthropic": ["anthropic.resources.messages", "any_llm.providers.anthropic"],
+    "gemini": ["any_llm.providers.gemini"],
+}
+_TRANSPORT = ["httpcore", "httpcore2", "truststore", "anyio._backends._asyncio"]
 # A client's connections belong to the event loop that opened them.
 _clients: WeakKeyDictionary[Any, _LoopsClients] = WeakKeyDictionary()
 # What the provider's own library last gave this task, before any-llm converted it.
@@ -50,6 +58,20 @@ def dialect_of(config: LLMConfig) -> str:
     if config.provider in OWN_SERVERS:
         return stated if stated in ("anthropic", "gemini") else "custom"
     return _ALIASES.get(config.provider, config.provider)
+
+
+def libraries_for(profiles: Iterable[Profile]) -> list[str]:
+    """Return the modules for calls through these profiles, and through libraries imported here."""
+    served = [profile for profile in profiles if profile["provider"].lower() not in _IN_PROCESS]
+    named = {str(p.get("api_type") or p["provider"]).lower() for p in served}
+    dialects = {_ALIASES.get(name, name) for name in named}
+    # Most other providers speak as OpenAI does.
+    dialects = {dialect if dialect in _LIBRARIES else "openai" for dialect in dialects}
+    found = [module for dialect in sorted(dialects) for module in _LIBRARIES[dialect]]
+    found += ["genai_prices.data", f"{__package__}.providers"] if served else []
+    # An agent's file may use a provider's own library.
+    found += [_LIBRARIES[name][0] for name in ("openai", "anthropic") if name in sys.modules]
+    return list(dict.fromkeys([*found, *_TRANSPORT])) if found else []
 
 
 class _LoopsClients:

@@ -1,5 +1,6 @@
 """Three or more lanes are forks of one template, and yet behave as new processes do."""
 
+import json
 import os
 import sys
 
@@ -102,3 +103,45 @@ def test_a_detached_fork_of_a_lane_ends_with_it(project, monkeypatch):  # noqa: 
 
     assert len(pids) == 4
     wait_for(lambda: not living())
+
+
+@pytest.mark.parametrize("burden", [None, "file", "memory", "process"])
+def test_lanes_load_in_turn_unless_the_first_was_light(project, monkeypatch, burden):  # noqa: F811
+    if burden == "memory":
+        monkeypatch.setattr("agentcanvas_flows.lanes.lane._LIGHT_BYTES", 2**20)
+    loading = {"file": "Path('../index').touch()", "process": "cls.helper = os.popen('cat', 'w')"}
+    write_agent(
+        project,
+        f"""
+    class Agent:
+        @classmethod
+        def load(cls):
+            {loading.get(burden, "pass")}
+            Path(f"loading-{{os.getpid()}}").touch()
+            begun = lambda: len(list(Path().glob("loading-*")))
+            # The second looks out for the third.
+            deadline = time.monotonic() + {0.3 if burden else 60}
+            while begun() == 2 and time.monotonic() < deadline:
+                time.sleep(0.01)
+            cls.begun = begun()
+
+        def act(self, obs):
+            meet()
+            return self.begun
+    """,
+    )
+    seen = set(values(project.play("agent.py:Agent", worker_count=3)))
+    assert seen == ({1, 2, 3} if burden else {1, 3})
+
+
+def test_the_libraries_of_a_hosted_model_are_imported_before_the_fork(project):  # noqa: F811
+    profile = {"provider": "vllm", "model": "any"}
+    project.write("workspace/profiles.json", json.dumps({"profiles": {"lab": profile}}))
+    write_agent(
+        project,
+        """
+    def act(obs):
+        return os.getppid() * ("agentcanvas_flows.llm.providers" in sys.modules)
+    """,
+    )
+    assert set(values(project.play(worker_count=3))).isdisjoint({0, os.getpid()})
