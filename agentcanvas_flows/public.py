@@ -184,6 +184,8 @@ def run(graph: Source, *, episode_index: int | None = None, **options: Any) -> R
         raise InputError(f"run() has no option '{name}'. It has: {', '.join(known)}.")
     indices = None if episode_index is None else [episode_index]
     request = EvalRequest.build(episode_indices=indices, **options)
+    if request.tasks:
+        raise InputError("run() plays one episode. Give one env, dataset and split.")
     return _off_the_loop(lambda: asyncio.run(run_once(request, _unchained(graph))))
 
 

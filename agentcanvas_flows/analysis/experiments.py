@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from ..errors import InputError
 from ..runs.experiments import ExperimentFolder, Slot
 from ..runs.folder import RunFolder
+from ..runs.inputs import some
 from ..runs.numerals import counted, number, numerals, p_value
 from ..runs.results import ACTIVE, Result, Summary
 from .comparison import Comparison, MetricDifference, compare_groups
@@ -24,7 +25,14 @@ from .seeds import (
     mean_of_tasks,
     scores_in_suite,
 )
-from .stored import StoredRun, headline_of_runs, metric_of, metrics_of_other_code, why_incomparable
+from .stored import (
+    StoredRun,
+    changed_between,
+    headline_of_runs,
+    metric_of,
+    metrics_of_other_code,
+    why_incomparable,
+)
 from .wording import Row, brief, difference_cells
 
 
@@ -107,7 +115,21 @@ class StoredExperiment:
         if absent := len(self.record.seeds) - len(runs):
             return f"{counted(absent, 'run')} missing"
         is_even = all(run.episodes.keys() == runs[0].episodes.keys() for run in runs)
-        return "" if is_even else "its seeds have different episodes"
+        if not is_even:
+            return "its seeds have different episodes"
+        return (
+            "its seeds read different files"
+            if self.changed[variant] and changed_between(runs)
+            else ""
+        )
+
+    @cached_property
+    def changed(self) -> list[list[str]]:
+        """For each variant, the files that changed between its runs, as a checkpoint may."""
+        return [
+            changed_between([run for slot, run in self.runs.items() if slot.variant == variant])
+            for variant in self.variants
+        ]
 
     @cached_property
     def groups(self) -> dict[tuple[int, int], SeedGroup]:
@@ -133,7 +155,7 @@ class StoredExperiment:
 
     def means(self, variant: int, tasks: Sequence[dict[str, SeedScore]]) -> dict[str, SeedScore]:
         """Return the mean of each metric that all of a variant's tasks give alike."""
-        if len(tasks) == 1 or not all(tasks):
+        if len(tasks) == 1 or not all(tasks) or self.changed[variant]:
             return tasks[0] if len(tasks) == 1 else {}
         groups = [self.groups[variant, task] for task in self.tasks]
         unlike = metrics_of_other_code([run for group in groups for run in group.runs])
@@ -201,11 +223,16 @@ def conclude_experiment(folder: ExperimentFolder) -> Experiment:
     record, runs = stored.record, list(stored.runs.values())
     variants = [_variant(stored, variant) for variant in stored.variants]
     warnings = list(_compare(stored, variants))
+    warnings += [
+        f"{variant.label} has no mean, because this changed between its runs: {some(changed)}."
+        for variant, changed in zip(variants, stored.changed, strict=True)
+        if changed
+    ]
     _correct(variants)
     warnings += _comparison_warnings(stored, variants)
     warnings += _sameness_warnings(stored, variants)
     status = status_of(folder)
-    is_whole = len(stored.groups) == len(stored.variants) * len(stored.tasks)
+    is_whole = len(stored.groups) == len(variants) * len(stored.tasks) and not any(stored.changed)
     return Experiment(
         experiment_id=folder.experiment_id,
         experiment_dir=str(folder.path),

@@ -12,10 +12,19 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from ..nodes.scoring import Metric
+from ..runs.inputs import some
 from ..runs.numerals import counted, numerals
 from ..runs.statistics import can_cluster
-from .seeds import SeedGroup, SeedScore, Suite, coverage_of_tasks, mean_of_tasks, scores_in_suite
-from .stored import StoredRun, metric_of, metrics_of_other_code, pair_episodes
+from .seeds import (
+    SeedGroup,
+    SeedScore,
+    Suite,
+    caveats_of,
+    coverage_of_tasks,
+    mean_of_tasks,
+    scores_in_suite,
+)
+from .stored import StoredRun, changed_between, metric_of, metrics_of_other_code, pair_episodes
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -63,6 +72,11 @@ class PaperTable(NamedTuple):
             for number, row in enumerate(suite.groups, 1)
             for task, group in zip(suite.tasks, row, strict=True)
         ]
+        notes += [
+            f"Row {number} has no mean, because this changed between its runs: {some(changed)}."
+            for number, row in enumerate(suite.groups, 1)
+            if (changed := changed_between([run for group in row for run in group.runs]))
+        ]
         return cls([_suite_block(suite, name) for name in metrics], notes)
 
     def as_markdown(self) -> str:
@@ -100,11 +114,14 @@ def _suite_block(suite: Suite, name: str) -> list[list[Cell]]:
         fair = _rivals(groups) if is_alike else []
         rivals.append([group in fair for group in groups])
         cells = [_score(g, metric, score) for g, score in zip(groups, scores[-1], strict=True)]
+        cells = [_with_caveats(cell, group) for cell, group in zip(cells, groups, strict=True)]
         columns.append([Cell(task), *_with_best(cells, rivals[-1], metric.sign)])
     means = []
     for number, row in enumerate(suite.groups):
         own = [score for of_task in scores if (score := of_task[number])]
-        score = mean_of_tasks(name, row, own) if is_alike and len(own) == len(row) else None
+        is_one_agent = not changed_between([run for group in row for run in group.runs])
+        has_mean = is_alike and is_one_agent and len(own) == len(row)
+        score = mean_of_tasks(name, row, own) if has_mean else None
         if score is None or score.mean is None:
             means.append(Cell("n/a"))
             continue
@@ -115,6 +132,11 @@ def _suite_block(suite: Suite, name: str) -> list[list[Cell]]:
     everywhere = [all(each) for each in zip(*rivals, strict=True)]
     columns.append([Cell("Mean"), *_with_best(means, everywhere, metric.sign)])
     return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _with_caveats(cell: Cell, group: SeedGroup) -> Cell:
+    caveats = caveats_of(group.runs)
+    return cell._replace(spread=f"{cell.spread} [{caveats}]".strip()) if caveats else cell
 
 
 def _written(rows: list[list[Cell]], escape: Callable[[str], str], bold: str) -> list[list[str]]:

@@ -10,7 +10,7 @@ from ..nodes.edits import in_words
 from ..nodes.scoring import Metric
 from ..runs.folder import RunFolder
 from ..runs.index import stored_summary
-from ..runs.inputs import Inputs, read_inputs, some
+from ..runs.inputs import Inputs, differences, joined, read_inputs, some
 from ..runs.results import Episode, EpisodeResult, RunSpec, RunState, Summary
 from ..runs.statistics import headline_of, metric_named
 from ..runs.summary import summarise
@@ -110,6 +110,17 @@ def headline_of_runs(runs: Sequence[StoredRun]) -> str | None:
     shared = [name for name in names if all(name in each.metrics for each in played)]
     declared = {metric.name for each in played for metric in each.declared}
     return headline_of(sorted(shared or names, key=lambda name: name not in declared))
+
+
+def changed_between(runs: Sequence[StoredRun]) -> list[str]:
+    """Return the files and profiles of which these runs read different versions."""
+    names, before = [], list[Inputs]()
+    for run in runs:
+        found = differences(before, run.inputs)
+        # Each task has files that the others do not read.
+        names += [each.name for each in found if each.a is not None and each.b is not None]
+        before = joined([*before, *run.inputs])
+    return list(dict.fromkeys(names))
 
 
 def metrics_of_other_code(runs: Sequence[StoredRun]) -> list[str]:
