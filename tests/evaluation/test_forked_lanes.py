@@ -19,15 +19,15 @@ MEETING = """
     import numpy as np
 
     def meet():
-        Path(f"met-{os.getpid()}").touch()
-        while len(list(Path().glob("met-*"))) < 3:
+        Path(f"marks/met-{os.getpid()}").touch()
+        while len(list(Path("marks").glob("met-*"))) < 3:
             time.sleep(0.01)
 """
 
 
 @pytest.fixture(autouse=True)
 def _meeting_place(project):  # noqa: F811
-    project.write("CACHEDIR.TAG", "")
+    project.write("marks/CACHEDIR.TAG", "")
 
 
 def write_agent(project, body):  # noqa: F811
@@ -117,10 +117,10 @@ def test_lanes_load_in_turn_unless_the_first_was_light(project, monkeypatch, bur
         @classmethod
         def load(cls):
             {loading.get(burden, "pass")}
-            Path(f"loading-{{os.getpid()}}").touch()
-            begun = lambda: len(list(Path().glob("loading-*")))
+            Path(f"marks/loading-{{os.getpid()}}").touch()
+            begun = lambda: len(list(Path("marks").glob("loading-*")))
             # The second looks out for the third.
-            deadline = time.monotonic() + {0.3 if burden else 60}
+            deadline = time.monotonic() + {0.3 if burden else 20}
             while begun() == 2 and time.monotonic() < deadline:
                 time.sleep(0.01)
             cls.begun = begun()
