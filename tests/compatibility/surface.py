@@ -31,6 +31,7 @@ METHODS = {
     "Summary": ("to_dict", "to_dataframe"),
     "RunResult": ("to_dict",),
     "Comparison": ("to_dict",),
+    "Experiment": ("to_dict", "to_dataframe"),
     "Sweep": ("to_dict", "to_dataframe"),
     "nodes.ModelCache": ("__init__", "get", "put"),
     "nodes.NodeSettings": ("setting",),
@@ -59,7 +60,8 @@ def fields(name, kind, within=()):
             if info.annotation not in within:
                 yield from fields(f"{name}.{field}", info.annotation, (*within, kind))
     for inner in getattr(kind, "__args__", ()):
-        if inner not in (*within, acf.Summary, acf.Comparison):
+        is_own_run = inner is acf.Summary and name.endswith("Sweep.variants.summary")
+        if is_own_run or inner not in (*within, acf.Summary, acf.Comparison):
             yield from fields(name, inner, within)
 
 
