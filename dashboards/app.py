@@ -14,6 +14,7 @@ from .toasts import raise_toasts
 _PAGES = {
     "Runs": "runs",
     "Episode": "episode",
+    "Experiments": "experiments",
     "Compare": "compare",
     "Report": "report",
     "Live": "live",

@@ -1,8 +1,9 @@
-"""The Compare page: whether run B is better than run A, and where their episodes part ways."""
+"""The Compare page: whether B is better than A, each a run or its seeds, and where they part."""
 
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import streamlit as st
@@ -18,22 +19,34 @@ from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.index import RunListing, list_runs
 from agentcanvas_flows.runs.log import NodeLogEntry
 
-from .addresses import choose, choose_run, link
+from .addresses import choose, link
 from .firings import show_values
 from .places import outputs
-from .records import run_label
+from .records import run_label, seed_groups
 from .text import plain, show_warnings
 
 _MAX_TRIED = 30
 
 
+@dataclass(frozen=True)
+class _Choice:
+    """A run, or the runs of several seeds."""
+
+    runs: list[RunListing]
+    label: str
+
+    @property
+    def address(self) -> str:
+        return ",".join(run.run_id for run in self.runs)
+
+
 def show() -> None:
-    runs = _choose_runs()
-    if runs is None:
+    sides = _choose_sides()
+    if sides is None:
         st.info("There is nothing to compare until there are two evaluations.")
         return
     choices, answer = st.container(horizontal=True), st.container()
-    stored = SeedGroup([StoredRun(runs[0])]), SeedGroup([StoredRun(runs[1])])
+    stored = _group(sides[0]), _group(sides[1])
     comparison = compare_groups(*stored)
     if comparison.headline is not None:
         with choices:
@@ -48,47 +61,93 @@ def show() -> None:
         st.dataframe(wording.change_rows(comparison), hide_index=True)
     else:
         st.caption("Their graphs, settings, sources and models are the same.")
-    _flips(runs, comparison)
+    _flips(stored, comparison)
 
 
-def _choose_runs() -> tuple[RunFolder, RunFolder] | None:
-    listed = [run for run in list_runs(outputs()).runs if run.status != "unreadable"]
+def _group(side: _Choice) -> SeedGroup:
+    return SeedGroup.checked([StoredRun(RunFolder(Path(run.run_dir))) for run in side.runs])
+
+
+def _choose_sides() -> tuple[_Choice, _Choice] | None:
+    """Show the pickers. Until the address has a baseline, run B stands for all its seeds."""
+    listed = {run.run_id: run for run in list_runs(outputs()).runs if run.status != "unreadable"}
     if len(listed) < 2:
         return None
-    labels = {
-        run.run_id: f"{run_label(RunFolder(Path(run.run_dir)))}  {run.score}" for run in listed
-    }
-    ids, (left, right), resets = list(labels), st.columns(2), ("episode", "metric")
-    with right:
-        b = choose_run("Run B", "b", labels, resets)
-    default = None if "a" in st.query_params else _baseline_for(b, listed)
-    with left:
-        a = choose("Run A, the baseline", "a", ids, labels.__getitem__, resets, default)
-    return RunFolder.find(outputs(), a), RunFolder.find(outputs(), b)
+    groups = seed_groups([RunFolder(Path(run.run_dir)) for run in listed.values()])
+    options = [ids for group in groups for ids in (group, *([i] for i in reversed(group)))]
+    # As the command does, the address may list any runs.
+    options += [st.query_params.get(side, "").split(",") for side in "ab"]
+    known = ([listed[i] for i in ids] for ids in options if all(i in listed for i in ids))
+    choices = {each.address: each for each in map(_choice, known)}
+    groups_of = {run_id: choices[",".join(group)] for group in groups for run_id in group}
 
-
-def _baseline_for(b: str, listed: list[RunListing]) -> str:
-    """The nearest run that can be compared with B, earlier ones first."""
-    place = [run.run_id for run in listed].index(b)
-    others = [*listed[place + 1 :], *reversed(listed[:place])]
-    alike = [run for run in others if run.split == listed[place].split and run.completed]
-    second = StoredRun(RunFolder.find(outputs(), b))
-    for run in alike[:_MAX_TRIED]:
+    def whole(side: _Choice) -> _Choice:
         with suppress(InputError):
-            pair_episodes(StoredRun(RunFolder.find(outputs(), run.run_id)), second)
-            return run.run_id
-    return others[0].run_id
+            if len((group := groups_of.get(side.address, side)).runs) > len(side.runs):
+                _group(group)
+                return group
+        return side
+
+    asked = st.query_params.get("b") or st.session_state.get("last run") or next(iter(listed))
+    usual = choices.get(asked) or choices[next(iter(listed))]
+    if "a" not in st.query_params and asked in choices and len(groups) > 1:
+        st.query_params["b"] = whole(usual).address
+    ids, labels = list(choices), {address: each.label for address, each in choices.items()}
+    (left, right), resets = st.columns(2), ("episode", "metric")
+    with right:
+        b = choices[choose("Run B", "b", ids, labels.__getitem__, resets, usual.address)]
+    if st.session_state.get("last run") not in b.address.split(","):
+        st.session_state["last run"] = b.runs[0].run_id
+    default = None if "a" in st.query_params else _baseline_for(b, list(choices.values())).address
+    with left:
+        a = choices[choose("Run A, the baseline", "a", ids, labels.__getitem__, resets, default)]
+    all_a, all_b = whole(a).address, whole(b).address
+    with st.container():
+        if all_a != all_b and (all_a, all_b) != (a.address, b.address):
+            text = "This leaves out seeds that were played. Compare all of them"
+            link("Compare", text, a=all_a, b=all_b)
+    return a, b
 
 
-def _refined(runs: tuple[SeedGroup, SeedGroup], usual: Comparison, headline: str) -> Comparison:
+def _choice(runs: list[RunListing]) -> _Choice:
+    first = RunFolder(Path(runs[0].run_dir))
+    if len(runs) == 1:
+        return _Choice(runs, f"{run_label(first)}  {runs[0].score}")
+    return _Choice(runs, f"{len(runs)} seeds from {run_label(first, with_seed=False)}")
+
+
+def _baseline_for(b: _Choice, choices: list[_Choice]) -> _Choice:
+    """Return the nearest choice that can be compared with B: earlier ones and like seeds first."""
+    place, own = choices.index(b), {run.run_id for run in b.runs}
+    others = [*choices[place + 1 :], *reversed(choices[:place])]
+    apart = [each for each in others if own.isdisjoint(run.run_id for run in each.runs)]
+    apart.sort(key=lambda each: (len(each.runs) > 1) != (len(b.runs) > 1))
+    alike = [x for x in apart if x.runs[0].split == b.runs[0].split and x.runs[0].completed]
+    second = StoredRun(RunFolder(Path(b.runs[0].run_dir)))
+    for each in alike[:_MAX_TRIED]:
+        with suppress(InputError):
+            pair_episodes(_group(each).first, second)
+            return each
+    return (apart or others)[0]
+
+
+def _refined(groups: tuple[SeedGroup, SeedGroup], usual: Comparison, headline: str) -> Comparison:
     metric = choose("Metric", "metric", list(usual.metrics), resets=("episode",), default=headline)
-    gap = st.number_input(
-        "Gap to detect", 0.001, value=None, step=0.01, format="%g", key="gap", bind="query-params"
-    )
-    return usual if (metric, gap) == (headline, None) else compare_groups(*runs, metric, gap)
+    gap = None
+    if all(len(group.runs) == 1 for group in groups):
+        gap = st.number_input(
+            "Gap to detect",
+            0.001,
+            value=None,
+            step=0.01,
+            format="%g",
+            key="gap",
+            bind="query-params",
+        )
+    return usual if (metric, gap) == (headline, None) else compare_groups(*groups, metric, gap)
 
 
-def _flips(runs: tuple[RunFolder, RunFolder], comparison: Comparison) -> None:
+def _flips(groups: tuple[SeedGroup, SeedGroup], comparison: Comparison) -> None:
     st.subheader(f"Episodes that flipped: {len(comparison.flipped):,}", anchor=False)
     rows = {flip.key: wording.flip_row(flip) for flip in comparison.flipped}
     if not rows:
@@ -96,6 +155,13 @@ def _flips(runs: tuple[RunFolder, RunFolder], comparison: Comparison) -> None:
     st.dataframe(list(rows.values()), hide_index=True, height=38 + 35 * min(len(rows), 5))
     shown = {key: "#{#} ({A} to {B})  {Instruction}".format_map(row) for key, row in rows.items()}
     key = choose("Episode", "episode", list(rows), shown.__getitem__)
+    a, b = groups
+    runs = a.first.folder, b.first.folder
+    if len(a.runs) > 1 or len(b.runs) > 1:
+        st.caption(
+            "A and B above are means over the seeds. "
+            f"The logs below are of seed {a.first.seed} in A, and of seed {b.first.seed} in B."
+        )
     divergence = first_divergence(*runs, key)
     st.text(divergence.description)
     sides = zip(st.columns(2, border=True), "AB", runs, (divergence.a, divergence.b), strict=True)

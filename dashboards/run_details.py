@@ -16,7 +16,8 @@ from agentcanvas_flows.runs.statistics import headline_of, metric_named
 from . import client
 from .addresses import link, search
 from .places import outputs
-from .tables import table_of_links
+from .records import memberships
+from .tables import address_on, table_of_links
 from .text import plain, show_warnings
 
 _MAX_CAUSES, _MAX_FIGURES = 3, 5
@@ -41,6 +42,8 @@ def show_actions(folder: RunFolder, summary: Summary) -> None:
         st.button("Resume", f"resume {summary.run_id}", on_click=_resume, args=(summary.run_id,))
     link("Report", "Report", run=summary.run_id)
     link("Compare", "Compare", b=summary.run_id)
+    if member := memberships().get(summary.run_id):
+        link("Experiments", "Experiment", experiment=member.experiment_id)
     if (summary.flow_run_url or "").startswith("http"):
         st.link_button("Flow run", str(summary.flow_run_url), type="tertiary")
 
@@ -181,5 +184,5 @@ def show_episodes(summary: Summary) -> None:
     st.caption(f"{counted(len(kept), 'episode')}. Click a row to open it, or a heading to sort.")
     labels = {f"Label: {name}": [e.labels.get(name) for e in kept] for name in summary.by_label}
     table = {**columns, **scores, **labels, "Error": [(e.error or "")[:300] for e in kept]}
-    addresses = [{"run": summary.run_id, "episode": episode.key} for episode in kept]
-    table_of_links("episodes", table, "Episode", addresses)
+    links = [address_on("Episode", run=summary.run_id, episode=episode.key) for episode in kept]
+    table_of_links("episodes", table, links)

@@ -23,7 +23,7 @@ from .records import graph_and_changes, run_label
 from .refresh import refresh_every
 from .run_details import show_actions, show_episodes, show_metrics, show_result
 from .starting import show_started_run, start_button, start_form
-from .tables import table_of_links
+from .tables import address_on, table_of_links
 from .text import plain, show_warnings
 
 _REFRESH_S, _ASK_PREFECT_EVERY_S = 2.0, 6.0
@@ -144,9 +144,9 @@ def _all_runs(runs: list[RunListing], chosen: RunListing) -> None:
         words = search(f"Find among {len(runs):,} runs", "runs")
         rows = {i: row for i, row in rows.items() if words in " ".join(row.values()).lower()}
     columns = {name: [row[name] for row in rows.values()] for name in names}
-    addresses = [{"run": run_id} | ({"runs": words} if words else {}) for run_id in rows]
+    links = [address_on("Runs", run=i, **({"runs": words} if words else {})) for i in rows]
     current = list(rows).index(chosen.run_id) if chosen.run_id in rows else None
-    table_of_links("runs", columns, "Runs", addresses, _ROWS_IN_VIEW, current)
+    table_of_links("runs", columns, links, _ROWS_IN_VIEW, current)
 
 
 def _row(run: RunListing) -> dict[str, str]:

@@ -11,7 +11,7 @@ from streamlit import config
 
 from agentcanvas_flows.hosting.guard import Guard
 
-from . import runs, toasts
+from . import experiments, runs, toasts
 from .app import main
 from .graph import routes
 from .places import places
@@ -37,6 +37,7 @@ if __name__ == "__main__":
     guard = Middleware(Guard, token=settings.token)
     news = FastAPI(openapi_url=None)
     news.include_router(runs.router)
+    news.include_router(experiments.router)
     news.include_router(toasts.router)
     mounts = [Mount("/canvas", routes.app), Mount("/news", news)]
     app = st.App(main, routes=mounts, middleware=[guard])

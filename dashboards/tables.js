@@ -3,6 +3,8 @@
 const ROWS_AT_ONCE = 200;
 const collator = new Intl.Collator("en", { numeric: true });
 const isEmpty = (value) => value === null || value === "";
+// A row without a link has "#" and its place, which only tells it from the others.
+const leadsOn = (link) => !link.startsWith("#");
 const shown = (value) => String(typeof value === "number" ? +value.toPrecision(Number.isInteger(value) ? 21 : 4) : (value ?? ""));
 
 function sorted(rows, column, sign) {
@@ -29,7 +31,7 @@ function fill(row, { link, cells }) {
     const [anchor, text] = [row.children[column].firstChild, shown(value)];
     if (anchor.textContent !== text) anchor.textContent = text;
     // One stop of the Tab key for each row.
-    Object.assign(anchor, { href: link, tabIndex: column ? -1 : 0, draggable: false });
+    if (leadsOn(link)) Object.assign(anchor, { href: link, tabIndex: column ? -1 : 0, draggable: false });
     anchor.title = text.length > 25 ? text : "";
     anchor.className = typeof value === "number" ? "number" : "";
   });

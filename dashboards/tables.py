@@ -16,17 +16,33 @@ _table = st.components.v2.component(
 )
 
 
+def address_on(page: str, **parameters: str) -> str:
+    return f"{page.lower()}?{urlencode(parameters)}"
+
+
 def table_of_links(
     name: str,
     columns: Mapping[str, Sequence[str | float | None]],
-    page: str,
-    addresses: Sequence[Mapping[str, str]],
+    links: Sequence[str | None],
     rows_in_view: int = 12,
     current: int | None = None,
 ) -> None:
-    """Show a row for each address of the page. `current` is the place of the one that is open."""
-    links = [f"{page.lower()}?{urlencode(address)}" for address in addresses]
-    cells = zip(*columns.values(), strict=True)
-    rows = [{"link": link, "cells": row} for link, row in zip(links, cells, strict=True)]
+    """Show a row for each link, which may be None. `current` is the place of the open one."""
+    cells = zip(links, zip(*columns.values(), strict=True), strict=True)
+    rows = [{"link": link or f"#{n}", "cells": row} for n, (link, row) in enumerate(cells)]
     data = {"name": name, "headings": list(columns), "rows": rows, "inView": rows_in_view}
     _table(key=f"table-{name}", data=data | {"current": current is not None and links[current]})
+
+
+def table_of_rows(
+    name: str,
+    rows: Sequence[Mapping[str, str]],
+    links: Sequence[str | None] = (),
+    rows_in_view: int = 16,
+    current: int | None = None,
+) -> None:
+    """Show the rows, if there are any, without the columns that are empty in all of them."""
+    headings = dict.fromkeys(heading for row in rows for heading in row)
+    columns = {h: cells for h in headings if any(cells := [row.get(h, "") for row in rows])}
+    if rows:
+        table_of_links(name, columns, links or [None] * len(rows), rows_in_view, current)
