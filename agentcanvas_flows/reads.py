@@ -117,6 +117,8 @@ class _Journal:
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self.own_folders = own_folders
         self.notes: list[Note] = []
+        # Inside `listening`, it also gets the notes that are not new.
+        self.heard: set[tuple[str, str]] | None = None
         self._scope = Scope(own_folders, run_folder=os.path.dirname(os.path.dirname(path)))
         self._noted: dict[tuple[str, str], Any] = {}
         self.episode_began_ns = sys.maxsize
@@ -140,6 +142,8 @@ class _Journal:
         }
 
     def add(self, note: Note) -> None:
+        if self.heard is not None:
+            self.heard.add(note[:2])
         if self._noted.get(note[:2], self) != note.value:
             # It comes first: if it cannot be written, the file must not be read unnoticed.
             os.write(self._file, json.dumps(note).encode() + b"\n")
@@ -248,6 +252,18 @@ def begin_noting(own_folders: Sequence[str]) -> None:
         sys.addaudithook(hook)
         if os.environ.get(RESTORED_VARIABLE):
             _for_good.enter_context(using_restored(os.environ[RESTORED_VARIABLE]))
+
+
+@contextmanager
+def listening() -> Iterator[set[tuple[str, str]]]:
+    """Give the kind and the name of each note that the block makes, or has made before."""
+    heard: set[tuple[str, str]] = set()
+    journal: Any = _journal or SimpleNamespace()
+    journal.heard = heard
+    try:
+        yield heard
+    finally:
+        journal.heard = None
 
 
 def notes_so_far() -> list[Note]:

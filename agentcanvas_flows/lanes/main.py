@@ -36,7 +36,14 @@ from ..nodes import compat
 from ..nodes.catalog import Catalog, scan_bundled_ahead
 from ..nodes.forks import ending_children
 from ..nodes.snapshots import UnknownStateError
-from ..reads import JOURNAL_VARIABLE, begin_noting, continue_noting, note_episode, still_hold
+from ..reads import (
+    JOURNAL_VARIABLE,
+    begin_noting,
+    continue_noting,
+    listening,
+    note_episode,
+    still_hold,
+)
 from ..runs.error_bus import ErrorBus
 from ..runs.folder import CONTENT_FILE
 from ..runs.recording import recording
@@ -99,12 +106,18 @@ class LaneWorker(Observer):
         workspace = Workspace(*map(Path, reversed(setup.workspaces)))
         catalog = Catalog.discover(workspace.roots, setup.unused_files)
         catalog = catalog.for_bundled_graph() if setup.bundled else catalog
-        graph = parse_graph(setup.graph, setup.graph_name)
-        self._plan = workspace.compile(OpenGraph(setup.graph_name, graph, catalog))
+        self._read_to_compile = self._compile(setup, workspace, catalog)
         stem = Path(activity_file).with_suffix("")
         self._placement = Placement(workspace.roots, stem, setup.request.hosted)
         self._toolbox = (WarmToolbox if setup.stays_warm else Toolbox)(catalog, self._placement)
         self._warnings: list[str] = []
+
+    def _compile(self, setup: LaneSetup, workspace: Workspace, catalog: Catalog) -> object:
+        """Make the Plan, and return which files that took, as a node's `check_config` may read."""
+        graph = parse_graph(setup.graph, setup.graph_name)
+        with listening() as heard:
+            self._plan = workspace.compile(OpenGraph(setup.graph_name, graph, catalog))
+        return heard
 
     async def rest(self) -> str | None:
         """Undo what the run has left in this process. Return why that cannot be done, or None."""
@@ -118,8 +131,8 @@ class LaneWorker(Observer):
         """Take up the next run's graph. Return False if that would load anything else."""
         toolbox = cast(WarmToolbox, self._toolbox)
         workspace = Workspace(*map(Path, reversed(setup.workspaces)))
-        graph = parse_graph(setup.graph, setup.graph_name)
-        self._plan = workspace.compile(OpenGraph(setup.graph_name, graph, toolbox.catalog))
+        if self._compile(setup, workspace, toolbox.catalog) != self._read_to_compile:
+            return False
         return toolbox.carry_over(self._plan) and still_hold(toolbox.notes)
 
     async def reopen(self, setup: LaneSetup, activity_file: str) -> None:

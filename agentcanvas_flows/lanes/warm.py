@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from ..errors import InputError
 from ..hosting.host import Host
 from ..reads import JOURNAL_VARIABLE, Version, version_of
 from .lane import Lane, PoolSetup
@@ -52,17 +53,22 @@ class WarmLanes:
             {name: value for name, value in lane.environment.items() if name != JOURNAL_VARIABLE},
             (sorted(lane.request.hosted), sorted(lane.request.attach), gpu_variables),
         )
-        # A native library may have loaded these unseen.
-        now = self._stamps_of(self._stamps)
-        has_changed = any(
-            version != self._stamps[path].get(file) and file not in self.written_at_load
-            for path in now
-            for file, version in (dict.fromkeys(self._stamps[path]) | now[path]).items()
-        )
-        if identity != self._identity or has_changed or not (self.lanes or self.hosts):
+        if identity != self._identity or not (self.lanes or self.hosts) or self._has_changed():
             await self.end_processes()
             self._identity, self._stamps, self.written_at_load = identity, {}, set()
         self._stamps |= self._stamps_of(set(setup.expected.named.values()) - self._stamps.keys())
+
+    def _has_changed(self) -> bool:
+        """Return whether a file that a setting names has. A native library loads those unseen."""
+        try:
+            now = self._stamps_of(self._stamps)
+        except InputError:
+            return True
+        return any(
+            now[path].get(file) != then.get(file)
+            for path, then in self._stamps.items()
+            for file in {*then, *now[path]} - self.written_at_load
+        )
 
     @staticmethod
     def _stamps_of(paths: Iterable[str]) -> dict[str, dict[str, Version]]:
