@@ -169,7 +169,7 @@ class StoredExperiment:
             absent = sum(s.variant == variant and s not in self.runs for s in self.record.slots)
             return f"{counted(absent, 'run')} missing" if absent else faults[0]
         groups = [self.groups[variant, task] for task in self.tasks]
-        return groups[0].coverage if len(groups) == 1 else coverage_of_tasks(groups)
+        return coverage_of_tasks(groups)
 
 
 def status_of(folder: ExperimentFolder) -> Literal["running", "completed", "incomplete"]:

@@ -153,10 +153,10 @@ def export_runs(
     return result, content
 
 
-def export_suite(
+def export_experiment(
     choice: Choice, file_format: str, metrics: Sequence[str], to: Path | None
 ) -> tuple[Exported, bytes]:
-    """Write a suite as `export_runs` does. Its table has a column for each task."""
+    """Write an experiment as `export_runs` does. A suite's table has a column for each task."""
     record, tasks = choice.record, range(len(choice.record.tasks))
     groups = [
         [SeedGroup.checked(list(map(StoredRun, one.runs(task)))) for task in tasks]
@@ -166,17 +166,23 @@ def export_suite(
     suite = Suite(labels, [task.label for task in record.tasks], groups)
     runs = [run for row in groups for group in row for run in group.runs]
     names = _metrics_to_export(runs, file_format, metrics)
+    places = {
+        run.folder.run_id: (variant, task)
+        for variant, row in zip(suite.variants, groups, strict=True)
+        for task, group in zip(suite.tasks, row, strict=True)
+        for run in group.runs
+    }
     if file_format in ("latex", "markdown"):
-        table = PaperTable.of_suite(suite, metrics or [headline_of_runs(runs) or "success"])
+        if choice.is_suite:
+            table = PaperTable.of_suite(suite, metrics or [headline_of_runs(runs) or "success"])
+        else:
+            table = PaperTable.of_runs(runs, names, {i: place[0] for i, place in places.items()})
         text = table.as_latex() if file_format == "latex" else table.as_markdown()
     elif file_format == "csv":
-        places: dict[str, Row] = {
-            run.folder.run_id: {"run_variant": variant, "run_task": task}
-            for variant, row in zip(suite.variants, groups, strict=True)
-            for task, group in zip(suite.tasks, row, strict=True)
-            for run in group.runs
+        further: dict[str, Row] = {
+            i: {"run_variant": v, "run_task": t} for i, (v, t) in places.items()
         }
-        text = episodes_as_csv(runs, names, places)
+        text = episodes_as_csv(runs, names, further)
     else:
         text = FORMATS[file_format].render(runs, names)
     content = masked(text).encode(errors="backslashreplace")

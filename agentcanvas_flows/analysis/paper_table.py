@@ -6,7 +6,7 @@ A suite has a column for each task instead of each metric, and one for the mean 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -55,11 +55,17 @@ class PaperTable(NamedTuple):
     notes: list[str]
 
     @classmethod
-    def of_runs(cls, runs: Sequence[StoredRun], metrics: Sequence[str]) -> PaperTable:
+    def of_runs(
+        cls,
+        runs: Sequence[StoredRun],
+        metrics: Sequence[str],
+        given: Mapping[str, str] | None = None,
+    ) -> PaperTable:
+        """Return a row for each group of seeds. `given` has labels for them, by their runs' ids."""
         groups = SeedGroup.among(runs)
         notes = [*_general_notes(groups, bool(_rivals(groups))), *row_warnings(groups)]
         notes += [f"Row {row} is {_origin(group)}" for row, group in enumerate(groups, 1)]
-        return cls([_cells(groups, metrics)], notes)
+        return cls([_cells(groups, metrics, given or {})], notes)
 
     @classmethod
     def of_suite(cls, suite: Suite, metrics: Sequence[str]) -> PaperTable:
@@ -147,8 +153,10 @@ def _written(rows: list[list[Cell]], escape: Callable[[str], str], bold: str) ->
     return [list(map(written, row)) for row in rows]
 
 
-def _cells(groups: list[SeedGroup], metrics: Sequence[str]) -> list[list[Cell]]:
-    names = [group.first.summary.name for group in groups]
+def _cells(
+    groups: list[SeedGroup], metrics: Sequence[str], given: Mapping[str, str]
+) -> list[list[Cell]]:
+    names = [given.get(group.first.folder.run_id) or group.first.summary.name for group in groups]
     labels = [
         name if name and names.count(name) == 1 else group.label
         for name, group in zip(names, groups, strict=True)

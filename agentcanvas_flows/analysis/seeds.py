@@ -184,6 +184,8 @@ def scores_in_suite(
 
 def coverage_of_tasks(tasks: Sequence[SeedGroup]) -> str:
     """Return what a mean of tasks is over, such as "60 of 3,000 episodes of 3 tasks, 2 failed"."""
+    if len(tasks) == 1:
+        return tasks[0].coverage
     firsts, seeds = [group.first.summary for group in tasks], len(tasks[0].runs)
     total, size = sum(e.total for e in firsts), sum(e.split_size or e.total for e in firsts)
     text = f"{total:,}" + f" of {size:,}" * (size != total) + f" episodes of {len(tasks)} tasks"

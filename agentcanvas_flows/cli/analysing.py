@@ -315,7 +315,7 @@ def export(
     as_json: o.Json = False,
 ) -> None:
     """Write runs or an experiment as CSV, JSON, a paper's table or a submission."""
-    from ..analysis.exporting import export_runs, export_suite
+    from ..analysis.exporting import export_experiment, export_runs
     from ..analysis.leaderboards import export_leaderboard
     from ..runs.experiments import Choice, locate_runs
     from ..workspace import open_workspace
@@ -327,8 +327,8 @@ def export(
         folders = locate_runs(out_folder(out), run_ids)
         choice = Choice.of(out_folder(out), run_ids[0]) if len(run_ids) == 1 else None
         names = [name.strip() for name in (metrics or "").split(",") if name.strip()]
-        if chosen != "leaderboard" and choice and choice.is_suite:
-            result, content = export_suite(choice, str(chosen), names, to)
+        if chosen != "leaderboard" and choice and (choice.is_suite or choice.has_own_labels):
+            result, content = export_experiment(choice, str(chosen), names, to)
         elif chosen != "leaderboard":
             result, content = export_runs(folders, str(chosen), names, to)
         elif len(folders) > 1 or names:

@@ -271,6 +271,11 @@ class Choice(NamedTuple):
     def is_suite(self) -> bool:
         return len(self.record.tasks) > 1
 
+    @property
+    def has_own_labels(self) -> bool:
+        """Whether the user labelled its variants."""
+        return any(variant.get("label") for variant in self.record.request.variants)
+
     def runs(self, task: int | None = None) -> list[RunFolder]:
         """Return its runs, or those of one task. Refuse if one is absent."""
         slots = (slot for slot in self.record.slots if slot.variant in self.variants)

@@ -7,7 +7,7 @@ import pytest
 
 import agentcanvas_flows as acf
 from agentcanvas_flows.analysis.experiments import experiment_rows, task_rows
-from agentcanvas_flows.analysis.exporting import export_suite
+from agentcanvas_flows.analysis.exporting import export_experiment
 from agentcanvas_flows.analysis.seeds import SeedScore, interval_of_tasks
 from agentcanvas_flows.nodes import Metric
 from agentcanvas_flows.runs.experiments import Choice
@@ -24,7 +24,7 @@ def suite(out, small, large, **spec):
 
 
 def table(out, metrics=(), file_format="markdown"):
-    return export_suite(Choice.of(out, "paper"), file_format, metrics, "-")[1].decode()
+    return export_experiment(Choice.of(out, "paper"), file_format, metrics, "-")[1].decode()
 
 
 def test_tasks_weigh_equally_and_are_compared_one_by_one(tmp_path):
@@ -42,7 +42,7 @@ def test_tasks_weigh_equally_and_are_compared_one_by_one(tmp_path):
     assert ",v1,large" in table(tmp_path, file_format="csv")
 
     assert acf.compare("paper/1", "paper/v1", task="large", out=tmp_path).paired == 8
-    with pytest.raises(acf.InputError, match="within each task.*small, large"):
+    with pytest.raises(acf.InputError, match=r"within each task.*small, large"):
         acf.compare("paper/1", "paper/2", out=tmp_path)
     with pytest.raises(acf.InputError, match="no variant '3'"):
         acf.compare("paper/1", "paper/3", out=tmp_path)
@@ -62,7 +62,7 @@ def test_a_deleted_run_leaves_no_mean_and_no_table(tmp_path):
     result = acf.open_experiment("paper", out=tmp_path)
     lacking = result.variants[1]
     assert (result.status, lacking.metrics, lacking.coverage) == ("incomplete", {}, "1 run missing")
-    with pytest.raises(acf.InputError, match="lacks 1 of its runs.*--resume exp_"):
+    with pytest.raises(acf.InputError, match=r"lacks 1 of its runs.*--resume exp_"):
         table(tmp_path)
 
 
@@ -84,6 +84,13 @@ def test_a_checkpoint_that_changed_between_tasks_leaves_no_mean(tmp_path):
     result = acf.open_experiment("paper", out=tmp_path)
     assert (result.status, result.variants[0].metrics) == ("incomplete", {})
     assert "latest.pt" in result.warnings[0] and "| n/a |" in table(tmp_path)
+
+
+def test_the_users_labels_name_the_rows_of_any_table(tmp_path):
+    runs = [store(tmp_path, [1, n], fingerprints={"graph": str(n)}) for n in (0, 1)]
+    experiment(tmp_path, runs, [{}, {}], name="paper", request={"variants": [{"label": "v0"}]})
+    assert Choice.of(tmp_path, "paper").has_own_labels
+    assert [row[:6] for row in table(tmp_path).splitlines()[2:4]] == ["| v0 |", "| v1 |"]
 
 
 def test_variants_that_played_other_tasks_get_one_warning_and_no_advice_to_compare(bench):

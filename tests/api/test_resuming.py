@@ -31,6 +31,33 @@ def test_the_seeds_of_one_request_share_its_cap(bench, api, prefect):
     assert first and first == second
 
 
+def test_an_experiment_is_one_flow_run_that_can_be_read_cancelled_and_resumed(api, prefect):
+    request = {"variants": [{"graph_name": "my_env_graph"}], "episode_count": 1, "seeds": [0, 1]}
+    started = api.post("/api/eval/v2/start", json=request).json()
+    assert prefect.create_flow_run_from_deployment.call_count == 1
+    route = f"/api/eval/v2/experiments/{started['experiment_id']}"
+    (listed,) = api.get("/api/eval/v2/experiments").json()["experiments"]
+    assert (listed["status"], listed["run_ids"]) == ("running", started["run_ids"])
+    assert api.post(f"{route}/cancel").json()["status"] == "cancelled"
+    assert api.get(route).json()["variants"][0]["coverage"].endswith("2 not run")
+    assert len(api.post(f"{route}/resume", json={"seeds": [0, 1, 2]}).json()["run_ids"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("fields", "status"),
+    [
+        ({"sweep": {"policy.hooks": [[], None]}}, 403),
+        ({"variants": [{"overrides": {"policy.hooks": []}}]}, 403),
+        ({"tasks": [{"overrides": {"policy.python": {}}}]}, 403),
+        ({"variants": [{"graph_name": "../../elsewhere.py:act"}]}, 404),
+        ({"variants": [3]}, 400),
+    ],
+)
+def test_variants_and_tasks_are_held_to_what_a_request_may_set(api, fields, status):
+    request = {"graph_name": "my_env_graph", **fields}
+    assert api.post("/api/eval/v2/start", json=request).status_code == status
+
+
 def test_a_forced_resume_has_the_worker_play_the_changed_graph(bench, api, prefect):
     run_id = bench.evaluate("my_env_graph", episode_count=1).run_id
     changed = acf.load_graph("my_env_graph", workspace=bench.workspace).add("added", "note")
