@@ -8,6 +8,7 @@ import re
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +29,8 @@ from .options import LogLevel
 
 _DUMP = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
 _BACKLOG = 64
+# Such frames are not worth starting a thread for.
+_FEW_PIXELS = 64 * 64
 _REMEMBERED = 32
 # With its folder, a number and its suffix, a name must fit in the 100 bytes of a tar header.
 _LONGEST_STEM = 78
@@ -296,7 +299,7 @@ def read_usage(folder: Path) -> dict[str, float]:
 
 
 class AssetWriter:
-    """Encodes and writes frames on a thread, so that firings do not wait for it."""
+    """Encodes and writes frames, the large ones on a thread, so that firings do not wait."""
 
     def __init__(self, folder: Path) -> None:
         self.archive = ArchiveWriter(folder / FRAMES_FILE)
@@ -328,6 +331,11 @@ class AssetWriter:
         self._recent[id(array)] = (copy, reference)
         if len(self._recent) > _REMEMBERED:
             del self._recent[next(iter(self._recent))]
+        if self._thread is None and copy.shape[0] * copy.shape[1] <= _FEW_PIXELS:
+            # The user's code may have told NumPy to raise in this thread.
+            with np.errstate(all="ignore"):
+                self._encode(name, wire_type, copy)
+            return reference
         if self._thread is None:
             self._thread = threading.Thread(target=self._encode_backlog, daemon=True)
             self._thread.start()
@@ -345,16 +353,18 @@ class AssetWriter:
             self.failure = self.failure or error
 
     def _encode_backlog(self) -> None:
-        for name, wire_type, array in iter(self._backlog.get, None):
-            try:
+        for frame in iter(self._backlog.get, None):
+            self._encode(*frame)
+
+    def _encode(self, name: str, wire_type: str, array: Any) -> None:
+        try:
+            with suppress(ValueError, TypeError):
                 pixels = depth_to_gray(array) if wire_type == "DEPTH" else array
                 content = encode_picture(pixels, "PNG" if name.endswith(".png") else "JPEG")
                 self.archive.add(f"assets/{name}", content)
-            except OSError as error:
-                # Pillow reports an image that it cannot encode as an OSError with no number.
-                self.failure = self.failure or (error if error.errno else None)
-            except (ValueError, TypeError):
-                continue
+        except OSError as error:
+            # Pillow reports an image that it cannot encode as an OSError with no number.
+            self.failure = self.failure or (error if error.errno else None)
 
 
 def is_frame(value: Any, wire_type: str | None) -> bool:
