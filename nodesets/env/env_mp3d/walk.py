@@ -47,7 +47,8 @@ class Walk:
 
     def positions_of(self, viewpoints: Iterable[str]) -> list[list[float]]:
         """In Habitat's frame."""
-        return [list(z_up_to_habitat(self.graph.positions[each])) for each in viewpoints]
+        points = [self.graph.positions[each] for each in viewpoints]
+        return z_up_to_habitat(points).tolist() if points else []
 
     def navigable(self) -> dict[str, dict[str, float]]:
         return {near: self._way_to(near) for near in self.graph.neighbours[self.viewpoint]}
