@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections import ChainMap
 from typing import Any
 
@@ -11,10 +12,11 @@ from pydantic import JsonValue
 from ..engine.toolbox import Toolbox
 from ..graph.plan import Plan
 from ..hosting.placement import Placement
+from ..nodes import seeding
 from ..nodes.base import BaseNodeSet
 from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.builtin.python_nodes import CodeNode
-from ..nodes.catalog import Catalog
+from ..nodes.catalog import Catalog, NodesetEntry
 from ..nodes.loaded import LoadedNodeset
 from ..nodes.snapshots import (
     ProcessSnapshot,
@@ -46,6 +48,7 @@ class WarmToolbox(Toolbox):
         self._process: ProcessSnapshot | None = None
         self._code: Snapshot | None = None
         self._kept: dict[str, Snapshot] = {}
+        self._generators: dict[str, dict[str, Any]] = {}
         self._deferred: set[str] = set()
         self._obstacle: UnknownStateError | None = None
 
@@ -65,6 +68,12 @@ class WarmToolbox(Toolbox):
         if any(self._is_users(entry.name) for entry in missing):
             self._take_snapshots()
         return {name: record for name, record in self._recorded.items() if record}
+
+    async def load(self, entry: NodesetEntry) -> LoadedNodeset:
+        if entry.is_env and not entry.bundled and entry.name not in self.nodesets:
+            # Its file may have seeded the generators that it draws from as it loads.
+            seeding.restore(self._generators.setdefault(entry.name, seeding.capture()))
+        return await super().load(entry)
 
     async def _prepare_nodeset(self, nodeset: LoadedNodeset, nodes: Nodes) -> dict[str, JsonValue]:
         settings = self._settings[nodeset.name] = ReadSettings(nodes)
@@ -113,6 +122,9 @@ class WarmToolbox(Toolbox):
             snapshot.restore()
         for nodeset in self.nodesets.values():
             nodeset.containers = nodeset.new_containers()
+        # Not imported here, since most lanes never need it.
+        if served := sys.modules.get("agentcanvas_flows.llm.served"):
+            served.forget_models()
         # A model that an episode made must not meet its successor.
         gc.collect()
 

@@ -70,6 +70,12 @@ async def call(config: LLMConfig, request: ChatRequest) -> ChatReply:
     return replace(exchange.reply, usage={**exchange.usage})
 
 
+def forget_models() -> None:
+    """Forget what the models have refused and answered, as a new process would not know it."""
+    _refused.clear()
+    _answered.clear()
+
+
 class _Exchange:
     """The requests of one call. Those that fail are paid for too."""
 

@@ -62,6 +62,9 @@ _OF_PYTHON = ("__builtins__", "__spec__", "__loader__", "__warningregistry__")
 # What it adds to a class when it is first asked for that.
 _ON_DEMAND = {"__slotnames__", "__annotations__"}
 
+# What `sys` and `tempfile` change by themselves.
+_SET_BY_PYTHON = ("argv", "tempdir")
+
 
 class UnknownStateError(Exception):
     """The process cannot be shown to be as it was. The text completes "because ..."."""
@@ -130,7 +133,10 @@ class Snapshot:
             return ()
         if kind is types.FunctionType:
             defaults = self._attributes(item, ["__defaults__", "__kwdefaults__", "__code__"])
-            return [*defaults, item.__dict__, item.__globals__, *(item.__closure__ or ())]
+            # The modules that it may import when it is called.
+            named = filter(None, map(sys.modules.get, item.__code__.co_names))
+            imports = () if id(item.__globals__) in self._foreign else named
+            return [*defaults, item.__dict__, item.__globals__, *(item.__closure__ or ()), *imports]
         if kind is types.CellType:
             return self._attributes(item, ["cell_contents"])
         if kind is _CACHED:
@@ -141,9 +147,7 @@ class Snapshot:
 
     def _enter_module(self, module: types.ModuleType) -> Iterable[Any]:
         if not _is_users(module):
-            # These two set public names of their own.
-            if module.__name__ not in ("sys", "tempfile"):
-                self._libraries.append((module, dict(vars(module))))
+            self._libraries.append((module, dict(vars(module))))
             return ()
         if not str(vars(module)["__file__"]).endswith(".py"):
             raise UnknownStateError(f"{module.__name__} is a native module")
@@ -322,7 +326,9 @@ def _is_users(module: Any) -> bool:
 
 def _was_set(name: str, before: Any, now: Any) -> bool:
     """Return whether a name of a library's module was set by another than the library itself."""
-    if now is before or name.startswith("__") or issubclass(type(now), types.ModuleType):
+    if now is before or name.startswith("__") or name in _SET_BY_PYTHON:
+        return False
+    if issubclass(type(now), types.ModuleType):
         return False
     if issubclass(type(now), (type, types.FunctionType)):
         home = sys.modules.get(now.__module__)

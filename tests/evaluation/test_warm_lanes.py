@@ -1,6 +1,7 @@
 """Runs that follow each other in warm lanes load once, and give what fresh processes give."""
 
 import asyncio
+import random
 from pathlib import Path
 
 import psutil
@@ -11,7 +12,7 @@ from agentcanvas_flows.flows.launching import prepare_evaluation
 from agentcanvas_flows.lanes.warm import WarmLanes
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.inputs import read_inputs
-from tests.evaluation.project import project, values  # noqa: F401
+from tests.evaluation.project import ENV, project, values  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -176,6 +177,7 @@ def test_a_setting_of_load_or_a_changed_file_loads_again(project):
         ("self.weights[0] += 1", "changed a loaded ndarray"),
         ("os.environ.setdefault('BIAS', str(bias))", "changed the environment"),
         ("np.__dict__.setdefault('my_bias', bias)", "set numpy.my_bias"),
+        ("import sys; sys.my_bias = bias", "set sys.my_bias"),
         ("Agent.file = open('a.txt')", "TextIOWrapper"),
     ],
 )
@@ -190,6 +192,22 @@ def test_an_agent_with_close_is_closed_after_each_run(project):
     runs, loads = play(project, biases(2))
     assert loads == 2
     assert "closed [1, 1, 1, 1]" in log_of(runs[0]) and "closed [2, 2, 2, 2]" in log_of(runs[1])
+
+
+def test_an_env_that_cannot_be_put_back_is_made_anew_beside_the_loaded_agent(project):
+    write_agent(project)
+    opening = """
+        async def initialize(self):
+            self.file, self.drawn = open("a.txt"), random.random()
+
+        async def shutdown(self):
+            print("shut down")
+    """
+    env = ENV.replace("self.action}", "self.action + self.drawn}") + opening
+    project.write("workspace/nodesets/echo.py", f"    import random; random.seed(1){env}")
+    runs, loads = play(project, biases(2))
+    assert loads == 1 and [log_of(run).count("shut down") for run in runs] == [1, 1]
+    assert [values(run)[0] for run in runs] == [n + random.Random(1).random() for n in (1103, 1105)]
 
 
 def test_a_crash_in_a_warm_lane_costs_one_episode(project):
