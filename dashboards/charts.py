@@ -45,6 +45,9 @@ def show_charts(variants: Sequence[Scored], metric: str) -> None:
     for place, each in enumerate(variants, 1):
         # Equal names would share a row.
         name = each.label + f" ({place})" * (labels.count(each.label) > 1)
+        if failed := sum(run.errors + run.pending for run in each.runs):
+            name = f"({failed:,} failed or not run) {name}"
+        name = "(privileged) " * any(run.privileged for run in each.runs) + name
         low, high = each.ci95 or (None, None)
         points.append(_Point(name, each.mean, low, high, each.coverage))
     left, right = st.columns(2, gap="large")
@@ -112,7 +115,7 @@ def _draw_costs(points: Sequence[_Point], metric: str, cost: str) -> None:
         place = {"y": {"field": "score", "type": "quantitative"}, "text": {"field": "variant"}}
         layers.append({"mark": mark, "encoding": place})
     # The margin leaves room for the costliest point's name.
-    domain = [0, 1.3 * max(point.cost or 0 for point in points) or 1]
+    domain = [0, 1.5 * max(point.cost or 0 for point in points) or 1]
     across = {"field": "cost", "type": "quantitative", "title": cost, "scale": {"domain": domain}}
     _show(points, {"encoding": {"x": across}, "layer": layers}, _HEIGHT_PX)
 

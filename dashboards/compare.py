@@ -77,7 +77,8 @@ def _choose_sides() -> tuple[_Choice, _Choice] | None:
     options = [ids for group in groups for ids in (group, *([i] for i in reversed(group)))]
     # As the command does, the address may list any runs.
     options += [st.query_params.get(side, "").split(",") for side in "ab"]
-    known = ([listed[i] for i in ids] for ids in options if all(i in listed for i in ids))
+    distinct = dict.fromkeys(map(tuple, options))
+    known = ([listed[i] for i in ids] for ids in distinct if all(i in listed for i in ids))
     choices = {each.address: each for each in map(_choice, known)}
     groups_of = {run_id: choices[",".join(group)] for group in groups for run_id in group}
 

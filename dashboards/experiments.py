@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 import streamlit as st
 from fastapi import APIRouter
 
-from agentcanvas_flows.analysis.comparison import Comparison
 from agentcanvas_flows.analysis.experiments import (
     Experiment,
     ExperimentListing,
@@ -23,7 +23,9 @@ from agentcanvas_flows.analysis.experiments import (
     list_experiments,
     task_rows,
 )
+from agentcanvas_flows.analysis.search_result import StoredSearch
 from agentcanvas_flows.analysis.wording import Row, difference_cells
+from agentcanvas_flows.errors import AgentCanvasError
 from agentcanvas_flows.reads import version_of
 from agentcanvas_flows.runs.experiments import ExperimentFolder
 from agentcanvas_flows.runs.index import list_runs
@@ -34,8 +36,9 @@ from agentcanvas_flows.runs.results import ACTIVE
 from .addresses import choose
 from .charts import Scored, show_charts
 from .places import outputs
-from .records import memberships
+from .records import experiment_of
 from .refresh import refresh_every
+from .search import show_search
 from .tables import address_on, table_of_rows
 from .text import plain, show_warnings
 
@@ -58,9 +61,9 @@ def show() -> None:
         return
     top = st.container(horizontal=True, vertical_alignment="bottom")
     labels = {i: "  ".join(filter(None, (i, r["Name"], r["Holds"]))) for i, r in listed.items()}
-    member = memberships().get(st.session_state.get("last run", ""))
     with top:
-        usual = member.experiment_id if member and member.experiment_id in listed else None
+        last = experiment_of(st.session_state.get("last run", ""))
+        usual = last if last in listed else None
         chosen = choose(
             "Experiment", "experiment", list(labels), labels.__getitem__, ("metric", "cost"), usual
         )
@@ -69,6 +72,9 @@ def show() -> None:
         "experiments", list(listed.values()), links, _LISTED_IN_VIEW, list(listed).index(chosen)
     )
     folder = ExperimentFolder.find(outputs(), chosen)
+    if folder.is_search:
+        show_search(folder)
+        return
     experiment = _concluded(folder.path, _stamp(folder))
     metric = ""
     if experiment.headline:
@@ -129,15 +135,26 @@ def _listing(listed: ExperimentListing) -> Row:
     holds = [counted(len(listed.variants), "variant")]
     holds += [counted(size, noun) for noun, size in sizes.items() if size > 1]
     holds += [f"shard {listed.shard}"] * bool(listed.shard)
-    row = {"Experiment": listed.experiment_id, "Name": listed.name or "", "Status": listed.status}
-    return row | {"Holds": ", ".join(holds), "Variants": "; ".join(listed.variants)[:300]}
+    status, labels = listed.status, listed.variants
+    folder = ExperimentFolder.find(outputs(), listed.experiment_id)
+    if folder.is_search:
+        # The experiment's own record has only the last winner and the baseline.
+        status, holds = "unreadable", ["a search"]
+        with suppress(OSError, AgentCanvasError):
+            record = StoredSearch(folder).record
+            labels = [variant.spec.label for variant in record.variants]
+            holds = [f"a search of {counted(len(labels), 'variant')}"]
+            ended = listed.status if record.has_looked else "incomplete"
+            status = "running" if folder.is_held() else ended
+    row = {"Experiment": listed.experiment_id, "Name": listed.name or "", "Status": status}
+    return row | {"Holds": ", ".join(holds), "Variants": "; ".join(labels)[:300]}
 
 
 def _notices(folder: ExperimentFolder, experiment: Experiment) -> None:
     if experiment.status == "running":
         st.info("It is running. A variant gets its score when its runs have ended.")
     elif experiment.status == "incomplete":
-        st.warning("It is incomplete: episodes failed, or did not run. This plays them:")
+        st.warning("It is incomplete. To play the episodes that failed or did not run:")
         st.code(folder.resume_command, language=None)
     show_warnings(experiment.warnings)
 
@@ -240,16 +257,11 @@ def _sweep_row(experiment: Experiment, variant: Variant, metric: str) -> Row:
 
 def _link_of(cell: TaskScore, metric: str) -> str | None:
     """Return the address of its comparison with the first variant, or else of its first run."""
-    if cell.comparison:
-        return compare_address(cell.comparison, metric)
-    return address_on("Runs", run=cell.run_ids[0]) if cell.run_ids else None
-
-
-def compare_address(comparison: Comparison, metric: str) -> str:
-    sides = {"a": ",".join(comparison.a.run_ids), "b": ",".join(comparison.b.run_ids)}
-    return address_on(
-        "Compare", **sides, **{"metric": metric} if metric in comparison.metrics else {}
-    )
+    if not (comparison := cell.comparison):
+        return address_on("Runs", run=cell.run_ids[0]) if cell.run_ids else None
+    address = {"a": ",".join(comparison.a.run_ids), "b": ",".join(comparison.b.run_ids)}
+    address |= {"metric": metric} if metric in comparison.metrics else {}
+    return address_on("Compare", **address)
 
 
 def _runs(folder: ExperimentFolder) -> None:

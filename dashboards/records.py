@@ -31,6 +31,7 @@ class _Described(NamedTuple):
     seed: int
     # A hash of what was asked for, less the seed.
     kind: str
+    search_id: str | None
 
 
 def run_label(folder: RunFolder, with_seed: bool = True) -> str:
@@ -49,20 +50,31 @@ def graph_and_changes(folder: RunFolder) -> tuple[str, str]:
     return run.graph_name, run.changes
 
 
-class Membership(NamedTuple):
+class _Membership(NamedTuple):
     experiment_id: str
     variant: int
     task: int
 
 
-def memberships() -> dict[str, Membership]:
+def _memberships() -> dict[str, _Membership]:
     """Return the place of each run that an experiment lists, by the run's id."""
     found = {}
     for folder in ExperimentFolder.all_in(outputs()):
         with suppress(OSError, AgentCanvasError):
             for entry in folder.record().runs:
-                found[entry.run_id] = Membership(folder.experiment_id, entry.variant, entry.task)
+                found[entry.run_id] = _Membership(folder.experiment_id, entry.variant, entry.task)
     return found
+
+
+def experiment_of(run_id: str) -> str | None:
+    """Return the id of the stored experiment that made this run, or None."""
+    if member := _memberships().get(run_id):
+        return member.experiment_id
+    # A search's record lists only its held-out runs.
+    with suppress(OSError, AgentCanvasError):
+        if search_id := _described(RunFolder.find(outputs(), run_id)).search_id:
+            return ExperimentFolder.find(outputs(), search_id).experiment_id
+    return None
 
 
 def seed_groups(newest_first: Sequence[RunFolder]) -> list[list[str]]:
@@ -70,7 +82,7 @@ def seed_groups(newest_first: Sequence[RunFolder]) -> list[list[str]]:
 
     A run that no experiment lists joins the latest such group that lacks its seed.
     """
-    members, groups = memberships(), []
+    members, groups = _memberships(), []
     latest: dict[object, dict[int, str]] = {}
     for folder in reversed(newest_first):
         try:
@@ -96,7 +108,8 @@ def _read_spec(path: Path, written_ns: int) -> _Described:
     asked = spec.request.model_dump(exclude={*CHANGEABLE, "seed"}, warnings=False)
     kind = content_hash([asked, spec.fingerprints, spec.split, [e.key for e in spec.episodes]])
     changes = changes_of(spec), changes_of(spec, with_seed=False)
-    return _Described(spec.graph_name, *changes, spec.request.seed, kind)
+    search_id = spec.search.experiment_id if spec.search else None
+    return _Described(spec.graph_name, *changes, spec.request.seed, kind, search_id)
 
 
 def choose_record(on_change: Callable[[], None] | None = None) -> RunFolder | Execution | None:

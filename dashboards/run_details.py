@@ -16,7 +16,7 @@ from agentcanvas_flows.runs.statistics import headline_of, metric_named
 from . import client
 from .addresses import link, search
 from .places import outputs
-from .records import memberships
+from .records import experiment_of
 from .tables import address_on, table_of_links
 from .text import plain, show_warnings
 
@@ -42,8 +42,8 @@ def show_actions(folder: RunFolder, summary: Summary) -> None:
         st.button("Resume", f"resume {summary.run_id}", on_click=_resume, args=(summary.run_id,))
     link("Report", "Report", run=summary.run_id)
     link("Compare", "Compare", b=summary.run_id)
-    if member := memberships().get(summary.run_id):
-        link("Experiments", "Experiment", experiment=member.experiment_id)
+    if experiment_id := experiment_of(summary.run_id):
+        link("Experiments", "Experiment", experiment=experiment_id)
     if (summary.flow_run_url or "").startswith("http"):
         st.link_button("Flow run", str(summary.flow_run_url), type="tertiary")
 

@@ -8,13 +8,15 @@ from playwright.sync_api import expect
 
 import agentcanvas_flows as acf
 from agentcanvas_flows.analysis import wording
+from agentcanvas_flows.analysis.search_result import StoredSearch
 from agentcanvas_flows.runs.experiments import (
     ExperimentFolder,
     ExperimentRecord,
     TaskSpec,
     VariantSpec,
 )
-from agentcanvas_flows.runs.results import RunState
+from agentcanvas_flows.runs.results import RunState, SearchRole
+from agentcanvas_flows.runs.searches import SearchRecord
 from tests.analysis.runs import store
 from tests.dashboard.test_results import MARKUP, rows
 
@@ -77,3 +79,33 @@ def test_a_running_suite_gets_its_mean_when_the_last_run_ends(dashboard, page):
     expect(page.get_by_role("button", name=MARKUP)).to_be_visible()
     rows(page, "runs-of-the-experiment").last.click()
     expect(page).to_have_url(re.compile(f"runs\\?run={last.run_id}"))
+
+
+def test_a_search_shows_its_held_out_score_as_the_result(dashboard, page):
+    out = dashboard.bench.out
+    folder = ExperimentFolder.create(out, ExperimentRecord(variants=[VariantSpec()]))
+    chosen_by, held_out = (SearchRole(experiment_id=folder.experiment_id, look=n) for n in (0, 2))
+    variants = [
+        {"spec": {"label": label}, "agent": "agent", "hash": label}
+        | {"run": store(out, selection, search=chosen_by)}
+        | {"held_out_run": store(out, held, first=4, search=held_out)}
+        for label, selection, held in (("old", [0] * 4, [0, 0]), (MARKUP, [1] * 4, [1, 0]))
+    ]
+    record = SearchRecord(
+        budget=12,
+        metric="success",
+        task={"env_hash": "", "episodes_hash": "", "conventions": {}},
+        selection={"split": "val", "indices": range(4), "scenes": ["a"]},
+        held_out={"split": "val", "indices": [4, 5], "scenes": ["b"]},
+        variants=variants,
+        looks=[{"winner": 0, "size": 2}, {"winner": 1, "size": 2}],
+        has_looked=True,
+    )
+    StoredSearch(folder, record).save()
+    page.goto(f"{dashboard.url}/runs?run={variants[1]['run']}")
+    page.get_by_test_id("stPageLink").filter(has_text="Experiment").click()
+    winner = rows(page, "holdout").first.locator("td")
+    expect(winner).to_contain_text([f"Winner: {MARKUP}", "0.500"])
+    expect(page.get_by_text("(2 episodes), looked at 2 times.")).to_be_visible()
+    expect(rows(page, "selection").first).to_contain_text("1.000won")
+    expect(page.get_by_test_id("stVegaLiteChart").first).to_contain_text("selection score: success")
