@@ -175,7 +175,7 @@ class StoredExperiment:
 def status_of(folder: ExperimentFolder) -> Literal["running", "completed", "incomplete"]:
     """Return an experiment's status, without reading its episodes."""
     statuses = [run.state().status for run in folder.run_folders().values()]
-    if any(status in ACTIVE for status in statuses):
+    if any(status in ACTIVE for status in statuses) or (folder.is_search and folder.is_held()):
         return "running"
     is_whole = statuses.count("completed") >= len(folder.record().slots)
     return "completed" if is_whole else "incomplete"

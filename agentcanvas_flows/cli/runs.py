@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, get_args
@@ -98,23 +99,26 @@ def runs(
 
 
 def show(run_id: o.RunId, out: o.OutDir = None, as_json: o.Json = False) -> None:
-    """Print the result of a run or an experiment, finished or not."""
+    """Print the result of a run, an experiment or a search, finished or not."""
     from ..runs.experiments import ExperimentFolder
     from ..runs.folder import RunFolder
     from ..runs.index import stored_summary
-    from .summaries import print_experiment, print_summary
+    from .summaries import print_experiment, print_search, print_summary
 
     with working(as_json):
-        if folder := ExperimentFolder.meant_by(out_folder(out), run_id):
+        folder = ExperimentFolder.meant_by(out_folder(out), run_id)
+        if folder and folder.is_search:
+            from ..analysis.search_result import conclude_search
+
+            printing = partial(print_search, conclude_search(folder))
+        elif folder:
             from ..analysis.experiments import conclude_experiment
 
-            experiment = conclude_experiment(folder)
+            printing = partial(print_experiment, conclude_experiment(folder))
         else:
             summary = stored_summary(RunFolder.locate(out_folder(out), run_id))
-    if folder:
-        print_experiment(experiment, as_json)
-    else:
-        print_summary(summary, as_json)
+            printing = partial(print_summary, summary)
+    printing(as_json)
 
 
 def reindex(out: o.OutDir = None, as_json: o.Json = False) -> None:

@@ -221,7 +221,12 @@ class ExperimentFolder:
 
     def cancel(self) -> str:
         """Ask its runs to stop, and return its status: "cancelling" until they have."""
-        statuses = {run.cancel() for run in self.run_folders().values()}
+        runs = list(self.run_folders().values())
+        # A search's record does not list the runs by which it chooses.
+        for run in RunFolder.all_in(self.out) if self.is_search and self.is_held() else ():
+            role = run.spec.search if run.has_owner() else None
+            runs += [run] if role and role.experiment_id == self.experiment_id else []
+        statuses = {run.cancel() for run in runs}
         known = (each for each in ("cancelling", "cancelled") if each in statuses)
         return next(known, "completed" if statuses == {"completed"} else "incomplete")
 

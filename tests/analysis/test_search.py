@@ -3,7 +3,7 @@
 import asyncio
 import json
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -80,7 +80,8 @@ def search(lab, agents=None, after_run=lambda folder: None, **options):
         searcher = asyncio.run(plan_search(request, given, SearchOptions(**own), held))
         while planned := asyncio.run(searcher.next_runs()):
             for evaluation in planned.evaluations:
-                without_prefect(evaluation)
+                with suppress(acf.InputError):  # A flow leaves that to the search, too.
+                    without_prefect(evaluation)
                 after_run(evaluation.folder)
     return conclude_search(searcher.folder)
 
@@ -135,6 +136,24 @@ def test_a_winner_that_reads_ground_truth_only_when_it_is_scored_does_not_stand(
     found = search(lab, resume="s", better="higher", after_run=taint)
     assert (found.winner.number, found.holdout.split, found.holdout_looks) == (0, "test", 2)
     assert "ground truth" in found.variants[1].fate and found.comparison is None
+
+
+def test_agents_may_be_objects_and_one_that_cannot_load_is_left_out(lab):
+    class Broken:
+        @classmethod
+        def load(cls):
+            raise RuntimeError("no weights")
+
+        def act(self, obs):
+            return 11
+
+    def low(obs, height=1):
+        return height
+
+    variants = {"low": low, "broken": Broken, "high": lambda obs: 9}
+    found = search(lab, variants, budget=16)
+    assert (found.status, found.winner.label) == ("completed", "high")
+    assert "no weights" in found.variants[1].fate
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ PAGES = {
     "evaluating.md": "19 corridor-19 ... is completed: 10 of 20 episodes of val.",
     "comparing.md": "success 1.000 ... is completed: 20 episodes ... agent.slip 0 0.5",
     "experiments.md": "(slips) is completed ... table.tex ... agent.slip=0 1.0 4 of 20 episodes",
+    "search.md": "looked at once ... Winner: corridor_walk, agent.slip=0 ... looked at 2 times",
     "python-api.md": "4 of 20 episodes of val 1.0 ... 0 agent [{'key': 'door', 'value': 'green'}]",
     "ground-truth.md": "privileged: Ground truth reaches step.viewpoint_id: oracle.viewpoint_id",
     "agents.md": 'success 1.000 ... {"success": false} ... I see green ... {"success": true}',
