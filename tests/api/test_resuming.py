@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from unittest.mock import AsyncMock
 
 import pytest
+from prefect.states import Scheduled
 
 import agentcanvas_flows as acf
 from agentcanvas_flows.evaluation.request import EvalRequest
@@ -32,6 +33,7 @@ def test_the_seeds_of_one_request_share_its_cap(bench, api, prefect):
 
 
 def test_an_experiment_is_one_flow_run_that_can_be_read_cancelled_and_resumed(api, prefect):
+    prefect.read_flow_run.return_value.state = Scheduled()
     request = {"variants": [{"graph_name": "my_env_graph"}], "episode_count": 1, "seeds": [0, 1]}
     started = api.post("/api/eval/v2/start", json=request).json()
     assert prefect.create_flow_run_from_deployment.call_count == 1
