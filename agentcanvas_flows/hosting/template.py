@@ -58,10 +58,10 @@ class Template:
     async def ready(self, timeout_s: float) -> None:
         """Wait until it can fork, or it is clear that it cannot."""
         deadline = time.monotonic() + timeout_s
-        self.start()
+        self.hear(0)
         while not (self._is_ready or self._has_failed) and time.monotonic() < deadline:
-            await asyncio.sleep(_POLL_S)
             self.start()
+            await asyncio.sleep(_POLL_S)
             self.hear(0)
 
     def fork(self, env: Mapping[str, str], cwd: str, descriptors: Sequence[int]) -> Fork | None:
@@ -160,7 +160,9 @@ def serve_forks(descriptor: int, started_with: Mapping[str, str]) -> int:
     """
     parent = socket.socket(fileno=descriptor)
     if _has_threads():
-        sys.exit("A library has started a thread, so each lane will be a new process.")
+        print("A library has started a thread, so each lane is a new process.", flush=True)
+        # A plain exit would wait for that thread.
+        os._exit(1)
     # A collection would write to every object, and so copy all pages.
     gc.collect()
     _gather_module_names()
@@ -181,7 +183,7 @@ def serve_forks(descriptor: int, started_with: Mapping[str, str]) -> int:
             continue
         order, descriptors, *_ = socket.recv_fds(parent, _MOST_ORDER_BYTES, 2)
         if not order:
-            sys.exit()
+            os._exit(0)
         if os.fork() == 0:
             break
         for each in descriptors:

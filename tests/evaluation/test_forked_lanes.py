@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -145,3 +146,15 @@ def test_the_libraries_of_a_hosted_model_are_imported_before_the_fork(project): 
     """,
     )
     assert set(values(project.play(worker_count=3))).isdisjoint({0, os.getpid()})
+
+
+def test_lanes_are_new_processes_if_an_import_starts_a_thread(project, monkeypatch):  # noqa: F811
+    library = project.write(
+        "libraries/threaded.py", "import threading; threading.Timer(60, print).start()"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(library.parent), prepend=os.pathsep)
+    monkeypatch.setattr("agentcanvas_flows.lanes.lane.libraries_for", lambda _: ["threaded"])
+    write_agent(project, "\n    def act(obs):\n        return int('threaded' in sys.modules)")
+    summary = project.play(worker_count=3)
+    assert values(summary) == [0] * 4
+    assert "started a thread" in Path(summary.run_dir, "processes/template.log").read_text()
