@@ -88,10 +88,12 @@ class LanePool(AnyLanePool):
         self._unprepared: set[int] = set()
         # After a failure, nothing is known of the state of a simulator or a GPU.
         self._has_failed = False
-        self._watch, self._on_read = InputWatch(setup.expected), on_read
+        journals = warm.journals if warm else []
+        self._watch, self._on_read = InputWatch(setup.expected, journals), on_read
         self._journal = folder / "reads.jsonl"
         self._journal.unlink(missing_ok=True)
         self._watch.follow(self._journal)
+        journals.append(self._journal)
         self._has_loaded = False
         self._template = template_for(setup, size, folder)
         self.lanes = [Lane(number, setup.lane, folder, self._template) for number in range(size)]

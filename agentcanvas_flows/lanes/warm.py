@@ -7,6 +7,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
@@ -34,6 +35,8 @@ class WarmLanes:
         self.admission: Any = None
         # Frees the memory of the experiment's other idle lanes, for a run that waits.
         self.make_room = make_room
+        # Those of all the experiment's runs so far.
+        self.journals: list[Path] = []
         # Files that the code writes as it loads, such as a log.
         self.written_at_load: set[str] = set()
         self._identity: object = None
@@ -106,6 +109,7 @@ class Shelf:
 
     def __init__(self) -> None:
         self._idle: list[WarmLanes] = []
+        self._journals: list[Path] = []
         self._lent_workers = 0
 
     @asynccontextmanager
@@ -115,6 +119,7 @@ class Shelf:
             yield None
             return
         warm = self._idle.pop() if self._idle else WarmLanes(self.clear)
+        warm.journals = self._journals
         self._lent_workers += workers
         try:
             # The sets that other runs are about to take count as lent by then.

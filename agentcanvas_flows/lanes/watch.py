@@ -46,8 +46,11 @@ class Heard:
 class InputWatch:
     """Reports each version of a file once. Whether a new one matters is for the run to say."""
 
-    def __init__(self, expected: Expected) -> None:
-        self._expected = expected
+    def __init__(self, expected: Expected, beside: Sequence[Path] = ()) -> None:
+        """`beside` has the journals of the experiment's runs, some of which may be playing."""
+        self._expected, self._beside = expected, beside
+        # The files that a lane or a host was seen to read.
+        self._opened: set[str] = set()
         # How far each journal has been read.
         self._journals: dict[Path, int] = {}
         self._versions: dict[str, Version] = {}
@@ -94,6 +97,10 @@ class InputWatch:
             notes = [(journal, note) for journal in self._journals for note in self._new(journal)]
             for _, note in notes:
                 self._hear(note, heard)
+            for note in moved:
+                # Such as a log that a setting names, to which every variant adds.
+                if note.name not in self._opened and self._is_written_beside(note.name):
+                    self._own(note.name, heard)
             for journal, note in (*notes, *((None, note) for note in moved)):
                 if note.kind in ("read", "update"):
                     await self._hear_read(note, heard, bool(journal) and journal == loaded_from)
@@ -116,6 +123,10 @@ class InputWatch:
             await self._hash(file, version_of(file), inputs, at_load=True)
         self._folders = folders
 
+    def _is_written_beside(self, path: str) -> bool:
+        start = json.dumps(["write", path]).removesuffix("]").encode()
+        return any(j.is_file() and start in j.read_bytes() for j in self._beside)
+
     def _new(self, journal: Path) -> Iterator[Note]:
         version, start = version_of(str(journal)), self._journals[journal]
         if version is not None and version[1] > start:
@@ -134,7 +145,10 @@ class InputWatch:
             paths = {name: f"{note.name}/{name}".rstrip("/") for name in note.value}
             found = [name for name, path in paths.items() if path not in self._made_folders]
             heard.inputs.listed.setdefault(note.name, found)
+        elif note.kind == "read":
+            self._opened.add(note.name)
         elif note.kind == "update":
+            self._opened.add(note.name)
             self._updatable.add(note.name)
         elif note.kind == "write" and note.name not in self._expected.code:
             self._own(note.name, heard)

@@ -1,6 +1,7 @@
 """Runs that follow each other in warm lanes load once, and give what fresh processes give."""
 
 import asyncio
+import json
 import random
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import pytest
 import agentcanvas_flows as acf
 from agentcanvas_flows.flows.launching import prepare_evaluation
 from agentcanvas_flows.lanes.warm import WarmLanes
+from agentcanvas_flows.lanes.watch import Expected, InputWatch
+from agentcanvas_flows.reads import Note, version_of
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.inputs import read_inputs
 from tests.evaluation.project import ENV, project, values  # noqa: F401
@@ -208,6 +211,20 @@ def test_an_env_that_cannot_be_put_back_is_made_anew_beside_the_loaded_agent(pro
     runs, loads = play(project, biases(2))
     assert loads == 1 and [log_of(run).count("shut down") for run in runs] == [1, 1]
     assert [values(run)[0] for run in runs] == [n + random.Random(1).random() for n in (1103, 1105)]
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_named_file_that_a_run_beside_writes_counts_only_if_it_was_read(tmp_path, is_read):
+    log, own, beside = (tmp_path / name for name in ("trace.log", "own", "beside"))
+    log.write_text("first")
+    own.write_text(json.dumps(Note("read", str(log), version_of(str(log)))) + "\n" * is_read)
+    watch = InputWatch(Expected({}, named={"trace.log": str(log)}), [beside])
+    watch.follow(own)
+    asyncio.run(watch.look())
+    beside.write_text(json.dumps(Note("write", str(log))) + "\n")
+    log.write_text("first, second")
+    inputs = asyncio.run(watch.look()).inputs
+    assert (str(log) in inputs.files, str(log) in inputs.written) == (is_read, not is_read)
 
 
 def test_a_crash_in_a_warm_lane_costs_one_episode(project):
