@@ -247,8 +247,8 @@ class Evaluation:
         self.phase = "loading nodesets"
         heartbeat = asyncio.create_task(self._beat(pool))
         try:
-            if pool is self._local_pool and not self._spending_limits.why_ended():
-                await self._pool_here().take_over()
+            if isinstance(pool, LanePool) and not self._spending_limits.why_ended():
+                await pool.take_over()
             async with asyncio.TaskGroup() as group:
                 for number in range(size):
                     group.create_task(self._work(pool, number, backlog, as_task))

@@ -61,6 +61,7 @@ class AnyLanePool(Protocol):
 
     async def rest(self) -> None:
         """Leave for the next run what may stay loaded, once all lanes are dismissed."""
+        return
 
     def close(self) -> None:
         self.kill()
@@ -96,7 +97,9 @@ class LanePool(AnyLanePool):
         journals.append(self._journal)
         self._has_loaded = False
         self._template = template_for(setup, size, folder)
-        self.lanes = [Lane(number, setup.lane, folder, self._template) for number in range(size)]
+        self.lanes: list[Lane] = [
+            Lane(number, setup.lane, folder, self._template) for number in range(size)
+        ]
         self._setup, self._folder, self._on_loaded = setup, folder, on_loaded
         self.place([])
         self._has_played = False

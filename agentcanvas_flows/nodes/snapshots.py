@@ -186,7 +186,7 @@ class Snapshot:
         return [vars(cache), *(each for each in found if not _is_table_of_cache(each))]
 
     def _enter_instance(self, item: Any) -> Iterable[Any]:
-        kind = type(item)
+        kind: Any = type(item)
         base, slots, is_native = _layout(kind)
         if issubclass(kind, _RUNNING) or kind.__module__.startswith("multiprocessing"):
             raise UnknownStateError(f"it holds a {kind.__name__}")
@@ -427,11 +427,11 @@ class ReadSettings:
         self._handed_out = [weakref.ref(config) for config in configs]
         result = await prepare([(kind, config) for (kind, _), config in zip(nodes, configs)])
         # What it writes to a config, its node gets.
-        for (_, config), watched, (_, before) in zip(nodes, configs, self._nodes):
+        for (_, given), watched, (_, before) in zip(nodes, configs, self._nodes):
             if _text(now := dict(dict.items(watched))) != _text(before):
                 self._was_edited = True
-                config.clear()
-                config.update(now)
+                given.clear()
+                given.update(now)
         return result
 
     def fit(self, nodes: Nodes) -> bool:
