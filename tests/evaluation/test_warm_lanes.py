@@ -246,5 +246,6 @@ def test_variants_load_a_model_nodeset_once(project, stateless, workers, count):
     runs, loads = play(project, variants, graph="guess", worker_count=workers)
     assert loads == 2, log_of(runs[0])
     assert [set(values(run)) for run in runs] == [{101 + n} for n in range(count)] + [{200}]
+    assert "taken over" in log_of(runs[1], f"lane-{workers - 1}.log")
     (cold,), _ = play(project, [{"bias": count}], warm=False, graph="guess")
     assert record(runs[-2]) == record(cold)
