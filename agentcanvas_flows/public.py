@@ -191,7 +191,7 @@ def run(graph: Source, *, episode_index: int | None = None, **options: Any) -> R
 
 @overload
 @called_as(_EvaluateCall)
-def evaluate() -> Summary: ...
+def evaluate() -> Summary: ...  # type: ignore[overload-overlap]
 
 
 @overload

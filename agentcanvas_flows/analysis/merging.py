@@ -65,8 +65,8 @@ def merge_experiments(
             )
     names = {record.name for record in records}
     labels = Labels(name=names.pop() if len(names) == 1 else None).changed(name, ())
-    fields = {"name": labels.name, "runs": [], "cap_group": uuid.uuid4().hex}
-    merged = records[0].model_copy(update=fields)
+    merged = records[0].model_copy()
+    merged.name, merged.runs, merged.cap_group = labels.name, [], uuid.uuid4().hex
     merged.request = merged.request.without("shard")
     merged.merged_from = [record.experiment_id for record in records]
     runs, made = [part.run_folders() for part in parts], []

@@ -77,18 +77,13 @@ def runs(
         ]
         print_rows([{k: v for k, v in row.items() if any(r[k] for r in rows)} for row in rows])
         if experiments:
-            print_table(
-                ["Experiment", "Name", "Status", "Variants", "Tasks", "Seeds", "Shard"],
-                (
-                    (
-                        e.experiment_id,
-                        e.name,
-                        e.status,
-                        *map(len, (e.variants, e.tasks, e.seeds)),
-                        e.shard,
-                    )
+            print_rows(
+                [
+                    {"Experiment": e.experiment_id, "Name": e.name, "Status": e.status}
+                    | {"Variants": len(e.variants), "Tasks": len(e.tasks), "Seeds": len(e.seeds)}
+                    | {"Shard": e.shard}
                     for e in experiments
-                ),
+                ]
             )
         ways = ((run.run_id, way) for run in listed.runs for way in run.privileged[:1])
         for run_id, way in islice(ways, _MAX_PRIVILEGED):

@@ -280,8 +280,8 @@ def _with_tasks_found(record: ExperimentRecord, jobs: dict[Slot, Job]) -> dict[S
         label = variant.label.removesuffix(_label([""], variant.overrides)) if variant.label else ""
         rest = {"overrides": kept, "label": label and _label([label], kept)}
         variants.setdefault(of_variant, variant.model_copy(update=rest))
-        joined = {"overrides": task.overrides | of_task}
-        joined |= {"label": task.label and _label([task.label], of_task)}
+        label = task.label and _label([task.label], of_task)
+        joined = {"overrides": task.overrides | of_task, "label": label}
         tasks.setdefault(key := _spelled([slot.task, of_task]), task.model_copy(update=joined))
         placed[Slot(list(variants).index(of_variant), list(tasks).index(key), slot.seed)] = job
     record.variants, record.tasks = list(variants.values()), list(tasks.values())
@@ -323,11 +323,15 @@ def label_all(record: ExperimentRecord, jobs: Mapping[Slot, Job]) -> None:
         settings = task.env_args | task.overrides
         parts += [v if isinstance(v, str) else in_words(t, v) for t, v in settings.items()]
         task.label = task.label or " ".join(filter(None, parts))
-    for specs in (record.variants, record.tasks):
-        labels = [spec.label for spec in specs]
-        for number, spec in enumerate(specs, 1):
-            if labels.count(spec.label) > 1:
-                spec.label = f"{spec.label} #{number}".strip()
+    _number_repeats(record.variants)
+    _number_repeats(record.tasks)
+
+
+def _number_repeats(specs: Sequence[Spec]) -> None:
+    labels = [spec.label for spec in specs]
+    for number, spec in enumerate(specs, 1):
+        if labels.count(spec.label) > 1:
+            spec.label = f"{spec.label} #{number}".strip()
 
 
 def _label(names: Sequence[str], settings: Mapping[str, Any]) -> str:
@@ -367,8 +371,8 @@ async def _plan_rest(
     jobs = await plan_runs(record, slots, sources, existing, options | {"out": str(folder.out)})
     with folder.changing() as stored:
         stored.seeds, stored.name = record.seeds, record.name
-        sizes = {name: options[name] for name in SIZES if name in options}
-        stored.request = stored.request.model_copy(update=sizes)
+        grown = {name: options[name] for name in SIZES if name in options}
+        stored.request = stored.request.model_copy(update=grown)
     return start_runs(folder, jobs)
 
 

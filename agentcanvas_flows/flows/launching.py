@@ -139,7 +139,9 @@ def request_for(
     each: list[Any] = [agents]
     if isinstance(agents, list | tuple | Mapping):
         each = list(agents.values() if isinstance(agents, Mapping) else agents) or [None]
-    built = [one if isinstance(one, Graph) or is_agent_object(one) else None for one in each]
+    built: list[Source | None] = [
+        one if isinstance(one, Graph) or is_agent_object(one) else None for one in each
+    ]
     names = [None if one is own else str(one) for one, own in zip(each, built, strict=True)]
     if len(each) == 1 and not isinstance(agents, Mapping):
         request = EvalRequest.build(graph_name=names[0], **options)
