@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from ..agents import is_agent_object
-from ..errors import InputError, suggest
+from ..errors import GraphError, InputError, suggest
 from ..graph.model import Graph
 from ..graph.storage import field_faults
 from ..nodes.edits import NODE_TYPE, ids_matching, in_words
@@ -230,9 +230,15 @@ async def plan_runs(
             jobs[slot] = await plan_resume(EvalRequest.checked(options | places), agent)
             continue
         request = request_of(record, slot).model_copy(update=options)
-        jobs[slot] = job = await plan_job(request, source)
-        job.spec.cap_group = record.cap_group
         own = record.variants[slot.variant].overrides | record.tasks[slot.task].overrides
+        try:
+            jobs[slot] = job = await plan_job(request, source)
+        except GraphError as error:
+            # The graph itself may be sound.
+            if own:
+                error.args = (f"In the variant {_label([], own):.200}: {error}",)
+            raise
+        job.spec.cap_group = record.cap_group
         check_in_force(request.overrides, own, job.subject.opened.graph)
     return jobs
 

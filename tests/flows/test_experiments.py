@@ -150,6 +150,7 @@ def test_a_variant_may_be_another_graph_or_have_a_node_replaced_or_removed(bench
         ("my_env_graph", {"variants": [{"overrides": 3}]}, "variants"),
         ("my_env_graph", {"replace": ["policy"]}, "NODE=TYPE"),
         ("my_env_graph", {"remove": ["polcy"]}, "Did you mean 'policy'"),
+        ("my_env_graph", {"remove": ["policy"]}, "In the variant without policy: Graph"),
         ("my_env_graph", {"seeds": range(200), "sweep": RADII}, "400 runs"),
     ],
 )
