@@ -95,7 +95,7 @@ def simulate(truth: Truth, seed: int) -> Outcome:
     )
 
 
-def main(searches: int = 1000) -> int:
+def main(searches: int = 2000) -> int:
     print(f"{searches:,} searches each. Points, ± one standard error. The grid has {GRID:,}.")
     print("Truth | Most episodes | Behind the grid's | Bias | Covered | Bias of the selection")
     missed = False

@@ -26,7 +26,8 @@ class Proposal(NamedTuple):
 def parse_range(target: str, given: str | Sequence[Any]) -> Range:
     """Read "1:64:int:log", or the same as a tuple."""
     try:
-        low, high, *words = given.split(":") if isinstance(given, str) else given
+        parts: Sequence[Any] = given.split(":") if isinstance(given, str) else given
+        low, high, *words = parts
         found = Range(low=low, high=high, whole="int" in words, log="log" in words)
         if set(words) - {"int", "log"} or not math.isfinite(found.high - found.low):
             raise ValueError

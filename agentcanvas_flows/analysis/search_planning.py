@@ -112,10 +112,12 @@ async def plan_search(
     # A barred baseline and a lone contender each have a run of one episode.
     needed += 2 * (len(contenders) < len(new))
     _check_budget(record.budget, _least_budget(needed, len(held_out.indices)), len(new))
+    record.repeated_draws = (options.trials or 0) - sum(offer.drawn for offer, _ in new)
     experiment.variants = [new[0][0].spec]
     folder = ExperimentFolder.create(Path(str(request.out)), experiment)
     held.enter_context(folder.held())
     searcher = Searcher(folder, request, record)
+    searcher.save()
     searcher.begin_stage(_store(searcher, new))
     return searcher
 
@@ -127,6 +129,9 @@ async def _go_on(
     held.enter_context(folder.held())
     searcher = Searcher(folder, request)
     record, experiment = searcher.record, searcher.experiment
+    if not record.rounds:
+        folder.discard()
+        raise InputError(f"Search {folder.experiment_id} was killed as it began. Start it anew.")
     has_grown = _change(searcher, request, options)
     is_named = bool(request.graph_name or request.variants or any(given))
     # On a resume, a --set or a --swap that the search does not have makes a variant.
@@ -140,8 +145,9 @@ async def _go_on(
     agents = [each | {n: each.get(n, {}) | edits[n] for n in edits if edits[n]} for each in agents]
     request = request.model_copy(update={"variants": agents})
     space, sources = _space(request, given, options, record.space)
+    count = 0
     if options.trials or options.ranges:
-        count = _trials(options, sum(each.drawn for each in record.variants))
+        count = _trials(options, sum(v.drawn for v in record.variants) + record.repeated_draws)
         seed = experiment.request.seed + len(record.variants)
         offers = _offers(space, sources, draws(space, count, seed, _known(searcher, space)))
     elif is_named or any((request.sweep, request.remove, request.replace, *edits.values())):
@@ -155,6 +161,7 @@ async def _go_on(
     twins = [number for number in loaded if record.variants[number].hash in hashes]
     known = {record.variants[n].hash for n in twins if await searcher.is_as_stored(n)}
     new = _distinct(record, offers, jobs, known)
+    record.repeated_draws += count - sum(offer.drawn for offer, _ in new)
     if new and (await _divide(experiment, new[0][0], _other_split(record)))[2] != (
         record.task.episodes_hash
     ):

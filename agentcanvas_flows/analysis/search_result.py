@@ -179,6 +179,12 @@ def _warnings(record: SearchRecord, variants: list[SearchVariant]) -> list[str]:
                 f"{name} failed in {counted(variant.failed, 'episode')}, which counted against "
                 f"it. See: agentcanvas show {variant.selection_run}"
             )
+    scores = [each.selection_score for each in variants if each.selection_score is not None]
+    if len(scores) > 1 and len(set(scores)) == 1:
+        warnings.append(
+            f"Every variant had the same {record.metric}, so it chose nothing. Check that the "
+            "settings take effect, or search by another --metric."
+        )
     selection, held = record.selection, record.held_out
     if held.split == selection.split and set(held.scenes) & set(selection.scenes):
         warnings.append(

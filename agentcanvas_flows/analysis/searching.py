@@ -266,9 +266,8 @@ class Searcher(StoredSearch):
         record, names = self.record, list(run.summary.metrics)
         if not run.summary.completed:
             return False
-        declared = {metric.name for metric in run.summary.declared}
         directed = [name for name in names if metric_of(name, [run]).better] or names
-        name = record.metric or headline_of(sorted(directed, key=lambda n: n not in declared))
+        name = record.metric or headline_of(directed)
         again = self.folder.resume_command
         if name is None or name not in names:
             raise InputError(

@@ -210,7 +210,8 @@ def print_search(search: Search, as_json: bool) -> None:
     from ..analysis.search_result import closing_lines, holdout_rows, variant_rows
 
     warn(search.warnings)
-    for summary in filter(None, (search.holdout, search.comparison and search.baseline_holdout)):
+    baseline = search.baseline_holdout if search.comparison else None
+    for summary in filter(None, (search.holdout, baseline)):
         print_causes(summary)
     warn([search.error] if search.error else [], "Error")
     if as_json:

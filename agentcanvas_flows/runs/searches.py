@@ -95,6 +95,8 @@ class SearchRecord(BaseModel):
     selection: Part
     held_out: Part
     variants: list[Candidate] = []
+    # The draws that gave no new variant. They count, or a resume would draw again.
+    repeated_draws: int = 0
     rounds: list[StoredRound] = []
     looks: list[Look] = []
     # Whether the last look is of the last round's winner.

@@ -102,6 +102,7 @@ def test_the_loop_of_proposing_and_reading_failures(lab):
     assert chosen_by.coverage.endswith("so no result") and "held out" in first.holdout.coverage
     shown = [summary.run_id for summary in acf.open_experiment("s").summaries]
     assert shown == [first.baseline_holdout.run_id, first.holdout.run_id]
+    assert len({run.spec.cap_group for run in RunFolder.all_in(lab.bench.out)} - {None}) == 1
     with pytest.raises(acf.InputError, match="agentcanvas search --resume"):
         acf.evaluate(resume="s")
 
@@ -154,6 +155,25 @@ def test_agents_may_be_objects_and_one_that_cannot_load_is_left_out(lab):
     found = search(lab, variants, budget=16)
     assert (found.status, found.winner.label) == ("completed", "high")
     assert "no weights" in found.variants[1].fate
+
+
+def test_the_default_metric_is_the_envs_first_with_a_direction_and_a_tie_is_told(lab):
+    lab.write("workspace/nodesets/jump.py", ENV.replace('{"miss"', '{"x": 0, "return": 1, "miss"'))
+    found = search(lab, "agents.py:jump", sweep={"agent.height": [1, 2]}, budget=8)
+    assert (found.metric, found.winner.number) == ("return", 0)
+    assert "Every variant had the same return" in found.warnings[0]
+
+
+def test_a_draw_that_repeats_the_baseline_is_not_made_up_for_by_a_resume(lab):
+    def variants(**options):
+        with ExitStack() as held:
+            request = request_for("agents.py:jump", {"env": "jump", **options})
+            own = SearchOptions(50, {"agent.height": "1:6:int"}, trials=4)
+            return asyncio.run(plan_search(*request, own, held)).record.variants
+
+    lab.write("agents.py", AGENTS.replace("height=1", "height=4"))
+    first = variants(name="s")
+    assert len(first) == 4 and variants(resume="s") == first
 
 
 @pytest.mark.parametrize(
