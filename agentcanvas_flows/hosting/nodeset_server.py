@@ -21,6 +21,7 @@ from ..nodes.containers import KEPT_SNAPSHOTS, StateContainer, copy_values
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList, PortDef
 from ..nodes.importing import import_source, mount_workspace, subclasses_in
+from ..nodes.libraries import Libraries
 from ..nodes.loaded import LoadedNodeset, get_env_panel, settled
 from ..nodes.logged import listening_to_logs
 from ..nodes.panel import EnvPanelAction, EnvPanelField
@@ -189,6 +190,7 @@ class Warmth:
         # What the first lane was told. The others, also of later runs, get the same.
         self.prepared: CallOutcome | None = None
         self._snapshots: list[Snapshot] = []
+        self._libraries: Libraries | None = None
         self._notes: list[Note] = []
         self._obstacle: str | None = "it has not loaded"
 
@@ -201,6 +203,7 @@ class Warmth:
             try:
                 process = ProcessSnapshot()
                 self._snapshots = [process, Snapshot(loaded.parts(), process.objects)]
+                self._libraries = Libraries(self._snapshots)
             except UnknownStateError as obstacle:
                 self._obstacle = str(obstacle)
         return record
@@ -222,6 +225,8 @@ class Warmth:
             # It may be there to save what the run has gathered.
             if has_own(nodeset, "shutdown", BaseNodeSet) and snapshot.has_changed():
                 return "it may have something left to do in shutdown()"
+        if self._libraries is not None:
+            self._libraries.check()
         for snapshot in self._snapshots:
             snapshot.restore()
         return None

@@ -17,6 +17,7 @@ from ..nodes.base import BaseNodeSet
 from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.builtin.python_nodes import CodeNode
 from ..nodes.catalog import Catalog, NodesetEntry
+from ..nodes.libraries import Libraries
 from ..nodes.loaded import LoadedNodeset
 from ..nodes.snapshots import (
     ProcessSnapshot,
@@ -47,6 +48,7 @@ class WarmToolbox(Toolbox):
         self._settings: dict[str, ReadSettings] = {}
         self._process: ProcessSnapshot | None = None
         self._code: Snapshot | None = None
+        self._libraries: Libraries | None = None
         self._kept: dict[str, Snapshot] = {}
         self._generators: dict[str, dict[str, Any]] = {}
         self._deferred: set[str] = set()
@@ -101,10 +103,11 @@ class WarmToolbox(Toolbox):
             except UnknownStateError as error:
                 if not self.catalog.nodesets[name].is_env:
                     self._obstacle = error
+        self._libraries = Libraries([self._process, self._code, *self._kept.values()])
 
     async def rest(self) -> None:
         """Undo what the run has left. Raise UnknownStateError if the lane must be closed."""
-        if self._obstacle or self._process is None or self._code is None:
+        if self._obstacle or self._process is None or self._code is None or self._libraries is None:
             raise self._obstacle or UnknownStateError("it has not loaded")
         for node_id, tool in self._open_code.items():
             if not tool.rest(node_id):
@@ -118,6 +121,7 @@ class WarmToolbox(Toolbox):
         snapshots = (self._process, self._code)
         for snapshot in snapshots:
             snapshot.check()
+        self._libraries.check()
         for snapshot in (*snapshots, *self._kept.values()):
             snapshot.restore()
         for nodeset in self.nodesets.values():

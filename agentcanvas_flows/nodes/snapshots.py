@@ -9,14 +9,18 @@ from __future__ import annotations
 
 import builtins
 import collections
+import csv
+import decimal
 import enum
 import functools
 import gc
 import json
+import locale
 import logging
 import os
 import pickle
 import re
+import socket
 import struct
 import subprocess
 import sys
@@ -36,17 +40,17 @@ from .logged import is_library
 Nodes = Sequence[Tuple[str, dict]]
 _MOST_OBJECTS = 500_000
 _POINTER_BYTES = struct.calcsize("P")
-_ABSENT = object()
+ABSENT = object()
 # The flag of a class whose attributes can be set.
 _HEAP_TYPE = 512
-_PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range, object})
+PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range, object})
 _STATELESS = (
     *(enum.Enum, re.Pattern, PurePath, logging.Logger, weakref.ref, types.CodeType),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType),
     *(types.WrapperDescriptorType, type(threading.Lock()), type(threading.RLock())),
 )
 # The objects of these modules describe types.
-_DESCRIBING = ("typing", "typing_extensions", "_abc", "pydantic_core", "__future__")
+DESCRIBING = ("typing", "typing_extensions", "_abc", "pydantic_core", "__future__")
 # These stand for something that goes on outside Python's objects.
 _RUNNING = (threading.Thread, subprocess.Popen)
 # These cannot change, but what they refer to can.
@@ -56,14 +60,13 @@ _HOLDERS = (
 )
 _MAPPINGS = (collections.OrderedDict, collections.defaultdict, dict)
 _BASES = (*_MAPPINGS, list, set, collections.deque, tuple, frozenset, object)
-_CACHED = type(functools.lru_cache(None)(len))
+CACHED = type(functools.lru_cache(None)(len))
 # What Python itself keeps in a module.
-_OF_PYTHON = ("__builtins__", "__spec__", "__loader__", "__warningregistry__")
+OF_PYTHON = ("__builtins__", "__spec__", "__loader__", "__warningregistry__")
 # What it adds to a class when it is first asked for that.
-_ON_DEMAND = {"__slotnames__", "__annotations__"}
-
-# What `sys` and `tempfile` change by themselves.
-_SET_BY_PYTHON = ("argv", "tempdir")
+ON_DEMAND = {"__slotnames__", "__annotations__"}
+# Older versions lack some of these.
+_ASKING_TORCH = ("get_float32_matmul_precision", "is_inference_mode_enabled")
 
 
 class UnknownStateError(Exception):
@@ -83,9 +86,8 @@ class Snapshot:
         self._parts: list[tuple[Callable[[], list], list, Callable[[list], None]]] = []
         self._digests: list[tuple[Any, Any]] = []
         self._caches: list[Any] = []
-        self._libraries: list[tuple[types.ModuleType, dict[str, Any]]] = []
         # The ids of the globals of libraries' modules and of ours, at which a walk ends.
-        self._foreign = {id(vars(m)) for m in _modules() if not _is_users(m)}
+        self._foreign = {id(vars(m)) for m in modules() if not is_users(m)}
         self._foreign |= {id(sys.modules), id(sys.path), id(os.environ)}
         waiting = list(self._roots)
         while waiting:
@@ -95,31 +97,27 @@ class Snapshot:
             self.objects[id(item)] = item
             if len(self.objects) > _MOST_OBJECTS:
                 raise UnknownStateError(f"it holds over {_MOST_OBJECTS:,} objects")
-            waiting += [each for each in self._enter(item) if type(each) not in _PLAIN]
+            waiting += [each for each in self._enter(item) if type(each) not in PLAIN]
 
     def has_changed(self) -> bool:
-        return any(not _same(read(), saved) for read, saved, _ in self._parts)
+        return any(not same(read(), saved) for read, saved, _ in self._parts)
 
     def check(self) -> None:
         """Raise UnknownStateError unless `restore` can undo all that has happened."""
         # What is new would be dropped, so it must not be anything that needs closing.
         Snapshot(self._roots, self._known, reads_arrays=False)
-        for item, digest in self._digests:
-            if _digest(item) != digest:
+        for item, saved in self._digests:
+            if digest(item) != saved:
                 raise UnknownStateError(f"the run changed a loaded {type(item).__name__}")
-        for module, saved in self._libraries:
-            for name, value in list(vars(module).items()):
-                if _was_set(name, saved.get(name, _ABSENT), value):
-                    raise UnknownStateError(f"the run set {module.__name__}.{name}")
 
     def restore(self) -> None:
         for cache in self._caches:
             cache.cache_clear()
         for read, saved, write in self._parts:
-            if not _same(read(), saved):
+            if not same(read(), saved):
                 write(saved)
                 # A set may come out in another order.
-                if not _same(read(), saved):
+                if not same(read(), saved):
                     raise UnknownStateError("the run changed something that cannot be put back")
 
     def _enter(self, item: Any) -> Iterable[Any]:
@@ -129,7 +127,7 @@ class Snapshot:
             return self._enter_module(item)
         if issubclass(kind, type):
             return self._enter_class(item)
-        if issubclass(kind, _STATELESS) or str(kind.__module__).partition(".")[0] in _DESCRIBING:
+        if issubclass(kind, _STATELESS) or str(kind.__module__).partition(".")[0] in DESCRIBING:
             return ()
         if kind is types.FunctionType:
             defaults = self._attributes(item, ["__defaults__", "__kwdefaults__", "__code__"])
@@ -139,15 +137,14 @@ class Snapshot:
             return [*defaults, item.__dict__, item.__globals__, *(item.__closure__ or ()), *imports]
         if kind is types.CellType:
             return self._attributes(item, ["cell_contents"])
-        if kind is _CACHED:
+        if kind is CACHED:
             return self._enter_cache(item)
         if issubclass(kind, _HOLDERS) or kind.__name__ in ("_tuplegetter", "GenericAlias"):
             return gc.get_referents(item)
         return self._enter_instance(item)
 
     def _enter_module(self, module: types.ModuleType) -> Iterable[Any]:
-        if not _is_users(module):
-            self._libraries.append((module, dict(vars(module))))
+        if not is_users(module):
             return ()
         if not str(vars(module)["__file__"]).endswith(".py"):
             raise UnknownStateError(f"{module.__name__} is a native module")
@@ -157,20 +154,20 @@ class Snapshot:
         home = sys.modules.get(kind.__module__)
         # A class that was copied from a notebook has no module here.
         is_copied = home is None or kind.__module__ == "__main__"
-        if not kind.__flags__ & _HEAP_TYPE or not (is_copied or _is_users(home)):
+        if not kind.__flags__ & _HEAP_TYPE or not (is_copied or is_users(home)):
             return ()
 
         def write(saved: list) -> None:
             wanted = dict(zip(saved[::2], saved[1::2]))
-            for name in vars(kind).keys() - wanted.keys() - _ON_DEMAND:
+            for name in vars(kind).keys() - wanted.keys() - ON_DEMAND:
                 type.__delattr__(kind, name)
             for name, value in wanted.items():
-                if vars(kind).get(name, _ABSENT) is not value:
+                if vars(kind).get(name, ABSENT) is not value:
                     type.__setattr__(kind, name, value)
 
         def read() -> list:
-            names = sorted(vars(kind).keys() - _ON_DEMAND)
-            return _flat((name, vars(kind)[name]) for name in names)
+            names = sorted(vars(kind).keys() - ON_DEMAND)
+            return flat((name, vars(kind)[name]) for name in names)
 
         return [*self._part(read, write), *kind.__bases__]
 
@@ -178,7 +175,7 @@ class Snapshot:
         if not cache.cache_info().currsize:
             self._caches.append(cache)
             return [vars(cache)]
-        self._digests.append((cache, _digest(cache)))
+        self._digests.append((cache, digest(cache)))
         # Its table is linked to its own list, so only the results in it may be put back.
         found = [each for each in gc.get_referents(cache) if each is not vars(cache)]
         if cache.cache_info().maxsize is None:
@@ -194,10 +191,10 @@ class Snapshot:
         if kind is not base:
             found += self._attributes(item, slots)
         if is_native:
-            if _is_array(item) and getattr(item.dtype, "hasobject", False):
+            if is_array(item) and getattr(item.dtype, "hasobject", False):
                 return [*found, *self._enter_objects(item)]
-            if self._reads_arrays or not _is_array(item):
-                self._digests.append((item, _digest(item)))
+            if self._reads_arrays or not is_array(item):
+                self._digests.append((item, digest(item)))
         elif base in _MAPPINGS:
             found += self._enter_mapping(item, base)
         elif base in (tuple, frozenset):
@@ -215,11 +212,11 @@ class Snapshot:
     def _enter_mapping(self, item: Any, base: Any) -> list:
         def read() -> list:
             if "__name__" in base.keys(item):
-                return _flat(pair for pair in base.items(item) if pair[0] not in _OF_PYTHON)
-            return _flat(base.items(item))
+                return flat(pair for pair in base.items(item) if pair[0] not in OF_PYTHON)
+            return flat(base.items(item))
 
         def write(saved: list) -> None:
-            own = [(name, item[name]) for name in _OF_PYTHON if name in base.keys(item)]
+            own = [(name, item[name]) for name in OF_PYTHON if name in base.keys(item)]
             base.clear(item)
             for key, value in (*own, *zip(saved[::2], saved[1::2])):
                 base.__setitem__(item, key, value)
@@ -237,13 +234,13 @@ class Snapshot:
             try:
                 return object.__getattribute__(item, name)
             except (AttributeError, ValueError):
-                return _ABSENT
+                return ABSENT
 
         def write(saved: list) -> None:
             for name, value in zip(names, saved):
                 if value_of(name) is value:
                     continue
-                if value is _ABSENT:
+                if value is ABSENT:
                     object.__delattr__(item, name)
                 else:
                     object.__setattr__(item, name, value)
@@ -261,7 +258,7 @@ class ProcessSnapshot(Snapshot):
 
     def __init__(self) -> None:
         self._facts = _facts()
-        super().__init__([builtins, *filter(_is_users, _modules())])
+        super().__init__([builtins, *filter(is_users, modules())])
 
     def check(self) -> None:
         for what, now in _facts().items():
@@ -271,16 +268,16 @@ class ProcessSnapshot(Snapshot):
             # Those of a pool are idle, and the framework has its own.
             target = getattr(thread, "_target", None) or type(thread)
             home = sys.modules.get(str(getattr(target, "__module__", "")))
-            if isinstance(thread, threading.Timer) or home is None or _is_users(home):
+            if isinstance(thread, threading.Timer) or home is None or is_users(home):
                 raise UnknownStateError(f"the thread {thread.name} is still running")
         super().check()
 
     def restore(self) -> None:
         super().restore()
         # What the bundled nodesets read once must be read again, so that each run records it.
-        for module in (m for m in _modules() if m.__name__.startswith(BUNDLED_PACKAGE)):
+        for module in (m for m in modules() if m.__name__.startswith(BUNDLED_PACKAGE)):
             for name, value in vars(module).items():
-                if type(value) is _CACHED:
+                if type(value) is CACHED:
                     value.cache_clear()
                 elif name == "_loaded" and type(value) is dict:
                     value.clear()
@@ -290,50 +287,60 @@ class ProcessSnapshot(Snapshot):
 
 
 def _facts() -> dict[str, object]:
-    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    import numpy as np
+
+    torch = sys.modules.get("torch")
+    arithmetic = decimal.getcontext()
     local_models = sys.modules.get("agentcanvas_flows.llm.local")
     return {
         "the environment": {k: v for k, v in os.environ.items() if k != JOURNAL_VARIABLE},
         "the working folder": os.getcwd(),  # noqa: PTH109
-        "which of your modules are imported": {m.__name__ for m in _modules() if _is_users(m)},
+        "which of your modules are imported": {m.__name__ for m in modules() if is_users(m)},
         "which local models are loaded": local_models._load.cache_info().currsize
         if local_models
         else 0,
         "what is logged": logging.root.manager.disable,
         "the recursion limit": sys.getrecursionlimit(),
-        "NumPy's settings": "raise" in numpy.geterr().values() if numpy else False,
+        "which warnings are errors": any(each[0] == "error" for each in warnings.filters)
+        and list(warnings.filters),
+        "the locale": locale.setlocale(locale.LC_ALL),
+        "the sockets' timeout": socket.getdefaulttimeout(),
+        "decimal's settings": (arithmetic.prec, arithmetic.rounding, dict(arithmetic.traps)),
+        "csv's settings": (csv.field_size_limit(), csv.list_dialects()),
+        "NumPy's settings": (np.geterr(), np.geterrcall(), np.get_printoptions()),
         "torch's settings": torch
         and (
             (torch.get_default_dtype(), torch.empty(0).device, torch.get_num_threads()),
             (torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled()),
             (torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32),
             (torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic),
+            (torch.is_autocast_enabled(), torch.is_anomaly_enabled()),
+            [getattr(torch, name, bool)() for name in _ASKING_TORCH],
+            dict(vars(torch._tensor_str.PRINT_OPTS)),
+            [list(v) for k, v in vars(torch.nn.modules.module).items() if _is_hooks(k, v)],
         ),
     }
 
 
-def _modules() -> list[types.ModuleType]:
+def _is_hooks(name: str, value: Any) -> bool:
+    return name.startswith("_global_") and isinstance(value, dict)
+
+
+def modules() -> list[types.ModuleType]:
     return [m for m in list(sys.modules.values()) if issubclass(type(m), types.ModuleType)]
 
 
-def _is_users(module: Any) -> bool:
+def members_of(module: Any) -> dict[str, Any]:
     # Not `getattr`, which would make a lazy module load.
-    members = object.__getattribute__(module, "__dict__")
+    members: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    return members
+
+
+def is_users(module: Any) -> bool:
+    members = members_of(module)
     file, name = members.get("__file__"), str(members.get("__name__"))
     is_ours = name == "__main__" or name.partition(".")[0] == "agentcanvas_flows"
     return isinstance(file, str) and file[:1] == "/" and not is_ours and not is_library(file)
-
-
-def _was_set(name: str, before: Any, now: Any) -> bool:
-    """Return whether a name of a library's module was set by another than the library itself."""
-    if now is before or name.startswith("__") or name in _SET_BY_PYTHON:
-        return False
-    if issubclass(type(now), types.ModuleType):
-        return False
-    if issubclass(type(now), (type, types.FunctionType)):
-        home = sys.modules.get(now.__module__)
-        return home is None or now.__module__ == "__main__" or _is_users(home)
-    return before is _ABSENT or not name.startswith("_")
 
 
 @functools.lru_cache(maxsize=None)
@@ -354,22 +361,22 @@ def _is_table_of_cache(item: Any) -> bool:
     return type(item) is dict and "lru_list" in type(next(iter(item.values()), None)).__name__
 
 
-def _is_array(item: Any) -> bool:
+def is_array(item: Any) -> bool:
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     kinds = ([numpy.ndarray] if numpy else []) + ([torch.Tensor] if torch else [])
     return issubclass(type(item), tuple(kinds))
 
 
-def _digest(item: Any) -> object:
+def digest(item: Any) -> object:
     """Return what changes whenever a native object does."""
     try:
-        if type(item) is _CACHED:
+        if type(item) is CACHED:
             return item.cache_info().misses
-        if not _is_array(item):
+        if not is_array(item):
             return zlib.crc32(pickle.dumps(item))
         if hasattr(item, "detach"):
             content = item.detach().reshape(-1).contiguous().cpu().view(sys.modules["torch"].uint8)
-            grad = _digest(item.grad) if item.is_leaf and item.grad is not None else None
+            grad = digest(item.grad) if item.is_leaf and item.grad is not None else None
             about = item.shape, item.dtype, item.device, item.requires_grad, grad
             return about, zlib.crc32(content.numpy())
         return item.shape, item.dtype, zlib.crc32(item.ravel().view("uint8"))
@@ -377,11 +384,11 @@ def _digest(item: Any) -> object:
         raise UnknownStateError(f"it holds a {type(item).__name__}, which cannot be read") from None
 
 
-def _flat(pairs: Iterable[tuple[Any, Any]]) -> list:
+def flat(pairs: Iterable[tuple[Any, Any]]) -> list:
     return [each for pair in pairs for each in pair]
 
 
-def _same(a: list, b: list) -> bool:
+def same(a: list, b: list) -> bool:
     return len(a) == len(b) and all(map(is_, a, b))
 
 
@@ -442,7 +449,7 @@ class ReadSettings:
         ):
             # Of a config that it has kept, it may read any key later.
             keys = {*now, *then} if None in read or kept() is not None else read
-            if any(_text(now.get(k, _ABSENT)) != _text(then.get(k, _ABSENT)) for k in keys):
+            if any(_text(now.get(k, ABSENT)) != _text(then.get(k, ABSENT)) for k in keys):
                 return False
         return True
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 from pathlib import Path
 
@@ -181,6 +182,9 @@ def test_a_setting_of_load_or_a_changed_file_loads_again(project):
         ("os.environ.setdefault('BIAS', str(bias))", "changed the environment"),
         ("np.__dict__.setdefault('my_bias', bias)", "set numpy.my_bias"),
         ("import sys; sys.my_bias = bias", "set sys.my_bias"),
+        ("np.seterr(all='ignore') and np.set_printoptions(precision=2)", "NumPy's settings"),
+        ("np.linalg.norm = abs", "set numpy.linalg.norm"),
+        ("Path.read_bytes = Path.read_text", "set pathlib.Path.read_bytes"),
         ("Agent.file = open('a.txt')", "TextIOWrapper"),
     ],
 )
@@ -188,6 +192,80 @@ def test_what_cannot_be_undone_ends_the_lane(project, act, reason):
     write_agent(project, act)
     (run,), _ = play(project, biases(1))
     assert run.status == "completed" and reason in log_of(run)
+
+
+LIBRARY = """
+    import functools, threading
+    _registry, local, _setting = {}, threading.local(), None
+
+    class Holder:
+        def answer(self):
+            return 0
+
+    def configure(setting):
+        global _setting
+        _setting = _setting or setting
+        return _setting
+
+    def register(setting):
+        return _registry.setdefault("one", setting)
+
+    @functools.lru_cache
+    def _box():
+        return []
+
+    def cache(setting):
+        _box().append(setting)
+        return _box()[0]
+"""
+
+
+@pytest.fixture
+def library(project, monkeypatch):
+    project.write("site-packages/tiny/__init__.py", "")
+    project.write("site-packages/tiny/core.py", LIBRARY)
+    project.write("site-packages/outer.py", "from tiny.core import configure")
+    monkeypatch.setenv("PYTHONPATH", str(project.folder / "site-packages"), prepend=os.pathsep)
+    monkeypatch.syspath_prepend(project.folder / "site-packages")
+
+
+@pytest.mark.parametrize(
+    ("imports", "act"),
+    [
+        ("import outer", "outer.configure(bias)"),
+        ("from tiny.core import register", "register(bias)"),
+        ("import tiny.core", "tiny.core.cache(bias)"),
+        ("import tiny.core", "vars(tiny.core.local).setdefault('bias', bias)"),
+        ("from tiny.core import Holder", "patch(Holder, bias)"),
+        ("", "late(bias)"),
+    ],
+)
+def test_what_a_run_leaves_in_a_library_does_not_reach_the_next(project, library, imports, act):
+    agent = f"""
+        {imports}
+
+        def patch(kind, bias):
+            kind.answer = lambda self, old=kind.answer: old(self) or bias
+            return kind().answer()
+
+        def late(bias):
+            LATE
+
+        class Agent:
+            def act(self, obs, bias=0):
+                return {act}
+    """
+    late = "pass" if imports else "from tiny import core; return core.configure(bias)"
+    project.write("agent.py", agent.replace("LATE", late))
+    runs, _ = play(project, biases(2))
+    assert [set(values(run)) for run in runs] == [{1}, {2}]
+
+
+def test_a_library_that_is_only_set_up_at_load_stays_warm(project, library):
+    more = "\n    import outer\n    outer.configure(7)\n"
+    write_agent(project, "assert outer.configure(bias) == 7", more)
+    runs, loads = play(project, biases(2))
+    assert ([run.completed for run in runs], loads) == ([4, 4], 1), log_of(runs[0])
 
 
 def test_an_agent_with_close_is_closed_after_each_run(project):
