@@ -142,7 +142,9 @@ class PairedValues:
         estimates = (estimate(a, b, scenes, self._same_seeds, self.is_binary) for a, b in cases)
         if found := list(filter(None, estimates)):
             low, high, p = paired.widest(found)
-            result.ci95 = (max(-1.0, low), min(1.0, high)) if self.is_rate else (low, high)
+            if self.is_rate:
+                low, high = max(-1.0, low), min(1.0, high)
+            result.ci95 = (low, high) if math.isfinite(high - low) else None
             result.p = 1.0 if _has_either_sign(result) else p
         return result
 

@@ -91,7 +91,11 @@ def _of_flips(differences: Sequence[float]) -> Estimate:
 def _of_independent(differences: Sequence[float]) -> Estimate:
     if math.isclose(min(differences), max(differences)):
         # With no spread to measure, only the signs are evidence.
-        return Estimate(min(differences), max(differences), mcnemar_p(differences))
+        p = mcnemar_p(differences)
+        if p >= 0.05 and differences[0]:
+            # So few signs rule no difference out, at the 95% level.
+            return Estimate(-math.inf, math.inf, p)
+        return Estimate(min(differences), max(differences), p)
     return _student(mean(differences), standard_error(differences), len(differences) - 1)
 
 

@@ -158,6 +158,12 @@ def _verdict(name: str, metric: MetricDifference) -> str:
         return f"B's {name} is {way}: {figures}."
     if missing := metric.missing_a + metric.missing_b:
         return f"Cannot tell, with {counted(missing, 'result')} missing: {name} {figures}."
+    if metric.ci95 is None:
+        return f"Too few episodes to tell: {name} {cells['B - A']}, with no interval."
+    if not metric.ci95[0] <= 0 <= metric.ci95[1]:
+        # The interval is approximate, and is not corrected for many comparisons.
+        corrected = "the corrected " * (metric.p_corrected not in (None, metric.p))
+        figures += f", because {corrected}p is {p_value(metric.p_corrected or metric.p)}"
     return f"No clear difference in {name}: {figures}."
 
 

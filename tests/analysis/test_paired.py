@@ -45,6 +45,13 @@ def test_a_few_episodes_that_all_agree_prove_nothing(binary):
     assert paired.estimate([1.0] * 5, list("abcde"), binary).p == pytest.approx(1 / 16)
 
 
+def test_equal_differences_have_an_interval_only_where_their_signs_are_evidence():
+    assert paired.estimate([-7.0] * 5, list("abcde"), binary=False)[:2] == (-np.inf, np.inf)
+    assert paired.estimate([-7.0] * 6, list("abcdef"), binary=False) == pytest.approx(
+        (-7, -7, 1 / 32)
+    )
+
+
 def test_no_flips_still_leave_room_for_a_difference():
     low, high, p = paired.estimate([0.0] * 20, list("abcde") * 4, binary=True)
     assert low < -0.1 < 0.1 < high and p == 1
