@@ -128,6 +128,7 @@ async def _go_on(
     folder = ExperimentFolder.locate(Path(str(request.out)), str(request.resume))
     held.enter_context(folder.held())
     searcher = Searcher(folder, request)
+    folder.cancel_request.unlink(missing_ok=True)
     record, experiment = searcher.record, searcher.experiment
     if not record.rounds:
         folder.discard()

@@ -123,7 +123,10 @@ class Searcher(StoredSearch):
         """Return the runs that are to play now, or None if this start of the search is over."""
         try:
             self._check_played()
-            self.playing[:] = map(_Once, await self._next_jobs())
+            jobs = await self._next_jobs()
+            if jobs and self.folder.cancel_request.exists():
+                raise _Stopped("It was cancelled.")
+            self.playing[:] = map(_Once, jobs)
         except _Stopped as cause:
             self.stop(str(cause))
             return None

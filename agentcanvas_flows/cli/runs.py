@@ -206,14 +206,19 @@ def label(
 ) -> None:
     """Change the name and the tags of runs, or of an experiment and its runs."""
     from ..runs.experiments import ExperimentFolder, locate_runs
+    from ..runs.results import Labels
 
     rows = []
     with working(as_json):
         experiments = [
             e for text in runs for e in ExperimentFolder.all_meant_by(out_folder(out), text)
         ]
+        # An earlier winner's run would keep a search's name, and be taken for its result.
+        unnamed = {run.run_id for e in experiments if e.is_search for run in e.record().runs}
+        Labels().changed(name, tags or ())
         for folder in locate_runs(out_folder(out), runs, whole=False):
-            folder.write_labels(labels := folder.labels().changed(name, tags or (), untag or ()))
+            own = None if folder.run_id in unnamed else name
+            folder.write_labels(labels := folder.labels().changed(own, tags or (), untag or ()))
             rows.append((folder.run_id, labels))
         for experiment in experiments if name is not None else ():
             with experiment.changing() as record:
@@ -226,7 +231,8 @@ def label(
 
 def prune(
     runs: Annotated[
-        list[str] | None, Argument(metavar="[RUN]...", help="Only the runs with these ids.")
+        list[str] | None,
+        Argument(metavar="[RUN]...", help="Only the runs, or the experiments, with these ids."),
     ] = None,
     name: NameFilter = None,
     tags: TagFilter = None,
@@ -246,7 +252,6 @@ def prune(
     unless you choose it by its id, its name or a tag. A queued or running one is always kept.
     """
     from ..runs import pruning
-    from ..runs.experiments import discard_emptied
     from ..runs.folder import RunFolder
     from ..runs.index import list_runs
     from ..runs.numerals import counted
@@ -254,17 +259,22 @@ def prune(
     with working(as_json):
         wanted = pruning.RunFilter(name, tags or (), graph, _statuses(statuses), older_than)
         warn(pruning.finish_deleting(out_folder(out)))
-        listed = list_runs(out_folder(out)).runs
-        for unknown in set(runs or ()) - {run.run_id for run in listed}:
+        experiments = pruning.runs_of_experiments(out_folder(out))
+        listed = pruning.with_names_of_searches(list_runs(out_folder(out)).runs, experiments)
+        members = {folder.experiment_id: own for folder, own in experiments.items()}
+        for unknown in set(runs or ()) - {run.run_id for run in listed} - members.keys():
             raise InputError(
                 f"There is no run with the id '{unknown:.60}' in {out_folder(out)}. To choose runs "
                 "by their name, use --name."
             )
-        chosen = pruning.prunable(listed, wanted, runs or ())
+        ids = [each for given in runs or () for each in (given, *members.get(given, ()))]
+        chosen = pruning.prunable(listed, wanted, ids)
         if (name or tags) and not runs and (merged := pruning.merged_from_others(chosen)):
             chosen = [run for run in chosen if run not in merged]
             fix = "To delete it too, give its id."
             warn([f"Run {run.run_id} was merged from these, and is kept. {fix}" for run in merged])
+        chosen, spared = pruning.sparing_searches(chosen, listed, experiments)
+        warn(spared)
         sizes = [pruning.size_bytes(Path(run.run_dir)) for run in chosen]
         amount = f"{counted(len(chosen), 'run')} ({sum(sizes) / 2**20:,.1f} MB)"
         if chosen and not as_json:
@@ -278,7 +288,7 @@ def prune(
         for run in chosen if deleting else ():
             pruning.delete(RunFolder(Path(run.run_dir)))
         if deleting:
-            discard_emptied(out_folder(out), {run.run_id for run in chosen})
+            pruning.discard_emptied(experiments, {run.run_id for run in chosen})
         warn(list_runs(out_folder(out)).warnings if deleting else [])
     if as_json:
         print_json({"runs": [r.run_id for r in chosen], "bytes": sum(sizes), "deleted": deleting})

@@ -80,9 +80,13 @@ class EvalRequest(Request):
         return request
 
 
+class SearchRequest(EvalRequest):
+    """What a user asks of `search`, which draws samples by `sample_seed` even without `sample`."""
+
+
 def _check_sample(request: EvalRequest) -> None:
     if request.sample is None:
-        if request.sample_seed and not request.resume:
+        if request.sample_seed and not (request.resume or isinstance(request, SearchRequest)):
             raise InputError("--sample-seed draws a sample, so give --sample too.")
     elif request.episode_count is not None or request.start_episode_index:
         raise InputError("--sample chooses the episodes, so leave --episodes and --start out.")

@@ -1,23 +1,25 @@
-"""The flow that deployments run. Any other attribute is that flow, named for a bundled graph."""
+"""The flows that deployments run. Any other attribute is `evaluate`, named for a bundled graph."""
 
 from __future__ import annotations
 
 import inspect
 import re
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from coolname.data import config as name_words
 from prefect import flow, get_client, get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed, State
 
+from ..analysis.search_planning import SearchOptions, plan_search
 from ..errors import AgentCanvasError, InputError
 from ..evaluation.driver import Evaluation
 from ..evaluation.experiments import is_experiment, plan_experiment
 from ..evaluation.job import Job, plan_job
-from ..evaluation.request import EvalRequest
+from ..evaluation.request import EvalRequest, SearchRequest
 from ..evaluation.resume import plan_resume
 from ..paths import BUNDLED, out_folder
 from ..runs.experiments import ExperimentFolder
@@ -27,10 +29,39 @@ from ..runs.refusals import Refusal, record_refusal
 from ..runs.results import checked_label
 from .blocks import export_credentials
 from .evaluate import conduct, flow_name, ui_url
-from .local import EXPERIMENT_FLOW, conclude_flow, flow_run_name, play_runs
+from .local import (
+    EXPERIMENT_FLOW,
+    SEARCH_FLOW,
+    conclude_flow,
+    flow_run_name,
+    play_rounds,
+    play_runs,
+)
 
 _OUR_ENDING = re.compile(r"((^| )exp_| )(\d{8}_\d{6}(_\d+)?|refused \d\d:\d\d:\d\d)$")
-_CREDENTIALS = "Names of AgentCanvas LLM Credentials blocks. Never a key itself."
+
+
+class _Field(NamedTuple):
+    """A flow's parameter that is not in the request."""
+
+    type: Any
+    default: Any
+    help: str
+
+
+_CREDENTIALS = _Field(
+    list[str], [], "Names of AgentCanvas LLM Credentials blocks. Never a key itself."
+)
+_OF_SEARCHES = {
+    "budget": _Field(int | None, None, "The most episodes to play in all, with the held-out ones."),
+    "ranges": _Field(dict[str, Any], {}, 'Settings to draw, as in {"NODE.KEY": "1:64:int:log"}.'),
+    "trials": _Field(int | None, None, "How many variants to draw from the ranges and the sweep."),
+    "metric": _Field(str | None, None, "The metric to choose by. By default, the best-known."),
+    "better": _Field(
+        Literal["higher", "lower"] | None, None, "Its direction, if the env declares none."
+    ),
+    "holdout": _Field(str | None, None, "Score the winner on this split, and set no scenes aside."),
+}
 
 
 async def _evaluate(**parameters: Any) -> State[Any]:
@@ -38,14 +69,7 @@ async def _evaluate(**parameters: Any) -> State[Any]:
     given = await _asked_for(parameters)
     try:
         await export_credentials(credentials)
-        request = EvalRequest.build(**given)
-        # The server's Retry runs the flow again under the same id.
-        link = Path(str(request.out)) / "flow_runs" / flow_run.id
-        if not (request.name or request.resume):
-            with suppress(InputError):
-                request.name = checked_label(_typed_name())
-        if link.exists():
-            request = EvalRequest.build(**given | {"resume": link.read_text()})
+        request, link = _request_and_link(EvalRequest, given)
         if is_experiment(request):
             return await _play_experiment(request, link)
         if not link.exists() and _was_cancelled_unstarted(request):
@@ -61,6 +85,36 @@ async def _evaluate(**parameters: Any) -> State[Any]:
             return await conduct(evaluation)
     except AgentCanvasError as error:
         return Failed(message=str(error))
+
+
+async def _search(**parameters: Any) -> State[Any]:
+    credentials = parameters.pop("credentials")
+    own = {name: parameters.pop(name) for name in _OF_SEARCHES}
+    given = await _asked_for(parameters)
+    try:
+        await export_credentials(credentials)
+        request, link = _request_and_link(SearchRequest, given)
+        with ExitStack() as held:
+            searcher = await plan_search(request, (), SearchOptions(**own), held)
+            link.parent.mkdir(exist_ok=True)
+            link.write_text(str(searcher.folder.path))
+            await _name_flow_run(flow_run_name(searcher.folder))
+            return await play_rounds(searcher, await searcher.next_runs())
+    except AgentCanvasError as error:
+        return await _refuse(given, error)
+
+
+def _request_and_link(kind: type[EvalRequest], given: dict[str, Any]) -> tuple[EvalRequest, Path]:
+    """Return the request, and the file that names this flow run's folder once it has one."""
+    request = kind.build(**given)
+    # The server's Retry runs the flow again under the same id.
+    link = Path(str(request.out)) / "flow_runs" / flow_run.id
+    if not (request.name or request.resume):
+        with suppress(InputError):
+            request.name = checked_label(_typed_name())
+    if link.exists():
+        request = kind.build(**given | {"resume": link.read_text()})
+    return request, link
 
 
 async def _play_experiment(request: EvalRequest, link: Path) -> State[Any]:
@@ -158,20 +212,23 @@ async def _name_flow_run(*parts: str) -> None:
             await client.set_flow_run_name(flow_run.id, name)
 
 
-def _declare_request(function: Any) -> Any:
-    """Give the flow the request's fields as typed, described parameters, for the UI's form."""
-    own = inspect.signature(EvalRequest).parameters.values()
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    credentials = inspect.Parameter("credentials", keyword, default=[], annotation=list[str])
-    function.__signature__ = inspect.Signature([*own, credentials])
-    lines = "".join(f"    {name}: {option.help}\n" for name, option in OPTIONS.items())
-    lines += f"    credentials: {_CREDENTIALS}\n"
-    function.__doc__ = f"Score a graph over episodes.\n\nArgs:\n{lines}"
-    return function
+def _as_flow(function: Any, name: str, description: str, own: Mapping[str, _Field]) -> Any:
+    """Return a flow whose typed, described parameters are the request's fields and its own."""
+    own, keyword = {**own, "credentials": _CREDENTIALS}, inspect.Parameter.KEYWORD_ONLY
+    further = (
+        inspect.Parameter(n, keyword, default=f.default, annotation=f.type) for n, f in own.items()
+    )
+    fields = inspect.signature(EvalRequest).parameters.values()
+    function.__signature__ = inspect.Signature([*fields, *further])
+    helps = {n: each.help for n, each in OPTIONS.items()} | {n: f.help for n, f in own.items()}
+    lines = "".join(f"    {field}: {text}\n" for field, text in helps.items())
+    function.__doc__ = f"{description}\n\nArgs:\n{lines}"
+    return flow(name=name, description=description, persist_result=False)(function)
 
 
-evaluate = flow(name="evaluate", description="Score a graph over episodes.", persist_result=False)(
-    _declare_request(_evaluate)
+evaluate = _as_flow(_evaluate, "evaluate", "Score a graph over episodes.", {})
+search = _as_flow(
+    _search, SEARCH_FLOW, "Find the best variant, and score it on held-out episodes.", _OF_SEARCHES
 )
 experiment = evaluate.with_options(
     name=EXPERIMENT_FLOW, description="Score variants of an agent on tasks, over seeds."

@@ -1,4 +1,4 @@
-"""The work pool, the deployments `<graph>/eval` and `experiment/eval`, and submitting to them."""
+"""The work pool, the deployments of graphs, experiments and searches, and submitting to them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from uuid import UUID
 
 import httpx
@@ -39,7 +40,7 @@ from .artifacts import as_text
 from .blocks import LLMCredentials
 from .connecting import as_input_error, standing_server
 from .evaluate import flow_name, ui_url
-from .local import EXPERIMENT_FLOW, flow_run_name
+from .local import EXPERIMENT_FLOW, SEARCH_FLOW, flow_run_name
 
 POOL = "gpu"
 # A run that waits for memory is a process too.
@@ -69,6 +70,7 @@ async def deploy_all(places: EvalRequest) -> tuple[list[str], list[str]]:
         await create_limits(client)
         await LLMCredentials.aregister_type_and_schema(client=client)
         await _deploy(client, None, places, "")
+        await _deploy(client, None, places, "", deployed.search)
         for graph_name, path in files:
             try:
                 graph = read_graph(path)
@@ -83,7 +85,7 @@ async def deploy_all(places: EvalRequest) -> tuple[list[str], list[str]]:
                     faults := workspace.check(path).errors
                 ):
                     warnings.append(_does_not_validate(name, faults))
-    return list(dict.fromkeys([*names, f"{EXPERIMENT_FLOW}/eval"])), warnings
+    return list(dict.fromkeys([*names, f"{EXPERIMENT_FLOW}/eval", f"{SEARCH_FLOW}/run"])), warnings
 
 
 def _does_not_validate(name: str, faults: list[str]) -> str:
@@ -109,22 +111,23 @@ async def _create_pool(client: PrefectClient) -> None:
 
 
 async def _deploy(
-    client: PrefectClient, name: str | None, places: EvalRequest, description: str
+    client: PrefectClient, name: str | None, places: EvalRequest, description: str, flow: Any = None
 ) -> UUID:
-    """Deploy the graph of this name, or with None the flow that is given its variants."""
-    flow = deployed.evaluate if name else deployed.experiment
+    """Deploy the graph of this name, or with None a flow that is given its variants."""
+    flow = flow or (deployed.evaluate if name else deployed.experiment)
     folders = places.model_dump(include={"workspace", "out", "data"}, exclude_none=True)
     if not Path(folders["workspace"]).is_dir():
         del folders["workspace"]
     return await client.create_deployment(
         await client.create_flow_from_name(flow_name(name or flow.name)),
-        "eval",
+        # A graph may be named "search" too.
+        "run" if flow is deployed.search else "eval",
         description=as_text(description) or flow.description,
         entrypoint=f"{deployed.__name__}.{flow.name}",
         work_pool_name=POOL,
         work_queue_name="normal",
         parameters={"graph_name": name or "", **folders},
-        parameter_openapi_schema=parameter_schema(deployed.evaluate.fn).model_dump_for_openapi(),
+        parameter_openapi_schema=parameter_schema(flow.fn).model_dump_for_openapi(),
         enforce_parameter_schema=True,
         # A run would otherwise start in a temporary folder.
         job_variables={"working_dir": str(Path.cwd())},

@@ -19,7 +19,7 @@ from ..errors import InputError
 from ..evaluation.driver import Evaluation, Watch
 from ..evaluation.experiments import PlannedExperiment, is_experiment, plan_experiment
 from ..evaluation.job import plan_job
-from ..evaluation.request import EvalRequest
+from ..evaluation.request import EvalRequest, SearchRequest
 from ..evaluation.resume import plan_rerun, plan_resume
 from ..graph.model import Graph
 from ..runs.results import Summary
@@ -121,7 +121,7 @@ def launch_search(
 ) -> Search:
     """Plan a new search or go on with a stored one, and play it."""
     with ExitStack() as held:
-        searcher = asyncio.run(plan_search(*request_for(agents, options), own, held))
+        searcher = asyncio.run(plan_search(*request_for(agents, options, SearchRequest), own, held))
         try:
             if first := asyncio.run(searcher.next_runs()):
                 from .local import run_search
@@ -133,7 +133,7 @@ def launch_search(
 
 
 def request_for(
-    agents: Agents, options: Mapping[str, Any]
+    agents: Agents, options: Mapping[str, Any], kind: type[EvalRequest] = EvalRequest
 ) -> tuple[EvalRequest, list[Source | None]]:
     """Return the request, and for each agent its object, or None if the request names it."""
     each: list[Any] = [agents]
@@ -144,7 +144,7 @@ def request_for(
     ]
     names = [None if one is own else str(one) for one, own in zip(each, built, strict=True)]
     if len(each) == 1 and not isinstance(agents, Mapping):
-        request = EvalRequest.build(graph_name=names[0], **options)
+        request = kind.build(graph_name=names[0], **options)
     elif options.get("variants"):
         raise InputError("Give several agents or `variants`, not both.")
     else:
@@ -153,7 +153,7 @@ def request_for(
             {key: text for key, text in (("label", label), ("graph_name", name)) if text}
             for label, name in zip(labels, names, strict=True)
         ]
-        request = EvalRequest.build(**{**options, "variants": variants})
+        request = kind.build(**{**options, "variants": variants})
     if request.ray_address:
         from .on_ray import check_request
 

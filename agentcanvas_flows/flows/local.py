@@ -32,7 +32,7 @@ from .connecting import Address, as_input_error, standing_server
 from .evaluate import cancelled_in_prefect, conduct, flow_name, sigterm_deferred
 from .server import EmbeddedServer, is_up
 
-EXPERIMENT_FLOW = "experiment"
+EXPERIMENT_FLOW, SEARCH_FLOW = "experiment", "search"
 _STARTING = "starting Prefect"
 _REPORT_PATIENCE_S = 20.0
 
@@ -65,26 +65,13 @@ def run_search(
     """Play the rounds of a search that the caller holds, beginning with these runs."""
     refusals = []
 
-    @flow(name="search", flow_run_name=flow_run_name(searcher.folder), persist_result=False)
+    @flow(name=SEARCH_FLOW, flow_run_name=flow_run_name(searcher.folder), persist_result=False)
     async def search() -> Any:
-        planned: PlannedExperiment | None = first
         try:
-            async with keeping_warm():
-                while planned is not None:
-                    with planned.queued():
-                        if cancelled := await play_runs(planned, watch):
-                            searcher.stop("It was cancelled.")
-                            return cancelled
-                    planned = await searcher.next_runs()
+            return await play_rounds(searcher, first, watch)
         except InputError as refusal:
             refusals.append(refusal)
             return Failed(message=str(refusal))
-        result = conclude_search(searcher.folder)
-        with suppress(Exception):  # The table is only a view.
-            async with asyncio.timeout(_REPORT_PATIENCE_S):
-                await show_table(holdout_rows(result), "comparison", "The held-out scores")
-        ending = Completed if result.status == "completed" else Failed
-        return ending(message=" ".join(closing_lines(result)))
 
     with connected(first.evaluations[0], embedded):
         running: Any = search(return_state=True)
@@ -93,6 +80,27 @@ def run_search(
         raise refusals[0]
     if state.is_crashed() or (state.is_failed() and isinstance(state.data, Exception)):
         raise InputError(f"The search did not finish: {state.message}")
+
+
+async def play_rounds(
+    searcher: Searcher, planned: PlannedExperiment | None, watch: Watch = nullcontext
+) -> State[Any]:
+    """Play a search in the present flow, beginning with these runs, and return its ending."""
+    async with keeping_warm():
+        while planned is not None:
+            with planned.queued():
+                if cancelled := await play_runs(planned, watch):
+                    searcher.stop("It was cancelled.")
+                    return cancelled
+            planned = await searcher.next_runs()
+    result = conclude_search(searcher.folder)
+    if result.status != "completed" and searcher.folder.cancel_request.exists():
+        return Cancelled(message=result.error)
+    with suppress(Exception):  # The table is only a view.
+        async with asyncio.timeout(_REPORT_PATIENCE_S):
+            await show_table(holdout_rows(result), "comparison", "The held-out scores")
+    ending = Completed if result.status == "completed" else Failed
+    return ending(message=" ".join(filter(None, [result.error, *closing_lines(result)])))
 
 
 def flow_run_name(folder: ExperimentFolder) -> str:

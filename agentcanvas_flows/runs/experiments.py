@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
@@ -219,14 +219,21 @@ class ExperimentFolder:
     def busy(self) -> InputError:
         return InputError(f"Experiment {self.experiment_id} is being run by another process.")
 
+    @property
+    def cancel_request(self) -> Path:
+        """A search begins no further round once this file appears."""
+        return self.path / "cancel"
+
     def cancel(self) -> str:
         """Ask its runs to stop, and return its status: "cancelling" until they have."""
         runs = list(self.run_folders().values())
+        if is_searching := self.is_search and self.is_held():
+            self.cancel_request.touch()
         # A search's record does not list the runs by which it chooses.
-        for run in RunFolder.all_in(self.out) if self.is_search and self.is_held() else ():
+        for run in RunFolder.all_in(self.out) if is_searching else ():
             role = run.spec.search if run.has_owner() else None
             runs += [run] if role and role.experiment_id == self.experiment_id else []
-        statuses = {run.cancel() for run in runs}
+        statuses = {run.cancel() for run in runs} | ({"cancelling"} if is_searching else set())
         known = (each for each in ("cancelling", "cancelled") if each in statuses)
         return next(known, "completed" if statuses == {"completed"} else "incomplete")
 
@@ -321,15 +328,6 @@ def runs_by_task(out: Path, texts: Sequence[str]) -> dict[str, list[RunFolder]]:
     if len(texts) == 1 and (choice := Choice.of(out, texts[0])) and choice.is_suite:
         return {task.label: choice.runs(n) for n, task in enumerate(choice.record.tasks)}
     return {"": locate_runs(out, texts)}
-
-
-def discard_emptied(out: Path, deleted: Collection[str]) -> None:
-    """Delete the record of each experiment whose last runs were among these deleted ones."""
-    for folder in ExperimentFolder.all_in(out):
-        with suppress(InputError):
-            had_one = any(entry.run_id in deleted for entry in folder.record().runs)
-            if had_one and not folder.run_folders() and not folder.is_held():
-                folder.discard()
 
 
 def _is_experiment(path: Path) -> bool:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import shutil
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from ..errors import InputError, describe
-from .folder import RunFolder
+from .experiments import ExperimentFolder
+from .folder import RunFolder, read_record
 from .index import RunListing
+from .numerals import counted
 from .results import ACTIVE
+from .searches import SearchRecord
 
 _DOOMED = ".pruned-"
 
@@ -64,6 +67,54 @@ def prunable(runs: list[RunListing], wanted: RunFilter, ids: Sequence[str]) -> l
         # It may be of a later release, and whole.
         and (run.status != "unreadable" or bool(ids) or "unreadable" in wanted.statuses)
     ]
+
+
+def runs_of_experiments(out: Path) -> dict[ExperimentFolder, set[str]]:
+    """Return the ids of all the runs of each readable experiment or search."""
+    found = {}
+    for folder in ExperimentFolder.all_in(out):
+        with suppress(InputError):
+            found[folder] = {entry.run_id for entry in folder.record().runs}
+            for each in (
+                read_record(folder.search_file, SearchRecord).variants if folder.is_search else ()
+            ):
+                found[folder].update(filter(None, (each.run, each.held_out_run)))
+    return found
+
+
+def with_names_of_searches(
+    runs: list[RunListing], experiments: dict[ExperimentFolder, set[str]]
+) -> list[RunListing]:
+    """Return the runs, with a search's name on those of its own that have none."""
+    named = ((folder.record().name, ids) for folder, ids in experiments.items() if folder.is_search)
+    names = {run_id: name for name, ids in named for run_id in ids}
+    return [run.model_copy(update={"name": run.name or names.get(run.run_id)}) for run in runs]
+
+
+def sparing_searches(
+    chosen: list[RunListing], runs: list[RunListing], experiments: dict[ExperimentFolder, set[str]]
+) -> tuple[list[RunListing], list[str]]:
+    """Return the chosen runs, less those of a search that would be left in part, and warnings."""
+    ids, present, warnings = {run.run_id for run in chosen}, {run.run_id for run in runs}, []
+    for folder, own in experiments.items():
+        if folder.is_search and (part := own & ids) and (own & present - ids or folder.is_held()):
+            ids -= own
+            warnings.append(
+                f"Search {folder.experiment_id} needs all its runs, so this keeps "
+                f"{counted(len(part), 'run')} of it. To delete the search, give its id when it is "
+                "not running."
+            )
+    return [run for run in chosen if run.run_id in ids], warnings
+
+
+def discard_emptied(
+    experiments: dict[ExperimentFolder, set[str]], deleted: Collection[str]
+) -> None:
+    """Delete the record of each experiment whose last runs were among these deleted ones."""
+    for folder, own in experiments.items():
+        left = any((folder.out / "eval_runs" / run_id).exists() for run_id in own)
+        if own.intersection(deleted) and not left and not folder.is_held():
+            folder.discard()
 
 
 def merged_from_others(chosen: list[RunListing]) -> list[RunListing]:

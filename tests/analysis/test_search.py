@@ -11,11 +11,17 @@ import pytest
 import agentcanvas_flows as acf
 from agentcanvas_flows.analysis.search_planning import SearchOptions, plan_search
 from agentcanvas_flows.analysis.search_result import conclude_search
+from agentcanvas_flows.analysis.wording import conclusions
+from agentcanvas_flows.evaluation.experiments import plan_experiment
+from agentcanvas_flows.evaluation.request import SearchRequest
 from agentcanvas_flows.flows.launching import request_for
 from agentcanvas_flows.graph.report import Privilege
+from agentcanvas_flows.runs.experiments import ExperimentFolder
 from agentcanvas_flows.runs.folder import RunFolder
 from tests.evaluation.project import project  # noqa: F401
 from tests.harness import wait_for, without_prefect
+from tests.llm.conftest import server  # noqa: F401
+from tests.llm.model_server import KEY
 
 ENV = """
     from agentcanvas_flows.nodes import Env, Episode, Metric, PortDef
@@ -76,7 +82,8 @@ def search(lab, agents=None, after_run=lambda folder: None, **options):
     lab.bench._skip_if_quick()
     own = {n: options.pop(n) for n in list(options) if n in SearchOptions.__annotations__}
     with ExitStack() as held:
-        request, given = request_for(agents, {"env": "jump", "out": lab.bench.out, **options})
+        options = {"env": "jump", "out": lab.bench.out, **options}
+        request, given = request_for(agents, options, SearchRequest)
         searcher = asyncio.run(plan_search(request, given, SearchOptions(**own), held))
         while planned := asyncio.run(searcher.next_runs()):
             for evaluation in planned.evaluations:
@@ -162,6 +169,75 @@ def test_the_default_metric_is_the_envs_first_with_a_direction_and_a_tie_is_told
     found = search(lab, "agents.py:jump", sweep={"agent.height": [1, 2]}, budget=8)
     assert (found.metric, found.winner.number) == ("return", 0)
     assert "Every variant had the same return" in found.warnings[0]
+
+
+def test_a_cap_covers_a_whole_search_and_a_higher_one_finishes_it(lab, server, monkeypatch):  # noqa: F811
+    asking = """
+    from agentcanvas_flows.nodes import get_llm_config, llm_complete
+
+    async def ask(obs, height=1):
+        await llm_complete(get_llm_config(), "How high?")
+        return height
+    """
+    lab.write("asking.py", asking)
+    profile = {"provider": "vllm", "model": "m", "base_url": server.url}
+    lab.bench.write("profiles.json", {"active": "m", "profiles": {"m": profile}})
+    monkeypatch.setenv("VLLM_API_KEY", KEY)
+    # A call takes 10 tokens, so the cap is reached in the first held-out run.
+    options = {"sweep": {"agent.height": [1, 8]}, "budget": 8, "name": "s", "sample_seed": 3}
+    capped = search(lab, "asking.py:ask", max_tokens=50, **options)
+    assert (capped.status, capped.holdout, len(server.requests)) == ("incomplete", None, 5)
+    assert "--max-tokens is 50" in capped.error and "search --resume" in capped.error
+    assert search(lab, resume="s").winner is None and len(server.requests) == 5
+    found = search(lab, resume="s", max_tokens=500)
+    assert (found.status, found.winner.number, found.holdout_looks) == ("completed", 1, 1)
+    assert len(server.requests) == found.episodes_played == 8
+    assert found.holdout.sample.seed == 3
+    assert (
+        conclusions(found.comparison)[0]
+        == "Too few episodes to tell: miss -7.000, with no interval."
+    )
+
+
+def test_a_search_is_cancelled_between_rounds_and_is_labelled_and_pruned_whole(lab):
+    def cancel(run):
+        assert ExperimentFolder.locate(lab.bench.out, "s").cancel() == "cancelling"
+
+    def pruned(*words):
+        done = lab.bench.command("prune", *words, "--yes")
+        return done.stderr, len(RunFolder.all_in(lab.bench.out))
+
+    options = {"sweep": {"agent.height": [1, 8]}, "budget": 8, "name": "s"}
+    stopped = search(lab, "agents.py:jump", after_run=cancel, **options)
+    assert "cancelled" in stopped.error and stopped.episodes_played == 2
+    found = search(lab, resume="s")
+    labelled = lab.bench.json("label", "s", "--name", "t")["runs"]
+    assert [run["name"] for run in labelled] == [None, None]
+    assert pruned("--older-than", 0) == ("", 4)
+    said, left = pruned(found.winner.selection_run)
+    assert "needs all its runs" in said and left == 4
+    assert lab.bench.json("show", "t")["winner"]["number"] == 1
+    assert pruned(found.experiment_id) == ("", 0) and not ExperimentFolder.all_in(lab.bench.out)
+
+
+def test_a_suite_of_splits_grows_by_a_larger_sample(lab):
+    def play(agent=None, **options):
+        planned = asyncio.run(plan_experiment(*request_for(agent, options)))
+        for evaluation in planned.evaluations:
+            without_prefect(evaluation)
+        return acf.open_experiment(planned.folder.path)
+
+    lab.bench._skip_if_quick()
+    play("agents.py:jump", env="jump", split=["val", "test"], sample=2, name="suite")
+    grown = play(resume="suite", sample=4)
+    assert [(s.split, s.completed) for s in grown.summaries] == [("val", 4), ("test", 4)]
+    assert grown.status == "completed" and len(lab.played()) == len(set(lab.played())) == 8
+    means = [summary.metrics["miss"].mean for summary in grown.summaries]
+    assert grown.variants[0].metrics["miss"].mean == pytest.approx(sum(means) / 2)
+    labelled = lab.bench.json("label", "suite", "--name", "both")["runs"]
+    assert [run["name"] for run in labelled] == [acf.open_experiment("both").name] * 2
+    lab.bench.json("prune", grown.experiment_id, "--yes")
+    assert not ExperimentFolder.all_in(lab.bench.out) and not RunFolder.all_in(lab.bench.out)
 
 
 def test_a_draw_that_repeats_the_baseline_is_not_made_up_for_by_a_resume(lab):

@@ -199,6 +199,17 @@ def test_a_deployment_plays_a_run_for_each_seed(stack):
     assert [acf.open_run(folder.path).summary.seed for folder in folders] == [5, 6]
 
 
+def test_a_deployment_searches(stack):
+    sweep = {"policy.stop_radius": [0, 1]}
+    asked = {"graph_name": "my_env_graph", "sweep": sweep, "budget": 8, "sample_seed": 1}
+    ended = stack.ended(stack.submit("search/run", **asked, name="radii"))
+    found = stack.bench.json("show", "radii")
+    assert (ended["type"], found["status"]) == ("COMPLETED", "completed"), ended["message"]
+    assert found["holdout"]["completed"] >= 2 and "looked at once" in ended["message"]
+    fields = stack.call("/deployments/name/search/run")["parameter_openapi_schema"]["properties"]
+    assert all(field.get("description") for field in fields.values())
+
+
 def test_only_a_name_that_was_typed_counts_as_the_users(monkeypatch):
     def typed(name):
         monkeypatch.setenv("PREFECT__RUNTIME__FLOW_RUN__NAME", name)
