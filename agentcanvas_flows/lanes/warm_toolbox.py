@@ -103,7 +103,10 @@ class WarmToolbox(Toolbox):
             except UnknownStateError as error:
                 if not self.catalog.nodesets[name].is_env:
                     self._obstacle = error
-        self._libraries = Libraries([self._process, self._code, *self._kept.values()])
+        try:
+            self._libraries = Libraries([self._process, self._code, *self._kept.values()])
+        except UnknownStateError as error:
+            self._obstacle = error
 
     async def rest(self) -> None:
         """Undo what the run has left. Raise UnknownStateError if the lane must be closed."""

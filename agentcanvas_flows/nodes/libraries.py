@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import dis
 import gc
 import logging
 import sys
@@ -32,10 +33,10 @@ from .snapshots import (
     same,
 )
 
-_OURS = "agentcanvas_flows"
+_MOST_OBJECTS = 1_000_000
 # Like the standard library, these fill caches as they work, which change no result. So only the
 # names in their modules and classes are compared, and `ProcessSnapshot` knows their settings.
-_WELL_KNOWN = {_OURS, "numpy", "torch", "PIL", "pydantic", *DESCRIBING}
+_WELL_KNOWN = {"agentcanvas_flows", "numpy", "torch", "PIL", "pydantic", *DESCRIBING}
 # What `sys` and `tempfile` change by themselves.
 _SET_BY_PYTHON = ("argv", "tempdir")
 _BY_PYTHON = {*OF_PYTHON, *ON_DEMAND}
@@ -56,7 +57,7 @@ class Libraries:
         self._used: set[str] = set()
         self._namespaces: list[tuple[str, Any, dict[str, Any]]] = []
         self._held: list[tuple[str, Any, list, object]] = []
-        # What the user's code may import when it is called.
+        # What the code may import when it is called. The libraries add theirs.
         functions = [each for each in known.values() if type(each) is types.FunctionType]
         own = [each for each in functions if not self._package_of(each)]
         self._named = {name for each in own for name in _names_in(each.__code__)}
@@ -69,6 +70,13 @@ class Libraries:
         for name in self._loaded.keys() - self._unknown:
             values = (each for m in self._loaded[name] for each in list(members_of(m).values()))
             self._seen |= {id(each) for each in values if not self._package_of(each)}
+        self._waiting += ["posixpath"] * ("os" in self._waiting)
+        try:
+            self._note_waiting()
+        except Exception as error:  # noqa: BLE001 - a library's objects may raise anything
+            raise UnknownStateError(f"a library cannot be read ({error})") from None
+
+    def _note_waiting(self) -> None:
         while self._waiting:
             package = self._waiting.pop()
             if package and package in self._loaded and package not in self._used:
@@ -130,6 +138,12 @@ class Libraries:
             if str(type(item).__module__).partition(".")[0] in DESCRIBING:
                 continue
             self._seen.add(id(item))
+            if len(self._held) > _MOST_OBJECTS:
+                raise UnknownStateError(f"it holds over {_MOST_OBJECTS:,} objects")
+            if type(item) is types.FunctionType and home == package:
+                imported = set(_imports_in(item.__code__))
+                self._named |= imported
+                self._waiting += imported & self._unknown
             parts = _parts_of(item)
             self._held.append((package, item, parts, _content_of(item)))
             waiting += [each for each in parts if type(each) not in PLAIN]
@@ -155,6 +169,13 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
             yield from _names_in(inner)
+
+
+def _imports_in(code: types.CodeType) -> Iterator[str]:
+    """Yield the packages that a function's own `import` statements name."""
+    if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
+        imports = (each for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME")
+        yield from (each.argval.partition(".")[0] for each in imports)
 
 
 def _parts_of(item: Any) -> list:

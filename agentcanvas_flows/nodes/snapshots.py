@@ -315,6 +315,7 @@ def _facts() -> dict[str, object]:
             (torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32),
             (torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic),
             (torch.is_autocast_enabled(), torch.is_anomaly_enabled()),
+            (torch.backends.cudnn.enabled, torch.backends.mkldnn.enabled),
             [getattr(torch, name, bool)() for name in _ASKING_TORCH],
             dict(vars(torch._tensor_str.PRINT_OPTS)),
             [list(v) for k, v in vars(torch.nn.modules.module).items() if _is_hooks(k, v)],

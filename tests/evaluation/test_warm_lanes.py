@@ -225,6 +225,8 @@ def library(project, monkeypatch):
     project.write("site-packages/tiny/__init__.py", "")
     project.write("site-packages/tiny/core.py", LIBRARY)
     project.write("site-packages/outer.py", "from tiny.core import configure")
+    lazy = "def configure(x):\n    import outer\n    return outer.configure(x)"
+    project.write("site-packages/lazy.py", lazy)
     monkeypatch.setenv("PYTHONPATH", str(project.folder / "site-packages"), prepend=os.pathsep)
     monkeypatch.syspath_prepend(project.folder / "site-packages")
 
@@ -237,6 +239,7 @@ def library(project, monkeypatch):
         ("import tiny.core", "tiny.core.cache(bias)"),
         ("import tiny.core", "vars(tiny.core.local).setdefault('bias', bias)"),
         ("from tiny.core import Holder", "patch(Holder, bias)"),
+        ("import lazy", "lazy.configure(bias)"),
         ("", "late(bias)"),
     ],
 )
