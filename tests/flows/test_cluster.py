@@ -190,7 +190,7 @@ def test_a_token_guards_up_and_a_closed_terminal_ends_everything(bench, page):  
         expect(page.locator("input[type=password]")).to_be_visible()
         page.goto(stack.printed("Prefect UI"))
         page.get_by_role("link", name="Deployments").first.click()
-        expect(page.get_by_text("my_env_graph").first).to_be_visible()
+        expect(page.get_by_role("link", name="eval", exact=True).first).to_be_visible()
         page.goto("about:blank")
         with httpx.Client(trust_env=False, timeout=60) as client:
             flows = f"{stack.api_url}/flows/count"
