@@ -40,6 +40,7 @@ NOT_RUN = {
     "llm-profiles.md": "needs a served model",
     "prefect.md": "serves until Ctrl-C",
     "ray.md": "needs a cluster",
+    "reproductions.md": "needs data and weights; test_reproductions.py plays the agents",
     "tutorial.md": "test_tutorial.py follows it",
     "vln-habitat.md": "slow; tests/nodesets/env/env_habitat plays the same graphs",
 }
