@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: F405
     "AgentCanvasError",
+    "Chunk",
     "Comparison",
     "Drawing",
     "Experiment",
@@ -51,8 +52,8 @@ def __getattr__(name: str) -> Any:
     # Lazy, because hosts import this package on Python 3.8 with NumPy alone.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    # An agent's file imports these two in every lane, which needs none of the rest.
-    if name in ("node", "observes"):
+    # An agent's file imports these in every lane, which needs none of the rest.
+    if name in ("Chunk", "node", "observes"):
         from . import nodes
 
         return getattr(nodes, name)

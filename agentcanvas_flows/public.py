@@ -46,6 +46,7 @@ from .flows.launching import (
 from .flows.server import EmbeddedServer
 from .graph.report import Report
 from .graph.storage import read_graph_as, write_graph
+from .nodes import Chunk as Chunk
 from .nodes import node as node
 from .nodes import observes as observes
 from .paths import out_folder, workspace_folder

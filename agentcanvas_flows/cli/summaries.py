@@ -53,6 +53,8 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         print(printable(f"Scored by node {', '.join(summary.scored_by)}."))
     if summary.obs_read:
         print(printable(f"The agent read {', '.join(summary.obs_read)}."))
+    if summary.actions_per_query:
+        print(f"Actions per query: {summary.actions_per_query}.")
     for each in summary.rescored:
         print(printable(f"Rescored by {each.function}: {', '.join(each.metrics + each.labels)}."))
         _print_usage(each.usage, "It used ")

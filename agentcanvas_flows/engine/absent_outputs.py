@@ -33,6 +33,9 @@ class AbsentOutputs:
             text = f"Node '{node.id}' ({node.type}) {fault}"
             self._audience.doubt(None, text, "MISSPELT_OUTPUT")
 
+    def has_left_out(self, node: PlanNode) -> bool:
+        return node in self._latest
+
     def explain(self, wires: list[tuple[PlanNode, str]]) -> str:
         """Return a sentence on the last of these outputs that its node left out, if any.
 

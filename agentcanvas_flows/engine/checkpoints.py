@@ -38,7 +38,7 @@ class Checkpoints:
         self._books += [loops.running, loops.ended, firer.env_watch.ended]
         self._books += [firer.counts, firer.child_counts, firer.failures, firer.verdicts]
         # These hold nodes' values, which need a deep copy.
-        self._values = [loops.latched, received]
+        self._values: list[dict[PlanNode, Any]] = [loops.latched, received, firer.chunks.pending]
         self._saved: dict[int, _Checkpoint] = {}
 
     @property

@@ -46,6 +46,7 @@ class GraphExecutor:
         self._audience = Audience(observers)
         self._firer = Firer(plan, toolbox, self._settings, self._audience)
         absent_outputs = AbsentOutputs(self._firer.fired_at, self._audience)
+        self._firer.has_left_out = absent_outputs.has_left_out
         self._scheduler = Scheduler(plan, absent_outputs.note)
         # For errors that are logged, which only an observer hears.
         self.report_logged = self._firer.report_logged
@@ -294,6 +295,7 @@ class GraphExecutor:
         if firer.fired_types:
             self._report_load_errors(set().union(*firer.fired_types.values()))
         metrics = await self._metrics(stopped)
+        firer.remark_on_actions()
         if not firer.failures:
             details = {
                 "step": self.step,
@@ -313,6 +315,7 @@ class GraphExecutor:
             panel_reads=firer.panel_reads,
             fired_types=firer.fired_types,
             obs_read=sorted(set().union(*(each.keys_read() for each in firer.senses.values()))),
+            actions_per_query=max(firer.chunks.in_force.values(), default=None),
         )
         if outcome.failures:
             error = "; ".join(outcome.errors)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import inspect
 import os
 import traceback
 from collections.abc import Callable, Mapping
@@ -16,7 +17,9 @@ from ..graph.ports import declared_ports
 from ..graph.wire_types import value_fault
 from ..llm.call_record import DOUBT, NOTICE, Booked, CallRecord, LogEntry, MadeCall
 from ..llm.tools import Tool
+from ..nodes.actions import ACTIONS_PER_QUERY, Chunk
 from ..nodes.builtin.observations import Senses, Source
+from ..nodes.builtin.python_nodes import PythonNode
 from ..nodes.containers import StateContainer
 from ..nodes.context import NodeContext, fresh_copy
 from ..nodes.declarations import FireList, FireSpec
@@ -26,12 +29,24 @@ from ..nodes.importing import place_in_workspace
 from ..nodes.loaded import SERVER_URLS, get_env_panel, settled
 from ..nodes.logged import LoggedError
 from ..nodes.node_tools import is_same_function, node_tool, unlisted_node_tool
+from ..nodes.signatures import CONTEXT
 from ..nodes.verbs import ENV_VERBS, TRIGGER, verb_of
+from . import action_sanity
 from .absent_outputs import misspelling
+from .chunks import Chunks
 from .env_watch import EnvWatch, detached
 from .hooks import hooks_for, run_hooks
 from .metrics import TABLE, Claim, as_table
-from .records import NODE_ERROR, REJECTED, Audience, Failure, Firing, RunSettings, Tap
+from .records import (
+    NODE_ERROR,
+    REJECTED,
+    Audience,
+    EngineWarning,
+    Failure,
+    Firing,
+    RunSettings,
+    Tap,
+)
 from .toolbox import Toolbox
 
 _STRUCTURAL_TYPES = ("iterIn", "iterOut", "graphIn", "graphOut")
@@ -92,6 +107,13 @@ class Firer:
         self._checks_values = settings.check_values
         self._pid = os.getpid()
         self.env_watch = EnvWatch(plan, self.counts, audience, not settings.earlier_rules)
+        self.chunks = Chunks(plan, settings.actions_per_query, self._can_rest)
+        self._pending = self.chunks.pending
+        # Whether a node has ever left out an output that is wired.
+        self.has_left_out: Callable[[PlanNode], bool] = lambda node: False
+        # The action port of each step that takes arrays, and copies of what they were given.
+        self._action_ports: dict[PlanNode, str] = {}
+        self._actions: list[Any] = []
         # The nodes of envs in this process, and whether to copy even objects for each.
         self._detaching: dict[PlanNode, bool] = {}
         if any(nodeset.panel for nodeset in toolbox.nodesets.values()):
@@ -117,14 +139,59 @@ class Firer:
             return
         for tapped, tap in self.env_watch.taps_for(node, env, is_child):
             self.taps.setdefault(tapped, []).append(tap)
+        if verb_of(node.type) == "reset":
+            self.taps.setdefault(node, []).append(self.chunks.drop)
+        if self._settings.continuous_actions and node in self.env_watch.steps:
+            self._action_ports[node] = next(port for port in node.ports.inputs if port != TRIGGER)
         # What crosses to a host is a copy already.
         if (owner := self._toolbox.owners[node.type]).nodeset is not None:
             self._detaching[node] = owner.is_native_env and verb_of(node.type) in ENV_VERBS
+
+    def _can_rest(self, node: PlanNode) -> bool:
+        """Return whether leaving out a firing of the node can change nothing but its outputs."""
+        # A recording, or a person at the controls, looks at every step.
+        if self._settings.record or self._settings.interactive:
+            return False
+        if node.special or node.when_read or node.grants or self.has_left_out(node):
+            return False
+        if self._hooked and hooks_for(node, self._plan.hooks):
+            return False
+        if self.env_of(node) is not None:
+            return verb_of(node.type) == "observe" and not self._only_gives_path(node)
+        if node not in self.bindings:
+            return False
+        tool, _, ctx = self.bindings[node]
+        tool = tool.function_of(node.id) if isinstance(tool, PythonNode) else tool
+        if isinstance(tool, FunctionNode):
+            return bool(node.routes) and CONTEXT not in inspect.signature(tool.function).parameters
+        # Any other node of a user's may remember what it saw, as a stack of frames does.
+        is_builtin = type(tool).__module__.startswith(PythonNode.__module__.rpartition(".")[0])
+        return is_builtin and not ctx._memory()
+
+    def _only_gives_path(self, node: PlanNode) -> bool:
+        """Return whether the node gives a pose, for the episode's path, and no picture."""
+        types = set(node.ports.outputs.values())
+        return "POSE" in types and types.isdisjoint(("IMAGE", "DEPTH", "LIST[IMAGE]"))
+
+    def remark_on_actions(self) -> None:
+        """Tell of suspect actions, and of an `actions_per_query` that did nothing."""
+        spec = self._settings.continuous_actions
+        if spec and (text := action_sanity.suspicion(self._actions, spec)):
+            self._audience.tell("warning", EngineWarning("LOG", text, puts_in_doubt=False))
+        for node in () if self.failures else self.chunks.unused_limits(self.counts):
+            tool = self._toolbox.tools[node.type]
+            resolve = getattr(tool, "_resolve_ui", None)
+            ui = resolve(node.config) if resolve else getattr(tool, "ui_config", None)
+            if all(field.name != ACTIONS_PER_QUERY for field in getattr(ui, "config_fields", ())):
+                text = f"Its {ACTIONS_PER_QUERY} did nothing, since it gave no Chunk."
+                self._audience.remark(node, text, "LOG")
 
     async def fire(
         self, node: PlanNode, inputs: dict[str, Any], spawner: PlanNode | None = None
     ) -> dict[str, Any] | None:
         """Return the node's result: {"error": message} if it failed, None if it was blocked."""
+        if self._pending and (stand_in := self.chunks.stand_in(node)) is not None:
+            return stand_in
         hooks = hooks_for(node, self._plan.hooks) if self._hooked else None
         if hooks:
             blocked, changes = await run_hooks(
@@ -158,7 +225,11 @@ class Firer:
             if self._checks_values:
                 _check_values(node.ports.inputs, inputs, "input", node in self.env_watch.steps)
             result: Any = self.env_watch.answer_for_env(node) if self.env_watch.ended else None
+            if result is None and self._pending:
+                result = self.chunks.next_result(node)
             if result is None:
+                if node in self._action_ports and len(self._actions) < action_sanity.MOST:
+                    self._actions.append(detached(inputs.get(self._action_ports[node])))
                 given = inputs if with_objects is None else detached(inputs, with_objects)
                 result = await instance.forward(given, ctx)
             if os.getpid() != self._pid:
@@ -167,6 +238,11 @@ class Firer:
                 result = await self._unfold(node, instance, result)
             if with_objects is not None:
                 result = detached(result, with_objects)
+            for value in result.values():
+                # A fire list's child hands its Chunk to the node that fired it.
+                if type(value) is Chunk and spawner is None:
+                    result = self.chunks.begin(node, result)
+                    break
             if self._checks_values:
                 _check_values(node.ports.outputs, result, "output")
                 if fault := misspelling(node, result):
@@ -413,7 +489,7 @@ class Firer:
         finally:
             self._children.remove(child)
             self.bindings.pop(child, None)
-            for by_node in (self.taps, self._detaching, self.env_watch.steps):
+            for by_node in (self.taps, self._detaching, self._action_ports, self.env_watch.steps):
                 by_node.pop(child, None)
         kept = spec.capture_outputs
         return result if kept is None else {key: result[key] for key in kept if key in result}
@@ -463,7 +539,7 @@ def _check_values(
     types: dict[str, str | None], values: dict[str, Any], side: str, is_action: bool = False
 ) -> None:
     for port, value in values.items():
-        fault = value_fault(types.get(port), value)
+        fault = None if type(value) is Chunk else value_fault(types.get(port), value)
         if fault:
             raise (ActionRejectedError if is_action else AgentCanvasError)(
                 f"{side} '{port}': {fault}."

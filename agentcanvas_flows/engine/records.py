@@ -13,6 +13,7 @@ from ..errors import describe
 from ..graph.plan import Plan, PlanNode
 from ..llm.call_record import LogEntry, MadeCall
 from ..nodes.containers import StateContainer
+from ..nodes.declarations import ActionSpec
 
 logger = logging.getLogger(__name__)
 Listener = Callable[..., None]
@@ -47,6 +48,9 @@ class RunSettings:
     scored: bool = False
     # The metrics that the env declares to be rates.
     rates: tuple[str, ...] = ()
+    # The env's default for a Chunk, and its ActionSpec if an action is an array.
+    actions_per_query: int | None = None
+    continuous_actions: ActionSpec | None = None
     # Somebody is at the controls: keep checkpoints, and let the event loop run between firings.
     interactive: bool = False
     stop_at_first_error: bool = field(default_factory=_strict_from_environment)
@@ -121,6 +125,8 @@ class Outcome:
     fired_types: dict[PlanNode, set[str]]
     # The entries of `obs` that function agents read.
     obs_read: list[str]
+    # The limit on a Chunk or, without one, the longest. None if no node gave one.
+    actions_per_query: int | None = None
 
     @property
     def failed(self) -> list[str]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field, InstanceOf, JsonValue
 
 from ..engine.toolbox import Toolbox
 from ..errors import InputError
 from ..graph.plan import Plan
+from ..nodes.declarations import ActionSpec
 from ..nodes.episode import episode_seed
 from ..nodes.forks import ending_children
 from ..nodes.logged import LoggedError, listening_to_logs
@@ -42,6 +43,8 @@ class BegunEpisode(EpisodeOrder):
     action_names: list[str] | None = None
     # Only the lane needs it, to store it with the content.
     floor_plan: list[list[list[float]]] = Field([], exclude=True)
+    actions_per_query: int | None = None
+    continuous_actions: InstanceOf[ActionSpec] | None = Field(None, exclude=True)
     seed: int
     # Of a loop that has no budget of its own.
     default_budget: int
@@ -101,6 +104,8 @@ async def begin_episode(toolbox: Toolbox, order: EpisodeOrder, plan: Plan | None
     begun = _begun(order, seed, chosen.step_budget, plan)
     begun.episode, begun.content, begun.warnings = episode, chosen.content, logged.warnings
     begun.action_names, begun.floor_plan = chosen.action_names, chosen.floor_plan
+    begun.actions_per_query = chosen.actions_per_query
+    begun.continuous_actions = chosen.continuous_actions
     begun.errors = [error.after(said) for error in logged.errors]
     return begun
 

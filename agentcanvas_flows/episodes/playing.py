@@ -51,6 +51,8 @@ class Rollout:
             episode_seed=begun.seed,
             episode_dir=record.folder,
             rates=tuple(begun.rates),
+            actions_per_query=begun.actions_per_query,
+            continuous_actions=begun.continuous_actions,
         )
         if settings.record and begun.env:
             # Late, so that a lane which records nothing need not load NumPy.
@@ -95,6 +97,7 @@ class Rollout:
             node_errors=list(bus.node_errors),
             privileged=privileged,
             obs_read=outcome.obs_read,
+            actions_per_query=outcome.actions_per_query,
             fired_types=sorted(fired),
             usage=dict(usage.totals),
             served_models=sorted(usage.models),

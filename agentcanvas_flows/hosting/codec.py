@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from ..errors import AgentCanvasError
+from ..nodes.actions import Chunk
 from .messages import RECORDS
 
 _AS_IS = (type(None), bool, int, float, str)
@@ -98,6 +99,8 @@ class Codec:
         kind = type(value)
         if kind in (list, tuple, set, frozenset):
             return kind.__name__, value
+        if kind is Chunk:
+            return "chunk", [value.actions]
         if kind is HostedObject:
             return "hosted", value._reference
         if isinstance(value, dict):
@@ -184,6 +187,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "objects": _objects,
     "scalar": lambda array: array[()],
     "plain": lambda value: value,
+    "chunk": Chunk,
     "complex": complex,
     "deque": deque,
     "datetime": datetime.datetime.fromisoformat,

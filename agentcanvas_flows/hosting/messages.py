@@ -9,7 +9,7 @@ from typing import Any
 from ..llm.call_record import LogEntry
 from ..llm.chat import ChatReply, ChatRequest
 from ..llm.profiles import LLMConfig
-from ..nodes.declarations import FireList, FireSpec, PortDef
+from ..nodes.declarations import ActionSpec, FireList, FireSpec, PortDef
 from ..nodes.episode import DescribedEpisode
 from ..nodes.logged import LoggedError
 from ..nodes.panel import EnvPanelAction, EnvPanelField
@@ -115,7 +115,7 @@ class CallOutcome:
 RECORDS = (
     *(NodeManifest, PanelManifest, Manifest, Grant, NodeSetup, FireRequest, CallOutcome),
     *(FireList, FireSpec, PortDef, EnvPanelField, EnvPanelAction, DescribedEpisode),
-    *(LLMConfig, ChatRequest, ChatReply, LoggedError),
+    *(LLMConfig, ChatRequest, ChatReply, LoggedError, ActionSpec),
 )
 
 

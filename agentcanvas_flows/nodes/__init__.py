@@ -14,7 +14,7 @@ from ..llm.cache import ModelCache
 from ..llm.calls import llm_complete, vlm_complete
 from ..llm.profiles import get_llm_config
 from ..paths import data_dir
-from .actions import out_of_habitats_dict, plain_action
+from .actions import Chunk, out_of_habitats_dict, plain_action
 from .base import (
     OUTPUTS_KEY,
     SAMPLES_KEY,
@@ -57,6 +57,7 @@ __all__ = [
     "BaseNodeSet",
     "BaseState",
     "Benchmark",
+    "Chunk",
     "ConfigField",
     "ContainerDef",
     "Context",

@@ -1,14 +1,60 @@
-"""Reading an action in the forms that policies give: arrays, tensors and Habitat's dict."""
+"""Reading an action in the forms that policies give: arrays, tensors, Habitat's dict and chunks."""
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any, Iterator, Mapping, Sequence
 
-from ..errors import ActionRejectedError
+from ..errors import ActionRejectedError, InputError
 from ..graph.wire_types import canonical_wire_type
 
 _PLAIN = frozenset((int, float, str, bool, type(None)))
 _HABITAT_KEYS = {"action", "action_args"}
+# The config key, on any node, for how many actions of each of its Chunks are played.
+ACTIONS_PER_QUERY = "actions_per_query"
+
+
+class Chunk:
+    """Several actions, which are played in turn before the agent or node is asked again.
+
+    `actions` is a list, or an array or a tensor whose first axis is time.
+    """
+
+    __slots__ = ("actions",)
+
+    def __init__(self, actions: Any) -> None:
+        actions = _without_tensors(actions.actions if type(actions) is Chunk else actions)
+        if hasattr(actions, "__array_interface__") and getattr(actions, "ndim", 0):
+            # A policy may fill the same buffer at its next query.
+            actions = actions.copy()
+        elif isinstance(actions, (str, bytes)) or not isinstance(actions, (Sequence, Iterator)):
+            raise ActionRejectedError(
+                f"Chunk takes a list, an array or a tensor of actions, not {actions!r:.80}."
+            )
+        self.actions: list[Any] = list(actions)
+        if not self.actions:
+            raise ActionRejectedError("The Chunk is empty. Give it at least one action.")
+        if any(action is None or type(action) is Chunk for action in self.actions):
+            raise ActionRejectedError("A Chunk holds actions, and neither None nor another Chunk.")
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.actions)
+
+    def __repr__(self) -> str:
+        return f"Chunk({self.actions!r})"
+
+
+def actions_per_query_in(config: Mapping[str, Any]) -> int | None:
+    """Return a node's limit on its chunks, or None if it has none. Editors save numbers as text."""
+    value = config.get(ACTIONS_PER_QUERY)
+    if value is None or value == "":
+        return None
+    digits = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    if not digits.isdecimal() or not int(digits):
+        raise InputError(f"{ACTIONS_PER_QUERY} is {value!r:.40}; use a whole number from 1 on.")
+    return int(digits)
 
 
 def plain_action(action: Any, wire_type: str = "ANY") -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Mapping
 
 from ..errors import GraphError, InputError, suggest
 from ..graph.model import LOOP_ENDS
+from .actions import ACTIONS_PER_QUERY, actions_per_query_in
 from .importing import module_files
 from .settings import NodeSettings
 
@@ -81,7 +82,12 @@ def set_config(graph: Graph, name: str, catalog: Catalog, target: str, value: An
         return []
     known = {node_id: _config_keys(catalog, nodes[node_id]) for node_id in chosen}
     taking = [node_id for node_id in chosen if key in known[node_id]]
-    if not taking:
+    if not taking and key == ACTIONS_PER_QUERY:
+        try:
+            actions_per_query_in({key: value})
+        except InputError as error:
+            raise GraphError(name, [f"--set {target}: {error}"]) from None
+    elif not taking:
         hint = suggest(key, set().union(*known.values()))
         node_class = catalog.node_class(nodes[chosen[0]].type)
         # Only a node that declares all its settings can be known to ignore a key.

@@ -164,6 +164,9 @@ class Env(BaseNodeSet):
     alike_by: ClassVar[str] = ""
     # `begin` may set it for each episode.
     step_budget: int | None = None
+    # How many actions of a Chunk are played, unless the agent's setting says. None plays them all.
+    # `prepare` or `begin` may set it, as for a protocol.
+    actions_per_query: int | None = None
     # Raise it when the env comes to play or score in another way. For a resumed run, the instance
     # has the number that the run began with.
     rules_revision: int = 1
@@ -371,6 +374,10 @@ class Env(BaseNodeSet):
             action_spec_of(self),
         )
         begun.action_names = list(map(str, spec.names)) if spec and spec.shape is None else []
+        begun.actions_per_query = as_budget(self.actions_per_query)
+        if spec and spec.shape:
+            shape, names = [int(size) for size in spec.shape], list(map(str, spec.names))
+            begun.continuous_actions = ActionSpec(names, shape, spec.low, spec.high)
         try:
             begun.floor_plan = [
                 [

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Mapping, NamedTuple, Sequence, TypeVar
 
+from .declarations import ActionSpec
 from .seeding import derive_seed
 
 IDENTITY = ("episode_id", "scene_id", "instruction")
@@ -64,6 +65,9 @@ class DescribedEpisode(Episode):
     # By number. None for an env that was written for AgentCanvas, which declares none.
     action_names: list[str] | None = None
     floor_plan: list[list[list[float]]] = field(default_factory=list)
+    actions_per_query: int | None = None
+    # Set if an action is an array.
+    continuous_actions: ActionSpec | None = None
 
     @classmethod
     def of(cls, content: Mapping[str, Any], step_budget: int | None = None) -> DescribedEpisode:

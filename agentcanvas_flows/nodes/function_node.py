@@ -6,6 +6,7 @@ import inspect
 from typing import Any, Callable, ClassVar, Mapping, Sequence, TypeVar
 
 from ..errors import AgentCanvasError, InputError, suggest
+from .actions import ACTIONS_PER_QUERY
 from .base import BaseCanvasNode
 from .context import Context
 from .declarations import NodeUIConfig, PortDef
@@ -62,7 +63,7 @@ def setting_faults(settings: Sequence[Setting], config: Mapping[str, Any]) -> li
     faults = [
         f"it has no setting '{key}'.{suggest(key, known)}"
         for key in config
-        if key not in (*known, "python", "hooks")
+        if key not in (*known, "python", "hooks", ACTIONS_PER_QUERY)
     ]
     for setting in settings:
         try:

@@ -77,6 +77,8 @@ class Findings(BaseModel):
     privileged: list[Privilege] = []
     # The entries of `obs` that a function agent read.
     obs_read: list[str] = []
+    # The limit on a Chunk or, without one, the longest. None if the agent gave none.
+    actions_per_query: int | None = None
     usage: dict[str, int | float] = {}
 
 
@@ -388,6 +390,8 @@ class RunHeader(RunProgress, RunOrigin, Result):
     scenes: int = 0
     # The entries of `obs` that a function agent read in any episode.
     obs_read: list[str] = []
+    # The greatest of its episodes'.
+    actions_per_query: int | None = None
     by_task: dict[str, TaskSummary]
     # By a label's name, and then by its text. The commonest comes first.
     by_label: dict[str, dict[str, LabelGroup]] = {}

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..engine.action_sanity import CONSTANT, SATURATED
 from ..graph.report import Privilege
 from ..nodes.scoring import Metric
 from .folder import RunFolder
@@ -113,6 +114,7 @@ def summarise(
         with_node_errors=sum(bool(result.node_errors) for result in completed),
         repeated=retried,
         rejected=rejected,
+        actions_per_query=max(filter(None, (r.actions_per_query for r in results)), default=None),
         unscored=len(rescores.unscored),
         scored_by=list(dict.fromkeys(node for result in completed for node in result.scored_by)),
         rescored=rescored,
@@ -192,6 +194,10 @@ def _tasks(episodes: Sequence[Episode]) -> list[tuple[str, list[Episode]]]:
 def _episodes_warnings(results: list[EpisodeResult]) -> list[str]:
     """Return each warning once, with its count. Nodes' errors come first, so that all show."""
     texts = Counter(warning for result in results for warning in result.warnings)
+    # A sound policy may stand still, or go flat out, in some episodes.
+    suspect = Counter({text: texts.pop(text, 0) for text in (CONSTANT, SATURATED)})
+    if suspect.total() > len(results) / 2:
+        texts.update(dict(suspect.most_common(1)))
     errors = {error for result in results for error in result.node_errors}
     kinds: dict[str, list[str]] = defaultdict(list)
     for text in texts:

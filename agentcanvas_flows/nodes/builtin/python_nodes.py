@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from ...errors import ActionRejectedError, AgentCanvasError
-from ..actions import plain_action
+from ..actions import Chunk, plain_action
 from ..base import BaseCanvasNode
 from ..context import Context, fresh_copy
 from ..declarations import NodeUIConfig, PortDef
@@ -90,6 +90,9 @@ class PythonNode(CodeNode):
     def _functions(self, node_id: str) -> list[Any]:
         return [type(self._loaded[node_id][1]).function]
 
+    def function_of(self, node_id: str) -> FunctionNode:
+        return self._loaded[node_id][1]
+
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> Any:
         code, function = self._code()
         with code.script:
@@ -133,7 +136,11 @@ class PythonAgent(CodeNode):
             action = await agent.act(moment.observations(inputs), ctx)
         finally:
             moment.end()
-        action = plain_action(action, code.outputs[0].wire_type)
+        wire_type = code.outputs[0].wire_type
+        if type(action) is Chunk:
+            action = Chunk([plain_action(each, wire_type) for each in action])
+        else:
+            action = plain_action(action, wire_type)
         if len(code.outputs) > 1:
             return _with_answer(action, ctx.answer)
         if action is None:
