@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import dis
+import inspect
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..errors import AgentCanvasError
 from ..graph.plan import Loop, Plan, PlanNode
 from ..nodes.actions import ACTIONS_PER_QUERY, Chunk, actions_per_query_in
+from ..nodes.signatures import CONTEXT
 
 
 class _Turn(NamedTuple):
@@ -96,7 +100,7 @@ class Chunks:
         found = {
             node
             for node in map(self._plan.nodes.__getitem__, loop.settles)
-            if node is not policy and self._loop_of(node) is loop and self._can_rest(node)
+            if node not in self.in_force and self._loop_of(node) is loop and self._can_rest(node)
         }
 
         def is_only_for_policy(node: PlanNode, target: PlanNode, port: str) -> bool:
@@ -122,3 +126,23 @@ class Chunks:
         }:
             found -= needed
         return found
+
+
+@lru_cache(maxsize=256)
+def is_stateless(function: Callable[..., Any]) -> bool:
+    """Return whether a function shows no way to remember: no `ctx`, and no variable outside it."""
+    if CONTEXT in inspect.signature(function).parameters:
+        return False
+    if any(i.opname in ("STORE_GLOBAL", "STORE_DEREF") for i in dis.get_instructions(function)):
+        return False
+    try:
+        outside = inspect.getclosurevars(function)
+    except ValueError:  # A variable of its closure has no value yet.
+        return False
+    return all(
+        isinstance(value, int | float | str | bytes | tuple | None)
+        or inspect.ismodule(value)
+        or inspect.isclass(value)
+        or inspect.isroutine(value)
+        for value in (*outside.globals.values(), *outside.nonlocals.values())
+    )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import inspect
 import os
 import traceback
 from collections.abc import Callable, Mapping
@@ -29,11 +28,10 @@ from ..nodes.importing import place_in_workspace
 from ..nodes.loaded import SERVER_URLS, get_env_panel, settled
 from ..nodes.logged import LoggedError
 from ..nodes.node_tools import is_same_function, node_tool, unlisted_node_tool
-from ..nodes.signatures import CONTEXT
 from ..nodes.verbs import ENV_VERBS, TRIGGER, verb_of
 from . import action_sanity
 from .absent_outputs import misspelling
-from .chunks import Chunks
+from .chunks import Chunks, is_stateless
 from .env_watch import EnvWatch, detached
 from .hooks import hooks_for, run_hooks
 from .metrics import TABLE, Claim, as_table
@@ -157,13 +155,17 @@ class Firer:
         if self._hooked and hooks_for(node, self._plan.hooks):
             return False
         if self.env_of(node) is not None:
-            return verb_of(node.type) == "observe" and not self._only_gives_path(node)
+            verb, takes = verb_of(node.type), node.ports.inputs.keys() - {TRIGGER}
+            only_looks = verb == "observe" or (
+                bool(node.routes) and not (verb in ENV_VERBS or takes)
+            )
+            return only_looks and not self._only_gives_path(node)
         if node not in self.bindings:
             return False
         tool, _, ctx = self.bindings[node]
         tool = tool.function_of(node.id) if isinstance(tool, PythonNode) else tool
         if isinstance(tool, FunctionNode):
-            return bool(node.routes) and CONTEXT not in inspect.signature(tool.function).parameters
+            return bool(node.routes) and is_stateless(type(tool).function)
         # Any other node of a user's may remember what it saw, as a stack of frames does.
         is_builtin = type(tool).__module__.startswith(PythonNode.__module__.rpartition(".")[0])
         return is_builtin and not ctx._memory()

@@ -23,7 +23,7 @@ class Chunk:
 
     def __init__(self, actions: Any) -> None:
         actions = _without_tensors(actions.actions if type(actions) is Chunk else actions)
-        if hasattr(actions, "__array_interface__") and getattr(actions, "ndim", 0):
+        if hasattr(actions, "__array_interface__") and getattr(actions, "ndim", 0) > 0:
             # A policy may fill the same buffer at its next query.
             actions = actions.copy()
         elif isinstance(actions, (str, bytes)) or not isinstance(actions, (Sequence, Iterator)):

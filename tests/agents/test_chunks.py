@@ -82,6 +82,13 @@ POLICY = """
     def same(x):
         return x
 
+    SEEN = []
+
+    @node
+    def hoarding(x):
+        SEEN.append(x)
+        return x
+
     @node
     def remembering(x, ctx):
         return x
@@ -139,7 +146,7 @@ def test_a_limit_that_is_no_count_is_refused_before_the_run(rail, value):
         play(rail, "act", overrides={"agent.actions_per_query": value})
 
 
-def wired(between, wires):
+def wired(between, wires, policy="policy"):
     nodes = {
         "reset": "rail__reset",
         "observe": "rail__observe",
@@ -148,7 +155,7 @@ def wired(between, wires):
         "metrics": out("metrics"),
     }
     built = graph(nodes | loop("l"), "", eval_graph=True)
-    built.add("agent", "policy", actions_per_query=5)
+    built.add("agent", policy, actions_per_query=5)
     built.add("between", between)
     common = """
         agent.value > step.action, step.terminated > l_out.stop, between.value > agent.x,
@@ -168,7 +175,12 @@ CARRYING = """reset.episode_id > first.trigger, first.x > l_in.init_x, l_in.init
 
 @pytest.mark.parametrize(
     ("between", "wires", "looks"),
-    [("same", LOOKING_FIRST, 3), ("remembering", LOOKING_FIRST, 12), ("same", CARRYING, 3)],
+    [
+        ("same", LOOKING_FIRST, 3),
+        ("remembering", LOOKING_FIRST, 12),
+        ("hoarding", LOOKING_FIRST, 12),
+        ("same", CARRYING, 3),
+    ],
 )
 def test_a_graph_renders_only_what_somebody_looks_at(rail, between, wires, looks):
     result = rail.bench.run(wired(between, wires))
@@ -201,6 +213,32 @@ def test_a_checkpoint_keeps_the_rest_of_a_chunk(rail):
         return first.outputs, (await executor.run()).outputs
 
     assert asyncio.run(twice()) == ({"all": [0, 1, 2, 3, 40, 41]},) * 2
+
+
+HOSTED = """
+    import numpy as np
+    from agentcanvas_flows.nodes import BaseNodeSet, Chunk, node
+
+    @node(node_type="arm__policy")
+    def policy(x):
+        return Chunk(np.sin(x + np.arange(16.0).reshape(8, 2)))
+
+    class Arm(BaseNodeSet):
+        name = "arm"
+
+        def get_tools(self):
+            return [policy]
+"""
+
+
+def test_the_policy_and_the_env_may_be_in_hosts(rail):
+    rail.write("workspace/nodesets/arm.py", HOSTED)
+    built = wired("same", LOOKING_FIRST, "arm__policy")
+    summary = rail.bench.evaluate(
+        built, hosted=["arm", "rail"], overrides={"agent.actions_per_query": 4}
+    )
+    assert scores(summary) == [(n, n, expected(n, 4)) for n in (12, 20)]
+    assert [e.metrics["looks"] for e in summary.episodes] == [3, 5]
 
 
 def test_a_chunk_crosses_to_another_process():
