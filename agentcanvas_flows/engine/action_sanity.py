@@ -22,7 +22,7 @@ def suspicion(actions: list[Any], spec: ActionSpec) -> str | None:
     # Late, so that a lane whose env is discrete need not load NumPy.
     import numpy as np
 
-    if type(actions[0]) is not np.ndarray:
+    if type(actions[0]) not in (np.ndarray, list):
         actions = [out_of_habitats_dict(plain_action(action)) for action in actions]
     try:
         rows = np.array(actions, dtype=float).reshape(len(actions), -1)

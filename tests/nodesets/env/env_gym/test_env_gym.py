@@ -15,6 +15,7 @@ import pytest
 
 import agentcanvas_flows as acf
 from agentcanvas_flows import InputError
+from agentcanvas_flows.engine.action_sanity import CONSTANT
 from agentcanvas_flows.flows.launching import prepare_rerun
 from agentcanvas_flows.nodesets.env.env_gym import frames, generators
 from agentcanvas_flows.nodesets.env.env_gym.making import EnvFactory, MakeArguments
@@ -246,7 +247,8 @@ def test_success_is_as_the_env_tells_it(bench, word, success):
 def test_success_is_by_the_familys_rule_or_the_users(bench, name, first, last, rule, success):
     options = {"env_args": {"first": first, "last": last}, "overrides": {"reset.success": rule}}
     result = play(bench, name, **options)[0]
-    assert (result.metrics["success"], result.warnings) == (success, [])
+    assert result.metrics["success"] == success
+    assert set(result.warnings) <= {CONSTANT}
     assert "success_any" not in result.metrics
 
 
