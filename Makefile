@@ -6,7 +6,7 @@ INSTALL := $(PIP) --quiet --constraint constraints.txt --editable
 SELDOM := /(tests?|testing|ray|sympy|google|anthropic|openai|mypy|_inductor|transformers/models)/
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '$(SELDOM)' .venv/lib agentcanvas_flows nodesets
 unexport PYTHONDONTWRITEBYTECODE
-BENCHMARKS ?= engine gym hosts episodes inputs live dashboard canvas explore_eqa navigation panorama commands start waiting variants records exploration memory demo answers comparison search
+BENCHMARKS ?= engine gym hosts episodes inputs live dashboard canvas explore_eqa navigation panorama commands start waiting variants records exploration memory demo answers comparison search served
 
 .PHONY: demo test check lint bench canvas python38
 
@@ -57,11 +57,11 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.test: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[vlm,basis,gym,llm,postgres,ray,dev]"
+	$(INSTALL) ".[vlm,basis,gym,llm,postgres,ray,servers,dev]"
 	$(COMPILE) || true
 	@touch $@
 
 .venv/.bench: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[vlm,basis,gym,llm,postgres,ray,dev,bench]"
+	$(INSTALL) ".[vlm,basis,gym,llm,postgres,ray,servers,dev,bench]"
 	$(COMPILE) || true
 	@touch $@

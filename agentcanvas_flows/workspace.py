@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .agents import EnvChoice, agent_graph, is_agent_name, is_agent_object
+from .agents import EnvChoice, agent_graph, is_agent_name, is_agent_object, is_server_name
 from .audit import Audit
 from .errors import GraphError, InputError, suggest
 from .files import read_json
@@ -26,7 +26,7 @@ from .nodes.catalog import Catalog
 from .nodes.edits import NODE_TYPE, set_config, swap_nodesets
 from .paths import BUNDLED, workspace_folder
 
-# A graph, its name or its file; or a function agent, itself or as FILE.py:NAME.
+# A graph, its name or its file; or a function agent, itself or as FILE.py:NAME; or a server.
 Source = str | Path | Graph | Callable[..., Any]
 
 
@@ -108,7 +108,7 @@ class Workspace:
         A function agent gets its graph for `env`. With `in_process`, it may be any function.
         """
         if not isinstance(source, Graph) and (
-            is_agent_object(source) or is_agent_name(str(source))
+            is_agent_object(source) or is_agent_name(str(source)) or is_server_name(str(source))
         ):
             agent = source if is_agent_object(source) else str(source)
             source = agent_graph(agent, env, self.catalog, self.roots, in_process)

@@ -25,6 +25,7 @@ from .references import closure_of, file_of, is_installed, module_of, refuse_cha
 
 MAX_PICKLE_BYTES = 4 * 2**20
 _CACHED = type(functools.cache(len))
+_SERVER = re.compile(r"(?i)(openpi|vla[-_]eval):|([\w-]+:)?wss?://")
 _CLASS_ID = re.compile("[0-9a-f]{32}")
 
 
@@ -35,6 +36,11 @@ def is_agent_object(source: object) -> TypeGuard[Callable[..., Any]]:
 
 def is_agent_name(text: str) -> bool:
     return text.lower().endswith(".py") or text.rpartition(":")[0].lower().endswith(".py")
+
+
+def is_server_name(text: str) -> bool:
+    """Return whether it is meant for policy servers, which are named as PROTOCOL:ws://HOST:PORT."""
+    return _SERVER.match(text) is not None
 
 
 def with_absolute_file(text: str) -> str:

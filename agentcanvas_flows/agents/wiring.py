@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -31,7 +32,7 @@ from ..nodes.catalog import Catalog
 from ..nodes.declarations import PortDef
 from ..nodes.signatures import CONTEXT, Setting, parameters_of, settings_of
 from ..nodes.verbs import ENDINGS, TRIGGER
-from .capture import capture, code_in_file, split_agent_name
+from .capture import capture, code_in_file, is_server_name, split_agent_name
 from .env_ports import EnvChoice, EnvPorts, Observation
 from .references import References, is_users
 
@@ -45,8 +46,13 @@ def agent_graph(
     workspaces: Sequence[Path],
     in_process: bool = False,
 ) -> Graph:
-    """Compile an agent, or its FILE.py:NAME. With `in_process`, it need not be pickled."""
-    if isinstance(source, str):
+    """Compile an agent, its FILE.py:NAME or its servers. With `in_process`, nothing is pickled."""
+    servers = None
+    if isinstance(source, str) and is_server_name(source):
+        protocol, _, servers = source.partition(":")
+        code = Code(name=protocol.lower().replace("_", "-"), served=True)
+        agent = code.load()
+    elif isinstance(source, str):
         file, name = split_agent_name(source, workspaces)
         agent, code = member_of(file, name), code_in_file(file, name, workspaces)
     else:
@@ -66,12 +72,16 @@ def agent_graph(
         raise InputError(f"{error}{hint}") from None
     observed = _observed(ports, interface)
     config = _with_ports(code, interface, ports, observed).to_config()
+    if servers is not None:
+        config |= agent.settings_for(servers, list(ports.given), list(observed))
     graph = env_loop(ports, observed, env.reset_config(), config)
     eager = {observed[key].node.name for key in (*ports.given, *interface.asked)}
     lazy = {each.node.name for each in observed.values()} - eager - {ports.reset.name}
     for node in (node for node in graph.nodes if node.id in lazy):
         node.config[WHEN_READ] = True
     graph.name = f"{Path(code.file).stem}.{code.name}" if code.file else code.name
+    if servers is not None:
+        graph.name += re.sub(r"(wss?://|[^\w.])+", "-", f"-{servers}")[:60].rstrip("-")
     has_doc = inspect.isfunction(agent) or inspect.isclass(agent)
     graph.description = (agent.__doc__ or "").strip().partition("\n")[0] if has_doc else ""
     return graph

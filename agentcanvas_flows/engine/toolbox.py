@@ -17,6 +17,7 @@ from ..nodes.catalog import Catalog, NodesetEntry
 from ..nodes.forks import ending_children
 from ..nodes.loaded import LoadedNodeset
 from ..nodes.logged import LoggedError, listening_to_logs
+from ..nodes.verbs import verb_of
 
 logger = logging.getLogger(__name__)
 
@@ -56,11 +57,12 @@ class Toolbox:
         for failure in await self.close_agents():
             logger.warning("%s", failure)
         recorded, self._code_errors = {}, []
+        env = next((node.config for node in plan.nodes if verb_of(node.type) == "reset"), {})
         # These go first, since an agent's file may register the env that it plays in.
         for node in plan.nodes:
             if isinstance(tool := self.tools.get(node.type), CodeNode):
                 with listening_to_logs() as logged, ending_children():
-                    recorded[f"node {node.id}"] = await tool.prepare(node.id, node.config)
+                    recorded[f"node {node.id}"] = await tool.prepare(node.id, node.config, env)
                 self._open_code[node.id] = tool
                 said = f"Node '{node.id}' reported an error while loading"
                 self._code_errors += [error.after(said) for error in logged.errors]

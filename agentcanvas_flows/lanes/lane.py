@@ -36,6 +36,8 @@ _LAST_LOOK_S = 0.2
 _SHUTDOWN_S = 10.0
 # With fewer lanes, a template would cost as much as it saves.
 _FEWEST_FORKED = 3
+# By this, lanes share out the servers of a run.
+NUMBER_VARIABLE = "AGENTCANVAS_LANE"
 _LIGHT_BYTES = 300 * 2**20
 # Among the files that a process has mapped, these show that it may use a GPU or draw.
 _GRAPHICS = re.compile(rb"/dev/(nvidia|dri|kfd)|/lib(E?GL|OpenGL|OSMesa|vulkan|cuda|amdhip|X11)")
@@ -143,7 +145,9 @@ class Lane:
         ours, self._unopened = self._unopened, None
         self._streams = await asyncio.open_connection(sock=ours, limit=2**28)
         activity_file = str(self._log.with_suffix(".activity"))
-        await self.ask(timeout_s, LaneWorker.open, self.setup, activity_file)
+        variables = {NUMBER_VARIABLE: str(self.number)} | self.setup.environment
+        setup = self.setup.model_copy(update={"environment": variables})
+        await self.ask(timeout_s, LaneWorker.open, setup, activity_file)
 
     async def rest(self, timeout_s: float) -> bool:
         """Have it undo what the run has left. Return whether it may play another."""

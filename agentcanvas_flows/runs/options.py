@@ -358,7 +358,8 @@ class AllOptions(ExperimentOptions):
 
     graph_name: str = option(
         "",
-        "A graph's name or file, or a function agent as FILE.py:NAME.",
+        "A graph's name or file, a function agent as FILE.py:NAME, or a policy server as "
+        "openpi:ws://HOST:PORT or vla-eval:ws://HOST:PORT.",
         changes="graph",
         flag=None,
     )

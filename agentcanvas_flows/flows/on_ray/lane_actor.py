@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from ...lanes.lane import NUMBER_VARIABLE
 from ...lanes.main import Loaded
 from ...lanes.pool import LanePool
 from ...lanes.watch import Heard
@@ -68,9 +69,10 @@ class LaneActor:
 
         return f"{ray.util.get_node_ip_address()} ({ray.get_runtime_context().get_node_id()[:8]})"
 
-    async def open(self, remote_setup: RemoteSetup) -> list[str]:
+    async def open(self, remote_setup: RemoteSetup, number: int) -> list[str]:
         """Open the run's graph. Return the libraries whose versions are not the driver's."""
         subject = await remote_setup.open(self._folder / "workspaces")
+        subject.environment[NUMBER_VARIABLE] = str(number)
         self._pool = LanePool(
             subject.pool_setup(), self._logs, 1, self._loaded.append, self._heard.append
         )

@@ -94,7 +94,7 @@ class RayLanePool(AnyLanePool):
             if not self._evaluation.has_loaded:
                 self._evaluation.phase = "waiting for room on Ray"
         placed.place = await placing
-        if others := await placed.actor.open.remote(self._remote_setup):
+        if others := await placed.actor.open.remote(self._remote_setup, number):
             has = f"The Ray node {placed.place} has {', '.join(others)}"
             self._evaluation.notice(f"{has}, not the versions that this run records.")
         return placed

@@ -6,7 +6,7 @@ import base64
 import importlib
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from pydantic import BaseModel, ValidationError
 from ...errors import InputError, describe, suggest
 from ..declarations import PortDef
 from ..importing import (
+    BUNDLED_PACKAGE,
     forget_namesakes,
     import_file,
     mounted_roots,
@@ -41,7 +42,7 @@ _scripts: dict[Path, Script] = {}
 
 
 class Code(BaseModel):
-    """A stored function or class. It has a `file` to import from, or else it is `pickled`."""
+    """A stored function or class. It has a `file` to import from, or is `pickled` or `served`."""
 
     format: int = FORMAT
     name: str
@@ -50,6 +51,8 @@ class Code(BaseModel):
     # In base64. Only the Python that wrote it can read it.
     pickled: str = ""
     python_version: str = ""
+    # Whether it is the bundled client of policy servers. `name` is then their protocol.
+    served: bool = False
     # Of what is pickled, for people to read.
     source: str = ""
     # The files of the user's modules that the pickle imports.
@@ -100,7 +103,11 @@ class Code(BaseModel):
         file = self.files(mounted_roots())[0]
         return _scripts.get(file) or script_of(file, not self.search_path)
 
-    def load(self) -> Any:
+    def load(self, env_settings: Mapping[str, Any] = {}) -> Any:
+        """Return the function or class. A served one checks its servers against `env_settings`."""
+        if self.served:
+            client = importlib.import_module(f"{BUNDLED_PACKAGE}._served")
+            return client.served_agent(self.name, [p.name for p in self.inputs], env_settings)
         if self.identity in _originals:
             return _originals[self.identity]
         sys.path += [folder for folder in self.search_path if folder not in sys.path]

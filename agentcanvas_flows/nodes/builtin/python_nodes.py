@@ -44,8 +44,11 @@ class CodeNode(BaseCanvasNode):
     def check_config(cls, config: dict[str, Any]) -> list[str]:
         return setting_faults(Code.of(config).settings, config)
 
-    async def prepare(self, node_id: str, config: dict[str, Any]) -> Any:
-        """Load a node's code, and return what is to be recorded with the run."""
+    async def prepare(self, node_id: str, config: dict[str, Any], of_env: dict[str, Any]) -> Any:
+        """Load a node's code, and return what is to be recorded with the run.
+
+        `of_env` has the settings of the env's reset node.
+        """
         raise NotImplementedError
 
     async def close(self, node_id: str) -> None:
@@ -81,7 +84,7 @@ class PythonNode(CodeNode):
     node_type = "pythonNode"
     description = "A Python function that was added to the graph with Graph.add."
 
-    async def prepare(self, node_id: str, config: dict[str, Any]) -> None:
+    async def prepare(self, node_id: str, config: dict[str, Any], of_env: dict[str, Any]) -> None:
         code = Code.of(config)
         loaded = code.load()
         self._loaded[node_id] = code, loaded if isinstance(loaded, FunctionNode) else node(loaded)
@@ -103,9 +106,9 @@ class PythonAgent(CodeNode):
     node_type = "pythonAgent"
     description = "A function agent: it gets the observations, and gives the action."
 
-    async def prepare(self, node_id: str, config: dict[str, Any]) -> Any:
+    async def prepare(self, node_id: str, config: dict[str, Any], of_env: dict[str, Any]) -> Any:
         code = Code.of(config)
-        loaded = LoadedAgent(code.load(), code.name, _settings(code, config), code.script)
+        loaded = LoadedAgent(code.load(of_env), code.name, _settings(code, config), code.script)
         self._loaded[node_id] = code, loaded
         self._warn_of_new_defaults(node_id, config)
         told = await loaded.load()

@@ -1,0 +1,115 @@
+"""LIBERO's observations as each server's own evaluator sends them, and what it may declare."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+# An env that has all of these is taken for LIBERO.
+KEYS = ("instruction", "agentview_image", "wrist_image", "state", "eef_quat", "controller_state")
+OPENPI_PICTURE_SIZE = 224
+_ACTION = {
+    "position": (3, "delta_xyz"),
+    "rotation": (3, "axis_angle"),
+    "gripper": (1, "binary_close_positive"),
+}
+_PICTURE, _STATE = "rgb_hwc_uint8", "eef_pos3_axisangle3_gripper2"
+# vla-eval's parameters that only choose what is sent.
+SENDING = ("send_wrist_image", "send_state", "quat_no_antipodal")
+
+Spec = Mapping[str, Mapping[str, Any]]
+
+
+def for_openpi(obs: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "observation/image": _resized(obs["agentview_image"]),
+        "observation/wrist_image": _resized(obs["wrist_image"]),
+        "observation/state": np.asarray(obs["state"]),
+        "prompt": obs["instruction"],
+    }
+
+
+def _resized(picture: np.ndarray) -> np.ndarray:
+    """Return a square picture as openpi's `resize_with_pad` does."""
+    size = (OPENPI_PICTURE_SIZE, OPENPI_PICTURE_SIZE)
+    return np.asarray(Image.fromarray(picture).resize(size, Image.Resampling.BILINEAR))
+
+
+def for_vla_eval(obs: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    # Servers take the pictures in this order, whatever their names.
+    images = {"agentview": obs["agentview_image"]}
+    if params.get("send_wrist_image"):
+        images["wrist"] = obs["wrist_image"]
+    request = {"images": images, "task_description": obs["instruction"]}
+    if params.get("send_state"):
+        state = np.array(obs["state"], float)
+        if not params.get("quat_no_antipodal"):
+            state[3:6] = _shortest_rotation(obs["eef_quat"])
+        request |= {"states": state, "controller_states": _shortest(obs["controller_state"])}
+    return request
+
+
+def _shortest_rotation(quaternion: Any) -> np.ndarray:
+    """Return the rotation vector of x, y, z, w once w is made positive, which is vla-eval's."""
+    *axis, w = np.asarray(quaternion, float) * (-1 if quaternion[3] < 0 else 1)
+    sine = np.sqrt(1 - min(w, 1) ** 2)
+    vector = np.zeros(3) if sine < 1e-8 else np.array(axis) / sine * 2 * np.arccos(w)
+    return vector.astype(np.float32)
+
+
+def _shortest(state: Any) -> np.ndarray:
+    """Return a state whose rotation is at most half a turn."""
+    state = np.array(state, np.float32)
+    if (angle := np.linalg.norm(state[3:6])) > np.pi + 1e-6:
+        state[3:6] *= 1 - 2 * np.pi / angle
+    return state
+
+
+def task_of(obs: Mapping[str, Any]) -> dict[str, Any]:
+    names = {"suite": "suite", "task_id": "task_index", "episode_idx": "initial_state"}
+    return {theirs: obs[ours] for theirs, ours in names.items() if ours in obs}
+
+
+def implied_params(observations: Spec) -> dict[str, bool]:
+    """Return the parameters for what a server declares, which it would take for zeros if unsent."""
+    pictures = [name for name, part in observations.items() if part.get("format") == _PICTURE]
+    has_wrist = len(pictures) > 1 or any("wrist" in name for name in pictures)
+    return {"send_wrist_image": has_wrist, "send_state": "state" in observations}
+
+
+def unmet_wishes(params: Mapping[str, Any], settings: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a sentence for each of a server's parameters that the env's settings do not follow."""
+    wishes = {key: v for key, v in params.items() if key not in (*SENDING, "absolute_action")}
+    seed = wishes.pop("seed", None)
+    seed = seed if (own := wishes.pop("env_seed", None)) is None else own
+    if seed is not None and seed != settings.get("seed"):
+        yield f"The server asks for the seed {seed}. To follow it, add --set reset.seed={seed}."
+    for key, value in wishes.items():
+        yield f"The server asks for {key}={value}, which was not applied."
+
+
+def takes_poses(settings: Mapping[str, Any]) -> bool:
+    return str(settings.get("absolute_actions")).lower() == "true"
+
+
+def mismatches(actions: Spec, observations: Spec, is_absolute: bool) -> Iterator[tuple[str, str]]:
+    """Yield the name of each declared part that does not fit LIBERO, and why."""
+    for name, part in actions.items():
+        dims, form = part.get("dims", 0), part.get("format")
+        wanted_dims, wanted = _ACTION.get(name, (7, "raw"))
+        # X-VLA declares moves, and asks for poses by a parameter.
+        poses = ["absolute_xyz"] if is_absolute and name == "position" else []
+        if form not in ("raw", wanted, *poses) or dims not in (0, wanted_dims):
+            takes = f"{wanted} ({wanted_dims})" if name in _ACTION else "no such part"
+            yield name, f"its action's {name} is {form} ({dims}), and LIBERO takes {takes}"
+    pictures = 0
+    for name, part in observations.items():
+        forms = part.get("accepts") or [part.get("format")]
+        pictures += _PICTURE in forms
+        if _PICTURE in forms and pictures > 2:
+            yield name, f"it expects the picture {name}, and LIBERO has two cameras"
+        elif not {"raw", "language", _PICTURE, _STATE}.intersection(forms):
+            yield name, f"it expects {name} as {' or '.join(map(str, forms))}, which LIBERO lacks"
