@@ -31,6 +31,7 @@ PAGES = {
 }
 # What keeps the others from running here. test_references.py still parses their commands.
 NOT_RUN = {
+    "robots.md": "needs LIBERO, or a policy server",
     "README.md": "installs, and runs this suite",
     "api.md": "needs the default ports",
     "basic-agent.md": "needs a served VLM",
