@@ -12,6 +12,7 @@ def served_agent(protocol: str, observed: Sequence[str], env_settings: Mapping[s
     """Return a new agent class for one node, whose `obs` has these keys."""
     try:
         import msgpack  # noqa: F401
+        from websockets.exceptions import ProxyError  # noqa: F401 - since release 15
     except ImportError:
         raise MissingExtraError("A policy server", "servers") from None
     from .agent import ServedAgent

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 # An env that has all of these is taken for LIBERO.
 KEYS = ("instruction", "agentview_image", "wrist_image", "state", "eef_quat", "controller_state")
@@ -24,18 +23,15 @@ Spec = Mapping[str, Mapping[str, Any]]
 
 
 def for_openpi(obs: Mapping[str, Any]) -> dict[str, Any]:
+    # Late, since it loads numba.
+    from .resizing import resized
+
     return {
-        "observation/image": _resized(obs["agentview_image"]),
-        "observation/wrist_image": _resized(obs["wrist_image"]),
+        "observation/image": resized(obs["agentview_image"], OPENPI_PICTURE_SIZE),
+        "observation/wrist_image": resized(obs["wrist_image"], OPENPI_PICTURE_SIZE),
         "observation/state": np.asarray(obs["state"]),
         "prompt": obs["instruction"],
     }
-
-
-def _resized(picture: np.ndarray) -> np.ndarray:
-    """Return a square picture as openpi's `resize_with_pad` does."""
-    size = (OPENPI_PICTURE_SIZE, OPENPI_PICTURE_SIZE)
-    return np.asarray(Image.fromarray(picture).resize(size, Image.Resampling.BILINEAR))
 
 
 def for_vla_eval(obs: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from vla_eval import specs
 from vla_eval.rotation import quat_to_axisangle
 
 import agentcanvas_flows as acf
+from agentcanvas_flows.nodesets._served.resizing import resized
 from tests.agents.policy_servers import STAND_IN, OpenPiServer, VlaEvalServer, packed, plan
 from tests.evaluation.project import project, values  # noqa: F401
 from tests.reference_data import REPO, reference
@@ -98,6 +99,14 @@ def test_two_openpi_servers_share_the_lanes_and_score_as_the_function(bench, mon
     entries = json.loads((kept / "request.json").read_text())["request"]
     assert entries.keys() == request.keys()
     assert np.array_equal(Image.open(kept / entries["observation/image"]["file"]), small)
+
+
+@pytest.mark.parametrize("side", [4, 128, 224, 256, 360, 448, 512])
+def test_pictures_are_resized_exactly_as_by_pillow(side):
+    picture = np.random.default_rng(side).integers(0, 256, (side, side, 3), np.uint8)[::-1, ::-1]
+    picture[:2] = 255
+    wanted = Image.fromarray(picture).resize((224, 224), Image.Resampling.BILINEAR)
+    assert np.array_equal(resized(picture, 224), wanted)
 
 
 def test_killing_the_server_leaves_the_run_incomplete_and_a_resume_finishes_it(bench):
@@ -277,6 +286,8 @@ def test_what_openvla_oft_declares_fits(bench, caplog):
         assert "--set reset.seed=0" in caplog.text
         with pytest.raises(acf.InputError, match="expects 'image', which is not sent"):
             bench.run(server.name, env="gym:Pendulum-v1")
+        result = bench.run(server.name, env="gym:Pendulum-v1", overrides={"agent.ignore": [*seen]})
+        assert "actions of 7 numbers, and the env takes 1" in result.errors[0]
 
 
 def test_servers_of_different_models_are_refused(bench):
@@ -285,6 +296,17 @@ def test_servers_of_different_models_are_refused(bench):
             bench.run(f"{one.name},{two.url}", env="arm")
         with pytest.raises(acf.InputError, match="Is this openpi's server"):
             bench.run(f"vla-eval:{one.url}", env="arm")
+
+
+def test_an_episode_begins_at_the_next_server_if_its_own_is_down(bench):
+    def policy(request):
+        one.metadata = object()  # It can greet nobody any more.
+        return of_openpi(request)
+
+    with OpenPiServer(policy) as one, OpenPiServer(of_openpi) as two:
+        summary = bench.evaluate(f"{one.name},{two.url}", env="arm", episode_count=2)
+    assert values(summary) == expected(bench, 2)
+    assert len(one.requests) == len(two.requests) == 3
 
 
 def test_no_proxy_is_asked_for_this_machine(bench, monkeypatch):
