@@ -18,7 +18,7 @@ from typing import Literal
 import httpx
 
 from ..episodes.envs import FoundEnv
-from ..errors import InputError, MissingExtraError
+from ..errors import InputError, MissingExtraError, describe
 from ..llm.profiles import ProfileStore, key_variables, missing_key
 from ..nodes.catalog import NodesetEntry
 from ..paths import cache_dir, data_dir, noted_server, out_folder, using_data
@@ -55,11 +55,15 @@ def examine(workspace: Path | None, out: Path | None, data: Path | None) -> list
     # The bus keeps what envs log about their splits off the terminal.
     with using_data(folder), ErrorBus().bridging_logs():
         entries = sorted(opened.catalog.nodesets.values(), key=lambda entry: entry.name)
+        set_ups = [check for entry in entries for check in _set_up(entry)]
+        unready = {check.name for check in set_ups if check.status != "ok"}
+        ready = [entry for entry in entries if entry.name not in unready]
         return [
             *_packages(),
             *_hardware(),
             *_nodesets(opened, entries),
-            *(check for entry in entries for check in asyncio.run(_splits(entry))),
+            *set_ups,
+            *(check for entry in ready for check in asyncio.run(_splits(entry))),
             *_profiles(opened),
             _index(results),
             _disk("results", results, "--out"),
@@ -121,6 +125,16 @@ def _nodesets(workspace: Workspace, entries: list[NodesetEntry]) -> Iterator[Che
         fix = "Mend the file, or install what it imports."
         yield Check("nodesets", failure.name, "broken", str(failure), fix)
     yield from (_interpreter(entry) for entry in entries if entry.instance.server_python)
+
+
+def _set_up(entry: NodesetEntry) -> Iterator[Check]:
+    try:
+        if found := entry.instance.check_set_up():
+            yield Check("nodesets", entry.name, "ok", found)
+    except InputError as error:
+        yield Check("nodesets", entry.name, "missing", "It cannot run yet.", str(error))
+    except Exception as error:  # noqa: BLE001 - reported; the other checks go on
+        yield Check("nodesets", entry.name, "broken", describe(error), f"Mend {entry.file}.")
 
 
 def _interpreter(entry: NodesetEntry) -> Check:

@@ -145,6 +145,25 @@ def cancel(run_id: o.RunId, out: o.OutDir = None, as_json: o.Json = False) -> No
     print_answer(as_json, answer, f"{noun} {own} is {status}.")
 
 
+def setup(
+    name: Annotated[str, typer.Argument(metavar="NODESET")],
+    assets: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Copy its assets from this folder, in place of a download."),
+    ] = None,
+    workspace: o.WorkspaceDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Install the packages and assets that a nodeset needs. It asks no questions."""
+    from ..workspace import open_workspace
+
+    with working(as_json):
+        nodeset = open_workspace(workspace).catalog.nodeset_named(name).instance
+        nodeset.set_up(assets and assets.expanduser())
+        found = nodeset.check_set_up() or ""
+    print_answer(as_json, {"nodeset": name, "detail": found}, f"{name} is set up. {found}".strip())
+
+
 @o.taking(*o.FOLDERS)
 def doctor(as_json: o.Json = False, **folders: Path | None) -> None:
     """Check the installation, GPUs, data and servers.

@@ -13,7 +13,7 @@ from ..graph.display import image_to_base64
 from ..llm.cache import ModelCache
 from ..llm.calls import llm_complete, vlm_complete
 from ..llm.profiles import get_llm_config
-from ..paths import data_dir
+from ..paths import cache_dir, data_dir
 from .actions import Chunk, out_of_habitats_dict, plain_action
 from .base import (
     OUTPUTS_KEY,
@@ -86,6 +86,7 @@ __all__ = [
     "StateDef",
     "StopExecution",
     "StoppingRule",
+    "cache_dir",
     "conda_env_python",
     "data_dir",
     "get_env_panels",

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any, ClassVar, Mapping, Sequence
 
+from ..errors import InputError
 from ..llm.call_record import LogEntry
 from .context import Context
 from .declarations import PORTS_MODES, ContainerDef, NodeUIConfig, PortDef, configured_ports
@@ -122,6 +123,14 @@ class BaseNodeSet:
 
     def get_stopping_rule(self) -> StoppingRule | None:
         """Return the rule that `agentcanvas calibrate` derives a threshold for."""
+        return None
+
+    def set_up(self, assets: Path | None) -> None:
+        """Install what it needs, for `agentcanvas setup`. It must ask no questions."""
+        raise InputError(f"The nodeset '{self.name}' has nothing to set up.")
+
+    def check_set_up(self) -> str | None:
+        """Return a sentence on what `set_up` installed, or raise InputError with the fix."""
         return None
 
     async def initialize(self, **kwargs: Any) -> None:
