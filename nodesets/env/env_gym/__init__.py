@@ -44,7 +44,11 @@ class GymNodeSet(Environment):
             # PushT's reward is a share of the coverage that counts as success.
             is_share = task.family is not None and task.family.package == "gym_pusht"
             bounds = (0, 1) if is_share else (None, None)
-            described.metrics += [Metric("max_reward", bounds, "higher", display_name="Max reward")]
+            # Tables lead with a declared metric, so `return` is declared too.
+            described.metrics += [
+                Metric("return", better="higher", display_name="Return"),
+                Metric("max_reward", bounds, "higher", display_name="Max reward"),
+            ]
             if task.rule is None:
                 described.metrics += map(Metric.rate, ("success_any", "success_last"))
         return described

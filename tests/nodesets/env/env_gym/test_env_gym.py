@@ -15,12 +15,14 @@ import pytest
 
 import agentcanvas_flows as acf
 from agentcanvas_flows import InputError
+from agentcanvas_flows.analysis.stored import StoredRun, headline_of_runs
 from agentcanvas_flows.engine.action_sanity import CONSTANT
 from agentcanvas_flows.flows.launching import prepare_rerun
 from agentcanvas_flows.nodesets.env.env_gym import frames, generators
 from agentcanvas_flows.nodesets.env.env_gym.making import EnvFactory, MakeArguments
 from agentcanvas_flows.nodesets.env.env_gym.nodes import Reset
 from agentcanvas_flows.nodesets.method.gym_agents import babyai_text
+from agentcanvas_flows.runs.folder import RunFolder
 from tests.harness import without_prefect
 from tests.nodes.builtin.rig import model  # noqa: F401
 
@@ -277,6 +279,11 @@ def test_max_reward_is_the_best_steps(bench):
     actions = iter([[-0.5, 0, 0, 0], [-1, 0, 0, 0]])
     result = bench.run(lambda obs: next(actions), env="gym:odd_envs:Plain-v0")
     assert result.metrics == {"return": -1.5, "steps": 2, "max_reward": -0.5}
+
+
+def test_the_return_leads_the_tables_of_an_env_without_success(bench):
+    summary = bench.evaluate(lambda obs: [0.0], env="gym:Pendulum-v1", episode_count=2)
+    assert headline_of_runs([StoredRun(RunFolder(Path(summary.run_dir)))]) == "return"
 
 
 @pytest.mark.parametrize("in_place", [True, False])
