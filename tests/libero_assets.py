@@ -29,7 +29,7 @@ _WHEELS = (
 # The recoloured and resized objects that the wheels add for another benchmark.
 _ADDED = re.compile(
     r"custom_objects/|scenes/yellow_book/|articulated_objects/yellow_"
-    r"|stable_\w+/(bigger|black|blue|green|red|yellow)_"
+    r"|stable_\w+/(?!red_bowl/)(bigger|black|blue|green|red|yellow)_"
     r"|turbosquid_objects/(brown_rack|red_yellow_book|white_bottle|white_porcelain_mug"
     r"|yellow_desk_caddy|yellow_moka_pot)/"
 )

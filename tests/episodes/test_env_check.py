@@ -100,8 +100,11 @@ def split_without_data(nodeset):
     return pytest.fail(f"{nodeset.name} has no split that works without data")
 
 
-# env_mp3d always needs data, and env_gym an id. Their own tests check them.
-@pytest.mark.parametrize("name", sorted({"env_hmeqa", *BUNDLED_ENVS} - {"env_mp3d", "env_gym"}))
+# These need data, an id or a simulator. Their own tests check them.
+CHECKED_ELSEWHERE = {"env_mp3d", "env_gym", "env_libero"}
+
+
+@pytest.mark.parametrize("name", sorted({"env_hmeqa", *BUNDLED_ENVS} - CHECKED_ELSEWHERE))
 def test_every_bundled_env_passes(name, bench):
     split = split_without_data(BUNDLED_ENVS[name].instance)
     report = acf.check_env(name, workspace=bench.workspace, split=split)
