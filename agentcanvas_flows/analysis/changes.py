@@ -93,6 +93,8 @@ def _settings(run: StoredRun) -> Facts:
     for name in BULKY:
         if len(settings.get(name) or ()) > _MAX_LISTED:
             settings[name] = f"{len(settings[name]):,} entries, hash {content_hash(settings[name])}"
+    # It also follows from the length of the agent's chunks, which no setting shows.
+    settings["actions per query"] = run.summary.actions_per_query
     return settings | {"step_budget": run.spec.step_budget, "split": run.spec.split}
 
 

@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import dis
 import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from enum import Enum
 from functools import lru_cache
+from numbers import Number
+from pathlib import PurePath
+from types import CodeType
 from typing import Any, NamedTuple
 
 from ..errors import AgentCanvasError
 from ..graph.plan import Loop, Plan, PlanNode
 from ..nodes.actions import ACTIONS_PER_QUERY, Chunk, actions_per_query_in
 from ..nodes.signatures import CONTEXT
+
+# By these a function may write to what outlives it, such as a list that it is given at every turn.
+_STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE")
+_LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD")
+_CHANGING_METHODS = ("append", "appendleft", "extend", "insert", "pop", "setdefault", "update")
 
 
 class _Turn(NamedTuple):
@@ -130,19 +140,64 @@ class Chunks:
 
 @lru_cache(maxsize=256)
 def is_stateless(function: Callable[..., Any]) -> bool:
-    """Return whether a function shows no way to remember: no `ctx`, and no variable outside it."""
-    if CONTEXT in inspect.signature(function).parameters:
+    """Return whether a function shows no way to remember, nor does the user's code that it calls.
+
+    A doubt counts as memory, since a needless firing costs only time.
+    """
+    return CONTEXT not in inspect.signature(function).parameters and _is_fixed(function, set())
+
+
+def _is_fixed(value: Any, seen: set[Any]) -> bool:
+    """Return whether using the value can leave nothing behind in it."""
+    if isinstance(value, tuple | frozenset):
+        return all(_is_fixed(each, seen) for each in value)
+    if isinstance(value, Number | str | bytes | range | slice | Enum | PurePath | None):
+        return True
+    if inspect.ismodule(value):
+        return _is_library(value.__name__)
+    # A method belongs to an object, as in `push = FRAMES.append`.
+    if not callable(value) or not _is_fixed(getattr(value, "__self__", None), seen):
         return False
-    if any(i.opname in ("STORE_GLOBAL", "STORE_DEREF") for i in dis.get_instructions(function)):
+    is_code = inspect.isclass(value) or inspect.isroutine(value)
+    if is_code and _is_library(value.__module__) and not hasattr(value, "__wrapped__"):
+        return True
+    if not inspect.isfunction(value):
         return False
+    if value in seen:
+        return True
+    seen.add(value)
     try:
-        outside = inspect.getclosurevars(function)
+        held = [cell.cell_contents for cell in value.__closure__ or ()]
     except ValueError:  # A variable of its closure has no value yet.
         return False
-    return all(
-        isinstance(value, int | float | str | bytes | tuple | None)
-        or inspect.ismodule(value)
-        or inspect.isclass(value)
-        or inspect.isroutine(value)
-        for value in (*outside.globals.values(), *outside.nonlocals.values())
-    )
+    held += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+    held += vars(value).values()
+    for step in _instructions(value.__code__):
+        name = step.argval
+        if step.opname in _STORES or (step.opname in _LOOKUPS and name in _CHANGING_METHODS):
+            return False
+        # A library's generator is memory too: fewer draws would change all the later ones.
+        if step.opname != "LOAD_CONST" and str(name).startswith("rand"):
+            return False
+        if step.opname == "IMPORT_NAME" and not _is_library(name):
+            return False
+        if step.opname == "LOAD_GLOBAL":
+            held.append(value.__globals__.get(name))
+    return all(_is_fixed(each, seen) for each in held)
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Yield those of the code, and of the functions and comprehensions inside it."""
+    for step in dis.get_instructions(code):
+        # A function sets its own cells in this way too, for a comprehension to read.
+        if step.opname != "STORE_DEREF" or step.argval in code.co_freevars:
+            yield step
+        if isinstance(step.argval, CodeType):
+            yield from _instructions(step.argval)
+
+
+def _is_library(name: str | None) -> bool:
+    """Return whether a module is Python's or an installed one. A user's may hold anything."""
+    top = (name or "").partition(".")[0]
+    file = getattr(sys.modules.get(name or ""), "__file__", None) or ""
+    return top in sys.stdlib_module_names or "site-packages" in PurePath(file).parts

@@ -277,6 +277,7 @@ async def plan_job(
         metrics=declared.metrics,
         conventions=declared.conventions
         | conventions.of_settings(subject.env.entry.tools, subject.env.offered["nodes"])
+        | conventions.of_chunks(declared.conventions, (node.config for node in plan.nodes))
         | conventions.of_budget(request.step_budget, subject.env_budget),
         episodes=shard_of(episodes, request.shard) if request.shard else episodes,
         fingerprints=subject.fingerprints,

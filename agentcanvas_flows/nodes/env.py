@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Mapping, NamedTuple, Sequence
 from ..errors import ActionRejectedError, AgentCanvasError, InputError, describe, suggest
 from ..graph.display import to_plain
 from . import seeding
-from .actions import out_of_habitats_dict, plain_action
+from .actions import ACTIONS_PER_QUERY, out_of_habitats_dict, plain_action
 from .base import BaseCanvasNode, BaseNodeSet
 from .context import Context
 from .declarations import ActionSpec, PortDef
@@ -261,6 +261,8 @@ class Env(BaseNodeSet):
         with suppress(Exception):  # A property that gives the values fails before any episode.
             places.append(self.metrics)
         metrics = [metric for place in places for metric in declared_metrics(place)]
+        per_query = as_budget(type(self).actions_per_query)
+        stated: dict[str, JsonValue] = {ACTIONS_PER_QUERY: per_query} if per_query else {}
         return EnvDescription(
             splits=[str(split) for split in self.splits_of(usual.dataset)],
             default_split=usual.split,
@@ -268,7 +270,7 @@ class Env(BaseNodeSet):
             # From the class, since an env may keep its episode's own under this name.
             step_budget=as_budget(type(self).step_budget),
             metrics=declared_metrics(metrics, self.rates),
-            conventions=dict(self.get_conventions()),
+            conventions={**stated, **self.get_conventions()},
             revision=type(self).rules_revision,
             alike_by=str(self.alike_by),
         )
@@ -377,7 +379,8 @@ class Env(BaseNodeSet):
         begun.actions_per_query = as_budget(self.actions_per_query)
         if spec and spec.shape:
             shape, names = [int(size) for size in spec.shape], list(map(str, spec.names))
-            begun.continuous_actions = ActionSpec(names, shape, spec.low, spec.high)
+            units = list(map(str, spec.units))
+            begun.continuous_actions = ActionSpec(names, shape, spec.low, spec.high, units)
         try:
             begun.floor_plan = [
                 [

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..nodes.actions import ACTIONS_PER_QUERY, actions_per_query_in
 from ..nodes.base import BaseCanvasNode
 from ..nodes.settings import NodeSettings
 
@@ -35,3 +36,11 @@ def of_settings(tools: Mapping[str, BaseCanvasNode], nodes: Iterable[Configured]
 def of_budget(requested: int | None, of_env: int | None) -> dict[str, int]:
     """Return a budget above the env's. A lower one is no other task: any agent may give up."""
     return {STEP_BUDGET: requested} if requested and of_env and requested > of_env else {}
+
+
+def of_chunks(declared: Mapping[str, Any], configs: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the nodes' `actions_per_query`, if it replaces one that the env's protocol states."""
+    if ACTIONS_PER_QUERY not in declared:
+        return {}
+    limits = sorted({limit for config in configs if (limit := actions_per_query_in(config))})
+    return {ACTIONS_PER_QUERY: limits if len(limits) > 1 else limits[0]} if limits else {}

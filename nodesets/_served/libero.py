@@ -16,6 +16,8 @@ _ACTION = {
     "gripper": (1, "binary_close_positive"),
 }
 _PICTURE, _STATE = "rgb_hwc_uint8", "eef_pos3_axisangle3_gripper2"
+# X-VLA declares the state that it builds by itself, from `controller_states`.
+_OWN_STATE = "rot6d_interleaved_proprio_20d"
 # vla-eval's parameters that only choose what is sent.
 SENDING = ("send_wrist_image", "send_state", "quat_no_antipodal")
 
@@ -107,5 +109,5 @@ def mismatches(actions: Spec, observations: Spec, is_absolute: bool) -> Iterator
         pictures += _PICTURE in forms
         if _PICTURE in forms and pictures > 2:
             yield name, f"it expects the picture {name}, and LIBERO has two cameras"
-        elif not {"raw", "language", _PICTURE, _STATE}.intersection(forms):
+        elif not {"raw", "language", _PICTURE, _STATE, _OWN_STATE}.intersection(forms):
             yield name, f"it expects {name} as {' or '.join(map(str, forms))}, which LIBERO lacks"

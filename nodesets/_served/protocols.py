@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import ipaddress
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -23,6 +24,9 @@ from agentcanvas_flows.nodes import AgentCanvasError, InputError
 MAX_REPLY_BYTES = 16 * 2**20
 _MAX_ERROR_CHARACTERS = 2000
 _NUMBERS = "biuf"
+# At the level DEBUG, websockets would log each header, and so the key.
+_SOCKET_LOGGER = logging.getLogger(f"{__name__}.socket")
+_SOCKET_LOGGER.setLevel(logging.WARNING)
 
 
 class ServerError(AgentCanvasError):
@@ -91,6 +95,7 @@ class Session:
                 ping_interval=None,
                 open_timeout=None,
                 close_timeout=1,
+                logger=_SOCKET_LOGGER,
             )
             self.metadata = self._as_json(await self._greet())
 
@@ -240,6 +245,9 @@ class OpenPi(Session):
 
     async def _exchange(self, request: Mapping[str, Any]) -> dict[str, Any]:
         # Replies have no number, so one that nobody asked for would be taken for the next.
+        # The env has held up the event loop, which takes two turns to read what came meanwhile.
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
         with suppress(TimeoutError):
             async with asyncio.timeout(0):
                 await self._receive()

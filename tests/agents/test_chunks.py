@@ -1,12 +1,16 @@
 """Chunks of actions, and the warning of constant or saturated ones, in an env that counts."""
 
 import asyncio
+import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import agentcanvas_flows as acf
-from agentcanvas_flows.engine.action_sanity import CONSTANT, SATURATED, suspicion
+from agentcanvas_flows.engine.action_sanity import CONSTANT, NOT_FINITE, SATURATED, suspicion
+from agentcanvas_flows.engine.chunks import is_stateless
 from agentcanvas_flows.engine.executor import GraphExecutor
 from agentcanvas_flows.engine.records import RunSettings
 from agentcanvas_flows.engine.toolbox import Toolbox
@@ -88,6 +92,14 @@ POLICY = """
     def hoarding(x):
         SEEN.append(x)
         return x
+
+    def smoothed(x):
+        SEEN.append(x)
+        return x
+
+    @node
+    def delegating(x):
+        return smoothed(x)
 
     @node
     def remembering(x, ctx):
@@ -179,12 +191,67 @@ CARRYING = """reset.episode_id > first.trigger, first.x > l_in.init_x, l_in.init
         ("same", LOOKING_FIRST, 3),
         ("remembering", LOOKING_FIRST, 12),
         ("hoarding", LOOKING_FIRST, 12),
+        ("delegating", LOOKING_FIRST, 12),
         ("same", CARRYING, 3),
     ],
 )
 def test_a_graph_renders_only_what_somebody_looks_at(rail, between, wires, looks):
     result = rail.bench.run(wired(between, wires))
     assert result.metrics == {"x": expected(12, 5), "steps": 12, "looks": looks}
+
+
+OUTSIDE = """
+import functools, math, types
+import numpy as np
+from math import sin
+FRAMES, SIZE, own = [], (2, 2), types.ModuleType("own")
+push, PAIR, own.frames = FRAMES.append, ([], []), []
+class Stack: frames = []
+def keep(x): FRAMES[:] = [x]
+def half(x): return x / 2 if x < 9 else half(x / 2)
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "has_memory"),
+    [
+        ("def f(x): return np.resize(half(x), SIZE) * math.pi + sin(x)", False),
+        ("def f(x, size=(2, 2)):\n n = 2\n return [each * n for each in x]", False),
+        ("def f(x):\n import numpy\n return numpy.flip(x)", False),
+        ("def f(x): return keep(x)", True),
+        ("def f(x): return push(x)", True),
+        ("def f(x): return Stack.frames", True),
+        ("def f(x): return own.frames", True),
+        ("def f(x): return PAIR", True),
+        ("def f(x): return x + np.random.normal()", True),
+        ("def f(x): return [keep(each) for each in x]", True),
+        ("def f(x, seen=[]): seen += [x]", True),
+        ("def f(x): f.last = x", True),
+        ("def f(x, history): history.append(x)", True),
+        ("def f(x):\n import own_stack\n return own_stack.push(x)", True),
+        ("box = functools.cache(lambda: [])\ndef f(x): return box()", True),
+    ],
+)
+def test_memory_is_found_wherever_a_function_keeps_it(source, has_memory):
+    names = {"__name__": "own"}
+    exec(OUTSIDE + source, names)
+    assert is_stateless(names["f"]) is not has_memory
+
+
+def test_runs_that_depart_from_the_envs_actions_per_query_are_not_compared(rail):
+    def run(**options):
+        return play(rail, "act", episode_count=1, **options)
+
+    whole, five = run(), run(overrides=FIVE)
+    changes = {each.name: (each.a, each.b) for each in acf.compare(whole, five).changes}
+    assert changes["actions per query"] == (8, 5)
+
+    declared = ENV.replace("step_budget = 20", "actions_per_query = 5")
+    rail.write("workspace/nodesets/rail.py", declared)
+    usual, three = run(), run(overrides={"agent.actions_per_query": 3})
+    assert usual.conventions == run(overrides=FIVE).conventions == {"actions_per_query": 5}
+    with pytest.raises(acf.InputError, match="actions_per_query is 5 in A and 3 in B"):
+        acf.compare(usual, three)
 
 
 def test_a_recording_has_every_step_with_its_observation(rail):
@@ -231,8 +298,12 @@ HOSTED = """
 """
 
 
-def test_the_policy_and_the_env_may_be_in_hosts(rail):
-    rail.write("workspace/nodesets/arm.py", HOSTED)
+@pytest.mark.parametrize("python", [sys.executable, f"{sys.prefix}/py38/bin/python"])
+def test_the_policy_and_the_env_may_be_in_hosts(rail, python):
+    if not Path(python).exists():
+        pytest.skip("no Python 3.8 environment: run `make python38`")
+    rail.write("workspace/nodesets/arm.py", f"{HOSTED}\n    Arm.server_python = {python!r}")
+    rail.write("workspace/nodesets/rail.py", f"{ENV}\n    Rail.server_python = {python!r}")
     built = wired("same", LOOKING_FIRST, "arm__policy")
     summary = rail.bench.evaluate(
         built, hosted=["arm", "rail"], overrides={"agent.actions_per_query": 4}
@@ -279,3 +350,37 @@ def test_a_gripper_or_one_bang_bang_axis_is_not_suspect(axes, said):
     size = len(columns)
     spec = ActionSpec(shape=(size,), low=[-1] * size, high=[1] * size)
     assert suspicion(list(np.stack(columns, 1)), spec) == said
+
+
+ARM = ActionSpec((), (7,), [-1] * 7, [1] * 7, [*["0.05 m"] * 3, *["0.5 rad"] * 3, ""])
+CANNOT_TURN = ActionSpec((), (4,), [-1] * 4, [1] * 4, [*["0.01 m"] * 3, ""])
+
+
+@pytest.mark.parametrize(
+    ("spec", "metres", "radians", "said"),
+    [
+        (ARM, 0.04, 0.4, None),
+        (ARM, 9, 99, SATURATED),
+        (ARM, 0, 0, CONSTANT),
+        (CANNOT_TURN, 9, 0, SATURATED),
+        (CANNOT_TURN, 0.009, 99, None),
+        (ActionSpec(shape=(4,)), 9, 9, None),
+        (ActionSpec(shape=(4,)), 0, 0, CONSTANT),
+    ],
+)
+def test_controls_are_held_against_the_arms_reach(spec, metres, radians, said):
+    draws = np.random.default_rng(0).uniform(-1, 1, (50, 2, 3))
+    controls = [{"pos": a * metres, "rot": list(b * radians), "gripper": 1} for a, b in draws]
+    assert suspicion(controls, spec) == said
+
+
+def test_noise_in_the_last_digits_json_and_nan_hide_nothing():
+    draws = np.random.default_rng(0).uniform(-1, 1, (50, 7))
+    assert suspicion(list(0.3 + draws / 1e6), ARM) == CONSTANT
+    assert suspicion(list(draws / 1e4), ARM) is None
+    assert (
+        suspicion([json.dumps(five.tolist()) for five in 99 * draws.reshape(10, 5, 7)], ARM)
+        == SATURATED
+    )
+    assert suspicion([draws[0], draws[1] * np.nan], ARM) == NOT_FINITE
+    assert suspicion(["left", "[]", None] * 9, ARM) is None

@@ -247,7 +247,19 @@ def test_a_reply_that_is_late_or_unasked_is_never_played(bench):
         )
         bench.write("nodesets/arm.py", slow)
         server.policy = lambda _: [packed({"actions": plan([1])})] * 2
+        server.requests.clear()
         assert "answers no request" in failure_of(bench, server.name)
+        assert len(server.requests) == 1
+
+
+def test_no_level_of_logging_shows_the_key(bench, monkeypatch, caplog):
+    monkeypatch.setenv("OPENPI_API_KEY", "hunter2")
+    caplog.set_level("INFO", "websockets.server")
+    caplog.set_level("DEBUG")
+    with OpenPiServer(of_openpi) as server:
+        assert bench.run(server.name, env="arm").status == "done"
+    assert server.keys[0] == "Api-Key hunter2"
+    assert "hunter2" not in caplog.text
 
 
 def test_vla_evals_errors_fail_the_episode(bench):
@@ -288,6 +300,19 @@ def test_what_openvla_oft_declares_fits(bench, caplog):
             bench.run(server.name, env="gym:Pendulum-v1")
         result = bench.run(server.name, env="gym:Pendulum-v1", overrides={"agent.ignore": [*seen]})
         assert "actions of 7 numbers, and the env takes 1" in result.errors[0]
+
+
+def test_x_vla_fits_poses_and_a_server_of_moves_does_not(bench):
+    poses = {"reset.absolute_actions": True}
+    seen = {"agentview": specs.IMAGE_RGB, "wrist": specs.IMAGE_RGB}
+    seen["state"] = specs.STATE_ROT6D_PROPRIO_20D
+    declared = {"actions": {"position": specs.POSITION_DELTA}, "observations": seen}
+    with VlaEvalServer(of_vla_eval, params={"absolute_action": True}, **declared) as server:
+        assert bench.run(server.name, env="arm", overrides=poses).status == "done"
+    with VlaEvalServer(of_vla_eval, **declared) as server:
+        with pytest.raises(acf.InputError, match="it gives moves"):
+            bench.run(server.name, env="arm", overrides=poses)
+        assert not server.requests
 
 
 def test_servers_of_different_models_are_refused(bench):
