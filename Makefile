@@ -8,12 +8,12 @@ COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '$(SELDOM)' .venv/lib agentca
 unexport PYTHONDONTWRITEBYTECODE
 BENCHMARKS ?= engine gym hosts episodes inputs live dashboard canvas explore_eqa navigation panorama commands start waiting variants records exploration memory demo answers comparison search served
 
-.PHONY: demo test check lint bench canvas python38
+.PHONY: demo test check lint bench canvas python38 libero
 
 demo: .venv/.demo
 	$(BIN)/agentcanvas eval explore_eqa_demo --episodes 2
 
-test: lint canvas
+test: lint canvas libero
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 check: lint
@@ -34,8 +34,12 @@ canvas/node_modules/.installed: canvas/package.json
 	cd canvas && npm install --silent
 	@touch $@
 
-bench: .venv/.bench .venv/inspect/bin/inspect
+bench: .venv/.bench .venv/inspect/bin/inspect libero
 	for name in $(BENCHMARKS); do OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$name || exit 1; done
+
+# LIBERO and its assets, inside .venv. Where that fails, as without OpenGL, its tests are skipped.
+libero: .venv/.test
+	-$(BIN)/python -m tests.libero_assets
 
 # A simulator's old interpreter, with NumPy alone, for the tests of hosts.
 python38: | $(BIN)/python

@@ -14,10 +14,11 @@ from agentcanvas_flows.nodes.catalog import bundled_nodesets
 from agentcanvas_flows.runs.conventions import of_settings
 from agentcanvas_flows.runs.folder import RunFolder
 
-# Settings with which the agent chooses how to look or to act, and those that env_gym states itself.
+# Settings with which the agent chooses how to look or to act, and those that an env states itself.
 NOT_DECLARED = {"n_views", "representation", "n_headings", "route", "id", "arguments"}
 NOT_DECLARED |= {"metres_per_unit", "radians_per_unit", "gripper_opens_at"}
 NOT_DECLARED |= {"success", "protocol", "benchmark_seed"}
+NOT_DECLARED |= {"seed", "max_steps", "absolute_actions", "any_mujoco"}
 
 
 @pytest.fixture
