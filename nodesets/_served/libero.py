@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..env.env_libero.nodes import Reset
+
 # An env that has all of these is taken for LIBERO.
 KEYS = ("instruction", "agentview_image", "wrist_image", "state", "eef_quat", "controller_state")
 OPENPI_PICTURE_SIZE = 224
@@ -83,7 +85,7 @@ def unmet_wishes(params: Mapping[str, Any], settings: Mapping[str, Any]) -> Iter
     wishes = {key: v for key, v in params.items() if key not in (*SENDING, "absolute_action")}
     seed = wishes.pop("seed", None)
     seed = seed if (own := wishes.pop("env_seed", None)) is None else own
-    if seed is not None and seed != settings.get("seed"):
+    if seed is not None and seed != Reset.protocol_of(dict(settings)).seed:
         yield f"The server asks for the seed {seed}. To follow it, add --set reset.seed={seed}."
     for key, value in wishes.items():
         yield f"The server asks for {key}={value}, which was not applied."

@@ -296,6 +296,9 @@ def test_what_openvla_oft_declares_fits(bench, caplog):
         result = bench.run(server.name, env="arm")
         assert result.status == "done"
         assert "--set reset.seed=0" in caplog.text
+        caplog.clear()
+        bench.run(server.name, env="arm", overrides={"reset.protocol": "openvla"})
+        assert "asks for the seed" not in caplog.text
         with pytest.raises(acf.InputError, match="expects 'image', which is not sent"):
             bench.run(server.name, env="gym:Pendulum-v1")
         result = bench.run(server.name, env="gym:Pendulum-v1", overrides={"agent.ignore": [*seen]})
