@@ -45,6 +45,7 @@ class LiberoNodeSet(Environment):
             "furniture_seed": protocol.seed,
             "image_size": protocol.image_size,
             "max_steps": protocol.step_limit(split),
+            "actions_per_query": protocol.actions_per_query or "all",
             "actions": "absolute" if protocol.absolute_actions else "relative",
             **installation.check(any_mujoco),
         }

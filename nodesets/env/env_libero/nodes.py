@@ -6,6 +6,8 @@ import json
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from agentcanvas_flows.nodes import (
     ActionRejectedError,
     ConfigField,
@@ -66,7 +68,17 @@ class Reset(NodeSettings, EnvNode[Environment]):
         }
 
 
-class ObserveAgentview(EnvNode[Environment]):
+class _Cameras(EnvNode[Environment]):
+    def picture(self, camera: str) -> np.ndarray:
+        world = self.environment.world
+        is_first = not world.renderer_name
+        picture = world.picture(camera)
+        if is_first:
+            self._self_log("renderer", world.renderer_name)
+        return picture
+
+
+class ObserveAgentview(_Cameras):
     node_type = "env_libero__observe_agentview"
     display_name = "LIBERO: Front camera"
     description = "Render the camera that faces the robot."
@@ -74,7 +86,7 @@ class ObserveAgentview(EnvNode[Environment]):
     camera = AGENTVIEW
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
-        return {self.output_ports[0].name: self.environment.world.picture(self.camera)}
+        return {self.output_ports[0].name: self.picture(self.camera)}
 
 
 class ObserveWrist(ObserveAgentview):
@@ -85,7 +97,7 @@ class ObserveWrist(ObserveAgentview):
     camera = WRIST
 
 
-class ObserveEgocentric(EnvNode[Environment]):
+class ObserveEgocentric(_Cameras):
     node_type = "env_libero__observe_egocentric"
     display_name = "LIBERO: Both cameras"
     description = "Render both cameras, and give the arm's state."
@@ -101,7 +113,7 @@ class ObserveEgocentric(EnvNode[Environment]):
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         world = self.environment.world
-        front, wrist = world.picture(AGENTVIEW), world.picture(WRIST)
+        front, wrist = self.picture(AGENTVIEW), self.picture(WRIST)
         return {
             "rgb": front,
             "agentview_image": front,
@@ -150,6 +162,7 @@ class StepContinuous(NodeSettings, EnvNode[Environment]):
             given = json.loads(given) if isinstance(given, str) else given
         except (ValueError, RecursionError):
             raise ActionRejectedError(f"The action is {given!r:.120}; send JSON.") from None
+        given = given.tolist() if isinstance(given, np.ndarray) else given
         is_chunk = isinstance(given, list) and given and isinstance(given[0], (list, dict))
         actions = [env.numbers_of(action) for action in (given if is_chunk else [given])]
         most = self.setting("max_chunk_steps") or env.protocol.actions_per_query

@@ -19,6 +19,7 @@ from .installation import gl_backend, import_libero
 AGENTVIEW, WRIST = "agentview", "robot0_eye_in_hand"
 _SETTLING_STEPS, _HOLD_STILL = 10, [0.0] * 6 + [-1.0]
 _PLACEMENT_TRIES = 100
+_GL_RENDERER = 0x1F01
 # The arrays of MuJoCo's data from which it draws a scene.
 _DRAWN = (
     *("geom_xpos", "geom_xmat", "site_xpos", "site_xmat"),
@@ -168,6 +169,11 @@ class World:
                 self._pose(now)
         return self._pictures[camera][::-1, ::-1].copy()
 
+    @property
+    def renderer_name(self) -> str:
+        """OpenGL's name for what drew the episode's pictures. Empty before the first."""
+        return self._renderer.name if self._renderer else ""
+
     def _drawn_arrays(self) -> list[np.ndarray]:
         sim = self._env.sim
         # A stove's flame is a site whose colour is switched.
@@ -196,6 +202,7 @@ class _Renderer:
         self._model, self._size = model, size
         self._gl = importlib.import_module(f"mujoco.{gl_backend()}").GLContext(size, size)
         self._gl.make_current()
+        self.name = importlib.import_module("OpenGL.GL").glGetString(_GL_RENDERER).decode()
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_150)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._scene, self._options = mujoco.MjvScene(model, maxgeom=1000), mujoco.MjvOption()
