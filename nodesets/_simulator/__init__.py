@@ -7,7 +7,7 @@ from .glb import check_glb
 from .habitat import HabitatSimulator, check_stage, import_habitat
 from .habitat_choice import HABITAT, check_generated_houses, habitat_python, uses_habitat
 from .habitat_device import check_device
-from .interface import DEFAULT_BODY, BodySize, Frame, Scene, Simulator, Surface
+from .interface import BODIES, DEFAULT_BODY, BodySize, Frame, Scene, Simulator, Surface
 
 
 def open_simulator() -> Simulator:
@@ -37,6 +37,7 @@ def prepare_backend() -> "dict[str, str]":
 
 
 __all__ = [
+    "BODIES",
     "DEFAULT_BODY",
     "HABITAT",
     "BodySize",

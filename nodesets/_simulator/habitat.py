@@ -61,7 +61,8 @@ def write_navmesh(scene: Path, body: BodySize = DEFAULT_BODY, to: Path | None = 
     """Build a navigation mesh for a body. By default it is saved as the scene's own."""
     settings = import_habitat().NavMeshSettings()
     settings.set_defaults()
-    settings.agent_radius, settings.agent_height = body
+    settings.agent_radius, settings.agent_height = body.radius_m, body.height_m
+    settings.agent_max_climb, settings.cell_height = body.climb_m, body.cell_height_m
     renderer = open_renderer(scene, [Camera(16, 16, 90)])
     try:
         if not renderer.recompute_navmesh(renderer.pathfinder, settings):

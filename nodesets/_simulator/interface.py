@@ -11,7 +11,7 @@ from typing import NamedTuple, Sequence, Union
 
 import numpy as np
 
-from agentcanvas_flows.nodes import InputError
+from agentcanvas_flows.nodes import InputError, suggest
 
 from .geometry import Camera, Pose
 
@@ -59,19 +59,78 @@ Scene = Union[Path, Sequence[Surface]]
 
 
 class BodySize(NamedTuple):
-    """The upright cylinder that must fit wherever an agent stands."""
+    """The upright cylinder that must fit wherever an agent stands, and how its mesh is built."""
 
     radius_m: float
     height_m: float
+    # The highest step that it takes.
+    climb_m: float = 0.2
+    # The mesh knows heights to this precision.
+    cell_height_m: float = 0.2
+
+    @classmethod
+    def parse(cls, text: str) -> BodySize:
+        """Return the body for a name, or for settings such as `radius=0.3,height=1.0`."""
+        said = str(text).strip().lower()
+        if said in BODIES:
+            return BODIES[said]
+        if "=" not in said:
+            raise InputError(f"There is no body {text!r:.60}.{suggest(said, BODIES)} {_BODY_FORMS}")
+        given: dict[str, float] = {}
+        for part in filter(str.strip, said.split(",")):
+            name, _, value = (word.strip() for word in part.partition("="))
+            name = name.replace("-", "_")
+            if name not in _BODY_LIMITS_M or name in given:
+                fault = f"gives {name} twice" if name in given else f"has no setting {name!r:.30}"
+                raise InputError(f"The body {text!r:.80} {fault}. {_BODY_FORMS}")
+            least, most = _BODY_LIMITS_M[name]
+            try:
+                given[name] = float(value)
+            except ValueError:
+                given[name] = math.nan
+            if not least <= given[name] <= most:
+                raise InputError(
+                    f"The body's {name} is {value!r:.30}. Give a number of metres from {least:g} "
+                    f"to {most:g}."
+                )
+        return DEFAULT_BODY._replace(**{f"{name}_m": value for name, value in given.items()})
+
+    @property
+    def name(self) -> str:
+        """The shortest text that `parse` reads as this body."""
+        for name, body in BODIES.items():
+            if self.is_like(body):
+                return name
+        shown = self if self._has_own_steps else self[:2]
+        return ",".join(f"{name}={value:.7g}" for name, value in zip(_BODY_LIMITS_M, shown))
 
     def is_like(self, other: BodySize) -> bool:
-        return math.dist(self, other) < 1e-4
+        """Whether the two are equal as 32-bit floats, in which meshes are built and saved."""
+        return np.array_equal(np.array(self, np.float32), np.array(other, np.float32))
+
+    @property
+    def _has_own_steps(self) -> bool:
+        return not self.is_like(BodySize(self.radius_m, self.height_m))
 
     def __str__(self) -> str:
-        return f"{self.radius_m:.3g} m in radius and {self.height_m:.3g} m tall"
+        size = f"{self.radius_m:.6g} m in radius and {self.height_m:.6g} m tall"
+        if not self._has_own_steps:
+            return size
+        return f"{size}, climbing {self.climb_m:.6g} m in cells {self.cell_height_m:.6g} m high"
 
 
 DEFAULT_BODY = BodySize(0.1, 1.5)
+# The bodies of the ObjectNav challenges. RxR-CE's is that of 2022.
+BODIES = {
+    "default": DEFAULT_BODY,
+    "objectnav2022": BodySize(0.18, 0.88),
+    "objectnav2023": BodySize(0.17, 1.41, 0.1, 0.05),
+}
+_BODY_LIMITS_M = {"radius": (0, 5), "height": (0.05, 10), "climb": (0, 5), "cell_height": (0.01, 1)}
+_BODY_FORMS = (
+    f"Give {', '.join(BODIES)}, or metres as in radius=0.3,height=1.0, to which climb and "
+    "cell_height may be added."
+)
 
 
 class Frame(NamedTuple):

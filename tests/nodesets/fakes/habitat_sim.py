@@ -104,10 +104,13 @@ class ShortestPath(_Struct):
 
 
 class NavMeshSettings(_Struct):
-    _fields = dict.fromkeys(("agent_radius", "agent_height"), (0.0, _is(float)))
+    _fields = dict.fromkeys(
+        ("agent_radius", "agent_height", "agent_max_climb", "cell_height"), (0.0, _is(float))
+    )
 
     def set_defaults(self):
         self.agent_radius, self.agent_height = 0.1, 1.5
+        self.agent_max_climb = self.cell_height = 0.2
 
 
 class AgentConfiguration:
@@ -273,7 +276,7 @@ class Simulator:
             boxes[:, 1, 1] > 0.2,
         )
         pathfinder._mesh = {
-            "body": np.array([navmesh_settings.agent_radius, navmesh_settings.agent_height]),
+            "body": np.array([getattr(navmesh_settings, name) for name in NavMeshSettings._fields]),
             "floors": boxes[~is_wall][..., ::2] - margin,
             "walls": boxes[is_wall][..., ::2] + margin,
             "bounds": np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)]),
