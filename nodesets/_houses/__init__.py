@@ -4,16 +4,26 @@ from .generator import choose_start, generate_house
 from .layout import Doorway, House, Piece, Rect, Room
 from .mesh import build_surfaces
 from .routes import Route, generate_route
+from .searches import SEARCH_SPLITS, Search, find_view_points, generate_searches, goal_positions
+from .semantics import GOAL_CATEGORIES, SEMANTIC_CATEGORIES, semantic_frame
 
 __all__ = [
+    "GOAL_CATEGORIES",
+    "SEARCH_SPLITS",
+    "SEMANTIC_CATEGORIES",
     "Doorway",
     "House",
     "Piece",
     "Rect",
     "Room",
     "Route",
+    "Search",
     "build_surfaces",
     "choose_start",
+    "find_view_points",
     "generate_house",
     "generate_route",
+    "generate_searches",
+    "goal_positions",
+    "semantic_frame",
 ]

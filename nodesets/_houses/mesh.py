@@ -37,6 +37,17 @@ def build_surfaces(house: House) -> list[Surface]:
     return surfaces + [_surface(piece.kind, _placed(piece)) for piece in house.pieces]
 
 
+def wall_footprints(house: House) -> list[Rect]:
+    """Return the plan of the walls, without the doorways."""
+    gaps = [doorway.floor for doorway in house.doorways]
+    return [rect for room in house.rooms for rect, bottom in _wall_parts(room, gaps) if not bottom]
+
+
+def piece_boxes(piece: Piece) -> np.ndarray:
+    """Return (N, 2, 3): the lower and upper corner of each part of the piece, Z-up."""
+    return np.array([[s.vertices.min(axis=0), s.vertices.max(axis=0)] for s in _placed(piece)])
+
+
 def _slab(rect: Rect, z: Span, color: tuple[int, int, int]) -> Shape:
     return box((rect.x0, rect.x1), (rect.y0, rect.y1), z, color)
 

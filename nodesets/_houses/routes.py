@@ -43,14 +43,14 @@ def generate_route(seed: str, room_count: int) -> Route:
         ways = _ways_from(house, first)
         house = replace(house, doorways=tuple(way[-1] for way in ways.values() if way))
         start = choose_start(rng, house, [first])
-        if start is None or not _is_open(house, first, start[:2]):
+        if start is None or not is_open(house, first, start[:2]):
             continue
         targets = [
             piece
             for piece in house.pieces
             if 1 <= len(ways[piece.room]) <= MAX_DOORWAYS
             and math.dist(start[:2], _before(piece)) >= MIN_DISTANCE_M
-            and _is_open(house, piece.room, _before(piece))
+            and is_open(house, piece.room, _before(piece))
         ]
         if targets:
             target = rng.choice(targets)
@@ -81,7 +81,7 @@ def _before(piece: Piece) -> Point:
     return round(x + dx * reach, 3), round(y + dy * reach, 3)
 
 
-def _is_open(house: House, room: int, point: Point) -> bool:
+def is_open(house: House, room: int, point: Point) -> bool:
     """Whether a straight walk joins it to the room's centre, where the aisles meet."""
     floor = house.rooms[room].floor
     (x, y), (cx, cy) = point, floor.center

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,8 @@ class EmbeddedSimulator(Simulator):
         self._navmesh: Path | None = None
         self._file: Path | None = None
         self._bounds: np.ndarray | None = None
+        # The last view that was rasterised, and the face at each of its pixels.
+        self._last_faces: tuple[tuple[Camera, Pose], np.ndarray] | None = None
 
     def load(self, scene: Scene) -> None:
         self.close()
@@ -57,6 +60,17 @@ class EmbeddedSimulator(Simulator):
         measured_m = depth_m.astype(np.float32)
         measured_m[seen < 0] = 0
         return Frame(rgb, measured_m)
+
+    def render_labels(self, camera: Camera, pose: Pose, labels: Mapping[str, int]) -> np.ndarray:
+        """After `render` with the same camera and pose, this rasterises nothing."""
+        if self._file is not None:
+            return super().render_labels(camera, pose, labels)
+        if self._last_faces is not None and self._last_faces[0] == (camera, pose):
+            seen = self._last_faces[1]
+        else:
+            _, seen = self._find_faces(camera, pose)
+        by_surface = np.array([labels[name] for name in self._names], np.int32)
+        return np.append(by_surface[self._scene.face_surface], np.int32(-1)).take(seen)
 
     def visible_pixels(self, camera: Camera, pose: Pose) -> dict[str, int]:
         """How many pixels each surface in view covers, by name."""
@@ -92,6 +106,7 @@ class EmbeddedSimulator(Simulator):
         return self._floor.shortest_path(start, goal)
 
     def close(self) -> None:
+        self._last_faces = None
         self._packed, self._names, self._ground = None, [], None
         self._file = self._navmesh = self._bounds = None
 
@@ -143,6 +158,7 @@ class EmbeddedSimulator(Simulator):
         # Near clusters go first, so that those behind them are skipped whole.
         nearest_first = clusters[np.argsort(distances, kind="stable")]
         find_faces(self._scene, nearest_first, view, camera.focal_px, depth_m, seen)
+        self._last_faces = (camera, pose), seen
         return depth_m, seen
 
 

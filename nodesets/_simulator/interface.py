@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple, Sequence, Union
+from typing import Mapping, NamedTuple, Sequence, Union
 
 import numpy as np
 
@@ -158,6 +158,16 @@ class Simulator(ABC):
     @abstractmethod
     def render(self, camera: Camera, pose: Pose) -> Frame:
         """What a camera at `pose` sees."""
+
+    def render_labels(self, camera: Camera, pose: Pose, labels: Mapping[str, int]) -> np.ndarray:
+        """Return (H, W) int32: the label of each pixel's surface, by name, and -1 for no surface.
+
+        Raises InputError if the scene has no annotations.
+        """
+        raise InputError(
+            "There is no semantic frame in this scene: only the generated houses have "
+            "annotations. Play the 'generated' dataset, or recognise objects in the colour frame."
+        )
 
     @abstractmethod
     def open_floor(self, start: np.ndarray, body: BodySize = DEFAULT_BODY) -> None:
