@@ -11,7 +11,6 @@ from agentcanvas_flows.nodes import InputError
 
 from .._houses import House, build_surfaces
 from .._simulator import Simulator, check_generated_houses, check_scene, open_simulator
-from .._simulator.navmesh import find_navmesh
 from .._simulator.navmesh_polygons import read_polygons
 
 
@@ -28,14 +27,13 @@ class Stage:
         # Of the loaded scene. A generated house has none.
         self.file: Path | None = None
         self._house: House | None = None
-        self._floor_plan: list[list[list[float]]] | None = None
 
     def load(self, scene: str, house: House | None) -> Simulator:
         """The simulator, holding the house or, without one, the scene's file."""
         if self._simulator is None:
             self._simulator = open_simulator()
         if self._loaded != scene:
-            self._loaded = self.file = self._floor_plan = None
+            self._loaded = self.file = None
             self._house = house
             if house is not None:
                 check_generated_houses()
@@ -51,17 +49,17 @@ class Stage:
 
     def floor_plan(self) -> list[list[list[float]]]:
         """Return the loaded house's free floor, or the polygons of the scene's navigation mesh."""
-        if self._floor_plan is None:
-            self._floor_plan = [
+        if self._house is not None:
+            return [
                 [[x0, 0, -y0], [x1, 0, -y0], [x1, 0, -y1], [x0, 0, -y1]]
-                for x0, y0, x1, y1 in (self._house.free_floor() if self._house else ())
+                for x0, y0, x1, y1 in self._house.free_floor()
             ]
-            # An env that walks on the mesh has refused a damaged one already.
-            with suppress(InputError):
-                if self.file is not None and (navmesh := find_navmesh(self.file)):
-                    mesh = read_polygons(navmesh)
-                    self._floor_plan = [c[:n].tolist() for c, n in zip(mesh.corners, mesh.sizes)]
-        return self._floor_plan
+        # An env that walks on the mesh has refused a damaged one already.
+        with suppress(InputError):
+            if self._simulator is not None and self._simulator.navmesh is not None:
+                mesh = read_polygons(self._simulator.navmesh)
+                return [c[:n].tolist() for c, n in zip(mesh.corners, mesh.sizes)]
+        return []
 
     def close(self) -> None:
         if self._simulator is not None:

@@ -8,6 +8,9 @@ from .habitat import HabitatSimulator, check_stage, import_habitat
 from .habitat_choice import HABITAT, check_generated_houses, habitat_python, uses_habitat
 from .habitat_device import check_device
 from .interface import BODIES, DEFAULT_BODY, BodySize, Frame, Scene, Simulator, Surface
+from .navmesh import find_saved_navmesh
+from .navmesh_polygons import check_navmesh, read_polygons
+from .navmesh_supply import navmesh_for
 
 
 def open_simulator() -> Simulator:
@@ -25,6 +28,18 @@ def check_scene(path: Path) -> None:
         check_stage(path)
     else:
         check_glb(path)
+
+
+def check_floor(path: Path, body: BodySize) -> None:
+    """As `check_scene`, and refuse a scene for which the body's mesh cannot be had.
+
+    The embedded simulator's mesh is built and cached now, so that no lane has to build it.
+    """
+    check_scene(path)
+    if not uses_habitat():
+        read_polygons(navmesh_for(path, body))
+    elif saved := find_saved_navmesh(path, body):
+        check_navmesh(saved)
 
 
 def prepare_backend() -> "dict[str, str]":
@@ -47,6 +62,7 @@ __all__ = [
     "Scene",
     "Simulator",
     "Surface",
+    "check_floor",
     "check_generated_houses",
     "check_glb",
     "check_scene",

@@ -14,8 +14,9 @@ from .coloring import color_pixels
 from .geometry import Camera, Pose
 from .glb import read_glb
 from .interface import DEFAULT_BODY, BodySize, Frame, Scene, Simulator, no_floor_near
-from .navmesh import find_navmesh, find_navmesh_for, read_navmesh_bounds
+from .navmesh import Navmesh, read_navmesh_bounds
 from .navmesh_polygons import read_polygons
+from .navmesh_supply import navmesh_for, own_navmesh
 from .packing import PackedScene, pack
 from .path_finder import PathFinder
 from .raster import FAR_M, View, clusters_in_view, find_faces
@@ -28,15 +29,15 @@ _MAX_OVERHANG_M = 1.0
 
 
 class EmbeddedSimulator(Simulator):
-    """It walks on the scene's navigation mesh or, without one, on a grid of one floor."""
+    """It draws with its own rasteriser, and gives habitat-sim's answers on navigation meshes."""
 
     def __init__(self) -> None:
         self._packed: PackedScene | None = None
         self._names: list[str] = []
         self._ground: PathFinder | FloorGrid | None = None
-        # The file that `_ground` was read from.
-        self._navmesh: Path | None = None
-        self._file: Path | None = None
+        # The one whose mesh `_ground` is.
+        self._body: BodySize | None = None
+        self._source: Scene = ()
         self._bounds: np.ndarray | None = None
         # The last view that was rasterised, and the face at each of its pixels.
         self._last_faces: tuple[tuple[Camera, Pose], np.ndarray] | None = None
@@ -45,10 +46,10 @@ class EmbeddedSimulator(Simulator):
         self.close()
         surfaces = read_glb(scene) if isinstance(scene, Path) else scene
         self._packed, self._names = pack(surfaces), [surface.name for surface in surfaces]
-        self._file = scene if isinstance(scene, Path) else None
+        self._source = scene
 
     def navigation_bounds(self) -> np.ndarray:
-        """Those of the navigation mesh beside the scene's file, else of the whole scene."""
+        """Those of a file's own navigation mesh, or of a whole generated house."""
         if self._bounds is None:
             self._bounds = self._find_bounds()
         return self._bounds.copy()
@@ -63,7 +64,7 @@ class EmbeddedSimulator(Simulator):
 
     def render_labels(self, camera: Camera, pose: Pose, labels: Mapping[str, int]) -> np.ndarray:
         """After `render` with the same camera and pose, this rasterises nothing."""
-        if self._file is not None:
+        if isinstance(self._source, Path):
             return super().render_labels(camera, pose, labels)
         if self._last_faces is not None and self._last_faces[0] == (camera, pose):
             seen = self._last_faces[1]
@@ -82,16 +83,26 @@ class EmbeddedSimulator(Simulator):
         return pixels
 
     def open_floor(self, start: np.ndarray, body: BodySize = DEFAULT_BODY) -> None:
-        navmesh = None if self._file is None else find_navmesh_for(self._file, body)
-        if self._file is None or navmesh is None:
-            self._ground = self._navmesh = None
-            self._ground = self._draw_grid(start)
-            return
-        if navmesh != self._navmesh:
-            self._check_overhang(navmesh)
-            self._ground, self._navmesh = PathFinder(read_polygons(navmesh)), navmesh
+        if not self._source:
+            raise _no_scene()
+        if body == DEFAULT_BODY and not isinstance(self._source, Path):
+            return self.open_grid(start)
+        if body != self._body:
+            self._ground = self._body = None
+            navmesh = self._fitting(navmesh_for(self._source, body))
+            self._ground = PathFinder(read_polygons(navmesh))
+            self._body, self.navmesh = body, navmesh
         if self.snap(start) is None:
-            raise no_floor_near(start, self._file)
+            raise no_floor_near(start, self._source)
+
+    def open_grid(self, start: np.ndarray) -> None:
+        # Late, so that an env that needs no grid loads no SciPy.
+        from .floor_grid import FloorGrid
+        from .floor_plan import draw_floor_plan
+
+        self._ground = self._body = self.navmesh = None
+        plan = draw_floor_plan(self._scene.vertices[self._scene.faces], start)
+        self._ground = FloorGrid(plan, float(start[1]))
 
     def is_navigable(self, point: np.ndarray) -> bool:
         return self._floor.is_navigable(point)
@@ -108,7 +119,7 @@ class EmbeddedSimulator(Simulator):
     def close(self) -> None:
         self._last_faces = None
         self._packed, self._names, self._ground = None, [], None
-        self._file = self._navmesh = self._bounds = None
+        self._source, self._body, self.navmesh, self._bounds = (), None, None, None
 
     @property
     def _floor(self) -> PathFinder | FloorGrid:
@@ -119,36 +130,30 @@ class EmbeddedSimulator(Simulator):
     @property
     def _scene(self) -> PackedScene:
         if self._packed is None:
-            raise AgentCanvasError("The simulator has no scene: call load() first.")
+            raise _no_scene()
         return self._packed
-
-    def _draw_grid(self, start: np.ndarray) -> FloorGrid:
-        # Late, so that an env that needs no grid loads no SciPy.
-        from .floor_grid import FloorGrid
-        from .floor_plan import draw_floor_plan
-
-        plan = draw_floor_plan(self._scene.vertices[self._scene.faces], start)
-        return FloorGrid(plan, float(start[1]))
 
     def _scene_bounds(self) -> np.ndarray:
         centers, extents = self._scene.cluster_centers, self._scene.cluster_extents
         return np.array([(centers - extents).min(axis=0), (centers + extents).max(axis=0)])
 
     def _find_bounds(self) -> np.ndarray:
-        navmesh = None if self._file is None else find_navmesh(self._file)
-        if navmesh is None:
+        if not isinstance(self._source, Path):
             return self._scene_bounds()
-        self._check_overhang(navmesh)
+        navmesh = self._fitting(own_navmesh(self._source))
+        self.navmesh = self.navmesh or navmesh
         return read_navmesh_bounds(navmesh)
 
-    def _check_overhang(self, navmesh: Path) -> None:
+    def _fitting(self, navmesh: Navmesh) -> Navmesh:
+        """Return the mesh, unless it is a saved one that reaches far beyond the scene."""
         (low, high), bounds = self._scene_bounds(), read_navmesh_bounds(navmesh)
         overhang_m = np.maximum(low - bounds[0], bounds[1] - high)[[0, 2]].max()
-        if overhang_m > _MAX_OVERHANG_M:
+        if navmesh.is_saved and overhang_m > _MAX_OVERHANG_M:
             raise InputError(
-                f"Navigation mesh {navmesh} reaches {overhang_m:.1f} m beyond its scene. Check "
-                "that the two belong together, and that the scene is in metres and Z-up."
+                f"Navigation mesh {navmesh.name} reaches {overhang_m:.1f} m beyond its scene. "
+                "Check that the two belong together, and that the scene is in metres and Z-up."
             )
+        return navmesh
 
     def _find_faces(self, camera: Camera, pose: Pose) -> tuple[np.ndarray, np.ndarray]:
         depth_m = np.full((camera.height, camera.width), FAR_M)
@@ -160,6 +165,10 @@ class EmbeddedSimulator(Simulator):
         find_faces(self._scene, nearest_first, view, camera.focal_px, depth_m, seen)
         self._last_faces = (camera, pose), seen
         return depth_m, seen
+
+
+def _no_scene() -> AgentCanvasError:
+    return AgentCanvasError("The simulator has no scene: call load() first.")
 
 
 def _view(pose: Pose) -> View:

@@ -44,7 +44,7 @@ def open_scene(path: Path) -> OpenScene:
     """Raises InputError for all that shows without reading a vertex or decoding an image."""
     if not path.exists():
         raise InputError(f"Scene {path} does not exist. Check the path.")
-    with _refusing_damage(path):
+    with refusing_damage(path):
         glb = GlbFile(path)
         required = set(glb.description.get("extensionsRequired", [])) - _READABLE
         if unreadable := sorted(n for n in required if not n.startswith("KHR_materials_")):
@@ -67,19 +67,24 @@ def check_glb(path: Path) -> OpenScene:
     scene = open_scene(path)
     if any(material.texture and material.texture.is_basis for _, material in scene.parts):
         textures.import_basis_decoder(path)
+    check_in_place(scene)
+    return scene
+
+
+def check_in_place(scene: OpenScene) -> None:
+    """Raises InputError if the stage's configuration moves, scales or replaces the scene."""
     if fields := ", ".join(name for name in scene.stage.other_fields if name != "shader_type"):
         raise InputError(
             f"{scene.stage.path} sets {fields}, which the embedded simulator cannot apply, so it "
             "would play another scene than you meant. Export the scene in metres and in place, "
             "and keep only up and front."
         )
-    return scene
 
 
 def read_shapes(scene: OpenScene) -> list[Shape]:
     """One for each part. It checks every vertex, and warns of what no backend will draw."""
     path = scene.glb.path
-    with _refusing_damage(path):
+    with refusing_damage(path):
         shapes = [read_shape(scene.glb, each, scene.stage.to_habitat) for each, _ in scene.parts]
         ignored = sorted({name for part in scene.parts for name in ignored_features(*part)})
     filled = [shape for shape in shapes if len(shape.faces)]
@@ -101,7 +106,7 @@ def read_glb(path: Path) -> list[Surface]:
     if scene.stage.other_fields:
         logger.warning("The shader_type of %s is not applied.", scene.stage.path)
     images: dict[int, np.ndarray] = {}
-    with _refusing_damage(path):
+    with refusing_damage(path):
         for (placed, material), shape in zip(scene.parts, shapes):
             if material.texture is not None and material.texture.image not in images:
                 images[material.texture.image] = textures.decode(scene.glb, material.texture)
@@ -126,7 +131,8 @@ def _empty(path: Path) -> InputError:
 
 
 @contextmanager
-def _refusing_damage(path: Path) -> Iterator[None]:
+def refusing_damage(path: Path) -> Iterator[None]:
+    """Turn what a damaged part raises in the block into an InputError."""
     try:
         yield
     except InputError:

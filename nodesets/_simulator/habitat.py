@@ -1,4 +1,4 @@
-"""The simulator on habitat-sim 0.3, for a GLB scene with a navigation mesh beside it."""
+"""The simulator on habitat-sim 0.3, for a GLB scene."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .geometry import Camera, Pose
 from .glb import OpenScene, open_scene, read_shapes
 from .habitat_choice import VARIABLE, habitat_device
 from .interface import DEFAULT_BODY, BodySize, Frame, Scene, Simulator, no_floor_near
-from .navmesh import find_navmesh, find_navmesh_for
+from .navmesh import find_navmesh, find_saved_navmesh, read_navmesh
 from .navmesh_polygons import check_navmesh
 
 
@@ -42,19 +42,9 @@ def check_stage(scene: Path) -> OpenScene:
             f"Scene {scene} has a sparse accessor, with which habitat-sim draws nothing. Export "
             "it again without, or use the embedded simulator."
         )
-    check_navmesh(_own_navmesh(scene))
+    if own := find_navmesh(scene):
+        check_navmesh(own)
     return opened
-
-
-def _own_navmesh(scene: Path) -> Path:
-    navmesh = find_navmesh(scene)
-    if navmesh is not None:
-        return navmesh
-    # One built here would give other distances and step budgets than the dataset's own.
-    raise InputError(
-        f"Scene {scene} has no {scene.stem}.navmesh beside it, which habitat-sim needs. It is "
-        "part of the dataset's 'habitat' download."
-    )
 
 
 def write_navmesh(scene: Path, body: BodySize = DEFAULT_BODY, to: Path | None = None) -> None:
@@ -77,7 +67,8 @@ class HabitatSimulator(Simulator):
 
     def __init__(self) -> None:
         self._habitat = import_habitat()
-        self._loaded: tuple[Path, Any] | None = None
+        self._loaded: Path | None = None
+        self._finder: Any = None
         # The one that `open_floor` was last given in this scene.
         self._body: BodySize | None = None
         self._renderer: Any = None
@@ -89,7 +80,9 @@ class HabitatSimulator(Simulator):
         if not isinstance(scene, Path):
             raise InputError(f"habitat-sim loads only files. Unset {VARIABLE} for this scene.")
         read_shapes(check_stage(scene))
-        self._loaded, self._body = (scene, self._read_navmesh(_own_navmesh(scene))), None
+        self._loaded = scene
+        if own := find_navmesh(scene):
+            self._open_navmesh(own)
 
     def navigation_bounds(self) -> np.ndarray:
         return np.array([_array(corner) for corner in self._pathfinder.get_bounds()])
@@ -99,7 +92,7 @@ class HabitatSimulator(Simulator):
             self._close_renderer()
             self._cameras.append(camera)
         if self._renderer is None:
-            self._renderer = open_renderer(self._scene[0], self._cameras)
+            self._renderer = open_renderer(self._scene, self._cameras)
         agent, state = self._cameras.index(camera), self._habitat.AgentState()
         state.position, state.rotation = _vector(pose.position), list(pose.orientation)
         self._renderer.get_agent(agent).set_state(state)
@@ -109,9 +102,9 @@ class HabitatSimulator(Simulator):
         return Frame(np.array(rgb, np.uint8), np.array(depth_m, np.float32))
 
     def open_floor(self, start: np.ndarray, body: BodySize = DEFAULT_BODY) -> None:
-        scene = self._scene[0]
+        scene = self._scene
         if body != self._body:
-            self._loaded, self._body = (scene, self._pathfinder_for(scene, body)), body
+            self._open_body(body)
         if self.snap(start) is None:
             raise no_floor_near(start, scene)
 
@@ -135,34 +128,40 @@ class HabitatSimulator(Simulator):
 
     def close(self) -> None:
         self._close_renderer()
-        self._loaded = None
+        self._loaded = self._finder = self._body = self.navmesh = None
 
     @property
-    def _scene(self) -> tuple[Path, Any]:
+    def _scene(self) -> Path:
         if self._loaded is None:
             raise AgentCanvasError("The simulator has no scene: call load() first.")
         return self._loaded
 
     @property
     def _pathfinder(self) -> Any:
-        return self._scene[1]
+        if self._finder is None:
+            self._open_body(DEFAULT_BODY)
+        return self._finder
 
-    def _pathfinder_for(self, scene: Path, body: BodySize) -> Any:
-        if body.is_like(DEFAULT_BODY):
-            return self._read_navmesh(find_navmesh_for(scene, body) or _own_navmesh(scene))
-        # Habitat's own agents get a new mesh too. A process can hold only one renderer.
-        self._close_renderer()
-        with tempfile.TemporaryDirectory() as folder:
-            write_navmesh(scene, body, Path(folder, "body.navmesh"))
-            return self._read_navmesh(Path(folder, "body.navmesh"))
+    def _open_body(self, body: BodySize) -> None:
+        self._finder = self._body = None
+        if saved := find_saved_navmesh(self._scene, body):
+            self._open_navmesh(saved)
+        else:
+            # Habitat's own agents get a new mesh too. A process can hold only one renderer.
+            self._close_renderer()
+            with tempfile.TemporaryDirectory() as folder:
+                write_navmesh(self._scene, body, Path(folder, "body.navmesh"))
+                self._open_navmesh(Path(folder, "body.navmesh"))
+        self._body = body
 
-    def _read_navmesh(self, navmesh: Path) -> Any:
+    def _open_navmesh(self, path: Path) -> None:
+        navmesh = read_navmesh(path)
         check_navmesh(navmesh)
-        pathfinder = self._habitat.PathFinder()
-        pathfinder.load_nav_mesh(str(navmesh))
-        if not pathfinder.is_loaded:
-            raise InputError(f"habitat-sim cannot read {navmesh}. Download it again.")
-        return pathfinder
+        finder = self._habitat.PathFinder()
+        finder.load_nav_mesh(str(path))
+        if not finder.is_loaded:
+            raise InputError(f"habitat-sim cannot read {path}. Download it again.")
+        self._finder, self.navmesh = finder, navmesh
 
     def _close_renderer(self) -> None:
         renderer, self._renderer = self._renderer, None

@@ -7,13 +7,16 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Mapping, NamedTuple, Sequence, Union
+from typing import TYPE_CHECKING, Mapping, NamedTuple, Sequence, Union
 
 import numpy as np
 
 from agentcanvas_flows.nodes import InputError, suggest
 
 from .geometry import Camera, Pose
+
+if TYPE_CHECKING:
+    from .navmesh import Navmesh
 
 
 class Wrap(IntEnum):
@@ -147,6 +150,9 @@ class Simulator(ABC):
     about them.
     """
 
+    # The one that is walked on in the loaded scene or, before any walk, that gave its bounds.
+    navmesh: Navmesh | None = None
+
     @abstractmethod
     def load(self, scene: Scene) -> None:
         """Replace the scene with a GLB file or with surfaces. A bad file raises InputError."""
@@ -171,10 +177,17 @@ class Simulator(ABC):
 
     @abstractmethod
     def open_floor(self, start: np.ndarray, body: BodySize = DEFAULT_BODY) -> None:
-        """Get ready for walks from `start`. Raises InputError if it has no floor under it.
+        """Get ready for walks from `start`, on exactly this body's mesh, which may be built now.
 
-        A backend that has no mesh for the body walks the scene's own, or else the default body.
+        Raises InputError if that mesh cannot be had, or has no floor near `start`.
         """
+
+    def open_grid(self, start: np.ndarray) -> None:
+        """Get ready for walks on a 5 cm grid of the floor under `start`, for the default body.
+
+        The generated VLN splits are defined on it. Its answers are not habitat-sim's.
+        """
+        raise InputError("Only the embedded simulator can walk on a grid.")
 
     @abstractmethod
     def is_navigable(self, point: np.ndarray) -> bool:
@@ -210,8 +223,9 @@ def path_length(corners: np.ndarray | None) -> float:
     return float(np.linalg.norm(np.diff(corners, axis=0), axis=1).sum())
 
 
-def no_floor_near(start: np.ndarray, scene: Path) -> InputError:
+def no_floor_near(start: np.ndarray, scene: Scene) -> InputError:
+    name = f"Scene {scene}" if isinstance(scene, Path) else "The generated house"
     return InputError(
-        f"Scene {scene} has no floor near {np.round(start, 2).tolist()}. Check that the file and "
-        "its navigation mesh are the episode's scene."
+        f"{name} has no floor near {np.round(start, 2).tolist()}. Check that the scene and its "
+        "navigation mesh are the episode's, and that the body fits there."
     )

@@ -13,14 +13,14 @@ import numpy as np
 
 from agentcanvas_flows.nodes import InputError
 
-from .navmesh import MAX_COORDINATE_M, Tile, damaged_navmesh, read_tiles
+from .navmesh import MAX_COORDINATE_M, Navmesh, Tile, damaged_navmesh, read_navmesh, read_tiles
 
 WALL = -1
 MAX_CORNERS = 6
+LEAST_AREA_M2 = 1e-5
 
 _TILE_VERSION = 7
 _TILE_BORDER = 0x8000
-_LEAST_AREA_M2 = 1e-5
 # The search tree's boxes are rounded to its steps.
 _ROUNDING_STEPS = 2
 _POINT = np.dtype(("<f4", 3))
@@ -43,11 +43,12 @@ _DETAIL = np.dtype(
         ("padding", "V2"),
     ]
 )
+_LINK = np.dtype([("to", "<u4"), ("next", "<u4"), ("edge", "u1"), ("side", "u1"), ("span", "<u2")])
 _TRIANGLE = np.dtype([("corners", "u1", 3), ("flags", "u1")])
 _TREE_NODE = np.dtype([("box", "<u2", 6), ("polygon", "<i4")])
 # In the order of `Counts`, which is that of the file, except that the vertices come first there.
 _SECTIONS = (
-    _POLYGON, _POINT, np.dtype("V12"), _DETAIL, _POINT, _TRIANGLE, _TREE_NODE, np.dtype("V36"),
+    _POLYGON, _POINT, _LINK, _DETAIL, _POINT, _TRIANGLE, _TREE_NODE, np.dtype("V36"),
 )  # fmt: skip
 
 
@@ -70,29 +71,31 @@ class Polygons(NamedTuple):
     climb_m: np.float32
 
 
-def check_navmesh(path: Path) -> None:
+def check_navmesh(source: Path | Navmesh) -> None:
     """Raises InputError if any tile is damaged."""
-    for tile in read_tiles(path):
-        _checked(path, tile)
+    navmesh = read_navmesh(source)
+    for tile in read_tiles(navmesh):
+        _checked(navmesh, tile)
 
 
-def read_polygons(path: Path) -> Polygons:
+def read_polygons(source: Path | Navmesh) -> Polygons:
     """Those of a mesh as habitat-sim writes it: one tile, with no off-mesh connections."""
-    tile, *others = read_tiles(path)
+    navmesh = read_navmesh(source)
+    tile, *others = read_tiles(navmesh)
     if others or tile.counts.off_mesh_links:
         feature = f"{len(others) + 1} tiles" if others else "off-mesh connections"
         raise InputError(
-            f"Navigation mesh {path} has {feature}, which the embedded simulator cannot walk on. "
-            "Build it again with habitat-sim, which writes one plain tile."
+            f"Navigation mesh {navmesh.name} has {feature}, which the embedded simulator cannot "
+            "walk on. Remove it, and one plain tile is built from the scene."
         )
-    return _checked(path, tile)
+    return _checked(navmesh, tile)
 
 
-def _checked(path: Path, tile: Tile) -> Polygons:
+def _checked(navmesh: Navmesh, tile: Tile) -> Polygons:
     try:
-        return _polygons_of(tile)
+        return polygons_of(tile)
     except ValueError as error:
-        raise damaged_navmesh(path, error) from error
+        raise damaged_navmesh(navmesh.name, error) from error
 
 
 def _require(holds: object, part: str) -> None:
@@ -100,7 +103,8 @@ def _require(holds: object, part: str) -> None:
         raise ValueError(f"its {part} are damaged")
 
 
-def _sections(tile: Tile) -> list[np.ndarray]:
+def sections_of(tile: Tile) -> list[np.ndarray]:
+    """Return views of the tile's arrays, in the order of `Counts`."""
     counts = tile.counts
     if tile.version != _TILE_VERSION:
         raise ValueError(f"its tile's version is {tile.version}, not {_TILE_VERSION}")
@@ -115,8 +119,9 @@ def _sections(tile: Tile) -> list[np.ndarray]:
     return [sections[index] for index in range(len(counts))]
 
 
-def _polygons_of(tile: Tile) -> Polygons:
-    polygons, vertices, _, details, detail_vertices, triangles, tree, _ = _sections(tile)
+def polygons_of(tile: Tile) -> Polygons:
+    """Return the tile's polygons. Raises ValueError if it is damaged."""
+    polygons, vertices, _, details, detail_vertices, triangles, tree, _ = sections_of(tile)
     polygons = polygons[: len(details)]
     for points in (vertices, detail_vertices):
         with np.errstate(invalid="ignore"):
@@ -147,7 +152,7 @@ def _polygons_of(tile: Tile) -> Polygons:
     targets = tree["polygon"].astype(np.int64)
     in_range = (targets < len(polygons)) & (np.arange(len(tree)) - targets <= len(tree))
     _require(in_range, "search tree's nodes")
-    _require(0 < tile.tree_scale < MAX_COORDINATE_M and tile.climb_m >= 0, "settings")
+    _require(0 < tile.tree_scale < MAX_COORDINATE_M and tile.body.climb_m >= 0, "settings")
     boxes = _boxes_by_polygon(tree, len(polygons))
     places = np.concatenate([points.reshape(-1, 3), corners[used]])
     boxes = np.concatenate([boxes[owners.repeat(3)], boxes.repeat(sizes, axis=0)])
@@ -158,14 +163,14 @@ def _polygons_of(tile: Tile) -> Polygons:
         corners=corners,
         sizes=sizes,
         neighbours=neighbours.astype(np.int64),
-        walkable=(polygons["flags"] & 1 == 1) & (areas_m2 >= _LEAST_AREA_M2),
+        walkable=(polygons["flags"] & 1 == 1) & (areas_m2 >= LEAST_AREA_M2),
         first_triangles=first_triangles.astype(np.int32),
         triangles=points,
         outlines=triangles["flags"][rows].astype(np.int32),
         tree=np.column_stack([tree["box"], targets]).astype(np.int64),
         bounds=tile.bounds.astype(np.float32),
         tree_scale=np.float32(tile.tree_scale),
-        climb_m=np.float32(tile.climb_m),
+        climb_m=np.float32(tile.body.climb_m),
     )
 
 

@@ -47,7 +47,8 @@ def navmesh_of(polygons, version=2, body=(0.1, 1.5), peaks=(), closed=(), tiles=
     boxes = np.array([[*np.floor(s.min(axis=0)), *np.ceil(s.max(axis=0))] for s in steps], int)
     tree = _tree(boxes.clip(0), np.arange(len(rings)))
     counts = (len(rings), len(vertices), 1, len(rings), len(extras), len(triangles), len(tree), 0)
-    settings = (body[1], body[0], 0.2, *box.ravel(), _TREE_SCALE)
+    radius, height, climb, cell_height = (*body, 0.2, 0.2)[:4]
+    settings = (height, radius, climb, *box.ravel(), _TREE_SCALE)
     tile = b"".join(
         [
             struct.pack("<4si16x9i10f", b"VAND", 7, *counts, len(rings), *settings),
@@ -60,7 +61,10 @@ def navmesh_of(polygons, version=2, body=(0.1, 1.5), peaks=(), closed=(), tiles=
             *(struct.pack("<6Hi", *node) for node in tree),
         ]
     )
-    header = struct.pack("<4s2i28x", b"TESM", version, tiles) + bytes(56 if version == 2 else 0)
+    header = struct.pack("<4s2i28x", b"TESM", version, tiles)
+    if version == 2:
+        others = (45, 20, 20, 12, 1.3, 6, 6, 1, True, True, True, False)
+        header += struct.pack("<13f4?", 0.05, cell_height, height, radius, climb, *others)
     return header + (struct.pack("<Ii", 1, len(tile)) + tile) * tiles
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,9 +41,16 @@ class Shape(NamedTuple):
     colors: np.ndarray | None  # (V, 3) in 0..1
 
 
-def place_primitives(glb: GlbFile) -> list[Placed]:
-    """Those of the file's default scene, after all checks that read no vertex."""
-    waiting = [(index, np.eye(4)) for index in reversed(_roots(glb))]
+def place_primitives(
+    glb: GlbFile,
+    root: np.ndarray | None = None,
+    below: Callable[[np.ndarray, dict[str, Any]], np.ndarray] = lambda m, n: m @ _transform(n),
+) -> list[Placed]:
+    """Those of the file's default scene, after all checks that read no vertex.
+
+    `below` gives a node's transform from that of its parent, which for the topmost is `root`.
+    """
+    waiting = [(index, np.eye(4) if root is None else root) for index in reversed(_roots(glb))]
     placed, seen, triangles = [], set(), 0
     while waiting:
         index, above = waiting.pop()
@@ -50,7 +58,7 @@ def place_primitives(glb: GlbFile) -> list[Placed]:
         if index in seen:
             raise ValueError(f"node {index} is placed twice, or below itself")
         seen.add(index)
-        transform, name = above @ _transform(node), str(node.get("name") or f"node {index}")
+        transform, name = below(above, node), str(node.get("name") or f"node {index}")
         waiting += [(child, transform) for child in reversed(node.get("children", []))]
         mesh = glb.part("meshes", node["mesh"]) if "mesh" in node else {"primitives": []}
         for primitive in mesh["primitives"]:
@@ -65,9 +73,7 @@ def read_shape(glb: GlbFile, placed: Placed, to_habitat: np.ndarray) -> Shape:
     """`to_habitat` is the rotation from the file's frame."""
     attributes = placed.primitive["attributes"]
     count = len(glb.array(attributes["POSITION"]))
-    faces = _faces(_indices(glb, placed), placed.mode)
-    if faces.size and not 0 <= faces.min() <= faces.max() < count:
-        raise ValueError(f"mesh {placed.name} has an index beyond its vertices")
+    faces = read_faces(glb, placed)
     used: Any = slice(None)
     if faces.size < count:  # Primitives may share one long list of vertices.
         used, renumbered = np.unique(faces, return_inverse=True)
@@ -92,6 +98,15 @@ def read_shape(glb: GlbFile, placed: Placed, to_habitat: np.ndarray) -> Shape:
         attribute("TEXCOORD_0") if "TEXCOORD_0" in attributes else None,
         attribute("COLOR_0") if "COLOR_0" in attributes else None,
     )
+
+
+def read_faces(glb: GlbFile, placed: Placed) -> np.ndarray:
+    """Return the (T, 3) indices into all of the primitive's vertices."""
+    count = len(glb.array(placed.primitive["attributes"]["POSITION"]))
+    faces = _faces(_indices(glb, placed), placed.mode)
+    if faces.size and not 0 <= faces.min() <= faces.max() < count:
+        raise ValueError(f"mesh {placed.name} has an index beyond its vertices")
+    return faces
 
 
 def _roots(glb: GlbFile) -> list[int]:
