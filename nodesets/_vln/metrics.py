@@ -69,6 +69,7 @@ def score_continuous(
     goal_distances: Sequence[float],
     gt_locations: Sequence[Sequence[float]],
     stopped: bool,
+    success_distance_m: float = SUCCESS_DISTANCE_M,
 ) -> dict[str, float]:
     """VLN-CE's rules. `goal_distances` has the geodesic distance of each position, from the start.
 
@@ -88,8 +89,8 @@ def score_continuous(
         raise InputError("The walk ends where no way leads to the goal, so no step took it there.")
     else:
         success, was_near = (
-            stopped and errors[-1] < SUCCESS_DISTANCE_M,
-            min(errors) < SUCCESS_DISTANCE_M,
+            stopped and errors[-1] < success_distance_m,
+            min(errors) < success_distance_m,
         )
         fidelity = ndtw(path, reference, math.dist) if reference else 0.0
         efficiency = path_efficiency(errors[0], walked)

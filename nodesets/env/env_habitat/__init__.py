@@ -3,48 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from agentcanvas_flows.nodes import BaseCanvasNode, Benchmark
+from agentcanvas_flows.nodes import Benchmark
 
-from ..._simulator import HABITAT, habitat_python, prepare_backend, uses_habitat
+from ..._simulator import HABITAT, uses_habitat
 from ..._vln import CONTINUOUS_CONVENTION
-from .baselines import RandomAction, ShortestPathAction
+from ..._walking import nodes as walking
+from . import nodes
 from .environment import Environment
 from .ground import ON_GRID
-from .lifecycle import Evaluate, Reset
-from .observations import ObserveCameraPose, ObserveEgocentric, ObservePanorama
 from .scoring import CONTINUOUS_BENCHMARKS
-from .steps import StepDiscrete, StepHighToLow, StepPath, StepPose
-
-_NODES = (
-    Reset,
-    StepDiscrete,
-    StepPose,
-    StepHighToLow,
-    StepPath,
-    ObserveEgocentric,
-    ObserveCameraPose,
-    ObservePanorama,
-    Evaluate,
-    ShortestPathAction,
-    RandomAction,
-)
 
 
 class HabitatNodeSet(Environment):
     name = "env_habitat"
+    title = "Habitat"
     description = "Follow an instruction through a house, with VLN-CE's actions and metrics."
-
-    @property
-    def server_python(self) -> str | None:  # type: ignore[override]
-        return habitat_python()
-
-    async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
-        return prepare_backend()
-
-    def own_nodes(self) -> list[BaseCanvasNode]:
-        return [node(self) for node in _NODES]
+    node_classes = (
+        walking.Reset,
+        walking.StepDiscrete,
+        walking.StepPose,
+        nodes.StepHighToLow,
+        nodes.StepPath,
+        nodes.ObserveEgocentric,
+        walking.ObserveCameraPose,
+        walking.ObservePanorama,
+        nodes.Evaluate,
+        nodes.ShortestPathAction,
+        nodes.RandomAction,
+    )
 
     def get_benchmarks(self) -> Sequence[Benchmark]:
         return CONTINUOUS_BENCHMARKS

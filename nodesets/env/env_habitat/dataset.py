@@ -8,10 +8,10 @@ from agentcanvas_flows.nodes import InputError, data_dir
 
 from ..._vln import Episode as Record
 from ..._vln import available_splits, read_split
-from .episode import R2R_BODY, RXR_BODY, Body, Episode
-from .inputs import yaw_of
+from ..._walking import yaw_of
+from .episode import Episode
 
-REAL_DATASETS = {"r2r_ce": R2R_BODY, "rxr_ce": RXR_BODY}
+REAL_DATASETS = ("r2r_ce", "rxr_ce")
 
 
 def real_splits(dataset: str) -> list[str]:
@@ -26,10 +26,10 @@ def real_episodes(dataset: str, split: str) -> tuple[Episode, ...]:
                 f"Episode {record.episode_id} of {dataset} {split} has a start_rotation of "
                 "zeros. Give it a unit quaternion, [x, y, z, w]."
             )
-    return tuple(_episode(record, REAL_DATASETS[dataset], note) for record in records)
+    return tuple(_episode(record, note) for record in records)
 
 
-def _episode(record: Record, body: Body, truth_note: str) -> Episode:
+def _episode(record: Record, truth_note: str) -> Episode:
     walked = [list(point) for point in record.gt_locations or record.reference_path]
     return Episode(
         episode_id=record.episode_id,
@@ -38,7 +38,6 @@ def _episode(record: Record, body: Body, truth_note: str) -> Episode:
         start=np.array(record.start_position),
         yaw_rad=yaw_of(record.start_rotation),
         goal=np.array(record.goals[0].position) if record.scorable else None,
-        body=body,
         reference=np.array(walked) if record.scorable and walked else None,
         lacks_truth=record.scorable and not record.gt_locations,
         truth_note=truth_note,

@@ -1,37 +1,37 @@
-"""An episode as env_habitat plays it, and the body that its dataset gives the agent."""
+"""An episode as env_habitat plays it, and the rules of its dataset."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._simulator import DEFAULT_BODY, BodySize, Camera
+from ..._simulator import BodySize, Camera
+from ..._vln import SUCCESS_DISTANCE_M
+from ..._walking import Body, DepthRange, Rules
 
 if TYPE_CHECKING:
     from ..._houses import House
 
-STEP_M = 0.25
-MAX_STEPS = 500
-ACTIONS = ("STOP", "FORWARD", "TURN_LEFT", "TURN_RIGHT", "LOOK_UP", "LOOK_DOWN")
-STOP, FORWARD, TURN_LEFT, TURN_RIGHT, LOOK_UP, LOOK_DOWN = range(len(ACTIONS))
-
-
-class Body(NamedTuple):
-    turn_deg: int
-    sliding: bool
-    action_count: int
-    eye_height_m: float
-    rgb: Camera
-    depth: Camera
-    size: BodySize = DEFAULT_BODY
-
-
 R2R_BODY = Body(15, True, 4, 1.25, Camera(224, 224, 90), Camera(256, 256, 90))
 RXR_BODY = Body(
-    30, False, 6, 0.88, Camera(640, 480, 79), Camera(640, 480, 79), BodySize(0.18, 0.88)
+    turn_deg=30,
+    sliding=False,
+    action_count=6,
+    eye_height_m=0.88,
+    rgb=Camera(640, 480, 79),
+    depth=Camera(640, 480, 79),
+    size=BodySize(0.18, 0.88),
+    depth_range=DepthRange(0.5, 5),
+    max_tilt_deg=90,
 )
+GENERATED = "generated"
+RULES = {
+    GENERATED: Rules(R2R_BODY, SUCCESS_DISTANCE_M),
+    "r2r_ce": Rules(R2R_BODY, SUCCESS_DISTANCE_M),
+    "rxr_ce": Rules(RXR_BODY, SUCCESS_DISTANCE_M),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,6 @@ class Episode:
     start: np.ndarray
     yaw_rad: float  # 0 faces -Z, and it grows leftwards
     goal: np.ndarray | None  # A test split withholds it.
-    body: Body = R2R_BODY
     house: House | None = None
     # The dataset's own walk, recorded in habitat-sim. If it lacks that truth, its waypoints.
     reference: np.ndarray | None = None

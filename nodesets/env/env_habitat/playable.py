@@ -8,7 +8,7 @@ import numpy as np
 
 from agentcanvas_flows.nodes import InputError
 
-from ..._simulator import Simulator
+from ..._simulator import BodySize, Simulator
 from .episode import Episode
 
 MAX_RISE_M = 0.25
@@ -53,12 +53,12 @@ def check_on_floor(episode: Episode, simulator: Simulator) -> np.ndarray:
     return start
 
 
-def check_on_navmesh(episode: Episode, simulator: Simulator) -> np.ndarray:
+def check_on_navmesh(episode: Episode, simulator: Simulator, size: BodySize) -> np.ndarray:
     """The dataset's own start. Its episodes were made on this mesh, so each has a way."""
     if episode.goal is not None and simulator.shortest_path(episode.start, episode.goal) is None:
         raise InputError(
             f"Episode {episode.episode_id} has no walk to its goal on the navigation mesh of "
-            f"{episode.scene_id}, for a body {episode.body.size}. Use the scene and the mesh from "
+            f"{episode.scene_id}, for a body {size}. Use the scene and the mesh from "
             "the dataset's 'habitat' download."
         )
     return episode.start

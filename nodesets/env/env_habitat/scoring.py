@@ -20,8 +20,9 @@ from ..._vln.benchmarks import Benchmark, score_each
 from ..._vln.predictions import gather
 from ..._vln.score_messages import goal_warnings, id_faults, naming
 from ..._vln.walks import PredictedWalk, has_walks, read_walks
+from ..._walking import MAX_STEPS, STEP_M
 from .dataset import REAL_DATASETS
-from .episode import MAX_STEPS, STEP_M
+from .episode import RULES
 from .ground import other_body_warning
 from .scenes import find_navmeshes
 
@@ -67,7 +68,7 @@ class ContinuousBenchmark(Benchmark):
         faults = id_faults(zip(ids, (walk.file for walk in walks)), episodes, split, subset)
         by_id = dict(zip(ids, walks))
         chosen = [episode for name, episode in episodes.items() if name in by_id]
-        sliding, body = REAL_DATASETS[self.name].sliding, REAL_DATASETS[self.name].size
+        sliding, body = RULES[self.name].body.sliding, RULES[self.name].body.size
         navmeshes = _navmeshes({episode.scan for episode in chosen}, data, body)
         made_for = {scan: read_navmesh_body(path) for scan, path in sorted(navmeshes.items())}
         others = {scan: size for scan, size in made_for.items() if not size.is_like(body)}

@@ -171,7 +171,8 @@ def test_a_panorama_needs_no_pillow(data, old_python, monkeypatch):
     monkeypatch.setenv("AGENTCANVAS_DATA", str(data))
     code = """
 import asyncio
-from agentcanvas_flows.nodesets.env.env_habitat import HabitatNodeSet, ObservePanorama
+from agentcanvas_flows.nodesets.env.env_habitat import HabitatNodeSet
+from agentcanvas_flows.nodesets._walking.nodes import ObservePanorama
 env = HabitatNodeSet()
 env._select({"dataset": "r2r_ce", "split": "val_unseen"}, 0)
 node = ObservePanorama(env)

@@ -1,7 +1,7 @@
 """The embedded simulator against answers that were recorded on habitat-sim 0.3.3."""
 
 import json
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -9,9 +9,8 @@ import pytest
 from agentcanvas_flows.nodesets._simulator import Camera, Pose, open_simulator
 from agentcanvas_flows.nodesets._simulator.navmesh_polygons import read_polygons
 from agentcanvas_flows.nodesets._simulator.path_finder import PathFinder
-from agentcanvas_flows.nodesets.env.env_habitat.episode import R2R_BODY, RXR_BODY, Episode
-from agentcanvas_flows.nodesets.env.env_habitat.oracle import Oracle
-from agentcanvas_flows.nodesets.env.env_habitat.walk import Walk
+from agentcanvas_flows.nodesets._walking import Oracle, Rules, Walk
+from agentcanvas_flows.nodesets.env.env_habitat.episode import R2R_BODY, RXR_BODY
 from tests.nodesets.scene_files import basis_glb_bytes
 from tests.reference_data import reference
 
@@ -33,9 +32,8 @@ def is_exactly(found, expected):
     return np.array_equal(found, np.array(expected, np.float32))
 
 
-def walk_of(simulator, start, yaw_rad, goal, body):
-    episode = Episode("", "", "", np.array(start), yaw_rad, np.array(goal or start), body)
-    return Walk(episode, simulator, episode.start)
+def walk_of(simulator, start, yaw_rad, body):
+    return Walk(Rules(body, 3), simulator, np.array(start), yaw_rad)
 
 
 @in_every_scene
@@ -78,7 +76,7 @@ def test_walks_and_their_collisions(scene):
     queries, simulator = recorded(scene)
     for query in queries["walks"]:
         body = R2R_BODY._replace(sliding=query["sliding"])
-        walk = walk_of(simulator, query["start"], query["start_yaw_rad"], None, body)
+        walk = walk_of(simulator, query["start"], query["start_yaw_rad"], body)
         for index, action in enumerate(query["actions"]):
             walk.act(action)
             assert walk.collided == query["collided"][index]
@@ -89,11 +87,12 @@ def test_walks_and_their_collisions(scene):
 def test_the_oracle_arrives_without_sliding(body):
     queries, simulator = recorded("two_floors")
     for query in (q for q in queries["paths"][:120] if q["found"] and q["kind"] == "on"):
-        walk = walk_of(simulator, query["start"], 11.1, query["end"], body)
-        oracle = Oracle(walk)
+        walk = walk_of(simulator, query["start"], 11.1, body)
+        left_m = partial(simulator.geodesic_distance, goal=np.array(query["end"]))
+        oracle = Oracle(walk, left_m, 0.25)
         while not walk.is_over:
             walk.act(oracle.next_action())
-        assert walk.stopped and simulator.geodesic_distance(walk.position, walk.episode.goal) < 0.25
+        assert walk.stopped and left_m(walk.position) < 0.25
 
 
 @in_every_scene

@@ -16,7 +16,7 @@ from PIL import Image
 
 from agentcanvas_flows.nodes import AgentCanvasError, InputError
 from agentcanvas_flows.nodesets._houses import generate_route
-from agentcanvas_flows.nodesets.env.env_habitat.baselines import RandomAction
+from agentcanvas_flows.nodesets.env.env_habitat.nodes import RandomAction
 from tests.harness import TESTS
 from tests.nodesets.env.env_habitat.player import Player, write_split
 from tests.nodesets.envs import begin
@@ -120,8 +120,8 @@ def test_the_panorama_turns_left_and_holds_depth(hall):
     play = hall()
     play.act(*[3] * 6)
     views = play("observe_panorama", {"n_views": 4})["views"]
-    depth_mm = Image.open(io.BytesIO(base64.b64decode(views[1]["depth_base64"])))
-    assert (views[1]["heading_deg"], np.asarray(depth_mm)[128, 128]) == (90, 10_000)
+    reading = Image.open(io.BytesIO(base64.b64decode(views[1]["depth_raw_base64"])))
+    assert (views[1]["heading_deg"], np.asarray(reading)[128, 128]) == (90, 1000)
     seen = play("observe_egocentric")
     assert np.array_equal(
         Image.open(io.BytesIO(base64.b64decode(views[0]["rgb_base64"]))), seen["rgb"]
@@ -177,8 +177,8 @@ def test_a_start_at_the_goal_and_an_unreachable_goal_are_counted(hall):
     play.act(play("shortest_path_action")["action"])
     assert {"start_at_goal": 1, "sr": 1, "spl": 1}.items() <= play.score().items()
     play = hall()
-    play.env.walk.episode = replace(
-        play.env.walk.episode, goal=np.array([0, 0.1, -12]), reference=None
+    play.env.episode.record = replace(
+        play.env.episode.record, goal=np.array([0, 0.1, -12]), reference=None
     )
     play.act(play("shortest_path_action")["action"])
     assert {"unreachable_goal": 1, "sr": 0, "spl": 0}.items() <= play.score().items()

@@ -11,7 +11,8 @@ import trimesh
 from agentcanvas_flows.analysis.rendering import _floor_under
 from agentcanvas_flows.nodes import InputError
 from agentcanvas_flows.nodesets._vln import read_episodes
-from agentcanvas_flows.nodesets.env.env_habitat import HabitatNodeSet, oracle
+from agentcanvas_flows.nodesets._walking import oracle
+from agentcanvas_flows.nodesets.env.env_habitat import HabitatNodeSet
 from agentcanvas_flows.nodesets.env.env_habitat.ground import ON_GRID, ON_NAVMESH
 from tests.nodesets.env.env_habitat.player import Player, write_split
 from tests.nodesets.navmesh_files import cells, navmesh_of

@@ -1,4 +1,4 @@
-"""Follows the shortest walk to an episode's goal with the agent's own turns and steps."""
+"""Follows the shortest walk to a goal with the agent's own turns and steps."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import heapq
 import logging
 import math
 from itertools import count
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 import numpy as np
 
-from agentcanvas_flows.nodes import InputError
-
-from .episode import FORWARD, STEP_M, STOP, TURN_LEFT, TURN_RIGHT
+from .body import FORWARD, STEP_M, STOP, TURN_LEFT, TURN_RIGHT
 from .walk import Walk
 
 logger = logging.getLogger(__name__)
@@ -33,24 +31,24 @@ class _Step(NamedTuple):
 class Oracle:
     """It takes the step that gains most. Where none gains, it searches for a way of several."""
 
-    def __init__(self, walk: Walk) -> None:
-        if walk.episode.goal is None:
-            raise InputError("This split withholds its goals, so no oracle can play it.")
-        self.walk, self._goal = walk, walk.episode.goal
-        self._turn_rad = math.radians(walk.episode.body.turn_deg)
-        half = 180 // walk.episode.body.turn_deg
+    def __init__(self, walk: Walk, left_m: Callable[[np.ndarray], float], within_m: float) -> None:
+        """`left_m` gives a place's walking distance to the goal. It stops under `within_m`."""
+        self.walk, self._left_m, self._within_m = walk, left_m, within_m
+        self._turn_rad = math.radians(walk.body.turn_deg)
+        half = math.ceil(180 / walk.body.turn_deg)
         self._turns = sorted(range(1 - half, half + 1), key=abs)
         self._way: list[_Step] = []
 
     def next_action(self) -> int:
         walk = self.walk
         here_m = self._left_m(walk.position)
-        if not STEP_M <= here_m < math.inf:
+        if not self._within_m <= here_m < math.inf:
             return STOP
         # A graph need not do as it is told, so the way holds only while the agent is on it.
         while self._way and math.dist(self._way[0].start, walk.position) > 1e-4:
             del self._way[0]
-        if not self._way:
+        if not self._way or self._turns_to(self._way[0].yaw_rad) is None:
+            self._way = []
             turns = self._best_turns(here_m)
             if turns is not None:
                 return _action(turns)
@@ -58,16 +56,22 @@ class Oracle:
         if not self._way:
             logger.warning("The oracle finds no steps that lead nearer to the goal, and stops.")
             return STOP
-        angle_rad = math.remainder(self._way[0].yaw_rad - walk.yaw_rad, math.tau)
-        return _action(round(angle_rad / self._turn_rad))
+        return _action(self._turns_to(self._way[0].yaw_rad) or 0)
 
-    def _left_m(self, position: np.ndarray) -> float:
-        return self.walk.simulator.geodesic_distance(position, self._goal)
+    def _turns_to(self, yaw_rad: float) -> int | None:
+        """How many turns to the left lead to a heading; None if none do."""
+        angle_rad = math.remainder(yaw_rad - self.walk.yaw_rad, math.tau)
+        # Where turns do not divide the circle, only the long way round may end on the heading.
+        for way_rad in (angle_rad, angle_rad - math.copysign(math.tau, angle_rad)):
+            if abs(math.remainder(way_rad, self._turn_rad)) < 1e-6:
+                return round(way_rad / self._turn_rad)
+        return None
 
     def _best_turns(self, here_m: float) -> int | None:
         """How many turns to the left the best step lies; None if no step gains enough."""
         walk = self.walk
-        if here_m - self._left_m(walk.ahead()) >= STEP_M * math.cos(self._turn_rad):
+        good_m = STEP_M * math.cos(min(self._turn_rad, math.pi / 4))
+        if here_m - self._left_m(walk.ahead()) >= good_m:
             return 0
         # Rounded, so that float noise between equal headings cannot make it turn to and fro.
         left_m = {n: round(self._left_m(walk.ahead(n * self._turn_rad)), 6) for n in self._turns}
@@ -76,7 +80,7 @@ class Oracle:
 
     def _search(self, here_m: float) -> list[_Step]:
         """A* over steps, to a place that is a step nearer to the goal, or at it."""
-        walk, order, enough_m = self.walk, count(), max(here_m - STEP_M, STEP_M)
+        walk, order, enough_m = self.walk, count(), max(here_m - STEP_M, self._within_m)
         yaws_rad = [walk.yaw_rad + turns * self._turn_rad for turns in self._turns]
         waiting: list[tuple[float, int, np.ndarray, list[_Step]]] = [(0, -1, walk.position, [])]
         seen = {_cell(walk.position)}
@@ -94,6 +98,20 @@ class Oracle:
                     cost = len(longer) * STEP_M + _DISTANCE_WEIGHT * self._left_m(end)
                     heapq.heappush(waiting, (cost, next(order), end, longer))
         return []
+
+
+def follow_to(walk: Walk, target: np.ndarray, within_m: float, most_actions: int) -> bool:
+    """Go near `target` by real actions, but never STOP. Return whether the agent arrived."""
+    walk.check_under_way()
+    goal = walk.simulator.snap(target)
+    if goal is None:
+        return False
+    oracle = Oracle(walk, lambda place: walk.simulator.geodesic_distance(place, goal), within_m)
+    for _ in range(most_actions):
+        if walk.is_over or (action := oracle.next_action()) == STOP:
+            break
+        walk.act(action)
+    return walk.simulator.geodesic_distance(walk.position, goal) < within_m
 
 
 def _action(turns: int) -> int:

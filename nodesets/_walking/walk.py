@@ -8,8 +8,8 @@ import numpy as np
 
 from agentcanvas_flows.nodes import AgentCanvasError
 
-from ..._simulator import Camera, Frame, Pose, Simulator
-from .episode import FORWARD, LOOK_UP, MAX_STEPS, STEP_M, STOP, TURN_LEFT, TURN_RIGHT, Episode
+from .._simulator import Camera, Frame, Pose, Simulator
+from .body import FORWARD, LOOK_UP, STEP_M, STOP, TURN_LEFT, TURN_RIGHT, Rules
 
 _TRYOUT_DEG = (30, -30, 60, -60, 90, -90)
 # A step that falls short by more than this has collided.
@@ -20,13 +20,18 @@ class Walk:
     """`act`, `go_to` and `follow` each count as one step, however far they move."""
 
     def __init__(
-        self, episode: Episode, simulator: Simulator, start: np.ndarray, on_grid: bool = False
+        self,
+        rules: Rules,
+        simulator: Simulator,
+        start: np.ndarray,
+        yaw_rad: float,
+        on_grid: bool = False,
     ) -> None:
-        self.episode, self.simulator, self._on_grid = episode, simulator, on_grid
-        self.rgb_camera, self.depth_camera = episode.body.rgb, episode.body.depth
-        self.max_steps = MAX_STEPS
-        self.positions, self.yaws_rad = [start], [episode.yaw_rad]
-        self.yaw_rad, self.pitch_rad = episode.yaw_rad, 0.0
+        self.rules, self.body = rules, rules.body
+        self.simulator, self._on_grid = simulator, on_grid
+        # From the start. `act` adds one entry to each.
+        self.positions, self.yaws_rad = [start], [yaw_rad]
+        self.yaw_rad, self.pitch_rad = yaw_rad, 0.0
         self.steps_taken = self.collisions = 0
         self.stopped = self.collided = False
 
@@ -36,27 +41,33 @@ class Walk:
 
     @property
     def truncated(self) -> bool:
-        return not self.stopped and self.steps_taken >= self.max_steps
+        return not self.stopped and self.steps_taken >= self.rules.max_steps
 
     @property
     def is_over(self) -> bool:
         return self.stopped or self.truncated
 
+    def feet(self) -> Pose:
+        return Pose.from_angles(self.position, self.yaw_rad)
+
     def pose(self) -> dict[str, list[float]]:
-        body = Pose.from_angles(self.position, self.yaw_rad)
-        return {"position": list(body.position), "orientation": list(body.orientation)}
+        feet = self.feet()
+        return {"position": list(feet.position), "orientation": list(feet.orientation)}
 
     def eye(self, turn_rad: float = 0.0) -> Pose:
-        position = self.position + np.array([0, self.episode.body.eye_height_m, 0])
+        position = self.position + np.array([0, self.body.eye_height_m, 0])
         return Pose.from_angles(position, self.yaw_rad + turn_rad, self.pitch_rad)
 
-    def look(self, turn_rad: float = 0.0) -> Frame:
-        seen = self.render(self.rgb_camera, turn_rad)
-        if self.depth_camera == self.rgb_camera:
-            return seen
-        return Frame(seen.rgb, self.render(self.depth_camera, turn_rad).depth_m)
+    def look(self, turn_rad: float = 0.0) -> tuple[np.ndarray, np.ndarray | None]:
+        """The colour image and, if the body has that camera, the depth in metres, unclipped."""
+        seen, camera = self.render(self.body.rgb, turn_rad), self.body.depth
+        if camera is None:
+            return seen.rgb, None
+        return seen.rgb, (
+            seen if camera == self.body.rgb else self.render(camera, turn_rad)
+        ).depth_m
 
-    def render(self, camera: Camera, turn_rad: float) -> Frame:
+    def render(self, camera: Camera, turn_rad: float = 0.0) -> Frame:
         return self.simulator.render(camera, self.eye(turn_rad))
 
     def ahead(self, turn_rad: float = 0.0) -> np.ndarray:
@@ -65,11 +76,11 @@ class Walk:
 
     def step_from(self, position: np.ndarray, yaw_rad: float) -> np.ndarray:
         target = _target(position, yaw_rad)
-        return self.simulator.try_step(position, target, self.episode.body.sliding)
+        return self.simulator.try_step(position, target, self.body.sliding)
 
     def act(self, action: int) -> None:
         self._begin_step()
-        angle_rad = math.radians(self.episode.body.turn_deg)
+        angle_rad = math.radians(self.body.turn_deg)
         if action == FORWARD:
             self._forward()
             return
@@ -79,8 +90,9 @@ class Walk:
             self._turn(angle_rad if action == TURN_LEFT else -angle_rad)
             return
         else:
-            pitch_rad = self.pitch_rad + (angle_rad if action == LOOK_UP else -angle_rad)
-            self.pitch_rad = min(max(pitch_rad, -math.pi / 2), math.pi / 2)
+            tilt_rad, most_rad = map(math.radians, (self.body.tilt_deg, self.body.max_tilt_deg))
+            pitch_rad = self.pitch_rad + (tilt_rad if action == LOOK_UP else -tilt_rad)
+            self.pitch_rad = min(max(pitch_rad, -most_rad), most_rad)
         self._arrive(self.position)
 
     def go_to(self, target: np.ndarray, yaw_rad: float | None) -> bool:
@@ -101,7 +113,7 @@ class Walk:
         for angle_rad, distance_m in legs:
             self._turn(angle_rad)
             for _ in range(int(distance_m / STEP_M + 1e-9)):
-                detours = _TRYOUT_DEG if tryout and not self.episode.body.sliding else ()
+                detours = _TRYOUT_DEG if tryout and not self.body.sliding else ()
                 if not self._forward():
                     turns = (math.radians(degrees) for degrees in detours)
                     way = next((t for t in turns if self._is_full_step(self.ahead(t), t)), None)
@@ -116,7 +128,7 @@ class Walk:
                 point[1] = self.simulator.try_step(self.position, level, True)[1]
             self._arrive(point)
 
-    def _begin_step(self) -> None:
+    def check_under_way(self) -> None:
         if self.is_over:
             ending, port = (
                 ("STOP", "terminated") if self.stopped else ("its last step", "truncated")
@@ -125,6 +137,9 @@ class Walk:
                 f"The episode ended with {ending}, after {self.steps_taken} steps. Wire the step "
                 f"node's '{port}' output to the loop's 'stop'."
             )
+
+    def _begin_step(self) -> None:
+        self.check_under_way()
         self.steps_taken += 1
         self.collided = False
 
@@ -132,7 +147,7 @@ class Walk:
         self.yaw_rad = math.remainder(self.yaw_rad + angle_rad, math.tau)
         # As in Habitat, a turn is a step of no length, which puts the agent onto the floor.
         here = self.position
-        self._arrive(self.simulator.try_step(here, here, self.episode.body.sliding))
+        self._arrive(self.simulator.try_step(here, here, self.body.sliding))
 
     def _is_full_step(self, end: np.ndarray, turn_rad: float = 0.0) -> bool:
         if self._on_grid:

@@ -10,8 +10,8 @@ import numpy as np
 
 from agentcanvas_flows.nodes import ActionRejectedError
 
-from ..._simulator import Pose
-from .episode import ACTIONS
+from .._simulator import Pose
+from .body import ACTIONS
 
 MAX_LEG_M = 100.0
 MAX_LEGS = 500
