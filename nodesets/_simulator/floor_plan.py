@@ -14,7 +14,7 @@ from .interface import DEFAULT_BODY
 from .raster import kernel
 
 CELL_M = 0.05
-AGENT_RADIUS_M, AGENT_HEIGHT_M = DEFAULT_BODY
+AGENT_RADIUS_M, AGENT_HEIGHT_M = DEFAULT_BODY.radius_m, DEFAULT_BODY.height_m
 CLIMB_M = 0.2
 MAX_SLOPE_RAD = math.radians(45)
 MAX_CELLS = 16_000_000
