@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import re
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -23,7 +22,7 @@ from agentcanvas_flows.nodes import (
     PortDef,
 )
 
-from ._loading import ModelSpec
+from .._pretrained import ModelSpec, model_fields, read_image, read_spec
 from ._recall import score_or_recall
 from ._scorer import AUTO, Question, Score, Scorer
 
@@ -49,19 +48,7 @@ class ScoreTokensNode(NodeSettings, BaseCanvasNode):
     output_ports = [PortDef("probs", "ANY", "A probability for each candidate; they sum to 1")]
     ui_config = NodeUIConfig(
         config_fields=[
-            ConfigField("model", "text", "Model name or folder", DEFAULT_MODEL),
-            ConfigField("revision", "text", "Branch, tag or commit", ""),
-            ConfigField("device", "text", "Device", AUTO),
-            ConfigField(
-                "dtype",
-                "select",
-                "Precision",
-                AUTO,
-                options=[
-                    {"value": name, "label": name}
-                    for name in (AUTO, "float32", "bfloat16", "float16")
-                ],
-            ),
+            *model_fields(DEFAULT_MODEL),
             ConfigField("temperature", "number", "Temperature", 1.0, min=0.001),
             ConfigField("image_side", "number", "Image side (px)", min=16, max=4096, step=1),
             ConfigField("reply_prefix", "text", "Start of the reply", AUTO),
@@ -74,15 +61,7 @@ class ScoreTokensNode(NodeSettings, BaseCanvasNode):
 
     @classmethod
     def model_spec(cls, config: dict[str, Any]) -> ModelSpec:
-        def text(name: str) -> str:
-            return str(cls.read_setting(config, name)).strip()
-
-        device = text("device").lower() or AUTO
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-            raise InputError(f"config 'device' is {device!r}; use auto, cpu, cuda or cuda:N.")
-        if not text("model"):
-            raise InputError(f"config 'model' is empty; remove it to use {DEFAULT_MODEL}.")
-        return ModelSpec(text("model"), text("revision") or None, device, text("dtype"))
+        return read_spec(cls, config)
 
     @classmethod
     def check_config(cls, config: dict[str, Any]) -> list[str]:
@@ -141,7 +120,7 @@ class ScoreTokensNode(NodeSettings, BaseCanvasNode):
         prompt = inputs.get("prompt")
         if not isinstance(prompt, str):
             raise InputError(f"Input 'prompt' is {type(prompt).__name__}; it must be text.")
-        image = _read_image(inputs.get("image"))
+        image = read_image(inputs.get("image"))
         return Question(image, prompt, candidates, str(self.setting("reply_prefix")))
 
     def _warn_if_tiny(self, score: Score, ctx: Context) -> None:
@@ -171,12 +150,3 @@ def _read_candidates(tokens: Any) -> tuple[str, ...]:
         if not isinstance(token, str | Real) or not str(token).strip():
             raise InputError(f"Input 'tokens' has {token!r} at {index}; each must be some text.")
     return tuple(str(token).strip() for token in tokens)
-
-
-def _read_image(image: Any) -> np.ndarray:
-    found = type(image).__name__
-    if isinstance(image, np.ndarray):
-        found = f"a {image.dtype} array of shape {image.shape}"
-        if image.dtype == np.uint8 and image.size and image.shape[2:] in ((3,), (4,)):
-            return np.ascontiguousarray(image[..., :3])
-    raise InputError(f"Input 'image' is {found}; it must be a uint8 array, height x width x 3.")
