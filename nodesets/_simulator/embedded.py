@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,13 @@ if TYPE_CHECKING:
 _MAX_OVERHANG_M = 1.0
 
 
+class _Rasterised(NamedTuple):
+    view: tuple[Camera, Pose]
+    for_labels: bool
+    depth_m: np.ndarray
+    seen: np.ndarray  # the face at each pixel, or -1
+
+
 class EmbeddedSimulator(Simulator):
     """It draws with its own rasteriser, and gives habitat-sim's answers on navigation meshes."""
 
@@ -39,8 +46,7 @@ class EmbeddedSimulator(Simulator):
         self._body: BodySize | None = None
         self._source: Scene = ()
         self._bounds: np.ndarray | None = None
-        # The last view that was rasterised, and the face at each of its pixels.
-        self._last_faces: tuple[tuple[Camera, Pose], np.ndarray] | None = None
+        self._last_faces: _Rasterised | None = None
 
     def load(self, scene: Scene) -> None:
         self.close()
@@ -55,7 +61,7 @@ class EmbeddedSimulator(Simulator):
         return self._bounds.copy()
 
     def render(self, camera: Camera, pose: Pose) -> Frame:
-        depth_m, seen = self._find_faces(camera, pose)
+        depth_m, seen = self._shared_faces(camera, pose, for_labels=False)
         rgb = np.zeros((camera.height, camera.width, 3), np.uint8)
         color_pixels(self._scene, _view(pose), camera.focal_px, seen, rgb)
         measured_m = depth_m.astype(np.float32)
@@ -63,13 +69,9 @@ class EmbeddedSimulator(Simulator):
         return Frame(rgb, measured_m)
 
     def render_labels(self, camera: Camera, pose: Pose, labels: Mapping[str, int]) -> np.ndarray:
-        """After `render` with the same camera and pose, this rasterises nothing."""
         if isinstance(self._source, Path):
             return super().render_labels(camera, pose, labels)
-        if self._last_faces is not None and self._last_faces[0] == (camera, pose):
-            seen = self._last_faces[1]
-        else:
-            _, seen = self._find_faces(camera, pose)
+        _, seen = self._shared_faces(camera, pose, for_labels=True)
         by_surface = np.array([labels[name] for name in self._names], np.int32)
         return np.append(by_surface[self._scene.face_surface], np.int32(-1)).take(seen)
 
@@ -155,6 +157,16 @@ class EmbeddedSimulator(Simulator):
             )
         return navmesh
 
+    def _shared_faces(
+        self, camera: Camera, pose: Pose, for_labels: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A frame and its labels share one rasterisation, whichever is asked for first."""
+        last = self._last_faces
+        if last is None or (last.view, last.for_labels) != ((camera, pose), not for_labels):
+            last = _Rasterised((camera, pose), for_labels, *self._find_faces(camera, pose))
+            self._last_faces = last
+        return last.depth_m, last.seen
+
     def _find_faces(self, camera: Camera, pose: Pose) -> tuple[np.ndarray, np.ndarray]:
         depth_m = np.full((camera.height, camera.width), FAR_M)
         seen = np.full(depth_m.shape, -1, np.int32)
@@ -163,7 +175,6 @@ class EmbeddedSimulator(Simulator):
         # Near clusters go first, so that those behind them are skipped whole.
         nearest_first = clusters[np.argsort(distances, kind="stable")]
         find_faces(self._scene, nearest_first, view, camera.focal_px, depth_m, seen)
-        self._last_faces = (camera, pose), seen
         return depth_m, seen
 
 

@@ -128,6 +128,9 @@ def test_the_semantic_frame_names_what_the_colour_frame_shows(monkeypatch):
     rgb, depth_m = simulator.render(CAMERA, pose)
     frame = semantic_frame(simulator, CAMERA, pose)
     assert len(passes) == 1 and frame.shape == (72, 96)
+    turned = facing(start, TWO_ROOMS.pieces[0])
+    assert (semantic_frame(simulator, CAMERA, turned) != frame).any()
+    assert (simulator.render(CAMERA, turned).rgb != rgb).any() and len(passes) == 2
     names = np.array(SEMANTIC_CATEGORIES)[frame]
     assert [names[36, 48], names[71, 48], names[36, 2]] == ["tv_monitor", "floor", "wall"]
     assert rgb[36, 48].max() < 90 and depth_m[names == "tv_monitor"].min() > 2.49
