@@ -48,6 +48,7 @@ app.command()(authoring.validate)
 app.command()(authoring.draw)
 app.command()(authoring.check_env)
 app.command()(authoring.schema)
+app.command()(operating.navmesh)
 app.command()(operating.setup)
 app.command()(operating.doctor)
 

@@ -1,4 +1,4 @@
-"""Commands that look after the servers and the installation, and cancel runs."""
+"""Commands that look after the servers, the installation and scenes, and cancel runs."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from ..errors import InputError
 from ..paths import cache_dir, out_folder
 from . import options as o
 from .output import FAILED, print_answer, print_json, printable, stop_on_signals, warn, working
@@ -143,6 +144,34 @@ def cancel(run_id: o.RunId, out: o.OutDir = None, as_json: o.Json = False) -> No
             noun, own, status = "Run", folder.run_id, folder.cancel()
     answer = {f"{noun.lower()}_id": own, "status": status}
     print_answer(as_json, answer, f"{noun} {own} is {status}.")
+
+
+def navmesh(
+    scene: Annotated[Path, typer.Argument(metavar="SCENE.glb")],
+    to: Annotated[Path, Option(metavar="FILE", help="Where to save the mesh.")],
+    body: Annotated[
+        str,
+        Option(
+            "--body",
+            metavar="BODY",
+            help="default, objectnav2022, objectnav2023, or metres as in radius=0.3,height=1.0.",
+        ),
+    ] = "default",
+    workspace: o.WorkspaceDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """Build a scene's navigation mesh for a body, and save it."""
+    from ..workspace import open_workspace
+
+    scene, to = scene.expanduser(), to.expanduser()
+    with working(as_json):
+        entries = open_workspace(workspace).catalog.bundled_first()
+        answers = (entry.instance.save_navmesh(scene, body, to) for entry in entries)
+        facts = next((answer for answer in answers if answer is not None), None)
+        if facts is None:
+            raise InputError(f"No nodeset builds a navigation mesh from {scene}. Give a GLB file.")
+    said = ", ".join(f"{name} {value}" for name, value in facts.items())
+    print_answer(as_json, {"scene": str(scene), "file": str(to), **facts}, f"Saved {to}: {said}.")
 
 
 def setup(

@@ -125,6 +125,13 @@ class BaseNodeSet:
         """Return the rule that `agentcanvas calibrate` derives a threshold for."""
         return None
 
+    def save_navmesh(self, scene: Path, body: str, to: Path) -> dict[str, Any] | None:
+        """Build a scene's navigation mesh for `agentcanvas navmesh`, and return facts about it.
+
+        None leaves the scene to the next nodeset.
+        """
+        return None
+
     def set_up(self, assets: Path | None) -> None:
         """Install what it needs, for `agentcanvas setup`. It must ask no questions."""
         raise InputError(f"The nodeset '{self.name}' has nothing to set up.")

@@ -17,7 +17,7 @@ MAX_FILE_BYTES = 256 * 2**20
 MAX_COORDINATE_M = 1e5
 
 # The marks are the integers 'MSET' and 'DNAV', so their bytes are reversed.
-_FILE_MARK, _TILE_MARK = b"TESM", b"VAND"
+FILE_MARK, _TILE_MARK = b"TESM", b"VAND"
 # mark, version, tile count; the tiling: its origin, a tile's two sides, most tiles and polygons
 _HEADER = struct.Struct("<4s2i5f2i")
 _SETTINGS = struct.Struct("<13f4?")
@@ -159,7 +159,7 @@ def file_around(tile: bytearray, settings: Settings, bounds: np.ndarray) -> byte
     """Return a file of version 2 that holds this one tile. `bounds` are those of the scene."""
     polygons = _TILE_HEADER.unpack_from(tile)[2]
     sides = (bounds[1] - bounds[0])[::2]
-    header = _HEADER.pack(_FILE_MARK, 2, 1, *bounds[0], *sides, 1, polygons)
+    header = _HEADER.pack(FILE_MARK, 2, 1, *bounds[0], *sides, 1, polygons)
     entry = _TILE_ENTRY.pack(1 << (polygons - 1).bit_length(), len(tile))
     return bytearray(header + settings.pack() + entry + tile)
 
@@ -198,7 +198,7 @@ def split_tiles(data: memoryview) -> list[Tile]:
     if data[:19] == b"version https://git":
         raise ValueError("it is a Git LFS pointer")
     mark, version, tile_count, *_ = _unpack(_HEADER, data, 0)
-    if mark != _FILE_MARK:
+    if mark != FILE_MARK:
         raise ValueError("it is not a Habitat navigation mesh")
     if version not in _SETTINGS_BYTES_BY_VERSION:
         raise ValueError(f"its version is {version}, not 1 or 2")

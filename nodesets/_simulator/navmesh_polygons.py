@@ -91,6 +91,18 @@ def read_polygons(source: Path | Navmesh) -> Polygons:
     return _checked(navmesh, tile)
 
 
+def areas_m2(mesh: Polygons) -> np.ndarray:
+    """Return each polygon's area, along its slopes."""
+    return _areas_m2(mesh.triangles, mesh.first_triangles)
+
+
+def _areas_m2(triangles: np.ndarray, first_triangles: np.ndarray) -> np.ndarray:
+    count = len(first_triangles) - 1
+    owners = np.repeat(np.arange(count), np.diff(first_triangles))
+    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    return np.bincount(owners, np.linalg.norm(normals, axis=1) / 2, count)
+
+
 def _checked(navmesh: Navmesh, tile: Tile) -> Polygons:
     try:
         return polygons_of(tile)
@@ -146,8 +158,7 @@ def polygons_of(tile: Tile) -> Polygons:
     _require(np.array_equal(rows, np.arange(len(triangles))), "triangles")
     _require(_are_distinct(triangles["corners"]), "triangles")
     points = _triangle_corners(triangles[rows], corners, sizes, details, detail_vertices, owners)
-    normals = np.cross(points[:, 1] - points[:, 0], points[:, 2] - points[:, 0])
-    areas_m2 = np.bincount(owners, np.linalg.norm(normals, axis=1) / 2, len(polygons))
+    is_large = _areas_m2(points, first_triangles) >= LEAST_AREA_M2
 
     targets = tree["polygon"].astype(np.int64)
     in_range = (targets < len(polygons)) & (np.arange(len(tree)) - targets <= len(tree))
@@ -163,7 +174,7 @@ def polygons_of(tile: Tile) -> Polygons:
         corners=corners,
         sizes=sizes,
         neighbours=neighbours.astype(np.int64),
-        walkable=(polygons["flags"] & 1 == 1) & (areas_m2 >= LEAST_AREA_M2),
+        walkable=(polygons["flags"] & 1 == 1) & is_large,
         first_triangles=first_triangles.astype(np.int32),
         triangles=points,
         outlines=triangles["flags"][rows].astype(np.int32),

@@ -8,12 +8,14 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from agentcanvas_flows.nodes import cache_dir
+from agentcanvas_flows.nodes import InputError, cache_dir
 
 from .glb import check_in_place, open_scene
 from .interface import DEFAULT_BODY, BodySize, Scene
 from .navmesh import (
+    FILE_MARK,
     MAX_FILE_BYTES,
     Navmesh,
     Settings,
@@ -21,6 +23,7 @@ from .navmesh import (
     find_saved_navmesh,
     read_navmesh,
 )
+from .navmesh_polygons import areas_m2, read_polygons
 from .recast import Triangles, build_navmesh
 from .recast.machine import NoBuilderError
 from .recast.triangles import triangles_of_file, triangles_of_surfaces
@@ -55,7 +58,7 @@ def built_navmesh(scene: Scene, body: BodySize) -> Navmesh:
     else:
         name, triangles = "The generated house", triangles_of_surfaces(scene)
     try:
-        content = cached(_BUILDER, triangles, body, lambda: build_navmesh(triangles, body, name))
+        content = _cached(triangles, body, lambda: build_navmesh(triangles, body, name))
     except NoBuilderError as error:
         raise NoBuilderError(
             f"{name} needs a navigation mesh for a body {body}, and none can be built: {error}."
@@ -63,9 +66,33 @@ def built_navmesh(scene: Scene, body: BodySize) -> Navmesh:
     return Navmesh(f"for {name[0].lower()}{name[1:]}", content)
 
 
-def cached(builder: str, triangles: Triangles, body: BodySize, build: Callable[[], bytes]) -> bytes:
+def save_navmesh(scene: Path, body: BodySize, to: Path) -> dict[str, Any]:
+    """Build the scene's mesh, write it in habitat-sim's format, and return facts about it."""
+    if to.exists() and not _may_be_replaced(to):
+        raise InputError(f"{to} exists, and is no navigation mesh. Name another file with --to.")
+    navmesh = built_navmesh(scene, body)
+    try:
+        to.parent.mkdir(parents=True, exist_ok=True)
+        _replace(to.resolve(), navmesh.content)
+    except OSError as error:
+        raise InputError(
+            f"{to} cannot be written ({error.strerror}). Name another file with --to."
+        ) from error
+    mesh = read_polygons(navmesh)
+    area_m2 = round(float(areas_m2(mesh).sum()), 2)
+    return {"body": body.name, "polygons": len(mesh.sizes), "area_m2": area_m2}
+
+
+def _may_be_replaced(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".navmesh" or file.read(len(FILE_MARK)) in (FILE_MARK, b"")
+
+
+def _cached(triangles: Triangles, body: BodySize, build: Callable[[], bytes]) -> bytes:
     """Return what `build` gave before for the same inputs, or else call it and keep the result."""
-    key = hashlib.sha256(f"{builder} {len(triangles.vertices)}".encode() + Settings.of(body).pack())
+    key = hashlib.sha256(f"{_BUILDER} {len(triangles.vertices)}".encode() + Settings.of(body).pack())
     for array in triangles:
         key.update(array.tobytes())
     entry = cache_dir() / "navmeshes" / f"v{CACHE_VERSION}-{key.hexdigest()}"
@@ -76,13 +103,13 @@ def cached(builder: str, triangles: Triangles, body: BodySize, build: Callable[[
     content = build()
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(entry, _sealed(entry, content))
+        _replace(entry, _sealed(entry, content))
     except OSError as error:
         logger.info("A navigation mesh was not cached, so it will be built again: %s", error)
     return content
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def _replace(path: Path, content: bytes) -> None:
     """Write in one step, so that no lane reads half of what another is writing."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..navmesh import Settings, file_around, split_tiles
-from ..navmesh_polygons import LEAST_AREA_M2, polygons_of, sections_of
+from ..navmesh_polygons import LEAST_AREA_M2, areas_m2, polygons_of, sections_of
 
 _WALKABLE, _TOO_SMALL = 1, 4
 _NO_LINK, _INSIDE_TILE = 0xFFFFFFFF, 0xFF
@@ -19,13 +19,9 @@ def as_file(tile_bytes: bytearray, settings: Settings, bounds: np.ndarray) -> by
     polygons, _, links, *_, tree, _ = sections_of(tile)
     _link(polygons, links, tile.reference)
     _sort_tree(tree, len(polygons))
-    mesh = polygons_of(tile)
-    a, b, c = np.moveaxis(mesh.triangles, 1, 0)
-    doubled = np.linalg.norm(np.cross(b - a, c - a), axis=1)
-    owners = np.repeat(np.arange(len(polygons)), np.diff(mesh.first_triangles))
-    areas_m2 = np.bincount(owners, doubled / 2, len(polygons))
+    is_small = areas_m2(polygons_of(tile)) < LEAST_AREA_M2
     polygons["area_type"] = 0
-    polygons["flags"] = np.where(areas_m2 < LEAST_AREA_M2, _TOO_SMALL, _WALKABLE)
+    polygons["flags"] = np.where(is_small, _TOO_SMALL, _WALKABLE)
     return bytes(content)
 
 

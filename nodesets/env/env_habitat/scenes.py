@@ -7,10 +7,12 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from agentcanvas_flows.nodes import data_dir
+from agentcanvas_flows.nodes import InputError, data_dir
 
 from ..._envs.stage import FoundScenes
-from ..._simulator.navmesh import find_navmesh
+from ..._simulator import BodySize
+from ..._simulator.navmesh import Navmesh, find_navmesh, find_saved_navmesh, read_navmesh
+from ..._simulator.navmesh_supply import navmesh_for
 from ..._vln.files import BULK_FOLDER
 
 MAX_FOLDER_DEPTH = 5
@@ -18,29 +20,51 @@ MAX_FOLDER_DEPTH = 5
 
 def find_scenes(scans: Iterable[str]) -> FoundScenes:
     """Each scan's GLB file."""
-    return _find(scans, ".glb", data_dir())
+    return _find(set(scans), data_dir())
 
 
-def find_navmeshes(scans: Iterable[str], data: Path | None) -> FoundScenes:
-    """Each scan's own navigation mesh, with or without a scene beside it."""
-    return _find(scans, ".navmesh", data)
+def find_navmeshes(scans: set[str], data: Path | None, body: BodySize) -> dict[str, Navmesh]:
+    """Return each scan's mesh for the body. Only a scan with no such mesh saved needs its scene."""
+    root = _root(data)
+    own = _choose({s: paths for s, paths in _copies(root, scans, ".navmesh").items() if paths})
+    saved = {scan: find_saved_navmesh(path, body) for scan, path in own.paths.items()}
+    scenes = _find({scan for scan in scans if not saved.get(scan)}, data)
+    if own.missing:
+        raise InputError(own.missing)
+    if scenes.missing:
+        raise InputError(
+            f"Scoring needs navigation meshes for a body {body}. Where none is saved, it is built "
+            f"from the scene.\n{scenes.missing}"
+        )
+    built = {scan: navmesh_for(path, body) for scan, path in scenes.paths.items()}
+    return {**built, **{scan: read_navmesh(path) for scan, path in saved.items() if path}}
 
 
-def _find(scans: Iterable[str], suffix: str, data: Path | None) -> FoundScenes:
+def _root(data: Path | None) -> Path | None:
     named = os.environ.get("AGENTCANVAS_SCENES")
-    root = Path(named).expanduser() if named else data
-    copies = _copies(root, set(scans), suffix)
+    return Path(named).expanduser() if named else data
+
+
+def _find(scans: set[str], data: Path | None) -> FoundScenes:
+    root = _root(data)
+    copies = _copies(root, scans, ".glb")
     missing = sorted(scan for scan, paths in copies.items() if not paths)
-    found, faults = {}, []
+    faults = []
     if missing:
-        kind = "scenes" if suffix == ".glb" else "navigation meshes"
         faults.append(
-            f"{len(missing)} of {len(copies)} {kind} are missing below {root}: "
-            f"{', '.join(missing)}. Each is a file like mp3d/{missing[0]}/{missing[0]}{suffix}. "
+            f"{len(missing)} of {len(copies)} scenes are missing below {root}: "
+            f"{', '.join(missing)}. Each is a file like mp3d/{missing[0]}/{missing[0]}.glb. "
             "Request Matterport3D at https://niessner.github.io/Matterport/ and unpack its "
             "'habitat' download below the --data folder, or name its folder in AGENTCANVAS_SCENES."
         )
-    for scan in sorted(copies.keys() - set(missing)):
+    found, rivals = _choose({scan: paths for scan, paths in copies.items() if paths})
+    return FoundScenes(found, "\n".join(filter(None, [*faults, rivals])))
+
+
+def _choose(copies: dict[str, list[Path]]) -> FoundScenes:
+    """Take one of each scan's copies, unless they differ."""
+    found, faults = {}, []
+    for scan in sorted(copies):
         navmeshes = {path: find_navmesh(path) for path in copies[scan]}
         rivals = _differing(copies[scan]) or _differing(list(filter(None, navmeshes.values())))
         if rivals:
@@ -56,7 +80,7 @@ def _find(scans: Iterable[str], suffix: str, data: Path | None) -> FoundScenes:
 def _copies(root: Path | None, scans: set[str], suffix: str) -> dict[str, list[Path]]:
     wanted = {f"{scan}{suffix}".lower(): scan for scan in scans}
     copies: dict[str, list[Path]] = {scan: [] for scan in wanted.values()}
-    for name, below, files in os.walk(root, followlinks=True) if root else ():
+    for name, below, files in os.walk(root, followlinks=True) if root and scans else ():
         too_deep = len(Path(name).parts) - len(Path(root or "").parts) >= MAX_FOLDER_DEPTH
         below[:] = [] if too_deep else sorted(n for n in below if not BULK_FOLDER.fullmatch(n))
         for file in files:

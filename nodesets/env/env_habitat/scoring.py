@@ -1,4 +1,4 @@
-"""Scores a predictions file of R2R-CE or RxR-CE, from the scenes' navigation meshes alone."""
+"""Scores a predictions file of R2R-CE or RxR-CE, on the navigation meshes of the dataset's body."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ import numpy as np
 
 from agentcanvas_flows.nodes import InputError, Score, ScoredPredictions
 
-from ..._simulator import BodySize
 from ..._simulator.interface import path_length
-from ..._simulator.navmesh import find_navmesh_for, read_navmesh_body
+from ..._simulator.navmesh import Navmesh
 from ..._simulator.navmesh_polygons import read_polygons
 from ..._vln import CONTINUOUS_CONVENTION, DATASETS, Episode, score_continuous
 from ..._vln.benchmarks import Benchmark, score_each
@@ -23,7 +22,6 @@ from ..._vln.walks import PredictedWalk, has_walks, read_walks
 from ..._walking import MAX_STEPS, STEP_M
 from .dataset import REAL_DATASETS
 from .episode import RULES
-from .ground import other_body_warning
 from .scenes import find_navmeshes
 
 if TYPE_CHECKING:
@@ -33,8 +31,6 @@ if TYPE_CHECKING:
 _ROUNDING_M = 0.02
 # A step that slides along a wall can be longer than a free one, but never longer than this.
 _LONGEST_SLIDE_M = 2 * STEP_M
-# How far a mesh for another body may have its walls from the true ones.
-_OTHER_BODY_M = 0.5
 # A slide keeps the height of the wall's edge, which on a slope can be 0.6 m from the floor's.
 _OFF_FLOOR_M = 1.0
 
@@ -42,8 +38,6 @@ _OFF_FLOOR_M = 1.0
 class _Floor(NamedTuple):
     finder: PathFinder
     sliding: bool
-    # A mesh for another body has its walls elsewhere.
-    fits_body: bool
 
 
 class ContinuousBenchmark(Benchmark):
@@ -69,13 +63,8 @@ class ContinuousBenchmark(Benchmark):
         by_id = dict(zip(ids, walks))
         chosen = [episode for name, episode in episodes.items() if name in by_id]
         sliding, body = RULES[self.name].body.sliding, RULES[self.name].body.size
-        navmeshes = _navmeshes({episode.scan for episode in chosen}, data, body)
-        made_for = {scan: read_navmesh_body(path) for scan, path in sorted(navmeshes.items())}
-        others = {scan: size for scan, size in made_for.items() if not size.is_like(body)}
-        floors = {
-            scan: _Floor(_path_finder(path), sliding, scan not in others)
-            for scan, path in navmeshes.items()
-        }
+        navmeshes = find_navmeshes({episode.scan for episode in chosen}, data, body)
+        floors = {scan: _Floor(_path_finder(each), sliding) for scan, each in navmeshes.items()}
 
         scored = score_each(
             lambda e: _score_walk(e, by_id[e.episode_id], floors[e.scan]), chosen, sources, faults
@@ -87,9 +76,6 @@ class ContinuousBenchmark(Benchmark):
         rules = CONTINUOUS_CONVENTION
         if unsaid:
             rules += ", with assume_stop"
-        if others:
-            warnings.append(other_body_warning(others, body))
-            rules += ", on meshes for another body than the dataset's"
         scenes = {episode.episode_id: episode.scan for episode in chosen}
         return ScoredPredictions(scores, len(episodes), rules, warnings, scenes)
 
@@ -101,14 +87,7 @@ def _episode_id(walk: PredictedWalk, by_instruction: Mapping[str, str]) -> str:
     return by_instruction.get(walk.stated_id, f"instruction {walk.stated_id}")
 
 
-def _navmeshes(scans: set[str], data: Path | None, body: BodySize) -> dict[str, Path]:
-    found, missing = find_navmeshes(scans, data)
-    if missing:
-        raise InputError(missing)
-    return {scan: find_navmesh_for(path, body) or path for scan, path in found.items()}
-
-
-def _path_finder(navmesh: Path) -> PathFinder:
+def _path_finder(navmesh: Navmesh) -> PathFinder:
     # Late, since it loads numba, which habitat-sim's interpreter may lack.
     from ..._simulator.path_finder import PathFinder
 
@@ -136,7 +115,7 @@ def _score_walk(episode: Episode, walk: PredictedWalk, floor: _Floor) -> Score:
     if distances_m[0] == math.inf:
         raise InputError(
             f"No walk leads from its start to its goal on the navigation mesh of {episode.scan}. "
-            "Use the mesh from the dataset's 'habitat' download."
+            "Use the scene and the mesh from the dataset's 'habitat' download."
         )
     for number, (here, there) in enumerate(zip(positions, positions[1:]), 1):
         cut_off = "leaves the floor from which the goal can be reached"
@@ -156,16 +135,15 @@ def _fault_of_move(here: np.ndarray, there: np.ndarray, floor: _Floor) -> str | 
     if np.array_equal(here, there):
         return None
     finder, length_m = floor.finder, math.dist(here[::2], there[::2])
-    margin_m = _ROUNDING_M if floor.fits_body else _OTHER_BODY_M
     place = finder.snap(there)
-    if place is None or not _is_near(place, there, margin_m):
+    if place is None or not _is_near(place, there, _ROUNDING_M):
         return "leaves the navigation mesh"
     if length_m > STEP_M + _ROUNDING_M:
         may_slide = floor.sliding and length_m <= _LONGEST_SLIDE_M
-        if not (may_slide and (not floor.fits_body or _is_at_wall(place, finder))):
+        if not (may_slide and _is_at_wall(place, finder)):
             return f"is {length_m:.3g} m long, where the task's steps are {STEP_M} m"
     # A shortest path can take a detour between near places, and a step can catch on a corner.
-    if _is_near(finder.try_step(here, place, True), place, margin_m):
+    if _is_near(finder.try_step(here, place, True), place, _ROUNDING_M):
         return None
     if path_length(finder.shortest_path(here, place)) <= STEP_M + _LONGEST_SLIDE_M:
         return None

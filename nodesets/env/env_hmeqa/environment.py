@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import logging
 import math
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,10 @@ import numpy as np
 from agentcanvas_flows.nodes import ActionRejectedError, ActionSpec, Env, InputError, PortDef
 
 from ..._envs.listing import Listed
-from ..._envs.stage import FoundScenes, Stage, scene_faults
+from ..._envs.stage import Stage, scene_faults
 from ..._simulator import Camera, check_generated_houses, check_scene, habitat_to_z_up, uses_habitat
-from ..._simulator.navmesh import find_navmesh, read_navmesh_bounds
+from ..._simulator.navmesh import read_navmesh_bounds
+from ..._simulator.navmesh_supply import own_navmesh
 from .dataset import read_episodes
 from .episode import FILLER, LETTERS, Episode
 from .finding import find_scenes
@@ -56,7 +56,7 @@ class Environment(Env):
     def __init__(self) -> None:
         self._visit: Visit | None = None
         self._questions: tuple[Episode, ...] | None = None
-        self._stage = Stage(_find_to_load)
+        self._stage = Stage(find_scenes)
 
     def episodes(self, split: str) -> list[Listed[Episode]]:
         return [
@@ -80,7 +80,6 @@ class Environment(Env):
         found = find_scenes(episode.scene for episode in episodes)
         if faults := scene_faults(found, _check_scene_and_navmesh):
             raise InputError("\n".join(faults))
-        _warn_without_navmesh(found.paths)
         for episode in episodes:
             _warn_if_filler(episode)
 
@@ -176,14 +175,8 @@ class Environment(Env):
 
 def _check_scene_and_navmesh(path: Path) -> None:
     check_scene(path)
-    if not uses_habitat() and (navmesh := find_navmesh(path)):
-        read_navmesh_bounds(navmesh)
-
-
-def _find_to_load(scenes: Iterable[str]) -> FoundScenes:
-    found = find_scenes(scenes)
-    _warn_without_navmesh(found.paths)
-    return found
+    if not uses_habitat():
+        read_navmesh_bounds(own_navmesh(path))
 
 
 def _warn_if_filler(episode: Episode) -> None:
@@ -193,15 +186,6 @@ def _warn_if_filler(episode: Episode) -> None:
             episode.index,
             episode.answer,
             FILLER,
-        )
-
-
-def _warn_without_navmesh(paths: dict[str, Path]) -> None:
-    if scenes := sorted(scene for scene, path in paths.items() if not find_navmesh(path)):
-        logger.warning(
-            "No .navmesh lies beside %s, so the step budget comes from the scene's own bounds and "
-            "can differ from the paper's. HM3D's 'habitat' download has these files.",
-            ", ".join(scenes),
         )
 
 

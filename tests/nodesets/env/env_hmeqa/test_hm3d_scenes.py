@@ -8,6 +8,7 @@ import pytest
 import trimesh
 
 from agentcanvas_flows.nodes import InputError
+from agentcanvas_flows.nodesets._simulator.recast import machine
 from agentcanvas_flows.nodesets.env.env_hmeqa import HMEQANodeSet
 from agentcanvas_flows.nodesets.env.env_hmeqa.environment import Environment
 from tests.nodesets.env.env_hmeqa.test_env_hmeqa import write_dataset
@@ -45,13 +46,20 @@ def test_the_budget_and_the_map_follow_the_navmesh(scene, tmp_path, caplog):
     assert not caplog.text
 
 
-def test_without_a_navmesh_the_budget_comes_with_a_warning(scene, caplog):
+def test_without_a_navmesh_the_default_one_is_built(scene, caplog):
     env = Environment()
     asyncio.run(env.check_episodes("val", [0]))
-    assert "No .navmesh lies beside 00001-a" in caplog.text
-    caplog.clear()
-    assert env.visit.num_step == 13
-    assert "differ from the paper's" in caplog.text
+    assert env.visit.num_step == 13 and not caplog.text
+    corners = np.concatenate(env.floor_plan())
+    # The agent keeps its radius, and a cell, from the walls.
+    assert np.allclose(np.ptp(corners, axis=0), [4.7, 0, 3.7], atol=0.11)
+
+
+def test_without_a_navmesh_or_the_builder_the_run_is_refused(scene, monkeypatch, tmp_path):
+    monkeypatch.setenv("AGENTCANVAS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(machine, "BUILT", tmp_path / "nothing")
+    with pytest.raises(InputError, match=r"a\.basis\.glb needs a navigation mesh.*make recast"):
+        asyncio.run(Environment().check_episodes("val", [0]))
 
 
 def test_a_damaged_navmesh_is_refused_before_the_run(scene):
