@@ -6,9 +6,9 @@ INSTALL := $(PIP) --quiet --constraint constraints.txt --editable
 SELDOM := /(tests?|testing|ray|sympy|google|anthropic|openai|mypy|_inductor|transformers/models)/
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '$(SELDOM)' .venv/lib agentcanvas_flows nodesets
 unexport PYTHONDONTWRITEBYTECODE
-BENCHMARKS ?= engine gym hosts episodes inputs live dashboard canvas explore_eqa navigation panorama commands start waiting variants records exploration memory demo answers comparison search served libero
+BENCHMARKS ?= engine gym hosts episodes inputs live dashboard canvas explore_eqa navigation navmesh panorama commands start waiting variants records exploration memory demo answers comparison search served libero
 
-.PHONY: demo test check lint bench canvas python38 libero
+.PHONY: demo test check lint bench canvas recast python38 libero
 
 demo: .venv/.demo
 	$(BIN)/agentcanvas eval explore_eqa_demo --episodes 2
@@ -29,6 +29,10 @@ lint: .venv/.test canvas/node_modules/.installed
 # Installing the package builds the canvas too. This is for after a change to its sources.
 canvas: canvas/node_modules/.installed
 	cd canvas && npm run --silent build
+
+# Installing the package fetches Recast too. This is for a checkout where that failed.
+recast: .venv/.test
+	$(BIN)/python hatch_build.py
 
 canvas/node_modules/.installed: canvas/package.json
 	cd canvas && npm install --silent

@@ -92,7 +92,9 @@ def _may_be_replaced(path: Path) -> bool:
 
 def _cached(triangles: Triangles, body: BodySize, build: Callable[[], bytes]) -> bytes:
     """Return what `build` gave before for the same inputs, or else call it and keep the result."""
-    key = hashlib.sha256(f"{_BUILDER} {len(triangles.vertices)}".encode() + Settings.of(body).pack())
+    key = hashlib.sha256(
+        f"{_BUILDER} {len(triangles.vertices)}".encode() + Settings.of(body).pack()
+    )
     for array in triangles:
         key.update(array.tobytes())
     entry = cache_dir() / "navmeshes" / f"v{CACHE_VERSION}-{key.hexdigest()}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -111,12 +112,16 @@ def _compiled(folder: Path) -> tuple[Any, Any, dict[str, Any]]:
     engine = wasmtime.Engine(config)
     try:
         names = json.loads((folder / "names.json").read_bytes())
-        return engine, wasmtime.Module(engine, (folder / "recast.wasm").read_bytes()), names
+        module = wasmtime.Module(engine, (folder / "recast.wasm").read_bytes())
     except (OSError, ValueError, wasmtime.WasmtimeError) as error:
         raise NoBuilderError(
             f"Recast is missing or damaged in {folder}. Install agentcanvas-flows again where "
             "npm can fetch packages, or run `make recast` in a checkout"
         ) from error
+    # Later in Python's shutdown, wasmtime fails to free them, and prints a traceback.
+    atexit.register(engine.close)
+    atexit.register(module.close)
+    return engine, module, names
 
 
 def _abort(*_: object) -> None:

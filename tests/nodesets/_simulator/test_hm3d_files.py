@@ -78,7 +78,8 @@ def test_a_basis_scene_is_never_drawn_without_a_texture(scene, damage):
 @pytest.mark.parametrize("name", ["house.navmesh", "House.basis.NAVMESH"])
 def test_bounds_are_those_of_all_tiles_of_the_navmesh_beside_a_scene(scene, version, name, caplog):
     trimesh.creation.box(bounds=[[0, 0, -1], [5, 4, 0]]).export(scene)
-    assert loaded(scene).navigation_bounds().tolist() == [[0, -1, -4], [5, 0, 0]]
+    # A mesh that is built spans the scene, and the body's height above it.
+    assert np.allclose(loaded(scene).navigation_bounds(), [[0, -1, -4], [5, 1.6, 0]], atol=1e-5)
     scene.with_name(name).write_bytes(navmesh_bytes(*TILES, version=version))
     assert loaded(scene).navigation_bounds().tolist() == [[1, -0.5, -3], [4, 2, -0.5]]
     assert not caplog.text

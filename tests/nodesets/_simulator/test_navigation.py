@@ -25,7 +25,7 @@ def walk_among(*boxes, start=(1, 1)):
             for s in shapes
         ]
     )
-    simulator.open_floor(at(*start))
+    simulator.open_grid(at(*start))
     return simulator
 
 

@@ -10,7 +10,7 @@ import pytest
 from agentcanvas_flows.nodes import InputError
 from agentcanvas_flows.nodesets._simulator import DEFAULT_BODY, BodySize
 from agentcanvas_flows.nodesets._simulator.interface import path_length
-from agentcanvas_flows.nodesets._simulator.navmesh import find_navmesh_for, read_navmesh_bounds
+from agentcanvas_flows.nodesets._simulator.navmesh import find_saved_navmesh, read_navmesh_bounds
 from agentcanvas_flows.nodesets._simulator.navmesh_polygons import check_navmesh, read_polygons
 from agentcanvas_flows.nodesets._simulator.path_finder import PathFinder
 from tests.nodesets.navmesh_files import cells, navmesh_of
@@ -187,13 +187,13 @@ def test_the_mesh_of_a_body_is_found_by_its_header(file):
     scene = file.with_suffix(".glb")
     file.write_bytes(navmesh_of(ROOMS))
     file.with_name("hall_2.navmesh").write_bytes(navmesh_of(cells(".."), body=SHORT))
-    assert find_navmesh_for(scene, SHORT) == file
+    assert find_saved_navmesh(scene, SHORT) is None
     for name in ("Hall.rxr.navmesh", "hall_short.navmesh"):
         file.with_name(name).write_bytes(navmesh_of(ROOMS, body=SHORT))
-        assert find_navmesh_for(scene, SHORT).name == name
-        assert find_navmesh_for(scene, DEFAULT_BODY) == file
+        assert find_saved_navmesh(scene, SHORT).name == name
+        assert find_saved_navmesh(scene, DEFAULT_BODY) == file
         file.with_name(name).unlink()
     for name, closed in (("hall.a.navmesh", ()), ("hall.b.navmesh", {1})):
         file.with_name(name).write_bytes(navmesh_of(ROOMS, body=SHORT, closed=closed))
     with pytest.raises(InputError, match=r"hall\.a\.navmesh and .*hall\.b\.navmesh differ"):
-        find_navmesh_for(scene, SHORT)
+        find_saved_navmesh(scene, SHORT)
