@@ -6,7 +6,7 @@ import atexit
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +98,7 @@ def open_machine() -> Iterator[Machine]:
             raise RecastError(str(error).strip().splitlines()[-1].strip()) from error
 
 
-@cache
+@lru_cache(maxsize=None)
 def _compiled(folder: Path) -> tuple[Any, Any, dict[str, Any]]:
     try:
         import wasmtime

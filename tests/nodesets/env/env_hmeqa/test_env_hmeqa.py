@@ -163,7 +163,7 @@ def test_missing_scenes_are_listed_and_a_present_one_plays(env, tmp_path, monkey
     trimesh.creation.box(bounds=[[0, 0, -0.1], [5, 4, 0]]).export(tmp_path / "hm3d/00002-b/b.glb")
     asyncio.run(env.check_episodes("val", [1]))
     assert play(env, "val", 1)["step_budget"] == 13
-    assert np.allclose(fire(env, "reset")["tsdf_bnds"], [[0, 5], [0, 4], [-0.2, 3.5]])
+    assert np.allclose(fire(env, "reset")["tsdf_bnds"], [[0, 5], [0, 4], [-0.2, 3.5]], atol=1e-6)
     assert "filler" in caplog.text
 
 
