@@ -101,7 +101,7 @@ def split_without_data(nodeset):
 
 
 # These need data, an id or a simulator. Their own tests check them.
-CHECKED_ELSEWHERE = {"env_mp3d", "env_gym", "env_libero"}
+CHECKED_ELSEWHERE = {"env_mp3d", "env_gym", "env_libero", "env_ovon"}
 
 
 @pytest.mark.parametrize("name", sorted({"env_hmeqa", *BUNDLED_ENVS} - CHECKED_ELSEWHERE))

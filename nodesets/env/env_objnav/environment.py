@@ -1,0 +1,236 @@
+"""What ObjectNav, OVON and PointNav share: their episodes, sensors and scoring."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from agentcanvas_flows.nodes import InputError, suggest
+
+from ..._envs.listing import Listed
+from ..._envs.stage import scene_faults
+from ..._simulator import (
+    HABITAT,
+    BodySize,
+    Simulator,
+    check_floor,
+    check_generated_houses,
+    uses_habitat,
+)
+from ..._simulator.interface import path_length
+from ..._simulator.navmesh_polygons import read_polygons
+from ..._simulator.navmesh_supply import navmesh_for
+from ..._vln import walked_length
+from ..._walking import STEP_M, Nodes, Rules, Walk, WalkingEnv
+from .datasets import POINTNAV, Dataset, conventions_of, datasets_of
+from .episode import Episode
+from .finding import find_scenes, find_split_files, find_splits, has_unknown_version
+from .generated import GENERATED_SPLITS, generated_episodes, generated_point_episodes, on_mesh
+from .measures import (
+    MAX_STRAY_SHARE,
+    METRICS,
+    Snap,
+    distance_and_bearing,
+    forward_and_right,
+    nearest_walk,
+    score_search,
+    stray_share,
+)
+from .reading import read_episodes
+
+logger = logging.getLogger(__name__)
+
+
+class GoalEnv(WalkingEnv):
+    """Between episodes it keeps only the episodes that it read and the scene that it loaded."""
+
+    task: ClassVar[str]
+    # For a dataset that has none of its own.
+    rules: ClassVar[Rules]
+    # Of the scenes whose ids do not state one.
+    hm3d_version: ClassVar[str] = "0.1"
+    default_split = "val"
+    metrics = METRICS
+
+    def __init__(self) -> None:
+        self._find_scenes = partial(find_scenes, hm3d_version=self.hm3d_version)
+        super().__init__(self._find_scenes)
+        self._read: dict[tuple[str, str], Sequence[Episode]] = {}
+        # The dataset, split, scene and body whose view points were last found to be on the mesh.
+        self._checked: tuple[str, str, str, BodySize] | None = None
+        self._record: Episode
+
+    def usual_rules(self, dataset: str) -> Rules:
+        real = self._real(dataset)
+        return (real and real.own_rules) or self.rules
+
+    def splits_of(self, dataset: str) -> list[str]:
+        real = self._real(dataset)
+        return list(GENERATED_SPLITS if real is None else find_splits(real))
+
+    def episodes(self, split: str, dataset: str = "") -> list[Listed[Episode]]:
+        dataset = dataset or self.datasets[0]
+        return [
+            Listed(e, e.describe(), dataset, split).labelled(e.goal.category or None)
+            for e in self._records(dataset, split)
+        ]
+
+    def get_conventions(self) -> dict[str, str]:
+        simulator = HABITAT if uses_habitat() else "embedded: on each scene's navigation mesh"
+        return {"metrics": "habitat-lab", "simulator": simulator}
+
+    async def check_episodes(
+        self, split: str, indices: list[int], dataset: str = "", nodes: Nodes = ()
+    ) -> dict[str, Any]:
+        """Refuse these episodes, with every reason that shows before a scene is loaded."""
+        dataset = self.dataset_named(dataset or self.datasets[0])
+        records, rules = self._records(dataset, split), self.rules_under(dataset, nodes)
+        if (real := self._real(dataset)) is None:
+            check_generated_houses()
+            return conventions_of(rules)
+        found, size = self._find_scenes(records[i].scene_id for i in indices), rules.body.size
+
+        def check(path: Path) -> None:
+            check_floor(path, size)
+            # habitat-sim's mesh exists only once a lane has loaded the scene, so `enter` checks it.
+            if not uses_habitat():
+                for scene in (scene for scene, file in found.paths.items() if file == path):
+                    self._check_view_points((dataset, split, scene, size), _snap_on(path, size))
+
+        if faults := scene_faults(found, check):
+            raise InputError("\n".join(faults))
+        if unknown := [p for scene, p in found.paths.items() if has_unknown_version(scene, p)]:
+            logger.warning(
+                "These episodes need HM3D %s, and no folder's name says which version %s is. "
+                "If it is that one, keep the scenes in a folder named hm3d_v%s.",
+                *(self.hm3d_version, unknown[0], self.hm3d_version),
+            )
+        if len(records) != real.sizes.get(split, len(records)):
+            logger.warning(
+                "The files of split %s hold %d episodes, and the published split has %d, so a "
+                "score on them is not the benchmark's.",
+                *(split, len(records), real.sizes[split]),
+            )
+        return conventions_of(rules)
+
+    def enter(self, episode: Listed[Episode], simulator: Simulator, rules: Rules) -> Walk:
+        record, size = episode.record, rules.body.size
+        simulator.open_floor(record.start, size)
+        if record.house is not None:
+            record = on_mesh(record, simulator)
+        else:
+            place = (episode.dataset, episode.split, record.scene_id, size)
+            self._check_view_points(place, simulator.snap)
+        self._record, self.step_budget = record, rules.max_steps
+        return Walk(rules, simulator, record.start, record.yaw_rad)
+
+    @property
+    def record(self) -> Episode:
+        """The episode under way. A generated one has its view points, unlike the listed one."""
+        self._under_way()
+        return self._record
+
+    @property
+    def success_distance_m(self) -> float:
+        return self.walk.rules.success_distance_m
+
+    def walk_to_goal(self, position: np.ndarray | None = None) -> np.ndarray | None:
+        """Return the corners of the shortest walk from a place, or else from the agent."""
+        start = self.walk.position if position is None else position
+        return nearest_walk(self.walk.simulator, start, self.record.goal.view_points)
+
+    def distance_to_goal(self, position: np.ndarray | None = None) -> float:
+        return path_length(self.walk_to_goal(position))
+
+    def observe(self) -> dict[str, Any]:
+        walk, record, body = self.walk, self.record, self.walk.body
+        seen = {name: value for name, value in super().observe().items() if value is not None}
+        turned_rad = math.remainder(walk.yaw_rad - record.yaw_rad, math.tau)
+        seen.update(
+            gps=forward_and_right(record.start, record.yaw_rad, walk.position),
+            compass=np.array([turned_rad], np.float32),
+            camera_height=body.eye_height_m,
+            camera_tilt=walk.pitch_rad,
+            body={
+                "radius_m": body.size.radius_m,
+                "height_m": body.size.height_m,
+                "step_m": STEP_M,
+                "turn_deg": body.turn_deg,
+                "success_distance_m": self.success_distance_m,
+            },
+        )
+        if body.depth is not None:
+            seen["depth_range"] = [float(end) for end in body.depth_range]
+        if record.category_id is not None:
+            seen["objectgoal"] = np.array([record.category_id], np.int64)
+        if self.task == POINTNAV:
+            goal = record.goal.objects[0]
+            seen["pointgoal"] = distance_and_bearing(walk.position, walk.yaw_rad, goal)
+        return seen
+
+    def live_picture(self) -> np.ndarray:
+        return self.walk.render(self.walk.body.rgb).rgb
+
+    def score(self) -> dict[str, float]:
+        walk, radius_m = self.walk, self.success_distance_m
+        first_m, last_m = self.distance_to_goal(walk.positions[0]), self.distance_to_goal()
+        walked_m = walked_length([position.tolist() for position in walk.positions])
+        metrics = score_search(first_m, last_m, walked_m, walk.stopped, radius_m)
+        if metrics["unreachable_goal"]:
+            logger.warning("No walk leads to the goal, so every rate is 0.")
+        else:
+            before_m = self.distance_to_goal(walk.positions[-2:][0])
+            metrics["distance_to_goal_reward"] = before_m - last_m
+        if last_m < radius_m and not walk.is_over:
+            logger.warning("The agent is at the goal but sent no STOP, so it has not succeeded.")
+        counts = {"steps_taken": walk.steps_taken, "collisions": walk.collisions}
+        return {**metrics, **counts, "stopped": float(walk.stopped)}
+
+    def _real(self, dataset: str) -> Dataset | None:
+        return datasets_of(self.task).get(self.dataset_named(dataset))
+
+    def _records(self, dataset: str, split: str) -> Sequence[Episode]:
+        if (real := self._real(dataset)) is not None:
+            if (real.name, split) not in self._read:
+                self._read[real.name, split] = read_episodes(real, find_split_files(real, split))
+            return self._read[real.name, split]
+        if split not in GENERATED_SPLITS:
+            raise InputError(
+                f"The generated houses have no split {split!r}."
+                f"{suggest(split, GENERATED_SPLITS)} For real data, add --dataset."
+            )
+        return (generated_point_episodes if self.task == POINTNAV else generated_episodes)(split)
+
+    def _check_view_points(self, place: tuple[str, str, str, BodySize], snap: Snap) -> None:
+        """Refuse a scene by all of its goals, so that no choice of episodes changes the verdict."""
+        if place == self._checked or self.task == POINTNAV:
+            return
+        dataset, split, scene, size = place
+        goals = dict.fromkeys(e.goal for e in self._records(dataset, split) if e.scene_id == scene)
+        share = stray_share(np.concatenate([goal.view_points for goal in goals]), snap)
+        if share > MAX_STRAY_SHARE:
+            usual = self.usual_rules(dataset).body.size
+            fix = (
+                "Check that the scene is of the dataset's version, and that --dataset is right. If "
+                "the episodes were made for another body, name it in reset.body."
+                if size.is_like(usual)
+                else f"The dataset was made for the body {usual.name}: leave reset.body out."
+            )
+            raise InputError(
+                f"In scene {scene}, {share:.0%} of the view points lie 0.1 m or more off the "
+                f"navigation mesh of the body {size.name}, so it could not arrive at them. {fix}"
+            )
+        self._checked = place
+
+
+def _snap_on(scene: Path, body: BodySize) -> Snap:
+    # Late, since it loads numba, which habitat-sim's interpreter may lack.
+    from ..._simulator.path_finder import PathFinder
+
+    return PathFinder(read_polygons(navmesh_for(scene, body))).snap
