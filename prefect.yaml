@@ -63,3 +63,7 @@ deployments:
     entrypoint: agentcanvas_flows.flows.deployed.mp3d_text_agent
     parameters: {graph_name: mp3d_text_agent}
     work_pool: *pool
+  - name: eval
+    entrypoint: agentcanvas_flows.flows.deployed.objnav_shortest_path
+    parameters: {graph_name: objnav_shortest_path}
+    work_pool: *pool

@@ -17,7 +17,7 @@ from .datasets import (
     datasets_of,
 )
 from .environment import GoalEnv
-from .nodes import OBJECT_GOAL, POINT_GOAL, SENSOR_PORTS, SHARED_NODES, Reset
+from .nodes import OBJECT_GOAL, POINT_GOAL, SENSOR_PORTS, SHARED_NODES, ObserveSemantic, Reset
 
 # AgentCanvas's short names.
 _ALIASES = {"v1": "hm3d_v1", "v2": "hm3d_v2"}
@@ -29,7 +29,7 @@ class ObjectNavNodeSet(GoalEnv):
     datasets = (GENERATED, *datasets_of(OBJECTNAV))
     rules = RULES_2022
     observation_ports = [*SENSOR_PORTS, OBJECT_GOAL]
-    node_classes = (Reset, *SHARED_NODES)
+    node_classes = (Reset, *SHARED_NODES, ObserveSemantic)
 
     def dataset_named(self, name: str) -> str:
         return super().dataset_named(_ALIASES.get(name.strip().lower(), name))
@@ -53,4 +53,4 @@ class PointNavNodeSet(GoalEnv):
     rules = POINTNAV_RULES
     action_spec = ActionSpec(ACTIONS[:4])
     observation_ports = [*SENSOR_PORTS, POINT_GOAL]
-    node_classes = (walking.Reset, *SHARED_NODES)
+    node_classes = (walking.Reset, *SHARED_NODES, ObserveSemantic)

@@ -27,7 +27,7 @@ from ..._simulator.interface import path_length
 from ..._simulator.navmesh_polygons import read_polygons
 from ..._simulator.navmesh_supply import navmesh_for
 from ..._vln import walked_length
-from ..._walking import STEP_M, Nodes, Rules, Walk, WalkingEnv
+from ..._walking import STEP_M, Nodes, Oracle, Rules, Walk, WalkingEnv
 from .datasets import POINTNAV, Dataset, conventions_of, datasets_of
 from .episode import Episode
 from .finding import find_scenes, find_split_files, find_splits, has_unknown_version
@@ -42,9 +42,12 @@ from .measures import (
     score_search,
     stray_share,
 )
+from .oracle import oracle_for
 from .reading import read_episodes
 
 logger = logging.getLogger(__name__)
+
+SEMANTIC_VERB = "observe_semantic"
 
 
 class GoalEnv(WalkingEnv):
@@ -65,6 +68,7 @@ class GoalEnv(WalkingEnv):
         # The dataset, split, scene and body whose view points were last found to be on the mesh.
         self._checked: tuple[str, str, str, BodySize] | None = None
         self._record: Episode
+        self._oracle: Oracle | None = None
 
     def usual_rules(self, dataset: str) -> Rules:
         real = self._real(dataset)
@@ -94,6 +98,12 @@ class GoalEnv(WalkingEnv):
         if (real := self._real(dataset)) is None:
             check_generated_houses()
             return conventions_of(rules)
+        if any(node_type == f"{self.name}__{SEMANTIC_VERB}" for node_type, _ in nodes):
+            raise InputError(
+                f"The agent reads the semantic frame, and dataset {dataset} has none: only the "
+                "generated houses are annotated. Play --dataset generated, or recognise objects "
+                "in the colour frame."
+            )
         found, size = self._find_scenes(records[i].scene_id for i in indices), rules.body.size
 
         def check(path: Path) -> None:
@@ -139,6 +149,12 @@ class GoalEnv(WalkingEnv):
     @property
     def success_distance_m(self) -> float:
         return self.walk.rules.success_distance_m
+
+    @property
+    def oracle(self) -> Oracle:
+        if self._oracle is None or self._oracle.walk is not self.walk:
+            self._oracle = oracle_for(self.walk, self.record.goal.view_points)
+        return self._oracle
 
     def walk_to_goal(self, position: np.ndarray | None = None) -> np.ndarray | None:
         """Return the corners of the shortest walk from a place, or else from the agent."""

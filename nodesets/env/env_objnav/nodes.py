@@ -7,10 +7,11 @@ from typing import Any
 
 from agentcanvas_flows.nodes import Context, PortDef
 
+from ..._houses import SEMANTIC_CATEGORIES, semantic_frame
 from ..._vln import Episode, save_trajectory
 from ..._walking import Outcome
 from ..._walking import nodes as walking
-from .environment import GoalEnv
+from .environment import SEMANTIC_VERB, GoalEnv
 
 _RGB = PortDef("rgb", "IMAGE")
 _DEPTH = PortDef("depth", "DEPTH", "0 at the near end of the sensor's range, and 1 at the far one")
@@ -104,6 +105,29 @@ class ObserveDistance(walking.WalkingNode[GoalEnv]):
         return {"distance_to_goal": self.environment.distance_to_goal()}
 
 
+class ObserveSemantic(walking.WalkingNode[GoalEnv]):
+    verb, label = SEMANTIC_VERB, "Semantic frame"
+    description = "Give the true category of each pixel of the colour frame, in a generated house."
+    output_ports = [
+        PortDef("semantic", "ANY", "H x W indexes into semantic_categories", ground_truth=True),
+        PortDef("semantic_categories", "ANY", "The names, the goals' first", ground_truth=True),
+    ]
+
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        walk = self.environment.walk
+        frame = semantic_frame(walk.simulator, walk.body.rgb, walk.eye())
+        return {"semantic": frame, "semantic_categories": list(SEMANTIC_CATEGORIES)}
+
+
+class ShortestPathAction(walking.WalkingNode[GoalEnv]):
+    verb, label = "shortest_path_action", "Shortest-path action"
+    description = "The next action on the way to the goal. It reads the goal: an oracle."
+    output_ports = [PortDef("action", "ACTION", ground_truth=True)]
+
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        return {"action": self.environment.oracle.next_action()}
+
+
 class Evaluate(walking.Evaluate):
     description = "Score the walk so far, and save it for its figure."
     environment: GoalEnv
@@ -138,4 +162,5 @@ SHARED_NODES = (
     ObservePanorama,
     ObserveDistance,
     Evaluate,
+    ShortestPathAction,
 )
