@@ -5,11 +5,14 @@ from __future__ import annotations
 import gzip
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError, suggest
 from ..graph.report import Privilege
 from ..nodes.catalog import Catalog
 from ..nodes.scoring import Benchmark
+from ..runs.conventions import STEP_BUDGET
+from ..runs.earlier import stored_settings
 from ..runs.folder import RunFolder
 from ..runs.results import MetricSummary, Result
 from ..runs.statistics import summarise_metrics
@@ -45,6 +48,7 @@ class Submission(Exported):
     split_size: int | None
     subset: bool
     privileged: list[Privilege]
+    conventions: dict[str, Any] = {}
 
 
 def find_benchmark(catalog: Catalog, name: str) -> Benchmark:
@@ -122,8 +126,22 @@ def export_leaderboard(catalog: Catalog, run: RunFolder, to: Path | None) -> Exp
         subset=is_subset,
         coverage=summary.coverage,
         privileged=summary.privileged,
-        warnings=[*([warning] if is_subset else []), *map(str, summary.privileged)],
+        conventions=run.spec.conventions,
+        warnings=[*[warning] * is_subset, *_departures(run), *map(str, summary.privileged)],
     )
+
+
+def _departures(run: RunFolder) -> list[str]:
+    """Warn of the settings by which the run changed its benchmark's task."""
+    recorded = run.spec.conventions
+    settings = stored_settings(run.spec.env_nodeset, run.path / "graph.json")
+    changed = [
+        f"{name}={value}"
+        for name, value in recorded.items()
+        if name == STEP_BUDGET or (name in settings and settings[name] == value)
+    ]
+    said = f"The run changed the benchmark's task: {', '.join(changed)}. Say so with its scores."
+    return [said] if changed else []
 
 
 def _benchmarks(catalog: Catalog) -> list[Benchmark]:

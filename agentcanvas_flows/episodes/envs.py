@@ -67,6 +67,11 @@ class FoundEnv:
         self.declared.conventions |= stated
         return stated
 
+    async def idle_settings(self) -> Sequence[str]:
+        if not self.entry.is_native_env:
+            return ()
+        return list(await self._ask("idle_settings"))
+
     async def listing(self, selectors: Mapping[str, JsonValue]) -> Sequence[Episode] | None:
         """Return the split's episodes, if the env lists them and no selector filters them."""
         listable = {"split", "dataset"} if self._takes("list_episodes", "dataset") else {"split"}

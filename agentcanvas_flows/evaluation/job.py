@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -243,6 +244,18 @@ async def compile_graph(
     return workspace, opened, plan
 
 
+async def conventions_of(env: FoundEnv, plan: Plan, step_budget: int | None) -> dict[str, Any]:
+    """Return all that defines the task. The env has checked the episodes before."""
+    declared, idle = env.declared, await env.idle_settings()
+    settings = conventions.of_settings(env.entry.tools, env.offered["nodes"])
+    return (
+        declared.conventions
+        | {name: value for name, value in settings.items() if name not in idle}
+        | conventions.of_chunks(declared.conventions, (node.config for node in plan.nodes))
+        | conventions.of_budget(step_budget, declared.step_budget)
+    )
+
+
 async def plan_job(
     request: EvalRequest, graph: Source | None = None, env_revision: int | None = None
 ) -> Job:
@@ -258,6 +271,7 @@ async def plan_job(
         if selection.listing is not None:
             indices = [episode.episode_index for episode in selection.episodes]
             await subject.env.check_episodes(selection.split, indices)
+        in_force = await conventions_of(subject.env, subject.plan, request.step_budget)
     opened, plan = subject.opened, subject.plan
     declared, episodes = subject.env.declared, selection.episodes
     audit = Audit(plan, opened.catalog)
@@ -275,10 +289,7 @@ async def plan_job(
         split_size=selection.split_size,
         rates=[each.name for each in declared.metrics if each == Metric.rate(each.name)],
         metrics=declared.metrics,
-        conventions=declared.conventions
-        | conventions.of_settings(subject.env.entry.tools, subject.env.offered["nodes"])
-        | conventions.of_chunks(declared.conventions, (node.config for node in plan.nodes))
-        | conventions.of_budget(request.step_budget, subject.env_budget),
+        conventions=in_force,
         episodes=shard_of(episodes, request.shard) if request.shard else episodes,
         fingerprints=subject.fingerprints,
         observed=True,

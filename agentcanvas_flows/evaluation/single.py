@@ -15,7 +15,7 @@ from ..audit import Audit
 from ..engine.records import RunSettings
 from ..engine.toolbox import Toolbox
 from ..episodes.beginning import EpisodeOrder, begin_episode, order_for
-from ..episodes.envs import find_env, nodesets_of, source_of
+from ..episodes.envs import FoundEnv, find_env, nodesets_of, source_of
 from ..episodes.playing import Rollout
 from ..episodes.selection import selectors_of
 from ..errors import InputError
@@ -35,7 +35,7 @@ from ..runs.log import LogLevel
 from ..runs.recording import recording
 from ..runs.results import FORMAT, Findings
 from ..workspace import OpenGraph, Source
-from .job import compile_graph
+from .job import compile_graph, conventions_of
 from .provenance import code_files, pickled_sources
 from .request import EvalRequest
 from .sealing import shareable_content, store_copy
@@ -58,6 +58,8 @@ class RunResult(Findings):
     step_budget: int | None = None
     # What each nodeset's `prepare` returned: models, with their revisions, devices and precisions.
     loaded: dict[str, JsonValue] = {}
+    # As an evaluation of this episode would record them.
+    conventions: dict[str, JsonValue] = {}
 
     @classmethod
     async def of(cls, rollout: Rollout, opened: OpenGraph, plan: Plan, folder: Path) -> RunResult:
@@ -109,9 +111,10 @@ async def run_once(request: EvalRequest, source: Source) -> RunResult:
         toolbox = Toolbox(opened.catalog, placement)
         try:
             loaded = await toolbox.prepare(plan)
-            order = await _order(request, opened, plan, toolbox)
+            order, env = await _order(request, opened, plan, toolbox)
             order.requested_budget = request.step_budget
             begun = await begin_episode(toolbox, order, plan)
+            in_force = await _conventions(env, order, plan) if env else {}
             folder = make_dated_folder(Path(str(request.out)) / "runs")
             describe_execution(folder, opened, request.log_level)
             _save_sources(folder, plan, workspace.roots)
@@ -126,7 +129,7 @@ async def run_once(request: EvalRequest, source: Source) -> RunResult:
         finally:
             failures = await toolbox.close()
     result.warnings += failures
-    result.loaded = to_plain(loaded)
+    result.loaded, result.conventions = to_plain(loaded), to_plain(in_force)
     save_result(folder, result)
     return result
 
@@ -150,7 +153,7 @@ def _agent_itself(source: Source, plan: Plan) -> AbstractContextManager[None]:
 
 async def _order(
     request: EvalRequest, opened: OpenGraph, plan: Plan, toolbox: Toolbox
-) -> EpisodeOrder:
+) -> tuple[EpisodeOrder, FoundEnv | None]:
     try:
         env = await find_env(opened, plan)
     except InputError:
@@ -158,8 +161,16 @@ async def _order(
             raise
         if request.record:
             raise InputError("--record keeps an env's steps, and this graph has no env.") from None
-        return EpisodeOrder(env=None, run_seed=request.seed)
+        return EpisodeOrder(env=None, run_seed=request.seed), None
     env.offer(plan, request.chosen_dataset)
     _, selectors = selectors_of(request, opened, env)
     await source_of(toolbox.nodesets[env.entry.name], toolbox.nodesets.values()).count(selectors)
-    return await order_for(env, selectors, (request.episode_indices or [0])[0], request.seed)
+    return await order_for(env, selectors, (request.episode_indices or [0])[0], request.seed), env
+
+
+async def _conventions(env: FoundEnv, order: EpisodeOrder, plan: Plan) -> dict[str, Any]:
+    episode = order.episode
+    # Only a listed episode has its id before it begins.
+    if episode.episode_id:
+        await env.check_episodes(str(episode.selectors["split"]), [episode.episode_index])
+    return await conventions_of(env, plan, order.requested_budget)

@@ -228,6 +228,12 @@ class Env(BaseNodeSet):
         """Return the rules by which all its episodes are played and scored, for runs to record."""
         return {}
 
+    def idle_settings(
+        self, nodes: Sequence[tuple[str, dict[str, Any]]], dataset: str = ""
+    ) -> Sequence[str]:
+        """Return the settings that only repeat this dataset's rules, and so are no conventions."""
+        return ()
+
     def own_nodes(self) -> list[BaseCanvasNode]:
         """Return further nodes. One with the type of a standard node takes its place."""
         return []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError
 from ..graph.plan import Plan
@@ -25,14 +26,20 @@ def upgrade_spec(spec: RunSpec, graph_file: Path) -> None:
     asked = None if spec.loop_budget else spec.request.step_budget
     spec.conventions |= of_budget(asked, spec.env_budget)
     overridden = f"overrides the bundled nodeset '{spec.env_nodeset}'"
+    if not any(overridden in notice for notice in spec.notices):
+        spec.conventions |= stored_settings(spec.env_nodeset, graph_file)
+
+
+def stored_settings(env_nodeset: str, graph_file: Path) -> dict[str, Any]:
+    """Return the settings by which a stored graph may change the task of a bundled env."""
     # A run whose graph is lost still opens.
     with suppress(InputError, OSError):
         every = (node for _, node in read_graph(graph_file).walk())
-        nodes = [(n.type, n.config) for n in every if n.type.startswith(spec.env_nodeset)]
+        nodes = [(n.type, n.config) for n in every if n.type.startswith(env_nodeset)]
         is_set = any(config for _, config in nodes)
-        is_ours = is_set and not any(overridden in notice for notice in spec.notices)
-        if is_ours and (env := bundled_nodesets().get(spec.env_nodeset)):
-            spec.conventions |= of_settings(env.tools, nodes)
+        if is_set and (env := bundled_nodesets().get(env_nodeset)):
+            return of_settings(env.tools, nodes)
+    return {}
 
 
 def changed_fingerprints(

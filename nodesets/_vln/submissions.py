@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +28,12 @@ def save_trajectory(
     object_id: str | int | None = None,
     positions: Sequence[Sequence[float]] = (),
     reference_path: Sequence[Sequence[float]] = (),
+    settings: Mapping[str, Any] | None = None,
 ) -> None:
     """`steps` are [viewpoint, heading, elevation] or {position, heading, stop}, from the start.
 
-    The last two, in Habitat's frame, are for drawing it. Without a folder, nothing is kept.
+    `positions` and `reference_path`, in Habitat's frame, are for drawing it. `settings` are those
+    that changed the dataset's task. Without a folder, nothing is kept.
     """
     if folder is None:
         return
@@ -46,6 +48,7 @@ def save_trajectory(
         "steps": [_step(step) for step in steps],
         "positions": [list(map(float, each)) for each in positions],
         "reference_path": [list(map(float, each)) for each in reference_path],
+        **({"settings": dict(settings)} if settings else {}),
     }
     (Path(folder) / TRAJECTORY_FILE).write_text(json.dumps(record), encoding="utf-8")
 
@@ -92,13 +95,16 @@ def _step(step: Any) -> Any:
 
 def _entry(dataset: Dataset, record: dict[str, Any], as_lines: bool) -> Any:
     steps = [_step(step) for step in record["steps"]]
+    # So that whoever scores the file learns that the task was not the dataset's.
+    changed = {"settings": record["settings"]} if record.get("settings") else {}
     if dataset.name == "r2r_ce":
-        return steps
+        return [*steps[:-1], {**steps[-1], **changed}]
     if dataset.name == "rxr_ce":
         path = without_repeats([step["position"] for step in steps])
         # The format takes every end for a STOP, which would raise the score of this walk.
         unstopped = {} if steps[-1]["stop"] else {"stop": False}
-        return {"instruction_id": _whole(record["instruction_id"]), "path": path, **unstopped}
+        name = _whole(record["instruction_id"])
+        return {"instruction_id": name, "path": path, **unstopped, **changed}
     if dataset.name == "rxr" and as_lines:
         viewpoints = without_repeats([step[0] for step in steps])
         return {"instruction_id": _whole(record["instruction_id"]), "path": viewpoints}

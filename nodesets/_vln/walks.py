@@ -26,6 +26,8 @@ class PredictedWalk(NamedTuple):
     positions: list[Point]
     # None where the file does not say.
     stopped: bool | None
+    # Those by which the run changed the task, as `export` wrote them, each as name=value.
+    settings: tuple[str, ...] = ()
 
 
 def read_walks(gathered: Gathered) -> list[PredictedWalk]:
@@ -50,13 +52,20 @@ def _walks(path: Path, number: int, record: Any) -> Iterator[PredictedWalk]:
     if fields.keys().isdisjoint((*_ID_KEYS, *PATH_KEYS)):
         for episode_id, steps in record.items():
             with files.fields_of(f"{path}: episode {episode_id:.60}"):
-                yield PredictedWalk(path, as_id(episode_id), False, *_read_steps(steps, None))
+                walked = _read_steps(steps, None)
+                yield PredictedWalk(path, as_id(episode_id), False, *walked, _settings(steps[-1]))
         return
     with files.fields_of(place):
         stated_id = as_id(first_field(fields, _ID_KEYS, place))
     with files.fields_of(f"{place} ({stated_id:.60})"):
         walked = _read_steps(first_field(fields, PATH_KEYS, place), fields.get("stop"))
-    yield PredictedWalk(path, stated_id, "instruction_id" in fields, *walked)
+    yield PredictedWalk(path, stated_id, "instruction_id" in fields, *walked, _settings(record))
+
+
+def _settings(holder: Any) -> tuple[str, ...]:
+    given = holder.get("settings") if isinstance(holder, dict) else None
+    pairs = list(given.items())[:20] if isinstance(given, dict) else []
+    return tuple(f"{name:.30}={value!s:.80}" for name, value in pairs)
 
 
 def _read_steps(steps: Any, stopped: Any) -> tuple[list[Point], bool | None]:

@@ -13,7 +13,8 @@ from .._envs.stage import FoundScenes, Stage
 from .._simulator import Simulator, habitat_python, prepare_backend
 from .body import ACTIONS, MAX_STEPS, Rules, intrinsics
 from .inputs import read_action
-from .settings import changed_rules
+from .pictures import depth_pictures
+from .settings import WalkSettings, changed_rules, changed_settings
 from .walk import Walk
 
 if TYPE_CHECKING:
@@ -84,12 +85,21 @@ class WalkingEnv(Env):
 
     async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
         # An episode begins before its reset node fires, and the body decides the floor.
-        self._config = self._reset_config(nodes)
+        self._config = self.reset_config(nodes)
         return prepare_backend()
 
     def rules_under(self, dataset: str, nodes: Nodes) -> Rules:
         """Return the rules by which a graph would play. `check_episodes` can ask for `nodes`."""
-        return changed_rules(self.usual_rules(dataset), self._reset_config(nodes))
+        return changed_rules(self.usual_rules(dataset), self.reset_config(nodes))
+
+    def idle_settings(self, nodes: Nodes, dataset: str = "") -> list[str]:
+        usual = self.usual_rules(self.dataset_named(dataset) if dataset else self._first_dataset)
+        changed = changed_settings(usual, self.reset_config(nodes))
+        return [name for name in WalkSettings.conventions if name not in changed]
+
+    def changed_settings(self) -> dict[str, Any]:
+        """Return the settings by which this episode departs from its dataset's rules."""
+        return changed_settings(self.usual_rules(self.episode.dataset), self._config)
 
     def own_nodes(self) -> list[BaseCanvasNode]:
         return [node.of(self) for node in self.node_classes]  # type: ignore[attr-defined]
@@ -97,6 +107,9 @@ class WalkingEnv(Env):
     def begin(self, episode: Listed[Any], seed: int) -> None:
         self._begun_walk, record = None, episode.record
         rules = changed_rules(self.usual_rules(episode.dataset), self._config)
+        if rules.max_steps > MAX_STEPS:
+            # Else the loop would end before the episode does.
+            self.step_budget = rules.max_steps
         simulator = self.stage.load(record.scene_id, record.house)
         self._begun_walk = episode, self.enter(episode, simulator, rules)
 
@@ -132,6 +145,10 @@ class WalkingEnv(Env):
             "depth_intrinsics": {**intrinsics(body.depth), **limits._asdict()},
         }
 
+    def view_depth(self, depth_m: np.ndarray, is_stretched: bool) -> dict[str, str]:
+        """Return the entries in which a panorama's view holds its depth."""
+        return depth_pictures(self.walk.body.depth_range.scaled(depth_m), is_stretched)
+
     def step(self, action: Any) -> Outcome:
         number = read_action(action, self.walk.body.action_count)
         self.walk.act(number)
@@ -153,10 +170,15 @@ class WalkingEnv(Env):
             self.restart()
         return self._begun_walk
 
-    def _reset_config(self, nodes: Nodes) -> dict[str, Any]:
+    @property
+    def _first_dataset(self) -> str:
+        return next(iter(self.datasets), "")
+
+    def reset_config(self, nodes: Nodes) -> dict[str, Any]:
+        """Return the config of a graph's reset nodes, which must agree."""
         configs = [config for node_type, config in nodes if node_type == f"{self.name}__reset"]
-        usual = self.usual_rules(next(iter(self.datasets), "")) if len(configs) > 1 else None
-        if usual and len({changed_rules(usual, config) for config in configs}) > 1:
+        names = [field.name for field in WalkSettings.ui_config.config_fields]
+        if len({tuple(WalkSettings.read_setting(c, n) for n in names) for c in configs}) > 1:
             raise InputError(
                 f"The graph's {self.name}__reset nodes differ in their settings, and an episode "
                 "has one body and one set of rules. Give them all the same settings."

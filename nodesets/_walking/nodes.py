@@ -19,7 +19,7 @@ from .._envs.node import EnvNode
 from .environment import EGOCENTRIC_PORTS, Outcome, WalkingEnv
 from .inputs import read_pose
 from .oracle import follow_to
-from .pictures import depth_pictures, in_rows, png_base64
+from .pictures import in_rows, png_base64
 from .settings import WalkSettings
 
 Task = TypeVar("Task", bound=WalkingEnv)
@@ -165,9 +165,7 @@ class ObservePanorama(NodeSettings, WalkingNode[WalkingEnv]):
             rgb, depth_m = walk.look(turn_rad)
             view["rgb_base64"] = png_base64(rgb)
             if depth_m is not None:
-                view.update(
-                    depth_pictures(walk.body.depth_range.scaled(depth_m), self.stretches_depth)
-                )
+                view.update(self.environment.view_depth(depth_m, self.stretches_depth))
             pictures.append(rgb)
         return {
             "views": views,

@@ -83,9 +83,9 @@ def changed_rules(usual: Rules, config: Mapping[str, Any]) -> Rules:
     read = ((name, WalkSettings.read_setting(dict(config), name)) for name in names)
     given = {name: value for name, value in read if value is not None}
     body = usual.body
-    if body.depth is None:
-        for name in sorted(given.keys() & {"depth_resolution", "depth_range", "scale_depth"}):
-            raise InputError(f"This dataset's agent has no depth camera; leave '{name}' out.")
+    if body.depth is None and given.keys() & {"depth_resolution", "depth_range"}:
+        # A dataset's agent may have no depth camera. Then these add one, like the colour camera.
+        body = body._replace(depth=_camera(body.rgb, given.get("rgb_resolution"), None))
     if "body" in given and not (size := BodySize.parse(given["body"])).is_like(body.size):
         eye_m = _EYE_HEIGHTS_M.get(size.name, min(body.eye_height_m, size.height_m))
         body = body._replace(size=size, eye_height_m=eye_m)
@@ -102,6 +102,17 @@ def changed_rules(usual: Rules, config: Mapping[str, Any]) -> Rules:
     success_m = given.get("success_distance", usual.success_distance_m)
     is_limited = config.get("max_episode_steps") not in (None, "")
     return Rules(body, success_m, given["max_episode_steps"] if is_limited else usual.max_steps)
+
+
+def changed_settings(usual: Rules, config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the conventions in a config without which the rules would be others."""
+    kept, rules = dict(config), changed_rules(usual, config)
+    for name in WalkSettings.conventions:
+        without = {key: value for key, value in kept.items() if key != name}
+        if changed_rules(usual, without) == rules:
+            kept = without
+    names = (name for name in WalkSettings.conventions if name in kept)
+    return {name: WalkSettings.read_setting(kept, name) for name in names}
 
 
 def _camera(usual: Camera, resolution: int | str | None, hfov_deg: float | None) -> Camera:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from pathlib import Path
+from functools import partial
 from typing import Collection
 
 import numpy as np
@@ -12,20 +12,24 @@ from agentcanvas_flows.nodes import ActionSpec, InputError, suggest
 
 from ..._envs.listing import Listed
 from ..._envs.stage import scene_faults
-from ..._simulator import Simulator, check_generated_houses
+from ..._houses import build_surfaces
+from ..._simulator import DEFAULT_BODY, Simulator, check_floor, check_generated_houses
+from ..._simulator.navmesh_supply import navmesh_for
 from ..._vln import score_continuous, walked_length
-from ..._walking import ACTIONS, STEP_M, Nodes, Oracle, Rules, Walk, WalkingEnv
+from ..._walking import ACTIONS, STEP_M, DepthRange, Nodes, Oracle, Rules, Walk, WalkingEnv
+from ..._walking.pictures import png_base64
+from ..._walking.settings import WalkSettings
 from ..._walking.walk import in_steps
 from .dataset import REAL_DATASETS, real_episodes, real_splits
 from .episode import GENERATED, RULES, Episode
 from .generated import GENERATED_SPLITS, generated_episodes
-from .ground import Ground, checked_ground, describe_grounds
-from .playable import check_level, check_on_floor, check_on_navmesh, leaves_level, level_faults
+from .ground import ground_conventions, open_ground
 from .scenes import find_scenes
 
 logger = logging.getLogger(__name__)
 
 ORACLE_VERB = "shortest_path_action"
+_RESOLUTIONS = ("rgb_resolution", "depth_resolution")
 
 
 class Environment(WalkingEnv):
@@ -37,42 +41,46 @@ class Environment(WalkingEnv):
     alike_by = "start_position"
     action_spec = ActionSpec(ACTIONS, note="only RxR-CE's body can look up and down")
     rates = ("sr", "spl", "osr", "ndtw", "sdtw")
+    # Under 1, depth was not clipped, and a view had it in millimetres.
+    rules_revision = 2
 
     def __init__(self) -> None:
         super().__init__(find_scenes)
         self._oracle: Oracle | None = None
+        self._goal: np.ndarray | None = None
         self._read: dict[tuple[str, str], tuple[Episode, ...]] = {}
 
     def usual_rules(self, dataset: str) -> Rules:
-        return RULES[self.dataset_named(dataset)]
+        rules = RULES[self.dataset_named(dataset)]
+        if self.rules_revision == 1:
+            return rules._replace(body=rules.body._replace(depth_range=DepthRange(0, 1000)))
+        return rules
+
+    def idle_settings(self, nodes: Nodes, dataset: str = "") -> list[str]:
+        # Stored runs have a square's side among their conventions, even if it was the usual one.
+        config = self.reset_config(nodes)
+        sides = [n for n in _RESOLUTIONS if isinstance(WalkSettings.read_setting(config, n), int)]
+        return [name for name in super().idle_settings(nodes, dataset) if name not in sides]
+
+    def view_depth(self, depth_m: np.ndarray, is_stretched: bool) -> dict[str, str]:
+        if self.rules_revision == 1:
+            millimetres = np.rint(np.minimum(depth_m * 1000, 65535)).astype(np.uint16)
+            return {"depth_base64": png_base64(millimetres)}
+        return super().view_depth(depth_m, is_stretched)
 
     def splits_of(self, dataset: str) -> list[str]:
         return list(GENERATED_SPLITS) if dataset == GENERATED else real_splits(dataset)
 
     def episodes(self, split: str, dataset: str = GENERATED) -> list[Listed[Episode]]:
-        return [
-            Listed(e, {**e.describe(), "one_floor": not leaves_level(e)}, dataset, split)
-            for e in self._records(dataset, split)
-        ]
+        return [Listed(e, e.describe(), dataset, split) for e in self._records(dataset, split)]
 
     def enter(self, episode: Listed[Episode], simulator: Simulator, rules: Rules) -> Walk:
-        record, size = episode.record, rules.body.size
-        ground = Ground.of(self.stage.file, size)
-        if record.house is None:
-            # Without its name, a run's summary gives the warning once for all scenes.
-            describe_grounds({"the episode's scene": ground}, size).warn()
-        if ground.is_grid:
-            check_level(record)
-        simulator.open_floor(record.start, size)
-        if ground.is_grid:
-            start = check_on_floor(record, simulator)
-        else:
-            start = check_on_navmesh(record, simulator, size)
-        return Walk(rules, simulator, start, record.yaw_rad, ground.is_grid)
+        is_grid, start, self._goal = open_ground(episode.record, simulator, rules.body.size)
+        return Walk(rules, simulator, start, episode.record.yaw_rad, is_grid)
 
     def score(self, assume_stop: bool = False) -> dict[str, float]:
         walk, record = self.walk, self.episode.record
-        goal, stopped = record.goal, walk.stopped or assume_stop
+        goal, stopped = self._goal, walk.stopped or assume_stop
         positions = [position.tolist() for position in walk.positions]
         counts = {"steps_taken": walk.steps_taken, "collisions": walk.collisions}
         facts = {**counts, "stopped": float(walk.stopped)}
@@ -95,7 +103,7 @@ class Environment(WalkingEnv):
 
     @property
     def oracle(self) -> Oracle:
-        walk, goal = self.walk, self.episode.record.goal
+        walk, goal = self.walk, self._goal
         if goal is None:
             raise InputError("This split withholds its goals, so no oracle can play it.")
         if self._oracle is None or self._oracle.walk is not walk:
@@ -124,33 +132,32 @@ class Environment(WalkingEnv):
         dataset: str = GENERATED,
         node_types: Collection[str] = (),
         nodes: Nodes = (),
+        revision: int | None = None,
     ) -> dict[str, str] | None:
         """Refuse these episodes, with every reason that shows before a scene is loaded."""
         dataset = self.dataset_named(dataset)
         episodes = {index: self._records(dataset, split)[index] for index in indices}
+        size = self.rules_under(dataset, nodes).body.size
+        conventions = ground_conventions(dataset == GENERATED, size)
         if dataset == GENERATED:
             check_generated_houses()
-            return None
+            house = next((episode.house for episode in episodes.values()), None)
+            if house is not None and not size.is_like(DEFAULT_BODY):
+                # One house shows whether meshes can be built here.
+                navmesh_for(build_surfaces(house), size)
+            return conventions
         has_oracle = f"{self.name}__{ORACLE_VERB}" in node_types
         if has_oracle and any(e.goal is None for e in episodes.values()):
             raise InputError(f"Split {split} withholds its goals, so no oracle can play it.")
-        size = self.rules_under(dataset, nodes).body.size
         found = find_scenes(episode.scene_id for episode in episodes.values())
-        scans, grounds = {path: scan for scan, path in found.paths.items()}, {}
-
-        def check(path: Path) -> None:
-            grounds[scans[path]] = checked_ground(path, size)
-
-        faults = scene_faults(found, check)
-        grids = {scan for scan, ground in grounds.items() if ground.is_grid}
-        faults += level_faults({i: e for i, e in episodes.items() if e.scene_id in grids})
-        if faults:
+        if faults := scene_faults(found, partial(check_floor, body=size)):
             raise InputError("\n".join(faults))
-        described = describe_grounds(grounds, size)
-        described.warn()
         if any(episode.lacks_truth for episode in episodes.values()):
-            return {**described.conventions, "ndtw": "not given, for lack of a _gt file"}
-        return described.conventions
+            conventions["ndtw"] = "not given, for lack of a _gt file"
+        if dataset == "rxr_ce" and revision != 1:
+            # It hides much of a room, so this is another task than RxR-CE with unclipped depth.
+            conventions["depth_range"] = str(RULES[dataset].body.depth_range)
+        return conventions
 
 
 def _reference(record: Episode, walk: Walk, goal: np.ndarray) -> list[list[float]]:

@@ -26,6 +26,7 @@ RXR_BODY = Body(
     depth_range=DepthRange(0.5, 5),
     max_tilt_deg=90,
 )
+_MAX_RISE_M = 0.25
 GENERATED = "generated"
 RULES = {
     GENERATED: Rules(R2R_BODY, SUCCESS_DISTANCE_M),
@@ -61,4 +62,10 @@ class Episode:
             "start_yaw_rad": self.yaw_rad,
             **({} if self.goal is None else {"goal_position": self.goal.tolist()}),
             **self.extras,
+            "one_floor": self._stays_level(),
         }
+
+    def _stays_level(self) -> bool:
+        points = [self.goal, *([] if self.reference is None else self.reference)]
+        heights = (point[1] for point in points if point is not None)
+        return all(abs(height - self.start[1]) <= _MAX_RISE_M for height in heights)

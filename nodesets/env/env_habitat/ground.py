@@ -1,77 +1,71 @@
-"""What the agent walks on in each scene. Scores depend on it, so a run states it."""
+"""What the agent walks on, and where an episode's start and goal lie on it."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
-from ..._simulator import DEFAULT_BODY, HABITAT, BodySize, check_scene, uses_habitat
-from ..._simulator.navmesh import find_navmesh_for, read_navmesh_body
-from ..._simulator.navmesh_polygons import read_polygons
+import numpy as np
 
-logger = logging.getLogger(__name__)
+from agentcanvas_flows.nodes import InputError
+
+from ..._simulator import DEFAULT_BODY, HABITAT, BodySize, Simulator, uses_habitat
+from .episode import Episode
 
 ON_GRID = "embedded: distances on a 5 cm grid of one floor, not habitat-sim's"
 ON_NAVMESH = "embedded: on each scene's navigation mesh"
+# How far a generated episode's start or goal may be moved, to make room for another body.
+_MAX_SHIFT_M = 1.0
+_DIRECTIONS = np.array([[np.cos(a), 0, np.sin(a)] for a in np.arange(8) * np.pi / 4])
 
 
 class Ground(NamedTuple):
     is_grid: bool
-    # The body for which it was made.
-    body: BodySize
-
-    @classmethod
-    def of(cls, scene: Path | None, body: BodySize) -> Ground:
-        if uses_habitat() and not body.is_like(DEFAULT_BODY):
-            return cls(False, body)
-        navmesh = None if scene is None else find_navmesh_for(scene, body)
-        return cls(navmesh is None, DEFAULT_BODY if navmesh is None else read_navmesh_body(navmesh))
+    start: np.ndarray
+    goal: np.ndarray | None
 
 
-class Description(NamedTuple):
-    conventions: dict[str, str]
-    warnings: list[str]
-
-    def warn(self) -> None:
-        for warning in self.warnings:
-            logger.warning("%s", warning)
+def ground_conventions(is_generated: bool, body: BodySize) -> dict[str, str]:
+    if is_generated and body.is_like(DEFAULT_BODY):
+        return {"simulator": ON_GRID}
+    stated = {} if body.is_like(DEFAULT_BODY) else {"body": str(body)}
+    return {"simulator": HABITAT if uses_habitat() else ON_NAVMESH, **stated}
 
 
-def checked_ground(scene: Path, body: BodySize) -> Ground:
-    """Raises InputError for a scene or a navigation mesh that the backend cannot use."""
-    check_scene(scene)
-    if not uses_habitat() and (navmesh := find_navmesh_for(scene, body)):
-        read_polygons(navmesh)
-    return Ground.of(scene, body)
-
-
-def describe_grounds(grounds: Mapping[str, Ground], body: BodySize) -> Description:
-    """Of a dataset's scenes, by name, and the dataset's body."""
-    conventions, warnings = {"simulator": HABITAT if uses_habitat() else ON_NAVMESH}, []
-    if grids := sorted(scene for scene, ground in grounds.items() if ground.is_grid):
-        mixed = f"{ON_NAVMESH}, but on a 5 cm grid of one floor in {', '.join(grids)}"
-        conventions["simulator"] = ON_GRID if len(grids) == len(grounds) else mixed
-        warnings.append(
-            f"No .navmesh lies beside {', '.join(grids)}, so the agent walks on a grid there, and "
-            "its scores are not Habitat's. The dataset's 'habitat' download has these files."
+def open_ground(episode: Episode, simulator: Simulator, body: BodySize) -> Ground:
+    """Get the loaded scene ready for the body. Raise InputError if no walk leads to the goal."""
+    start, goal = episode.start, episode.goal
+    if episode.house is not None and goal is not None and body.is_like(DEFAULT_BODY):
+        simulator.open_grid(start)
+        snapped = simulator.snap(start)
+        return Ground(True, start if snapped is None else snapped, goal)
+    simulator.open_floor(start, body)
+    if episode.house is not None and goal is not None:
+        return _fitted(episode, simulator, body, goal)
+    if goal is not None and simulator.shortest_path(start, goal) is None:
+        raise InputError(
+            f"Episode {episode.episode_id} has no walk to its goal on the navigation mesh of "
+            f"{episode.scene_id}, for a body {body}. Use the dataset's own body, with the scene "
+            "from its 'habitat' download."
         )
-    others = {scene: g.body for scene, g in sorted(grounds.items()) if not g.body.is_like(body)}
-    if others:
-        walked = " or ".join(sorted(set(map(str, others.values()))))
-        where = "" if len(others) == len(grounds) else f", in {', '.join(others)}"
-        conventions["body"] = f"{walked}, not the dataset's{where}"
-        warnings.append(other_body_warning(others, body))
-    elif not body.is_like(DEFAULT_BODY):
-        conventions["body"] = str(body)
-    return Description(conventions, warnings)
+    return Ground(False, start, goal)
 
 
-def other_body_warning(walked: Mapping[str, BodySize], body: BodySize) -> str:
-    return (
-        f"The dataset's body is {body}, and no navigation mesh was saved for it in "
-        f"{', '.join(walked)}. A body {' or '.join(sorted(set(map(str, walked.values()))))} is "
-        "used there, so scores can differ from published ones. Save a mesh for the dataset's "
-        "body with habitat-sim, as <scene>.<any name>.navmesh."
+def _fitted(episode: Episode, simulator: Simulator, body: BodySize, goal: np.ndarray) -> Ground:
+    """Generated episodes were laid out for the default body, and on the floor under the mesh."""
+    goals = _places_near(goal, simulator)
+    for start in _places_near(episode.start, simulator):
+        for end in goals:
+            if simulator.shortest_path(start, end) is not None:
+                return Ground(False, start, end)
+    raise InputError(
+        f"A body {body} cannot walk from the start of episode {episode.episode_id} to its goal. "
+        "Set a smaller reset.body."
     )
+
+
+def _places_near(point: np.ndarray, simulator: Simulator) -> list[np.ndarray]:
+    """Nearest first. The nearest alone may be a table's top, or a nook that is cut off."""
+    tried = [point, *(point + _DIRECTIONS * 0.4), *(point + _DIRECTIONS * 0.8)]
+    places = (place for place in map(simulator.snap, tried) if place is not None)
+    by_gap = sorted(((float(np.linalg.norm(p - point)), p) for p in places), key=lambda x: x[0])
+    return [place for gap_m, place in by_gap if gap_m <= _MAX_SHIFT_M]

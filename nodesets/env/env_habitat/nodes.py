@@ -95,7 +95,12 @@ class Evaluate(NodeSettings, nodes.WalkingNode[Environment]):
             episode.episode_id, episode.scene_id, "", instruction_id=episode.instruction_id
         )
         positions = [each.tolist() for each in walk.positions]
-        save_trajectory(ctx.episode_dir, listed.dataset, record, steps, positions=positions)
+        changed = self.environment.changed_settings()
+        if stopped and walk.truncated:
+            changed["assume_stop"] = True
+        save_trajectory(
+            ctx.episode_dir, listed.dataset, record, steps, positions=positions, settings=changed
+        )
         ports = {"success": "sr", "spl": "spl"} if "sr" in metrics else {}
         return {"metrics": metrics, **{port: str(metrics[name]) for port, name in ports.items()}}
 
