@@ -90,6 +90,8 @@ def run(
         rows = [(name, json.dumps(v, ensure_ascii=False)) for name, v in plain["outputs"].items()]
         if rows:
             print_table(["Output", "Value"], rows)
+        for name, value in result.conventions.items():
+            print(printable(f"Convention for {name}: {value}"))
         print(f"{result.status}: {counted(result.steps, 'step')} in {result.elapsed_sec:.2f} s")
         print(f"Log: {result.run_dir}")
     if result.status != "done":

@@ -5,7 +5,6 @@ import json
 import math
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -148,8 +147,8 @@ def test_a_malformed_action_is_refused(hall, verb, inputs):
         hall()(verb, **inputs)
 
 
-def test_missing_scenes_and_stairs_are_listed_before_a_run(hall):
-    with pytest.raises(InputError, match=r"(?s)missing.*: gone, lost\..*change level.*indices 1\."):
+def test_missing_scenes_are_listed_before_a_run(hall):
+    with pytest.raises(InputError, match=r"missing.*: gone, lost\."):
         asyncio.run(hall().nodeset.check_episodes("val_unseen", list(range(6)), "R2R-CE"))
 
 
@@ -166,10 +165,9 @@ def test_copies_of_a_scene_must_agree(hall, tmp_path):
         hall()("reset")
 
 
-@pytest.mark.parametrize(("index", "cause"), [(1, "rises or falls"), (2, "path is blocked")])
-def test_an_episode_that_the_grid_cannot_play_fails(hall, index, cause):
-    with pytest.raises(InputError, match=cause):
-        hall(index)("reset")
+def test_an_episode_whose_goal_is_behind_a_wall_fails(hall):
+    with pytest.raises(InputError, match="no walk to its goal"):
+        hall(2)("reset")
 
 
 def test_a_start_at_the_goal_and_an_unreachable_goal_are_counted(hall):
@@ -177,9 +175,8 @@ def test_a_start_at_the_goal_and_an_unreachable_goal_are_counted(hall):
     play.act(play("shortest_path_action")["action"])
     assert {"start_at_goal": 1, "sr": 1, "spl": 1}.items() <= play.score().items()
     play = hall()
-    play.env.episode.record = replace(
-        play.env.episode.record, goal=np.array([0, 0.1, -12]), reference=None
-    )
+    play("reset")
+    play.env._goal = np.array([0, 0.1, -12])
     play.act(play("shortest_path_action")["action"])
     assert {"unreachable_goal": 1, "sr": 0, "spl": 0}.items() <= play.score().items()
     assert all(map(math.isfinite, play.score().values()))

@@ -3,17 +3,21 @@
 import asyncio
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 import trimesh
 
+from agentcanvas_flows.analysis.leaderboards import export_leaderboard
+from agentcanvas_flows.nodes.catalog import Catalog
+from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.analysis.rendering import _floor_under
 from agentcanvas_flows.nodes import InputError
 from agentcanvas_flows.nodesets._vln import read_episodes
 from agentcanvas_flows.nodesets._walking import oracle
 from agentcanvas_flows.nodesets.env.env_habitat import HabitatNodeSet
-from agentcanvas_flows.nodesets.env.env_habitat.ground import ON_GRID, ON_NAVMESH
+from agentcanvas_flows.nodesets.env.env_habitat.ground import ON_NAVMESH
 from tests.nodesets.env.env_habitat.player import Player, write_split
 from tests.nodesets.navmesh_files import cells, navmesh_of
 from tests.reference_data import reference
@@ -46,6 +50,7 @@ def data(tmp_path, monkeypatch):
         (root / scan).mkdir(parents=True)
         trimesh.creation.box(bounds=[(0, -4, -0.1), (7, 0, 0)]).export(root / f"{scan}/{scan}.glb")
     (root / "house/house.navmesh").write_bytes(navmesh_of(HOUSE))
+    (root / "house/house.rxr.navmesh").write_bytes(navmesh_of(HOUSE, body=RXR_SIZE))
     goals = [("house", UPSTAIRS), ("house", NEXT_DOOR), ("bare", NEXT_DOOR), ("house", [6.5, 0, 0])]
     episodes = [episode(number, *each) for number, each in enumerate(goals)]
     truth = {number: {"locations": [START, goal]} for number, (_, goal) in enumerate(goals)}
@@ -106,14 +111,18 @@ def checked(dataset, indices, split="val_unseen", node_types=()):
 
 def test_an_evaluation_climbs_stairs_and_states_its_ground(bench, data):
     options = {"dataset": "rxr_ce", "data": str(data), "episode_indices": [0, 1]}
-    summary = bench.evaluate("habitat_shortest_path", **options)
+    settings = {"reset.turn_angle": 20, "reset.sliding": False}
+    summary = bench.evaluate("habitat_shortest_path", overrides=settings, **options)
     assert (summary.completed, summary.metrics["sr"].mean) == (2, 1)
     assert summary.conventions == {
         "metrics": "vln-ce",
         "simulator": ON_NAVMESH,
-        "body": "0.1 m in radius and 1.5 m tall, not the dataset's",
+        "body": "0.18 m in radius and 0.88 m tall",
+        "depth_range": "0.5-5",
+        "turn_angle": 20,
     }
-    assert any("0.18 m in radius and 0.88 m tall" in notice for notice in summary.warnings)
+    exported = export_leaderboard(Catalog(), RunFolder(Path(summary.run_dir)), None)
+    assert any("changed the benchmark's task: turn_angle=20." in w for w in exported.warnings)
 
 
 def test_episodes_without_a_ground_truth_are_played_and_get_no_ndtw(bench, data):
@@ -126,11 +135,9 @@ def test_episodes_without_a_ground_truth_are_played_and_get_no_ndtw(bench, data)
     assert sum("they need the _gt file" in notice for notice in summary.warnings) == 1
 
 
-def test_the_conventions_tell_meshes_from_grids(data, caplog):
-    assert checked("r2r_ce", [0]) == {"simulator": ON_NAVMESH} and not caplog.text
-    assert checked("r2r_ce", [2]) == {"simulator": ON_GRID}
-    assert "No .navmesh lies beside bare" in caplog.text
-    assert checked("r2r_ce", [0, 2])["simulator"].endswith("grid of one floor in bare")
+def test_a_scene_without_a_mesh_gets_one_built(data, tmp_path, caplog):
+    assert checked("r2r_ce", [0, 2]) == {"simulator": ON_NAVMESH}
+    assert follow_oracle(Player(tmp_path, "r2r_ce", 2))["sr"] == 1 and not caplog.text
 
 
 def test_a_mesh_saved_for_the_datasets_body_is_walked(data, tmp_path, caplog, rescore):
@@ -154,7 +161,7 @@ def test_the_copy_of_a_scene_that_has_a_mesh_is_used(data):
         checked("r2r_ce", [0])
 
 
-def test_a_damaged_mesh_is_refused_before_the_run_and_never_left_for_the_grid(data):
+def test_a_damaged_mesh_is_refused_before_the_run(data):
     (data / "house/house.navmesh").write_bytes(navmesh_of(HOUSE)[:-1])
     with pytest.raises(InputError, match=r"house\.navmesh cannot be read"):
         checked("r2r_ce", [1])
@@ -189,7 +196,8 @@ def test_the_oracle_searches_where_no_single_step_gains(data, tmp_path, monkeypa
     slit = [(2, 0, 0.49), (2, 0, 0.51), (2.2, 0, 0.51), (2.2, 0, 0.49)]
     before = [(1, 0, 0), (1, 0, 1), (2, 0, 1), slit[1], slit[0], (2, 0, 0)]
     beyond = [(2.2, 0, 0), slit[3], slit[2], (2.2, 0, 2), (5, 0, 2), (5, 0, 0)]
-    (data / "house/house.navmesh").write_bytes(navmesh_of([before, slit, beyond]))
+    mesh = navmesh_of([before, slit, beyond], body=RXR_SIZE)
+    (data / "house/house.rxr.navmesh").write_bytes(mesh)
 
     def left_m():
         play = Player(tmp_path, "rxr_ce", 1)
@@ -214,7 +222,7 @@ def test_an_export_rescores_to_the_same_numbers_without_the_scene(
     (data / "house/house.glb").unlink()
     result = rescore(benchmark(dataset).submission([tmp_path], "p.json"), dataset)
     assert result.episodes["0"].items() <= played.items() and played["sr"] == stops
-    assert len(result.warnings) == (dataset == "rxr_ce")
+    assert not result.warnings
 
 
 def test_a_test_split_is_played_and_exported_but_not_scored(data, tmp_path, rescore):
