@@ -66,9 +66,21 @@ class ContinuousBenchmark(Benchmark):
         navmeshes = find_navmeshes({episode.scan for episode in chosen}, data, body)
         floors = {scan: _Floor(_path_finder(each), sliding) for scan, each in navmeshes.items()}
 
-        scored = score_each(
-            lambda e: _score_walk(e, by_id[e.episode_id], floors[e.scan]), chosen, sources, faults
+        settings = ", ".join(sorted({setting for walk in walks for setting in walk.settings}))
+        departure = (
+            f"These walks were played with {settings:.500}, which is not {self.dataset.title}'s "
+            "task. They are scored by its own body and success distance."
         )
+
+        try:
+            scored = score_each(
+                lambda e: _score_walk(e, by_id[e.episode_id], floors[e.scan]),
+                chosen,
+                sources,
+                faults,
+            )
+        except InputError as refusal:
+            raise InputError(f"{refusal}\n{departure}" if settings else str(refusal)) from None
         scores = {name: each.metrics for name, each in scored.items()}
         # RxR-CE's format has no STOP, so its absence is no news there.
         unsaid = [n for n in scores if by_id[n].stopped is None and self.name == "r2r_ce"]
@@ -76,6 +88,9 @@ class ContinuousBenchmark(Benchmark):
         rules = CONTINUOUS_CONVENTION
         if unsaid:
             rules += ", with assume_stop"
+        if settings:
+            warnings.insert(0, departure)
+            rules += f", but played with {settings:.500}"
         scenes = {episode.episode_id: episode.scan for episode in chosen}
         return ScoredPredictions(scores, len(episodes), rules, warnings, scenes)
 

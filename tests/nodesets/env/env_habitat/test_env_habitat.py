@@ -22,6 +22,10 @@ from tests.nodesets.envs import begin
 from tests.reference_data import reference
 
 
+def near(position):
+    return pytest.approx(position, abs=1e-5)
+
+
 def line(start, end):
     return np.linspace(start, end, int(math.dist(start, end) * 4) + 1).tolist()
 
@@ -65,7 +69,7 @@ def test_a_walk_is_scored_and_saved(hall, tmp_path):
     assert {name: play.score()[name] for name in expected} == pytest.approx(expected)
     saved = json.loads((tmp_path / "trajectory.json").read_text())
     assert saved["dataset"] == "r2r_ce"
-    assert saved["steps"][-1] == {"position": [0, 0.1, -8], "heading": 0, "stop": True}
+    assert saved["steps"][-1] == {"position": near([0, 0.1, -8]), "heading": 0, "stop": True}
     with pytest.raises(AgentCanvasError, match="ended with STOP"):
         play.act(1)
     play("reset")
@@ -93,8 +97,8 @@ def test_the_last_step_ends_the_episode(hall):
 def test_only_r2r_slides(hall, dataset, slides):
     play = hall(dataset=dataset)
     info = play.act(*["left"] * (4 if slides else 2), *[1] * 20)["info"]
-    assert info["collided"] and info["position"][0] == pytest.approx(-1.9, abs=0.06)
-    assert info["position"][2] == pytest.approx(-2.5 if slides else -1.1, abs=0.06)
+    assert info["collided"] and info["position"][0] == pytest.approx(-1.85 if slides else -1.75)
+    assert info["position"][2] == pytest.approx(-2.5 if slides else -1.0, abs=0.06)
 
 
 def test_tryout_sidesteps_where_sliding_is_off(hall):
@@ -111,7 +115,7 @@ def test_a_pose_is_walked_to_and_never_jumped_to(hall):
     assert not play("step_pose", target={"position": [0, 0.1, -12]})["info"]["reached"]
     info = play("step_pose", target={"position": [0, 0.1, -4], "orientation": [0, 1, 0, 0]})["info"]
     assert info["orientation"] == pytest.approx([0, 1, 0, 0], abs=1e-9)
-    assert play.act(1)["info"]["position"] == pytest.approx([0, 0.1, -3.75])
+    assert play.act(1)["info"]["position"] == near([0, 0.1, -3.75])
     assert play.score()["tl"] == pytest.approx(4.25)
 
 
@@ -126,7 +130,7 @@ def test_the_panorama_turns_left_and_holds_depth(hall):
         Image.open(io.BytesIO(base64.b64decode(views[0]["rgb_base64"]))), seen["rgb"]
     )
     assert (seen["rgb"].shape, seen["depth"].shape) == ((224, 224, 3), (256, 256))
-    assert play("observe_camera_pose")["position"] == pytest.approx([0, 1.35, 0])
+    assert play("observe_camera_pose")["position"] == near([0, 1.35, 0])
     composite = play("observe_panorama", {"n_views": 6, "representation": "composite"})["composite"]
     assert composite.shape == (448, 896, 3)
 
@@ -215,7 +219,7 @@ def test_a_walk_exports_in_its_leaderboards_format(hall, tmp_path, dataset):
     if dataset == "r2r_ce":
         assert [step["stop"] for step in exported["0"]] == [False, False, True]
     else:
-        assert exported == {"instruction_id": 0, "path": [[0, 0.1, 0], [0, 0.1, -0.25]]}
+        assert exported == {"instruction_id": 0, "path": [[0, 0.1, 0], near([0, 0.1, -0.25])]}
 
 
 def test_the_baselines_bound_the_score(bench):

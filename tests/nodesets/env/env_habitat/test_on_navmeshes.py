@@ -10,14 +10,14 @@ import pytest
 import trimesh
 
 from agentcanvas_flows.analysis.leaderboards import export_leaderboard
-from agentcanvas_flows.nodes.catalog import Catalog
-from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.analysis.rendering import _floor_under
 from agentcanvas_flows.nodes import InputError
+from agentcanvas_flows.nodes.catalog import Catalog, bundled_nodesets
 from agentcanvas_flows.nodesets._vln import read_episodes
 from agentcanvas_flows.nodesets._walking import oracle
 from agentcanvas_flows.nodesets.env.env_habitat import HabitatNodeSet
 from agentcanvas_flows.nodesets.env.env_habitat.ground import ON_NAVMESH
+from agentcanvas_flows.runs.folder import RunFolder
 from tests.nodesets.env.env_habitat.player import Player, write_split
 from tests.nodesets.navmesh_files import cells, navmesh_of
 from tests.reference_data import reference
@@ -121,7 +121,8 @@ def test_an_evaluation_climbs_stairs_and_states_its_ground(bench, data):
         "depth_range": "0.5-5",
         "turn_angle": 20,
     }
-    exported = export_leaderboard(Catalog(), RunFolder(Path(summary.run_dir)), None)
+    catalog = Catalog(bundled_nodesets(), bundled_nodesets())
+    exported = export_leaderboard(catalog, RunFolder(Path(summary.run_dir)), None)
     assert any("changed the benchmark's task: turn_angle=20." in w for w in exported.warnings)
 
 
@@ -273,13 +274,19 @@ def test_a_doubtful_walk_is_scored_with_a_warning(rescore, steps, tl, warning):
         ({"9": [START]}, "Unknown ids, not in val_unseen .1.: 9"),
         ({"instruction_id": 1, "path": [START]}, "Unknown ids.*instruction 1"),
         ([{"episode_id": 1, "path": [START]}] * 2, "Repeated ids"),
-        ({"2": [START]}, r"navigation meshes are missing.*bare/bare\.navmesh"),
         ({}, "holds no predictions"),
     ],
 )
 def test_what_cannot_be_scored_is_refused(rescore, content, cause):
     with pytest.raises(InputError, match=cause):
         rescore(content)
+
+
+def test_scoring_needs_a_mesh_or_the_scene_to_build_it_from(data, rescore):
+    assert rescore({"2": [START]}).episodes["2"]["tl"] == 0
+    (data / "bare/bare.glb").unlink()
+    with pytest.raises(InputError, match=r"scenes are missing.*bare/bare\.glb"):
+        rescore({"2": [START]})
 
 
 def test_a_step_through_a_thin_wall_is_refused(data, rescore):
