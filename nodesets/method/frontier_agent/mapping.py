@@ -52,12 +52,12 @@ class Sense(NodeSettings, BaseCanvasNode):
     input_ports = [
         PortDef("depth", "DEPTH", "From 0 at the near end of its range to 1 at the far end"),
         PortDef("depth_range", "ANY", "[near, far] in metres"),
-        PortDef("depth_intrinsics", "ANY", "Of the depth camera: {fx, fy, cx, cy, width, height}"),
-        PortDef("intrinsics", "ANY", "Of the colour camera"),
-        PortDef("camera_height", "ANY", "Metres above the feet"),
-        PortDef("camera_tilt", "ANY", "Radians, up"),
         PortDef("gps", "ANY", "[forward, right] in metres from the start"),
         PortDef("compass", "ANY", "Radians turned since the start, left"),
+        PortDef("intrinsics", "ANY", "Of the colour camera: {fx, fy, cx, cy, width, height}"),
+        PortDef("depth_intrinsics", "ANY", "Of the depth camera"),
+        PortDef("camera_height", "ANY", "Metres above the feet"),
+        PortDef("camera_tilt", "ANY", "Radians, up"),
     ]
     output_ports = [PLACE, CLOUD, IS_NEW_VIEW]
     ui_config = NodeUIConfig(
