@@ -39,6 +39,7 @@ NOT_RUN = {
     "datasets.md": "needs the datasets",
     "from-agentcanvas.md": "needs the reader's workspace",
     "llm-profiles.md": "needs a served model",
+    "objectnav.md": "slow, or needs the datasets; tests/nodesets/env/env_objnav plays its agents",
     "prefect.md": "serves until Ctrl-C",
     "ray.md": "needs a cluster",
     "reproductions.md": "needs data and weights; test_reproductions.py plays the agents",

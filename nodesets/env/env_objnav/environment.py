@@ -137,7 +137,7 @@ class GoalEnv(WalkingEnv):
         else:
             place = (episode.dataset, episode.split, record.scene_id, size)
             self._check_view_points(place, simulator.snap)
-        self._record, self.step_budget = record, rules.max_steps
+        self._record = record
         return Walk(rules, simulator, record.start, record.yaw_rad)
 
     @property

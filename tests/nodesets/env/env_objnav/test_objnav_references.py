@@ -85,5 +85,5 @@ def check_sensors(env, case, step):
     assert env.distance_to_goal() == pytest.approx(distance_m, abs=1e-4), where
     far_m, bearing = distance_and_bearing(walk.position, walk.yaw_rad, env.record.goal.objects[0])
     assert far_m == pytest.approx(case["pointgoal"][step][0], abs=1e-4), where
-    # Straight below the goal, there is no bearing.
-    assert far_m < 1e-3 or same_angle(bearing, case["pointgoal"][step][1]), where
+    # Within centimetres, the last digit of a 32-bit position turns the bearing by more than this.
+    assert far_m < 0.03 or same_angle(bearing, case["pointgoal"][step][1]), where
