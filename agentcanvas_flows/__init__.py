@@ -27,6 +27,7 @@ __all__ = [  # noqa: F405
     "Summary",
     "Sweep",
     "agent_graph",
+    "call",
     "check_env",
     "compare",
     "draw",
@@ -44,6 +45,7 @@ __all__ = [  # noqa: F405
     "save_graph",
     "search",
     "sweep",
+    "uses",
     "validate",
 ]
 
@@ -53,7 +55,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     # An agent's file imports these in every lane, which needs none of the rest.
-    if name in ("Chunk", "node", "observes"):
+    if name in ("Chunk", "call", "node", "observes", "uses"):
         from . import nodes
 
         return getattr(nodes, name)

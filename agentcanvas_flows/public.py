@@ -47,8 +47,10 @@ from .flows.server import EmbeddedServer
 from .graph.report import Report
 from .graph.storage import read_graph_as, write_graph
 from .nodes import Chunk as Chunk
+from .nodes import call as call
 from .nodes import node as node
 from .nodes import observes as observes
+from .nodes import uses as uses
 from .paths import out_folder, workspace_folder
 from .runs import results
 from .runs.experiments import ExperimentFolder, runs_by_task

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -13,7 +15,7 @@ from pydantic import JsonValue
 
 from ..errors import InputError, suggest
 from ..graph.model import EdgeDef, Graph, NodeDef
-from ..graph.plan import WHEN_READ
+from ..graph.plan import WHEN_CALLED, WHEN_READ
 from ..nodes.builtin.agent_calls import (
     acting_of,
     check_reset_and_close,
@@ -29,7 +31,8 @@ from ..nodes.builtin.agent_calls import (
 from ..nodes.builtin.python_code import AGENT_FORMAT, Code, member_of
 from ..nodes.builtin.python_nodes import ACTION, ANSWER, STOP, PythonAgent
 from ..nodes.catalog import Catalog
-from ..nodes.declarations import PortDef
+from ..nodes.declarations import FireSpec, PortDef
+from ..nodes.settings import NodeSettings
 from ..nodes.signatures import CONTEXT, Setting, parameters_of, settings_of
 from ..nodes.verbs import ENDINGS, TRIGGER
 from .capture import capture, code_in_file, is_server_name, split_agent_name
@@ -79,12 +82,33 @@ def agent_graph(
     lazy = {each.node.name for each in observed.values()} - eager - {ports.reset.name}
     for node in (node for node in graph.nodes if node.id in lazy):
         node.config[WHEN_READ] = True
+    for used in interface.used:
+        graph.nodes.append(_used_node(used, graph, catalog))
     graph.name = f"{Path(code.file).stem}.{code.name}" if code.file else code.name
     if servers is not None:
         graph.name += re.sub(r"(wss?://|[^\w.])+", "-", f"-{servers}")[:60].rstrip("-")
     has_doc = inspect.isfunction(agent) or inspect.isclass(agent)
     graph.description = (agent.__doc__ or "").strip().partition("\n")[0] if has_doc else ""
     return graph
+
+
+def _used_node(used: FireSpec, graph: Graph, catalog: Catalog) -> NodeDef:
+    """Return the node that one `@uses` asks for."""
+    place, owner = f"@uses({used.label!r})", catalog.owners.get(used.node_type)
+    if any(node.id == used.label for node in graph.nodes):
+        raise InputError(f"{place}: the agent's graph has a node of this name. Choose another.")
+    if owner is not None and owner.is_env:
+        raise InputError(f"{place}: {used.node_type} is an env's node. Read its outputs from obs.")
+    node_class = catalog.node_class(used.node_type)
+    if node_class is not None and issubclass(node_class, NodeSettings):
+        known = [field.name for field in node_class.ui_config.config_fields]
+        for key in (key for key in used.config if key not in known):
+            raise InputError(f"{place}: no such setting '{key}'.{suggest(key, known)}")
+    try:
+        config = json.loads(json.dumps(used.config, default=os.fspath))
+    except (TypeError, ValueError):
+        raise InputError(f"{place}: its settings must be JSON data or paths.") from None
+    return NodeDef(id=used.label, type=used.node_type, config=config | {WHEN_CALLED: True})
 
 
 def _observed(ports: EnvPorts, interface: Interface) -> dict[str, Observation]:
@@ -194,6 +218,8 @@ class Interface(NamedTuple):
     settings: list[Setting]
     # By @observes.
     asked: list[str]
+    # By @uses. Each has its name as its label.
+    used: list[FireSpec]
 
 
 def _read_interface(agent: Any, name: str) -> Interface:
@@ -222,7 +248,9 @@ def _read_interface(agent: Any, name: str) -> Interface:
             f"{name}.load would never be called, since it needs an instance. Put @classmethod "
             "above it, and it is called once in each worker."
         )
-    return Interface(list(settings.values()), list(dict.fromkeys(asked)))
+    holders = {id(each): each for each in (owner_of(agent), call)}.values()
+    used = [spec for holder in holders for spec in getattr(holder, "used_nodes", ())]
+    return Interface(list(settings.values()), list(dict.fromkeys(asked)), used)
 
 
 def _has_idle_load(agent: Any) -> bool:

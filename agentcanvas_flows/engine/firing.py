@@ -218,7 +218,7 @@ class Firer:
         tool, config, ctx = self.bindings.get(node) or self._bind(node)
         ctx.step = self.step
         instance = fresh_copy(tool, node.id, config)
-        if spawner is None and not node.when_read:
+        if spawner is None and not (node.when_read or node.when_called):
             self._firing, self._tools_fired = (node, instance._log_buffer), 0
         started = perf_counter() if self._reports else 0.0
         raised: BaseException | None = None
@@ -303,7 +303,7 @@ class Firer:
         place = _place_of(raised)
         firing.outputs, firing.error = result, error and error + place
         self._report(firing, spawner)
-        if error is not None and node.when_read:
+        if error is not None and (node.when_read or node.when_called):
             raise AgentCanvasError(f"node '{node.id}' failed: {error}{place}") from raised
         if error is not None and spawner is not None:
             raise AgentCanvasError(
@@ -357,19 +357,31 @@ class Firer:
         report(node, error.text, NODE_ERROR)
 
     def senses_of(self, agent_id: str) -> Senses:
-        """Return the means by which a function agent fires the nodes that wait to be read."""
+        """Return the means by which a function agent fires the nodes that it reads or calls."""
         if agent_id in self.senses:
             return self.senses[agent_id]
         nodes = {node.id: node for node in self._plan.nodes}
         agent, warned = nodes[agent_id], set[str]()
 
-        async def fire(node_id: str) -> dict[str, Any]:
+        async def fire(node_id: str, inputs: dict[str, Any] | None = None) -> dict[str, Any]:
+            given = {TRIGGER: self.step} if inputs is None else inputs
             try:
-                return await self.fire(nodes[node_id], {TRIGGER: self.step}) or {}
+                return await self.fire(nodes[node_id], given) or {}
             finally:
                 # What happens from here on, a hang too, is the agent's again.
                 self.fired_at[agent.index] = self.clock = self.clock + 1
                 self._audience.tell("node_start", agent, self.step)
+
+        async def call(node_id: str, inputs: dict[str, Any]) -> dict[str, Any]:
+            # The audit follows it as it does a fire list's child.
+            self.fired_types.setdefault(agent, set()).add(nodes[node_id].type)
+            # The agent's own model calls and pictures must not be booked to the node.
+            failure = self._book_calls(agent, self._firing[1])
+            try:
+                return await fire(node_id, inputs)
+            finally:
+                if failure:
+                    self.call_record.fail(failure)
 
         def warn(text: str) -> None:
             # The entries of one node fail for one reason.
@@ -383,8 +395,9 @@ class Firer:
             for output, target, key, *_ in node.routes
             if node.when_read and target is agent
         }
+        called = {n.id: n.ports for n in nodes.values() if n.when_called and not self.env_of(n)}
         self.senses[agent_id] = Senses(
-            agent.ports.inputs, sources, fire, self.call_record.fail, warn
+            agent.ports.inputs, sources, fire, self.call_record.fail, warn, called, call
         )
         return self.senses[agent_id]
 

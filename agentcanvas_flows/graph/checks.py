@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -53,7 +53,10 @@ def loop_budget(iter_in: FlatNode) -> int | None:
     return int(budget) if budget.is_integer() and budget >= 1 else None
 
 
-def check_wiring(flat: FlatGraph, ports: dict[str, Ports], report: Report) -> None:
+def check_wiring(
+    flat: FlatGraph, ports: dict[str, Ports], called: Container[str], report: Report
+) -> None:
+    """Check each edge, and that all required inputs are wired, but for the `called` nodes."""
     nodes = {node.id: node for node in flat.nodes}
     fed: dict[str, set[str]] = {}
     for edge in flat.edges:
@@ -73,7 +76,7 @@ def check_wiring(flat: FlatGraph, ports: dict[str, Ports], report: Report) -> No
         fed.setdefault(node_id, set()).add(port)
     for node_id, declared in ports.items():
         unwired = declared.required.difference(fed.get(node_id, ()))
-        if unwired:
+        if unwired and node_id not in called:
             names = ", ".join(f"'{name}'" for name in sorted(unwired))
             report.error(f"{nodes[node_id].place}: wire its required input {names}.", node_id)
         elif node_id not in fed and nodes[node_id].type == "iterIn":

@@ -24,6 +24,8 @@ Route = tuple[str, "PlanNode", str, int, int]
 
 # The config key of a node that fires only when a function agent reads it, and that agent's type.
 WHEN_READ, AGENT_TYPE = "when_read", "pythonAgent"
+# The config key of a node that has no wires, and fires when a function agent calls it.
+WHEN_CALLED = "when_called"
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -53,6 +55,8 @@ class PlanNode:
     on_cycle: bool = False
     # No wire fires it. A function agent does, by reading one of its outputs from `obs`.
     when_read: bool = False
+    # Likewise, but by `call`, which gives it its inputs.
+    when_called: bool = False
     # False for the common node, which fires at its turn with no further rule.
     special: bool = False
 
@@ -111,7 +115,7 @@ def analyse(graph: Graph, types: NodeTypes, name: str = "") -> Analysis:
     ports = resolve_ports(flat, pairs, types, report)
     scopes = analyse_scopes(flat, pairs, report)
     checks.check_graph(graph, flat, report)
-    checks.check_wiring(flat, ports, report)
+    checks.check_wiring(flat, ports, _called_nodes(flat), report)
     checks.check_scopes(graph, flat, scopes, report)
     checks.check_score(graph, flat, ports, report)
     checks.check_containers(flat, types, report)
@@ -184,7 +188,10 @@ def plan_of(graph: Graph, found: Analysis, workspace_hooks: Sequence[HookDef] = 
     scored = frozenset(node for node in outputs if node.index not in scopes.of_node)
     _route(nodes, flat, scopes, scored)
     _defer_until_read(nodes)
-    starts = (node for node in nodes if not (scopes.predecessors[node.index] or node.when_read))
+    for node_id in _called_nodes(flat):
+        nodes[scopes.index[node_id]].when_called = True
+    wired = (node for node in nodes if not (node.when_read or node.when_called))
+    starts = (node for node in wired if not scopes.predecessors[node.index])
     return Plan(
         name=report.name,
         graph=graph,
@@ -219,6 +226,19 @@ def _route(
     for node, by_port in producers.items():
         node.special, node.list_ports = True, tuple(by_port)
         node.fan_in = {port: frozenset(s) for port, s in by_port.items() if len(s) > 1}
+
+
+def _called_nodes(flat: FlatGraph) -> set[str]:
+    """Return the marked nodes that only an agent's calls reach, as the audit must assume."""
+    marked = {
+        node.id
+        for node in flat.nodes
+        if node.config.get(WHEN_CALLED) is True and node.type not in CODE_TYPES
+    }
+    if not marked or all(node.type != AGENT_TYPE for node in flat.nodes):
+        return set()
+    joined = {end for edge in flat.edges for end in (edge.source, edge.target)}
+    return marked - joined - {grant.node_id for grant in flat.grants}
 
 
 def _defer_until_read(nodes: list[PlanNode]) -> None:

@@ -70,6 +70,8 @@ class CallRecord:
         self.forward: Callable[[Any, Any], Awaitable[Any]] | None = None
         # The engine's way to make a model's tool of a node.
         self.node_tool: Callable[[Any], Awaitable[Any]] | None = None
+        # A function agent's way to fire a node that it uses.
+        self.call_node: Callable[[str, dict[str, Any]], dict[str, Any]] | None = None
 
     def log(self, key: str, value: Any) -> None:
         self.entries.append(cast(LogEntry, Booked(key=key, value=value)))

@@ -37,7 +37,7 @@ from .declarations import (
 )
 from .env import Env
 from .episode import Episode
-from .function_node import node, observes
+from .function_node import call, node, observes, uses
 from .loaded import get_env_panels
 from .panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
 from .scorer import Score, Scorer
@@ -87,6 +87,7 @@ __all__ = [
     "StopExecution",
     "StoppingRule",
     "cache_dir",
+    "call",
     "conda_env_python",
     "data_dir",
     "get_env_panels",
@@ -99,5 +100,6 @@ __all__ = [
     "out_of_habitats_dict",
     "plain_action",
     "suggest",
+    "uses",
     "vlm_complete",
 ]

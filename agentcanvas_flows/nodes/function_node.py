@@ -1,4 +1,4 @@
-"""`@node`, which makes a node of a typed function, and `@observes`, for a function agent."""
+"""`@node`, which makes a node of a typed function, and what a function agent asks for."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import inspect
 from typing import Any, Callable, ClassVar, Mapping, Sequence, TypeVar
 
 from ..errors import AgentCanvasError, InputError, suggest
+from ..llm.call_record import current_call_record
 from .actions import ACTIONS_PER_QUERY
 from .base import BaseCanvasNode
 from .context import Context
-from .declarations import NodeUIConfig, PortDef
+from .declarations import FireSpec, NodeUIConfig, PortDef
 from .scripts import outside_loop
 from .signatures import (
     SINGLE_OUTPUT,
@@ -111,3 +112,25 @@ def observes(*names: str) -> Callable[[Agent], Agent]:
         return agent
 
     return marked
+
+
+def uses(name: str, node_type: str, /, **settings: Any) -> Callable[[Agent], Agent]:
+    """Add a node to a function agent's graph, under the id `name`, for the agent to `call`."""
+    if not (isinstance(name, str) and name.isidentifier() and isinstance(node_type, str)):
+        raise InputError(
+            '@uses takes a name and a type, as in @uses("find", "perception__detect").'
+        )
+
+    def marked(agent: Any) -> Any:
+        used = FireSpec(node_type, config=settings, label=name)
+        agent.used_nodes = (used, *getattr(agent, "used_nodes", ()))
+        return agent
+
+    return marked
+
+
+def call(name: str, /, **inputs: Any) -> dict[str, Any]:
+    """Fire the node that the playing agent `uses` under this name, and return its outputs."""
+    if (call_node := current_call_record().call_node) is None:
+        raise InputError(f"The node {name!r} can be called only while a function agent plays.")
+    return call_node(name, inputs)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from ...errors import AgentCanvasError, InputError, describe, suggest
+from ...graph.ports import Ports
 from ..verbs import TRIGGER
 from .engine_thread import EngineThread
 from .python_code import Code
@@ -31,15 +32,19 @@ class Senses:
         fire: Callable[[str], Coroutine[Any, Any, dict[str, Any]]],
         fail: Callable[[str], None],
         warn: Callable[[str], None],
+        called: Mapping[str, Ports],
+        call: Callable[[str, dict[str, Any]], Coroutine[Any, Any, dict[str, Any]]],
     ) -> None:
         self.sources, self.fire, self.fail, self.warn = sources, fire, fail, warn
+        # The nodes that the agent may call, by id.
+        self.called, self.call = called, call
         self._keys = keys
         # The keys whose values the agent has taken.
         self.read: set[str] = set()
         self.unmade = dict.fromkeys(sources, _UNMADE)
         self.pid = os.getpid()
         self.thread = EngineThread()
-        if sources:
+        if sources or called:
             self.thread.listen()
 
     def keys_read(self) -> set[str]:
@@ -98,6 +103,43 @@ class Moment:
     def end(self) -> None:
         """Refuse further firings, even one that another thread has already asked for."""
         self.is_over = True
+
+    def call(self, name: str, inputs: dict[str, Any]) -> dict[str, Any]:
+        """Fire a node that the agent `uses`, and return its outputs."""
+        fix = "Call it in the agent's own process, before its step returns."
+        results: list[dict[str, Any] | Exception] = []
+
+        async def fire() -> None:
+            try:
+                results.extend([] if self.is_over else [await self.senses.call(name, inputs)])
+            except Exception as error:  # noqa: BLE001 - raised in the caller's thread
+                results.append(error)
+
+        try:
+            self._check_call(name, inputs)
+            if os.getpid() == self.senses.pid and not self.is_over:
+                self.senses.thread.run(fire, f"The node {name!r}", fix)
+            if not results:
+                raise AgentCanvasError(f"The node {name!r} cannot be called from here. {fix}")
+            if isinstance(results[0], Exception):
+                raise results[0]
+        except AgentCanvasError as error:
+            # An agent that catches this must not be scored as if the node had found nothing.
+            self.senses.fail(str(error))
+            raise
+        return results[0]
+
+    def _check_call(self, name: str, inputs: dict[str, Any]) -> None:
+        if (ports := self.senses.called.get(name)) is None:
+            raise InputError(
+                f"The agent uses no node {name!r}.{suggest(name, self.senses.called)} Put "
+                f'@acf.uses("{name}", NODE_TYPE) above it.'
+            )
+        for port in (port for port in inputs if port not in ports.inputs):
+            takes = ", ".join(ports.inputs) or "nothing"
+            raise InputError(f"The node {name!r} has no input {port!r}. It takes: {takes}.")
+        for port in sorted(ports.required - inputs.keys()):
+            raise InputError(f"The node {name!r} needs the input {port!r}.")
 
     def was_not_sent(self, key: str) -> bool:
         node_id, port = self.senses.sources[key]

@@ -135,6 +135,7 @@ class PythonAgent(CodeNode):
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         code, agent = self._code()
         moment = Moment(ctx._executor.senses_of(self.node_id), code, ctx.step)
+        ctx._executor.call_record.call_node = moment.call
         try:
             action = await agent.act(moment.observations(inputs), ctx)
         finally:
