@@ -2,6 +2,14 @@
 
 from __future__ import annotations
 
+from ._agentcanvas import (
+    ClipNodeSet,
+    DepthAnythingNodeSet,
+    DinoNodeSet,
+    GroundingDinoNodeSet,
+    OwlNodeSet,
+    SamNodeSet,
+)
 from ._nodes import (
     Detect,
     EmbedImages,
@@ -12,6 +20,17 @@ from ._nodes import (
     SegmentBoxes,
     SegmentPoints,
 )
+
+# Discovery finds a package's nodesets here.
+__all__ = [
+    "ClipNodeSet",
+    "DepthAnythingNodeSet",
+    "DinoNodeSet",
+    "GroundingDinoNodeSet",
+    "OwlNodeSet",
+    "PerceptionNodeSet",
+    "SamNodeSet",
+]
 
 
 class PerceptionNodeSet(ModelNodeSet):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,7 +22,7 @@ MOST = 1024
 def read_texts(value: Any, where: str, separator: str | None = ",") -> tuple[str, ...]:
     """Read a list of texts, its JSON, or one text that `separator` divides."""
     if isinstance(value, str):
-        if value.lstrip().startswith("[") and separator:
+        if re.match(r'\s*\[\s*["\]]', value):
             value = _from_json(value, where)
         else:
             parts = value.split(separator) if separator else [value]
