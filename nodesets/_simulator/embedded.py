@@ -87,8 +87,6 @@ class EmbeddedSimulator(Simulator):
     def open_floor(self, start: np.ndarray, body: BodySize = DEFAULT_BODY) -> None:
         if not self._source:
             raise _no_scene()
-        if body == DEFAULT_BODY and not isinstance(self._source, Path):
-            return self.open_grid(start)
         if body != self._body:
             self._ground = self._body = None
             navmesh = self._fitting(navmesh_for(self._source, body))

@@ -122,14 +122,6 @@ def find_saved_navmesh(scene: Path, body: BodySize) -> Path | None:
     return fitting[0] if fitting else None
 
 
-def find_navmesh_for(scene: Path, body: BodySize) -> Path | None:
-    return find_saved_navmesh(scene, body) or find_navmesh(scene)
-
-
-def read_navmesh_body(path: Path) -> BodySize:
-    return read_tiles(path)[0].body
-
-
 def read_navmesh(source: Path | Navmesh) -> Navmesh:
     if isinstance(source, Navmesh):
         return source

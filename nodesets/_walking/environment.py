@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, ClassVar, Dict, Iterable, Protocol, Sequence, Tuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from agentcanvas_flows.nodes import ActionSpec, BaseCanvasNode, Env, InputError,
 
 from .._envs.listing import Listed
 from .._envs.stage import FoundScenes, Stage
-from .._simulator import Simulator, habitat_python, prepare_backend
+from .._simulator import BodySize, Simulator, habitat_python, prepare_backend
+from .._simulator.navmesh_supply import save_navmesh
 from .body import ACTIONS, MAX_STEPS, Rules, intrinsics
 from .inputs import read_action
 from .pictures import depth_pictures
@@ -100,6 +102,9 @@ class WalkingEnv(Env):
     def changed_settings(self) -> dict[str, Any]:
         """Return the settings by which this episode departs from its dataset's rules."""
         return changed_settings(self.usual_rules(self.episode.dataset), self._config)
+
+    def save_navmesh(self, scene: Path, body: str, to: Path) -> dict[str, Any]:
+        return save_navmesh(scene, BodySize.parse(body), to)
 
     def own_nodes(self) -> list[BaseCanvasNode]:
         return [node.of(self) for node in self.node_classes]  # type: ignore[attr-defined]

@@ -16,6 +16,8 @@ def test_the_installed_wheel_plays_the_real_model_on_the_embedded_server(bench, 
     assert {p.name for p in site.iterdir() if "." not in p.name} == {"agentcanvas_flows", "bin"}
     (bundle,) = site.rglob("canvas.js")
     assert bundle.parts[-4:-1] == ("dashboards", "graph", "built") and not list(site.rglob("*.tsx"))
+    (recast,) = site.rglob("recast.wasm")
+    assert {path.name for path in recast.parent.iterdir()} >= {"names.json", "LICENSE"}
 
     arguments = ["eval", "explore_eqa_demo", "--episodes", 1, "--step-budget", 2]
     summary = bench.json(*arguments, PYTHONPATH=str(site))

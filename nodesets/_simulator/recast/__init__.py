@@ -46,17 +46,18 @@ def build_navmesh(triangles: Triangles, body: BodySize, scene: str) -> bytes:
     try:
         with open_machine() as machine:
             tile = _build_tile(machine, triangles, settings)
-    except RecastError as error:
+        content = tile and as_file(tile, settings, triangles.bounds)
+    except (RecastError, ValueError) as error:
         raise InputError(
             f"{scene} is too large or too intricate for a navigation mesh ({error}). Cut it down "
             "to the part that is walked."
         ) from error
-    if tile is None:
+    if not content:
         raise InputError(
             f"{scene} has no floor for a body {body}. Check that the scene is in metres and Z-up, "
             "and that its floors face up."
         )
-    return as_file(tile, settings, triangles.bounds)
+    return bytes(content)
 
 
 def _build_tile(machine: Machine, triangles: Triangles, s: Settings) -> bytearray | None:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 from agentcanvas_flows.nodes import BaseCanvasNode
 
-from ..._simulator import HABITAT, BodySize, habitat_python, prepare_backend, uses_habitat
-from ..._simulator.navmesh_supply import save_navmesh
+from ..._simulator import HABITAT, habitat_python, prepare_backend, uses_habitat
 from .environment import Environment
 from .nodes import Evaluate, ObserveEgocentric, Reset, StepPose
 
@@ -28,9 +26,6 @@ class HMEQANodeSet(Environment):
 
     def own_nodes(self) -> list[BaseCanvasNode]:
         return [node(self) for node in (Reset, ObserveEgocentric, StepPose, Evaluate)]
-
-    def save_navmesh(self, scene: Path, body: str, to: Path) -> dict[str, Any]:
-        return save_navmesh(scene, BodySize.parse(body), to)
 
     def get_conventions(self) -> dict[str, str]:
         return {"simulator": HABITAT if uses_habitat() else "embedded"}

@@ -13,10 +13,11 @@ import numpy as np
 import pytest
 
 from agentcanvas_flows.nodes import InputError
-from agentcanvas_flows.nodesets._simulator import BodySize, contract, habitat, habitat_python
+from agentcanvas_flows.nodesets._simulator import BODIES, contract, habitat, habitat_python
 from agentcanvas_flows.nodesets._simulator.contract_checks import CHECKS
 from agentcanvas_flows.nodesets._simulator.contract_scene import write_scene
 from agentcanvas_flows.nodesets._simulator.habitat_choice import DEVICE_VARIABLE, VARIABLE
+from agentcanvas_flows.nodesets._simulator.navmesh import read_tiles
 from tests.engine.graphs import graph, out
 from tests.harness import TESTS
 
@@ -118,10 +119,13 @@ def test_the_mesh_is_built_again_for_another_body(data):
     simulator, start = habitat.HabitatSimulator(), np.zeros(3)
     simulator.load(data / "mp3d/room/room.glb")
     before = sorted(data.rglob("*"))
-    for radius_m, height_m in ((0.18, 0.88), (0.1, 1.5)):
+    for body in BODIES.values():
         simulator.render(habitat.Camera(8, 8, 90), habitat.Pose.from_angles(start, 0))
-        simulator.open_floor(start, BodySize(radius_m, height_m))
-        assert simulator.snap(np.array([-3.0, 0, 0]))[0] == pytest.approx(radius_m - 3, abs=0.002)
+        simulator.open_floor(start, body)
+        assert read_tiles(simulator.navmesh)[0].body.climb_m == pytest.approx(body.climb_m)
+        assert simulator.snap(np.array([-3.0, 0, 0]))[0] == pytest.approx(
+            body.radius_m - 3, abs=0.002
+        )
     simulator.close()
     assert sorted(data.rglob("*")) == before
 
@@ -189,14 +193,14 @@ def test_generated_houses_are_refused_before_the_run(bench, fake_here, name):
         bench.evaluate(name, episode_count=1)
 
 
-def test_a_missing_or_damaged_navigation_mesh_is_refused(bench, data):
+def test_a_damaged_navigation_mesh_is_refused_and_a_missing_one_is_built(bench, data):
     navmesh = data / "mp3d/room/room.navmesh"
     navmesh.write_text("cut")
     with pytest.raises(InputError, match=r"room\.navmesh cannot be read"):
         bench.evaluate("habitat_random", dataset="r2r_ce", data=str(data))
     navmesh.unlink()
-    with pytest.raises(InputError, match=r"has no room\.navmesh"):
-        bench.evaluate("habitat_random", dataset="r2r_ce", data=str(data))
+    summary = bench.evaluate("habitat_shortest_path", dataset="r2r_ce", data=str(data))
+    assert summary.metrics["sr"].mean == 1 and not navmesh.exists()
 
 
 def test_an_interpreter_without_the_library_is_refused(bench, fake_here, monkeypatch):
