@@ -64,7 +64,7 @@ class WalkSettings(NodeSettings):
         try:
             return _READERS[name](str(given).strip().lower())
         except InputError as fault:
-            raise InputError(f"config '{name}' is {given!r:.80}; {fault}") from None
+            raise InputError(f"config '{name}' is {given!r:.80}. {fault}") from None
 
     @classmethod
     def check_config(cls, config: dict[str, Any]) -> list[str]:
@@ -126,7 +126,7 @@ def _sides(text: str) -> tuple[int, int]:
         if min(width, height) >= MIN_SIDE_PX and max(width, height) <= MAX_SIDE_PX:
             return width, height
     raise InputError(
-        "use the side of a square, as in 224, or width and height, as in 640x480, each from "
+        "Use the side of a square, as in 224, or width and height, as in 640x480, each from "
         f"{MIN_SIDE_PX} to {MAX_SIDE_PX} pixels."
     )
 
@@ -140,24 +140,17 @@ def _range(text: str) -> DepthRange:
     found = re.fullmatch(rf"[\[(]?\s*{_NUMBER}\s*[-,\u2013]\s*{_NUMBER}\s*[\])]?", text[:100])
     if found and float(found[1]) + 0.01 <= float(found[2]) <= MAX_DEPTH_M:
         return DepthRange(round(float(found[1]), 3), round(float(found[2]), 3))
-    raise InputError(f"use the near and the far end in metres, as in 0.5-5, up to {MAX_DEPTH_M}.")
+    raise InputError(f"Use the near and the far end in metres, as in 0.5-5, up to {MAX_DEPTH_M}.")
 
 
 def _truth(text: str) -> bool:
     if text not in ("true", "1", "on", "false", "0", "off"):
-        raise InputError("use true or false.")
+        raise InputError("Use true or false.")
     return text in ("true", "1", "on")
 
 
-def _body(text: str) -> str:
-    try:
-        return BodySize.parse(text).name
-    except InputError as fault:
-        raise InputError(f"that is no body. {fault}") from None
-
-
 _READERS: dict[str, Callable[[str], Any]] = {
-    "body": _body,
+    "body": lambda text: BodySize.parse(text).name,
     "sliding": _truth,
     "rgb_resolution": _resolution,
     "depth_resolution": _resolution,
