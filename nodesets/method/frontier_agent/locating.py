@@ -40,9 +40,10 @@ class Locate(NodeSettings, BaseCanvasNode):
             near = cloud["points"][is_object & ~cloud["is_far"], :2]
             far = cloud["points"][is_object & cloud["is_far"], :2]
             if len(near):
-                # A box also holds what is behind the object, so only the front part counts.
+                # A box also holds much of what is behind the object, and some of what hides it.
                 ranges_m = np.hypot(*(near - position_of(inputs["place"])).T)
-                front = near[ranges_m <= np.percentile(ranges_m, 25) + self.setting("depth_m")]
+                front_m = np.percentile(ranges_m, 25, method="lower")
+                front = near[np.abs(ranges_m - front_m) <= self.setting("depth_m")]
                 ctx.target = _cell_centres(np.vstack([ctx.target, front]))
             elif len(far):
                 # It is beyond the depth's range, so only its direction is known.
@@ -51,17 +52,24 @@ class Locate(NodeSettings, BaseCanvasNode):
 
 
 def _sample(value: Any, cloud: Cloud) -> np.ndarray:
-    """Return the mask's value at each point of the cloud."""
+    """Return which points of the cloud lie inside the mask, and not on its outline.
+
+    A pixel of the outline may have the depth of what lies beside the object.
+    """
     mask = np.asarray(value)
     if mask.ndim != 2 or not mask.size or mask.dtype != bool:
         raise InputError(
             f"input 'mask' has the shape {mask.shape} and the type {mask.dtype}. A recogniser "
             "gives height x width booleans that cover the colour frame, or None."
         )
-    rows, columns = cloud["pixels"].T
-    is_in_frame = (rows >= 0) & (rows < 1) & (columns >= 0) & (columns < 1)
-    index = (rows * mask.shape[0]).astype(int) * mask.shape[1]
-    return mask.take(index + (columns * mask.shape[1]).astype(int), mode="clip") & is_in_frame
+    inside = np.zeros_like(mask)
+    inside[1:-1, 1:-1] = mask[:-2, 1:-1] & mask[2:, 1:-1] & mask[1:-1, :-2] & mask[1:-1, 2:]
+    # A point outside the colour frame reads its border, which is false.
+    rows, columns = (
+        (shares * size).astype(np.int32).clip(0, size - 1)
+        for shares, size in zip(cloud["pixels"].T, mask.shape, strict=True)
+    )
+    return (inside & mask).take(rows * mask.shape[1] + columns)
 
 
 def _cell_centres(places: np.ndarray) -> np.ndarray:
