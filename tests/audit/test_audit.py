@@ -66,7 +66,7 @@ def test_only_the_bundled_oracles_are_privileged(bench):
     listed = bench.json("validate", "--all", exits=2)["graphs"]
     privileged = {found["name"] for found in listed if found["privileged"]}
     paths = {"habitat_shortest_path", "mp3d_shortest_path", "objnav_shortest_path"}
-    assert privileged == paths | {"babyai_bot", "metaworld_expert"}
+    assert privileged == paths | {"babyai_bot", "metaworld_expert", "objnav_frontier"}
 
 
 def test_the_true_answer_is_caught_where_it_reaches_a_prompt(bench):
