@@ -7,16 +7,13 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Mapping, NamedTuple, Sequence, Union
+from typing import Mapping, NamedTuple, Sequence, Union
 
 import numpy as np
 
 from agentcanvas_flows.nodes import InputError, suggest
 
 from .geometry import Camera, Pose
-
-if TYPE_CHECKING:
-    from .navmesh import Navmesh
 
 
 class Wrap(IntEnum):
@@ -134,6 +131,15 @@ _BODY_FORMS = (
     f"Give {', '.join(BODIES)}, or metres as in radius=0.3,height=1.0, to which climb and "
     "cell_height may be added."
 )
+
+
+class Navmesh(NamedTuple):
+    """The content of a `.navmesh` file, which need not be on a disk."""
+
+    # What follows "Navigation mesh" in a message.
+    name: str
+    content: bytes
+    is_saved: bool = False
 
 
 class Frame(NamedTuple):

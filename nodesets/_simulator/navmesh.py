@@ -11,7 +11,7 @@ import numpy as np
 
 from agentcanvas_flows.nodes import InputError
 
-from .interface import DEFAULT_BODY, BodySize
+from .interface import DEFAULT_BODY, BodySize, Navmesh
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_COORDINATE_M = 1e5
@@ -27,15 +27,6 @@ _TILE_ENTRY = struct.Struct("<Ii")  # reference, size
 _TILE_HEADER = struct.Struct("<4si16x8i4x10f")
 # A tile ends with its search tree, of which only the last node of 16 bytes is spare.
 _NEVER_ALL_ZERO_BYTES = 32
-
-
-class Navmesh(NamedTuple):
-    """The content of a `.navmesh` file, which need not be on a disk."""
-
-    # What follows "Navigation mesh" in a message.
-    name: str
-    content: bytes
-    is_saved: bool = False
 
 
 class Settings(NamedTuple):

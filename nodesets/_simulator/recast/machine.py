@@ -37,8 +37,9 @@ class Machine:
             wasmtime.Func(store, i.type, self._grow if i.name == names["grow_heap"] else _abort)
             for i in module.imports
         ]
-        self._exports: Any = wasmtime.Instance(store, module, imports).exports(store)
-        self._memory = self._exports[self._names["memory"]]
+        instance: Any = wasmtime.Instance(store, module, imports)
+        self._exports = instance.exports(store)
+        self._memory: Any = self._exports[self._names["memory"]]
         self._exports[self._names["initialize"]](store)
 
     def call(self, method: str, owner: int, *arguments: float) -> Any:
@@ -88,7 +89,7 @@ class Machine:
 @contextmanager
 def open_machine() -> Iterator[Machine]:
     """Give a fresh instance, and release its memory after the block."""
-    engine, module, names = _compiled(BUILT)
+    engine, module, names = _loaded(BUILT)
     import wasmtime
 
     with wasmtime.Store(engine) as store:
@@ -99,7 +100,7 @@ def open_machine() -> Iterator[Machine]:
 
 
 @lru_cache(maxsize=None)
-def _compiled(folder: Path) -> tuple[Any, Any, dict[str, Any]]:
+def _loaded(folder: Path) -> tuple[Any, Any, dict[str, Any]]:
     try:
         import wasmtime
     except ImportError as error:

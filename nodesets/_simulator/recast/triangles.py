@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 _Z_UP = [[1, 0, 0], [0, 0, 1], [0, -1, 0]]
 # habitat-sim makes that rotation from a quaternion, which is a little too long.
 _E = 2.0**-23
-_INEXACT_Z_UP = [[1, 0, 0], [0, -_E, 1 + _E], [0, -1 - _E, -_E]]
+_INEXACT_Z_UP = np.array([[1, 0, 0], [0, -_E, 1 + _E], [0, -1 - _E, -_E]])
 # A node's quaternion is taken as it is while its squared length is this near to 1.
 _UNIT_TOLERANCE = 2e-5
 
