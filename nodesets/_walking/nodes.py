@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from random import Random
 from typing import Any, ClassVar, TypeVar
 
 from agentcanvas_flows.nodes import (
@@ -23,6 +24,9 @@ from .pictures import in_rows, png_base64
 from .settings import WalkSettings
 
 Task = TypeVar("Task", bound=WalkingEnv)
+
+# The shares of STOP, FORWARD, TURN_LEFT and TURN_RIGHT in VLN-CE's random agent.
+_ACTION_SHARES = (0.02, 0.68, 0.15, 0.15)
 
 
 class WalkingNode(EnvNode[Task]):
@@ -189,3 +193,14 @@ class Evaluate(WalkingNode[WalkingEnv]):
         metrics = dict(self.environment.score())
         names = (port.name for port in self.output_ports if port.name in metrics)
         return {"metrics": metrics, **{name: metrics[name] for name in names}}
+
+
+class RandomAction(WalkingNode[WalkingEnv]):
+    verb, label = "random_action", "Random action"
+    description = "An action drawn from the episode's seed."
+    output_ports = [PortDef("action", "ACTION")]
+
+    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        ctx.draws = (ctx.draws or 0) + 1
+        rng = Random(f"{ctx.episode_seed}/{ctx.draws}")
+        return {"action": rng.choices(range(len(_ACTION_SHARES)), _ACTION_SHARES)[0]}

@@ -30,7 +30,7 @@ class HabitatNodeSet(Environment):
         walking.ObservePanorama,
         nodes.Evaluate,
         nodes.ShortestPathAction,
-        nodes.RandomAction,
+        walking.RandomAction,
     )
 
     def get_benchmarks(self) -> Sequence[Benchmark]:

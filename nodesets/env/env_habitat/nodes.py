@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from random import Random
 from typing import Any
 
 from agentcanvas_flows.nodes import ConfigField, Context, NodeSettings, NodeUIConfig, PortDef
@@ -11,9 +10,6 @@ from ..._vln import Episode, save_trajectory
 from ..._walking import EGOCENTRIC_PORTS, STOP, nodes
 from ..._walking.inputs import read_leg, read_legs
 from .environment import ORACLE_VERB, Environment
-
-# The shares of STOP, FORWARD, TURN_LEFT and TURN_RIGHT in VLN-CE's random agent.
-_ACTION_SHARES = (0.02, 0.68, 0.15, 0.15)
 
 
 class ObserveEgocentric(nodes.ObserveEgocentric):
@@ -112,14 +108,3 @@ class ShortestPathAction(nodes.WalkingNode[Environment]):
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
         return {"action": self.environment.oracle.next_action()}
-
-
-class RandomAction(nodes.WalkingNode[Environment]):
-    verb, label = "random_action", "Random action"
-    description = "An action drawn from the episode's seed."
-    output_ports = [PortDef("action", "ACTION")]
-
-    async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
-        ctx.draws = (ctx.draws or 0) + 1
-        rng = Random(f"{ctx.episode_seed}/{ctx.draws}")
-        return {"action": rng.choices(range(len(_ACTION_SHARES)), _ACTION_SHARES)[0]}

@@ -163,4 +163,5 @@ SHARED_NODES = (
     ObserveDistance,
     Evaluate,
     ShortestPathAction,
+    walking.RandomAction,
 )
