@@ -48,6 +48,7 @@ from .reading import read_episodes
 logger = logging.getLogger(__name__)
 
 SEMANTIC_VERB = "observe_semantic"
+_KEPT_WALKS = 1000
 
 
 class GoalEnv(WalkingEnv):
@@ -68,6 +69,8 @@ class GoalEnv(WalkingEnv):
         # The dataset, split, scene and body whose view points were last found to be on the mesh.
         self._checked: tuple[str, str, str, BodySize] | None = None
         self._record: Episode
+        # The shortest walks from the places that were last asked about. Scoring asks again.
+        self._walks: dict[bytes, np.ndarray | None] = {}
         self._oracle: Oracle | None = None
 
     def usual_rules(self, dataset: str) -> Rules:
@@ -137,7 +140,7 @@ class GoalEnv(WalkingEnv):
         else:
             place = (episode.dataset, episode.split, record.scene_id, size)
             self._check_view_points(place, simulator.snap)
-        self._record = record
+        self._record, self._walks = record, {}
         return Walk(rules, simulator, record.start, record.yaw_rad)
 
     @property
@@ -158,8 +161,13 @@ class GoalEnv(WalkingEnv):
 
     def walk_to_goal(self, position: np.ndarray | None = None) -> np.ndarray | None:
         """Return the corners of the shortest walk from a place, or else from the agent."""
-        start = self.walk.position if position is None else position
-        return nearest_walk(self.walk.simulator, start, self.record.goal.view_points)
+        walk = self.walk
+        start = np.asarray(walk.position if position is None else position, float)
+        if (key := start.tobytes()) not in self._walks:
+            if len(self._walks) >= _KEPT_WALKS:
+                self._walks.clear()
+            self._walks[key] = nearest_walk(walk.simulator, start, self.record.goal.view_points)
+        return self._walks[key]
 
     def distance_to_goal(self, position: np.ndarray | None = None) -> float:
         return path_length(self.walk_to_goal(position))

@@ -132,9 +132,8 @@ def _of_version(scene_id: str, copies: list[Path], usual: str) -> list[Path]:
         # Any name of the file can tell: hm3d/ is often a link to hm3d-0.2/, or the reverse.
         real = path.resolve()
         versions[path] = _version_in([real, *(p for p in copies if p.resolve() == real)])
-    fitting = [path for path in copies if versions[path] == wanted]
-    fitting.sort(key=lambda path: has_unknown_version(scene_id, path))
-    if fitting := fitting or [path for path in copies if not versions[path] and not stated]:
+    named = [p for p in copies if versions[p] == wanted and not has_unknown_version(scene_id, p)]
+    if fitting := named or [path for path in copies if not versions[path] and not stated]:
         return fitting
     found = versions[copies[0]]
     kind = f"is of HM3D {found}" if found else "is in a folder that does not say its version"

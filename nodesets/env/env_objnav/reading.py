@@ -71,6 +71,11 @@ class _File:
         if task == POINTNAV and "object_category" in record:
             raise self._misplaced("its goals are objects")
         goal = _point_goal(record) if task == POINTNAV else self._object_goal(scene, record)
+        if self._category_ids and goal.category not in self._category_ids:
+            raise InputError(
+                f"{self._path} does not number the category {goal.category!r:.60}. Add it to "
+                f"'{_CATEGORY_IDS}'."
+            )
         return Episode(
             # habitat-lab numbers ObjectNav's episodes anew, within each file.
             episode_id=str(index) if task == OBJECTNAV else as_id(record["episode_id"]),

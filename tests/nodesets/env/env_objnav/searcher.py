@@ -1,6 +1,8 @@
-"""Fires the nodes of env_objnav, env_ovon and env_pointnav directly."""
+"""Writes episode files, and fires the nodes of ObjectNav, OVON and PointNav directly."""
 
 import asyncio
+import gzip
+import json
 from types import SimpleNamespace
 
 from agentcanvas_flows.nodesets.env.env_objnav import ObjectNavNodeSet
@@ -33,3 +35,26 @@ class Searcher:
 
     def score(self):
         return self("evaluate")["metrics"]
+
+
+def goal(*view_points):
+    views = [{"agent_state": {"position": list(point)}, "iou": 1.0} for point in view_points]
+    return {"position": [1, 0.5, -1], "object_id": 7, "view_points": views}
+
+
+def episode(category="chair", start=(1, 0, -1), scene="mp3d/hall/hall.glb", **more):
+    return {
+        "episode_id": "41",
+        "scene_id": scene,
+        "start_position": list(start),
+        "start_rotation": [0, 0, 0, 1],
+        "goals": [],
+        **({"object_category": category} if category else {}),
+        **more,
+    }
+
+
+def write(path, episodes=(), **tables):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(gzip.compress(json.dumps({"episodes": list(episodes), **tables}).encode()))
+    return path
