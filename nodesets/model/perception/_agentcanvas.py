@@ -28,7 +28,6 @@ from ._estimators import METRIC, DepthEstimator, Embedder, Segmenter
 from ._inputs import read_boxes, read_picture, read_pictures, read_texts
 from ._model import Answer, Question
 from ._nodes import (
-    AT_ONCE,
     CLIP,
     EmbedImages,
     EmbedTexts,
@@ -36,13 +35,14 @@ from ._nodes import (
     ModelNodeSet,
     Result,
     detections,
+    looks,
     segments,
     unit_rows,
     vectors,
 )
 
 
-def _settings(**defaults: str | float) -> NodeUIConfig:
+def _settings(picture: str, /, **defaults: str | float) -> NodeUIConfig:
     """Return AgentCanvas's settings, then ours for loading. Its numbers are all thresholds."""
     own = [
         ConfigField(name, "text", name, default)
@@ -50,7 +50,7 @@ def _settings(**defaults: str | float) -> NodeUIConfig:
         else ConfigField(name, "number", name, default, min=0.0, max=1.0, step=0.05)
         for name, default in defaults.items()
     ]
-    return NodeUIConfig(config_fields=[*own, *model_fields("")[1:], AT_ONCE])
+    return looks([*own, *model_fields("")[1:]], picture)
 
 
 def _packed(array: np.ndarray, **further: Any) -> str:
@@ -133,7 +133,12 @@ class GroundingDinoDetect(_ByCheckpoint):
     input_ports = [PortDef("image_b64", "TEXT"), PortDef("text_prompt", "TEXT", optional=True)]
     output_ports = [PortDef("result", "TEXT", "JSON: boxes, count, image_w, image_h, text_prompt")]
     ui_config = _settings(
-        variant="native", ckpt="", text_prompt="ground", box_threshold=0.4, text_threshold=0.4
+        "detections",
+        variant="native",
+        ckpt="",
+        text_prompt="ground",
+        box_threshold=0.4,
+        text_threshold=0.4,
     )
 
     @classmethod
@@ -167,7 +172,10 @@ class OwlDetect(_ByModelId):
     input_ports = [PortDef("image_b64", "TEXT"), PortDef("queries", "ANY", optional=True)]
     output_ports = [PortDef("result", "TEXT", "JSON: boxes, count, image_w, image_h, queries")]
     ui_config = _settings(
-        model_id="google/owlv2-base-patch16-ensemble", queries="chair, door, table", threshold=0.1
+        "detections",
+        model_id="google/owlv2-base-patch16-ensemble",
+        queries="chair, door, table",
+        threshold=0.1,
     )
 
     @classmethod
@@ -206,7 +214,7 @@ class SamSegmentBox(_ByCheckpoint):
         PortDef("masks", "TEXT", "JSON: masks, count, image_w, image_h"),
         PortDef("image_embedding", "TEXT", "Always empty"),
     ]
-    ui_config = _settings(variant="sam1", ckpt="")
+    ui_config = _settings("segments", variant="sam1", ckpt="")
 
     def questions(self, inputs: dict[str, Any], model: Segmenter) -> list[Question]:
         image, boxes = read_picture(inputs.get("image"), "image"), read_boxes(inputs.get("boxes"))
@@ -245,6 +253,7 @@ class DinoFeatures(EmbedImages):
     input_ports = [PortDef("views", "ANY", "A list of {rgb_base64}")]
     output_ports = [PortDef("features", "TEXT", "JSON: shape, dtype, b64")]
     ui_config = _settings(
+        "",
         backend="hub",
         hub_model="dinov2_vits14_reg",
         processor_id="facebook/dinov2-small",
@@ -290,7 +299,7 @@ class DinoFeatures(EmbedImages):
 class _ClipNode(_ByModelId):
     display_name = ""
     output_ports = [PortDef("embeddings", "TEXT", "JSON: shape, dtype, b64, model_id, normalized")]
-    ui_config = _settings(model_id=CLIP)
+    ui_config = _settings("", model_id=CLIP)
 
     def result(
         self, inputs: dict[str, Any], asked: list[Question], answers: list[Answer], model: Any
@@ -314,7 +323,7 @@ class ClipClassify(_ByModelId):
     batch_dim = "images"
     input_ports = [PortDef("images", "ANY"), PortDef("labels", "ANY")]
     output_ports = [PortDef("scores", "TEXT", "JSON: labels, probs, logits, top, model_id")]
-    ui_config = _settings(model_id=CLIP)
+    ui_config = _settings("", model_id=CLIP)
 
     @classmethod
     def check_model(cls, model: Embedder, config: dict[str, Any]) -> None:
@@ -351,7 +360,9 @@ class DepthAnythingEstimate(_ByModelId):
     batch_dim = "images"
     input_ports = [PortDef("images", "ANY")]
     output_ports = [PortDef("depth", "TEXT", "JSON: shape, dtype, b64, model_id, depth_type")]
-    ui_config = _settings(model_id="depth-anything/Depth-Anything-V2-Small-hf", depth_type="")
+    ui_config = _settings(
+        "depth_map", model_id="depth-anything/Depth-Anything-V2-Small-hf", depth_type=""
+    )
 
     @classmethod
     def check_model(cls, model: DepthEstimator, config: dict[str, Any]) -> None:
@@ -373,7 +384,7 @@ class DepthAnythingEstimate(_ByModelId):
         maps = np.stack([answer.values for answer in answers])
         text = _packed(maps, model_id=model.name, depth_type=model.kind)
         drawn = draw_depth(np.hstack(list(maps[:4])), model.kind == METRIC)
-        return Result({"depth": text}, f"{model.kind} depth", {"depth": drawn})
+        return Result({"depth": text}, f"{model.kind} depth", {"depth_map": drawn})
 
 
 class GroundingDinoNodeSet(ModelNodeSet):

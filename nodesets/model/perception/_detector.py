@@ -142,7 +142,7 @@ def _prompt(labels: Sequence[str]) -> str:
 def _best_first(found: dict[str, Any], labels: list[str], size: tuple[int, ...]) -> Answer:
     scores = found["scores"].numpy()
     order = np.argsort(-scores, kind="stable")
-    boxes = found["boxes"].numpy().clip(0, np.float32(size[::-1] * 2))
+    boxes = found["boxes"].numpy().clip(0, np.array(size[::-1] * 2, np.float32))
     return Answer(boxes[order], scores[order], np.array(labels, str)[order])
 
 

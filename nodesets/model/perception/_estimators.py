@@ -79,7 +79,9 @@ class DepthEstimator(Model):
                 "MiDaS's DPT"
             )
         self.processor = self._source.read(transformers.AutoImageProcessor)
-        self._load_network(transformers.AutoModelForDepthEstimation)
+        # DPT's first fusion layer has nothing to fuse, so MiDaS's files lack that part of it.
+        unused = ("neck.fusion_stage.layers.0.residual_layer1.",) if family == "dpt" else ()
+        self._load_network(transformers.AutoModelForDepthEstimation, unused)
 
     def record(self) -> dict[str, Any]:
         return super().record() | {"depth": self.kind}

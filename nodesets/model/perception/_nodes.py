@@ -18,6 +18,7 @@ from agentcanvas_flows.nodes import (
     BaseNodeSet,
     ConfigField,
     Context,
+    DisplayField,
     InputError,
     NodeSettings,
     NodeUIConfig,
@@ -38,9 +39,15 @@ _ALL = "*"
 _IMAGE = PortDef("image", "IMAGE", "RGB, uint8")
 
 
-def settings(default_model: str, *further: ConfigField) -> NodeUIConfig:
+def looks(fields: list[ConfigField], picture: str = "") -> NodeUIConfig:
+    """Return a node's settings, and the name of the logged picture that its card shows."""
+    shown = [DisplayField(picture, "image_viewer")] if picture else []
+    return NodeUIConfig(config_fields=[*fields, AT_ONCE], display_fields=shown)
+
+
+def settings(default_model: str, *further: ConfigField, picture: str = "") -> NodeUIConfig:
     model, *loading = model_fields(default_model)
-    return NodeUIConfig(config_fields=[model, *further, *loading, AT_ONCE])
+    return looks([model, *further, *loading], picture)
 
 
 @dataclass(frozen=True)
@@ -184,7 +191,7 @@ def segments(outputs: dict[str, Any], asked: list[Question], masks: np.ndarray) 
     """Return a segmenter's result, drawn on the image."""
     told = ", ".join(f"{area} pixels" for area in masks[:20].sum((1, 2)))
     image = asked[0].image if asked else None
-    pictures = {} if image is None else {"masks": draw_masks(image, asked[0], masks)}
+    pictures = {} if image is None else {"segments": draw_masks(image, asked[0], masks)}
     return Result(outputs, told, pictures)
 
 
@@ -218,6 +225,7 @@ class Detect(ModelNode):
         ConfigField("synonyms", "text", "The model's words, as in sofa=couch", ""),
         ConfigField("threshold", "number", "Least score", min=0.0, max=1.0, step=0.05),
         ConfigField("image_side", "number", "Shorter side (px)", min=32, max=4096, step=1),
+        picture="detections",
     )
 
     @classmethod
@@ -300,7 +308,7 @@ class SegmentBoxes(ModelNode):
         PortDef("scores", "ANY", "The model's estimate of each mask's IoU"),
         PortDef("mask", "ANY", "Booleans, height x width: the pixels of any of the objects"),
     ]
-    ui_config = settings("facebook/sam-vit-base")
+    ui_config = settings("facebook/sam-vit-base", picture="segments")
 
     def questions(self, inputs: dict[str, Any], model: Segmenter) -> list[Question]:
         image = read_picture(inputs.get("image"), "image")
@@ -338,7 +346,9 @@ class MetricDepth(ModelNode):
     depth_kind = METRIC
     input_ports = [_IMAGE]
     output_ports = [PortDef("depth", "DEPTH", "Metres, height x width")]
-    ui_config = settings("depth-anything/Depth-Anything-V2-Metric-Indoor-Small-hf")
+    ui_config = settings(
+        "depth-anything/Depth-Anything-V2-Metric-Indoor-Small-hf", picture="depth_map"
+    )
 
     @classmethod
     def check_model(cls, model: DepthEstimator, config: dict[str, Any]) -> None:
@@ -358,7 +368,7 @@ class MetricDepth(ModelNode):
     ) -> Result:
         port, depth = self.output_ports[0].name, answers[0].values
         told = f"{model.kind} depth, from {depth.min():.3g} to {depth.max():.3g}"
-        return Result({port: depth}, told, {port: draw_depth(depth, model.kind == METRIC)})
+        return Result({port: depth}, told, {"depth_map": draw_depth(depth, model.kind == METRIC)})
 
 
 class RelativeDepth(MetricDepth):
@@ -368,7 +378,7 @@ class RelativeDepth(MetricDepth):
     depth_kind = RELATIVE
     # Not of the type DEPTH, which nodes read as a distance.
     output_ports = [PortDef("nearness", "ANY", "Height x width. Larger is nearer; it has no unit")]
-    ui_config = settings("depth-anything/Depth-Anything-V2-Small-hf")
+    ui_config = settings("depth-anything/Depth-Anything-V2-Small-hf", picture="depth_map")
 
 
 class EmbedImages(ModelNode):

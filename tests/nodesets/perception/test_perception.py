@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+import agentcanvas_flows as acf
 from agentcanvas_flows.nodes import AgentCanvasError, InputError, MissingExtraError
 from agentcanvas_flows.runs.log import read_firings
 from tests.nodesets.perception import tiny
@@ -104,7 +105,7 @@ def test_depth_is_given_only_as_what_it_is(nodes, saved, kind, node, port, other
         outputs = network(**processor(images=IMAGE, return_tensors="pt"))
     [plain] = processor.post_process_depth_estimation(outputs, [(48, 80)])
     found = nodes.fire(node, {"image": IMAGE}, model=folder)
-    assert found[port].std() > 0 and found["log"][port].shape == IMAGE.shape
+    assert found[port].std() > 0 and found["log"]["depth_map"].shape == IMAGE.shape
     np.testing.assert_allclose(found[port], plain["predicted_depth"], atol=1e-5)
     assert nodes.prepare(node, model=folder)[0]["depth"] == kind
     with pytest.raises(InputError, match=f"gives {kind} depth.* Use {node},"):
@@ -122,6 +123,16 @@ def test_embeddings_of_images_and_texts_are_the_models_own(nodes, saved, name):
     of_texts = nodes.fire(OF_TEXTS, {"texts": texts}, model=folder)["embeddings"]
     np.testing.assert_allclose(of_images, plain.image_embeds, atol=1e-5)
     np.testing.assert_allclose(of_texts, plain.text_embeds, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["vit", "resnet"])
+def test_a_classifiers_embedding_is_what_its_last_layer_reads(nodes, saved, name):
+    folder, network, processor = saved(name)
+    read = []
+    with torch.no_grad(), network.classifier.register_forward_pre_hook(lambda _, x: read.extend(x)):
+        network(**processor(images=IMAGE, return_tensors="pt"))
+    rows = nodes.fire(OF_IMAGES, {"images": IMAGE}, model=folder)["embeddings"]
+    np.testing.assert_allclose(rows, torch.nn.functional.normalize(read[0].flatten(1)), atol=1e-5)
 
 
 KINDS = [
@@ -290,6 +301,26 @@ SEEKER = """
     def act(obs):
         return len(acf.call("find", image=obs["rgb"], labels=["couch", "tv"])["boxes"])
 """
+
+
+def test_in_a_graph_the_segmenter_waits_for_the_detectors_boxes(bench, saved, tmp_path):
+    @acf.node
+    def frame():
+        return IMAGE
+
+    graph = acf.Graph(eval_graph=False)
+    camera = graph.add("camera", frame)
+    find = graph.add("find", DETECT, model=saved("owlv2").folder, labels="bed", threshold=0.3)
+    cut = graph.add("cut", BOXES, model=saved("sam").folder)
+    camera.out("value") >> cut.in_("image")
+    camera.out("value") >> find.in_("image")
+    find.out("boxes") >> cut.in_("boxes")
+    result = bench.run(graph, log_level="full")
+    assert (result.errors, result.warnings) == ([], [])
+    _, found, masks = read_firings(tmp_path / result.run_dir / "log.jsonl")
+    assert len(found.outputs["scores"]) == len(masks.outputs["scores"]) > 0
+    drawn = [e["key"] for firing in (found, masks) for e in firing.inner_log if "shown" in e]
+    assert drawn == ["detections", "segments"]
 
 
 def test_function_agents_share_one_recorded_model_and_each_call_is_drawn(bench, saved):

@@ -82,6 +82,13 @@ def test_other_weights_are_refused_and_not_replaced(node_type, config, said):
     assert said in fault
 
 
+@pytest.mark.parametrize(("name", "count"), [("aoplanner_ce", 8), ("smartway_ce", 1)])
+def test_the_saved_graphs_nodes_are_valid_as_they_are(name, count):
+    graph = json.loads(reference(f"data/saved-graphs/graphs/vln/verified/{name}.json").read_text())
+    ours = [node for node in graph["nodes"] if node["type"] in TOOLS]
+    assert [TOOLS[node["type"]].check_config(node["config"]) for node in ours] == [[]] * count
+
+
 def test_a_workspaces_own_nodeset_wins(bench):
     own = """
         from agentcanvas_flows.nodes import BaseCanvasNode, BaseNodeSet, PortDef

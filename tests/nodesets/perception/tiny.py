@@ -135,6 +135,15 @@ def dinov2():
     return network, hf.BitImageProcessor(size={"shortest_edge": 32}, crop_size=32)
 
 
+def vit():
+    return hf.ViTForImageClassification(hf.ViTConfig(**VISION)), hf.ViTImageProcessor(size=SQUARE)
+
+
+def resnet():
+    config = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
+    return hf.ResNetForImageClassification(config), hf.ViTImageProcessor(size=SQUARE)
+
+
 class Nodes:
     """The bundled nodes, each nodeset loaded once."""
 
