@@ -316,7 +316,7 @@ def export(
 ) -> None:
     """Write runs or an experiment as CSV, JSON, a paper's table or a submission."""
     from ..analysis.exporting import export_experiment, export_runs
-    from ..analysis.leaderboards import export_leaderboard
+    from ..analysis.leaderboards import Submission, export_leaderboard
     from ..runs.experiments import Choice, locate_runs
     from ..workspace import open_workspace
 
@@ -341,6 +341,9 @@ def export(
     elif as_json:
         print_json(result.to_dict())
     else:
+        # A submission's file cannot show them, and an old run's may not be the benchmark's.
+        for name, value in (result.conventions if isinstance(result, Submission) else {}).items():
+            print(printable(f"Convention for {name}: {value}"))
         print(printable(f"Wrote {result.file}: {result.coverage}."))
 
 

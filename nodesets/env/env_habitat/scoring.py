@@ -80,7 +80,9 @@ class ContinuousBenchmark(Benchmark):
                 faults,
             )
         except InputError as refusal:
-            raise InputError(f"{refusal}\n{departure}" if settings else str(refusal)) from None
+            if not settings:
+                raise
+            raise InputError(f"{refusal}\n{departure}") from None
         scores = {name: each.metrics for name, each in scored.items()}
         # RxR-CE's format has no STOP, so its absence is no news there.
         unsaid = [n for n in scores if by_id[n].stopped is None and self.name == "r2r_ce"]

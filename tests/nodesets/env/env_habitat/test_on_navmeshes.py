@@ -312,7 +312,12 @@ def test_the_walks_of_habitat_sim_and_our_own_random_ones_are_scored(
 
     for digits in (9, 2):
         walks = {e.episode_id: np.round(e.gt_locations, digits).tolist() for e in episodes}
-        assert [each["sr"] for each in scored(json.dumps(walks)).values()] == [1] * 24
+        if dataset == "r2r_ce":
+            assert [each["sr"] for each in scored(json.dumps(walks)).values()] == [1] * 24
+            continue
+        # These were recorded with the default body, which passes nearer to walls than RxR-CE's.
+        with pytest.raises(InputError, match="leaves the navigation mesh"):
+            scored(json.dumps(walks))
     play, rng = Player(tmp_path, dataset), np.random.default_rng(0)
     for index in range(0, 24, 6):
         play.env._select({"dataset": dataset, "split": "val_unseen"}, index)
