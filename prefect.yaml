@@ -64,6 +64,10 @@ deployments:
     parameters: {graph_name: mp3d_text_agent}
     work_pool: *pool
   - name: eval
+    entrypoint: agentcanvas_flows.flows.deployed.objnav_frontier
+    parameters: {graph_name: objnav_frontier}
+    work_pool: *pool
+  - name: eval
     entrypoint: agentcanvas_flows.flows.deployed.objnav_random
     parameters: {graph_name: objnav_random}
     work_pool: *pool
