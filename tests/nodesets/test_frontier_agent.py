@@ -22,6 +22,7 @@ from agentcanvas_flows.nodesets.method.frontier_agent.values import (
     WALL,
     in_cells,
 )
+from tests.reference_data import reference
 
 pytestmark = pytest.mark.slow
 
@@ -228,6 +229,11 @@ def test_with_the_semantic_frame_it_arrives_and_is_privileged(bench, index, sett
     result = play(bench, index, {f"reset.{key}": value for key, value in settings.items()})
     assert (result.status, result.warnings, result.metrics["success"]) == ("done", [], 1)
     assert result.privileged
+
+
+def test_the_semantic_frame_is_refused_on_a_real_dataset_before_the_run(bench):
+    with pytest.raises(InputError, match="hm3d_v1 has none"):
+        bench.evaluate(GRAPH, dataset="hm3d_v1", data=reference("data/objectnav/made"))
 
 
 def test_the_map_is_logged_at_each_step(bench):

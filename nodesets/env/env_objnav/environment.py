@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -48,6 +48,8 @@ from .reading import read_episodes
 logger = logging.getLogger(__name__)
 
 SEMANTIC_VERB = "observe_semantic"
+# It fires that node as its child, which the graph does not show.
+_SEMANTIC_RECOGNISER = "frontier_agent__recognise_semantic"
 _KEPT_WALKS = 1000
 
 
@@ -93,7 +95,12 @@ class GoalEnv(WalkingEnv):
         return {"metrics": "habitat-lab", "simulator": simulator}
 
     async def check_episodes(
-        self, split: str, indices: list[int], dataset: str = "", nodes: Nodes = ()
+        self,
+        split: str,
+        indices: list[int],
+        dataset: str = "",
+        nodes: Nodes = (),
+        node_types: Collection[str] = (),
     ) -> dict[str, Any]:
         """Refuse these episodes, with every reason that shows before a scene is loaded."""
         dataset = self.dataset_named(dataset or self.datasets[0])
@@ -101,7 +108,8 @@ class GoalEnv(WalkingEnv):
         if (real := self._real(dataset)) is None:
             check_generated_houses()
             return conventions_of(rules)
-        if any(node_type == f"{self.name}__{SEMANTIC_VERB}" for node_type, _ in nodes):
+        used = {*node_types, *(node_type for node_type, _ in nodes)}
+        if used & {f"{self.name}__{SEMANTIC_VERB}", _SEMANTIC_RECOGNISER}:
             raise InputError(
                 f"The agent reads the semantic frame, and dataset {dataset} has none: only the "
                 "generated houses are annotated. Play --dataset generated, or recognise objects "
