@@ -133,7 +133,7 @@ def _shows_from(house: House, piece: Piece, spots: np.ndarray) -> np.ndarray:
             a, b = (low - eyes) / lines, (high - eyes) / lines
             enters, leaves = np.fmin(a, b).max(axis=2), np.fmax(a, b).min(axis=2)
             is_clear &= np.maximum(enters, 0) >= np.minimum(leaves, 1)
-    return is_clear.any(axis=1)
+    return np.asarray(is_clear.any(axis=1))
 
 
 def _obstacles_near(house: House, piece: Piece) -> np.ndarray:
