@@ -241,8 +241,8 @@ class Firer:
             if with_objects is not None:
                 result = detached(result, with_objects)
             for value in result.values():
-                # A fire list's child hands its Chunk to the node that fired it.
-                if type(value) is Chunk and spawner is None:
+                # A fire list's child, or a called node, hands its Chunk to the node that fired it.
+                if type(value) is Chunk and spawner is None and not node.when_called:
                     result = self.chunks.begin(node, result)
                     break
             if self._checks_values:
@@ -373,13 +373,17 @@ class Firer:
                 self._audience.tell("node_start", agent, self.step)
 
         async def call(node_id: str, inputs: dict[str, Any]) -> dict[str, Any]:
-            # The audit follows it as it does a fire list's child.
-            self.fired_types.setdefault(agent, set()).add(nodes[node_id].type)
+            node = nodes[node_id]
             # The agent's own model calls and pictures must not be booked to the node.
             failure = self._book_calls(agent, self._firing[1])
             try:
                 return await fire(node_id, inputs)
             finally:
+                # No wire leaves the node, so to the audit the agent did all that the node did.
+                fired = self.fired_types.setdefault(agent, set())
+                fired.update((node.type,), self.fired_types.get(node, ()))
+                if keys := self.panel_reads.get(node):
+                    self.panel_reads.setdefault(agent, set()).update(keys)
                 if failure:
                     self.call_record.fail(failure)
 

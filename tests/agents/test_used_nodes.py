@@ -31,11 +31,33 @@ SUMS = """
         async def forward(self, inputs, ctx):
             return {"y": ctx.step}
 
+    class Relay(DynamicFireListNode):
+        node_type = "sums__relay"
+        output_ports = [PortDef("y", "ANY")]
+
+        async def forward(self, inputs, ctx):
+            return FireList([FireSpec("sums__oracle")], aggregator={"kind": "passthrough_last"})
+
+    class Peek(BaseCanvasNode):
+        node_type = "sums__peek"
+        output_ports = [PortDef("y", "ANY")]
+
+        async def forward(self, inputs, ctx):
+            episode = await ctx._executor.get_env_panel("stage").on_load()
+            return {"y": episode["current_episode"]["answers"][ctx.step]}
+
+    class Policy(BaseCanvasNode):
+        node_type = "sums__policy"
+        output_ports = [PortDef("y", "ANY")]
+
+        async def forward(self, inputs, ctx):
+            return {"y": Chunk([0, 1, 2])}
+
     class Sums(BaseNodeSet):
         name = "sums"
 
         def get_tools(self):
-            return [Add(), Oracle()]
+            return [Add(), Oracle(), Relay(), Peek(), Policy()]
 
         async def prepare(self, nodes):
             return {"prepared": len(nodes)}
@@ -44,7 +66,8 @@ SUMS = """
 
 @pytest.fixture
 def play(bench):
-    bench.write("nodesets/stage.py", STAGE)
+    telling = STAGE.replace('Episode("lit")', 'Episode("lit", content={"answers": [0, 1, 2]})')
+    bench.write("nodesets/stage.py", telling)
     bench.write("nodesets/sums.py", SUMS)
     return lambda agent, **options: bench.run(agent, env="stage", **options)
 
@@ -113,6 +136,18 @@ def test_calling_ground_truth_is_a_privilege_and_only_calling_fires_it(play):
     cheating = play(declared(lambda obs: acf.call("oracle")["y"]))
     assert cheating.metrics["right"] == 3 and "sums__oracle" in cheating.privileged[0].source
     assert play(declared(lambda obs: 0)).privileged == []
+
+
+@pytest.mark.parametrize(("node", "source"), [("relay", "sums__oracle"), ("peek", "'answers'")])
+def test_ground_truth_that_a_called_node_fetches_is_the_agents_privilege(play, node, source):
+    result = play(acf.uses("helper", f"sums__{node}")(lambda obs: acf.call("helper")["y"]))
+    assert (result.errors, result.metrics["right"]) == ([], 3)
+    assert result.privileged and all(source in each.source for each in result.privileged)
+
+
+def test_a_called_node_hands_its_chunk_to_the_agent(play):
+    result = play(acf.uses("policy", "sums__policy")(lambda obs: acf.call("policy")["y"]))
+    assert (result.errors, result.metrics["right"]) == ([], 3)
 
 
 @pytest.mark.parametrize(
