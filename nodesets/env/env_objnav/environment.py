@@ -35,11 +35,15 @@ from .generated import GENERATED_SPLITS, generated_episodes, generated_point_epi
 from .measures import (
     MAX_STRAY_SHARE,
     METRICS,
+    STRAY_GAP_M,
+    STRAY_START_GAP_M,
     Snap,
+    arrival_gap_m,
     distance_and_bearing,
     forward_and_right,
     nearest_walk,
     score_search,
+    stray_goal_share,
     stray_share,
 )
 from .oracle import oracle_for
@@ -68,8 +72,8 @@ class GoalEnv(WalkingEnv):
         self._find_scenes = partial(find_scenes, hm3d_version=self.hm3d_version)
         super().__init__(self._find_scenes)
         self._read: dict[tuple[str, str], Sequence[Episode]] = {}
-        # The dataset, split, scene and body whose view points were last found to be on the mesh.
-        self._checked: tuple[str, str, str, BodySize] | None = None
+        # The dataset, split, scene and rules whose places were last found to be on the mesh.
+        self._checked: tuple[str, str, str, Rules] | None = None
         self._record: Episode
         # The shortest walks from the places that were last asked about. Scoring asks again.
         self._walks: dict[bytes, np.ndarray | None] = {}
@@ -122,11 +126,14 @@ class GoalEnv(WalkingEnv):
             # habitat-sim's mesh exists only once a lane has loaded the scene, so `enter` checks it.
             if not uses_habitat():
                 for scene in (scene for scene, file in found.paths.items() if file == path):
-                    self._check_view_points((dataset, split, scene, size), _snap_on(path, size))
+                    self._check_places((dataset, split, scene, rules), _snap_on(path, size))
 
         if faults := scene_faults(found, check):
             raise InputError("\n".join(faults))
+        conventions = conventions_of(rules)
         if unknown := [p for scene, p in found.paths.items() if has_unknown_version(scene, p)]:
+            # So it stays with the scores, and they are not taken for those on a known version.
+            conventions["scenes"] = "HM3D of unknown version"
             logger.warning(
                 "These episodes need HM3D %s, and no folder's name says which version %s is. "
                 "If it is that one, keep the scenes in a folder named hm3d_v%s.",
@@ -138,7 +145,7 @@ class GoalEnv(WalkingEnv):
                 "score on them is not the benchmark's.",
                 *(split, len(records), real.sizes[split]),
             )
-        return conventions_of(rules)
+        return conventions
 
     def enter(self, episode: Listed[Episode], simulator: Simulator, rules: Rules) -> Walk:
         record, size = episode.record, rules.body.size
@@ -146,8 +153,8 @@ class GoalEnv(WalkingEnv):
         if record.house is not None:
             record = on_mesh(record, simulator)
         else:
-            place = (episode.dataset, episode.split, record.scene_id, size)
-            self._check_view_points(place, simulator.snap)
+            place = (episode.dataset, episode.split, record.scene_id, rules)
+            self._check_places(place, simulator.snap)
         self._record, self._walks = record, {}
         return Walk(rules, simulator, record.start, record.yaw_rad)
 
@@ -219,10 +226,27 @@ class GoalEnv(WalkingEnv):
         else:
             before_m = self.distance_to_goal(walk.positions[-2:][0])
             metrics["distance_to_goal_reward"] = before_m - last_m
+        is_off_mesh = radius_m <= last_m < math.inf and not self._can_succeed()
+        metrics["goal_off_mesh"] = float(is_off_mesh)
+        if is_off_mesh:
+            logger.warning(
+                "Each view point that a walk leads to lies %g m or more off the body's navigation "
+                "mesh, so no agent can succeed in this episode.",
+                radius_m,
+            )
         if last_m < radius_m and not walk.is_over:
             logger.warning("The agent is at the goal but sent no STOP, so it has not succeeded.")
         counts = {"steps_taken": walk.steps_taken, "collisions": walk.collisions}
         return {**metrics, **counts, "stopped": float(walk.stopped)}
+
+    def _can_succeed(self) -> bool:
+        walk, points = self.walk, self.record.goal.view_points
+        corners = self.walk_to_goal()
+        # The view points beside one that can be reached give the answer soonest.
+        near = walk.position if corners is None else corners[-1]
+        points = points[np.argsort(np.linalg.norm(points - near, axis=1))]
+        gaps_m = (arrival_gap_m(walk.simulator, walk.position, point) for point in points)
+        return any(gap_m < self.success_distance_m for gap_m in gaps_m)
 
     def _real(self, dataset: str) -> Dataset | None:
         return datasets_of(self.task).get(self.dataset_named(dataset))
@@ -239,15 +263,14 @@ class GoalEnv(WalkingEnv):
             )
         return (generated_point_episodes if self.task == POINTNAV else generated_episodes)(split)
 
-    def _check_view_points(self, place: tuple[str, str, str, BodySize], snap: Snap) -> None:
-        """Refuse a scene by all of its goals, so that no choice of episodes changes the verdict."""
-        if place == self._checked or self.task == POINTNAV:
+    def _check_places(self, place: tuple[str, str, str, Rules], snap: Snap) -> None:
+        """Refuse a scene by all of its episodes, so that no choice of them changes the verdict."""
+        if place == self._checked:
             return
-        dataset, split, scene, size = place
-        goals = dict.fromkeys(e.goal for e in self._records(dataset, split) if e.scene_id == scene)
-        share = stray_share(np.concatenate([goal.view_points for goal in goals]), snap)
-        if share > MAX_STRAY_SHARE:
-            usual = self.usual_rules(dataset).body.size
+        dataset, split, scene, rules = place
+        episodes = [e for e in self._records(dataset, split) if e.scene_id == scene]
+        if fault := _misfit(episodes, snap, rules.success_distance_m):
+            size, usual = rules.body.size, self.usual_rules(dataset).body.size
             fix = (
                 "Check that the scene is of the dataset's version, and that --dataset is right. If "
                 "the episodes were made for another body, name it in reset.body."
@@ -255,10 +278,26 @@ class GoalEnv(WalkingEnv):
                 else f"The dataset was made for the body {usual.name}: leave reset.body out."
             )
             raise InputError(
-                f"In scene {scene}, {share:.0%} of the view points lie 0.1 m or more off the "
-                f"navigation mesh of the body {size.name}, so it could not arrive at them. {fix}"
+                f"In scene {scene}, {fault} or more off the navigation mesh of the body "
+                f"{size.name}, so it would fail episodes for no fault of the agent's. {fix}"
             )
         self._checked = place
+
+
+def _misfit(episodes: Sequence[Episode], snap: Snap, radius_m: float) -> str | None:
+    """Return which of a scene's places lie off the mesh too often, and by how much."""
+    goals, starts = [e.goal for e in episodes], np.array([e.start for e in episodes])
+    views = [goal.view_points for goal in dict.fromkeys(goals) if goal.category]
+    radius_m = max(radius_m, STRAY_GAP_M)
+    for places, share, by_m in (
+        ("view points", stray_share(np.concatenate(views), snap) if views else 0, STRAY_GAP_M),
+        # One category's thousands of view points must not hide that the others' are all stray.
+        ("episodes' goals", stray_goal_share(goals, snap, radius_m), radius_m),
+        ("starts", stray_share(starts, snap, STRAY_START_GAP_M), STRAY_START_GAP_M),
+    ):
+        if share > MAX_STRAY_SHARE:
+            return f"{share:.0%} of the {places} lie {round(by_m, 2):g} m"
+    return None
 
 
 def _snap_on(scene: Path, body: BodySize) -> Snap:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Callable, Optional
+from collections import Counter
+from typing import Callable, Optional, Sequence
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from agentcanvas_flows.nodes import InputError, Metric
 from ..._simulator import Simulator
 from ..._simulator.interface import path_length
 from ..._vln.metrics import path_efficiency
+from .episode import Goal
 
 METRICS = (
     Metric.rate("success", "Success"),
@@ -22,7 +24,10 @@ METRICS = (
 )
 # From this gap on, no place on the mesh is within ObjectNav's 0.1 m of a view point. Heights come
 # in whole cells, so gaps of just 0.1 m are common, and rounding must not decide them.
-STRAY_GAP_M = 0.099
+_ROUNDING_M = 0.001
+STRAY_GAP_M = 0.1 - _ROUNDING_M
+# A start may lie a cell above or below the mesh, or in the rim that a wider body takes off it.
+STRAY_START_GAP_M = 0.5
 # On the mesh that they were made for, next to none are stray. On another body's, from 38% up.
 MAX_STRAY_SHARE = 0.25
 _MOST_TRIED = 1000
@@ -44,12 +49,32 @@ def nearest_walk(
     return best
 
 
-def stray_share(view_points: np.ndarray, snap: Snap) -> float:
-    """Return the share of the view points at which the body cannot arrive, wherever it starts."""
-    tried = view_points[:: len(view_points) // _MOST_TRIED + 1]
-    places = ((point, snap(point)) for point in tried)
-    strays = sum(place is None or math.dist(place, point) > STRAY_GAP_M for point, place in places)
-    return strays / max(len(tried), 1)
+def arrival_gap_m(simulator: Simulator, position: np.ndarray, view_point: np.ndarray) -> float:
+    """Return the least distance to a view point that any walk from `position` can leave."""
+    place = simulator.snap(view_point)
+    if place is None or simulator.shortest_path(position, place) is None:
+        return math.inf
+    # A walk keeps the height of its end, so no walk is shorter than this gap.
+    return float(abs(place[1] - view_point[1]))
+
+
+def stray_share(points: np.ndarray, snap: Snap, gap_m: float = STRAY_GAP_M) -> float:
+    """Return the share of the points at which the body cannot arrive, wherever it starts."""
+    tried = points[:: len(points) // _MOST_TRIED + 1]
+    return sum(_is_stray(point, snap, gap_m) for point in tried) / max(len(tried), 1)
+
+
+def stray_goal_share(goals: Sequence[Goal], snap: Snap, radius_m: float) -> float:
+    """Return the share of the episodes' goals with no view point within this radius of the mesh."""
+    gap_m = radius_m - _ROUNDING_M
+    tried = Counter(goals[:: len(goals) // _MOST_TRIED + 1])
+    lost = (goal for goal in tried if all(_is_stray(p, snap, gap_m) for p in goal.view_points))
+    return sum(tried[goal] for goal in lost) / max(sum(tried.values()), 1)
+
+
+def _is_stray(point: np.ndarray, snap: Snap, gap_m: float) -> bool:
+    place = snap(point)
+    return place is None or math.dist(place, point) > gap_m
 
 
 def forward_and_right(origin: np.ndarray, yaw_rad: float, place: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._simulator.interface import path_length
 from ..._walking import STEP_M, Oracle, Walk
-from .measures import nearest_walk
+from .measures import arrival_gap_m, nearest_walk
 
 # A view point that lies higher or lower than the mesh by more than this share of the success
 # distance leaves too small a spot to stop on, or none.
@@ -24,12 +24,7 @@ def oracle_for(walk: Walk, view_points: np.ndarray) -> Oracle:
 
 def _attainable(walk: Walk, view_points: np.ndarray, within_m: float) -> np.ndarray:
     """The view points at which the agent can arrive. Without any, all of them."""
-    simulator, gaps_m = walk.simulator, np.full(len(view_points), math.inf)
-    for index, point in enumerate(view_points):
-        place = simulator.snap(point)
-        if place is not None and simulator.shortest_path(walk.position, place) is not None:
-            # A walk keeps the height of its end, so no walk is shorter than this gap.
-            gaps_m[index] = abs(place[1] - point[1])
+    gaps_m = np.array([arrival_gap_m(walk.simulator, walk.position, p) for p in view_points])
     for most_m in (_MAX_GAP_SHARE * within_m, within_m):
         if (gaps_m < most_m).any():
             return view_points[gaps_m < most_m]

@@ -1,5 +1,6 @@
 """ObjectNav, OVON and PointNav, played in a hall whose distances are known."""
 
+import asyncio
 import json
 import math
 import subprocess
@@ -65,6 +66,10 @@ def hall(tmp_path_factory):
     )
     sunk = [goal(*[(x, y - 0.1, -2) for x in (1, 2)], *[(x, y, -3) for x in (1, 2, 3)])]
     write(root / "objectnav/mp3d/v1/sunk/sunk.json.gz", [episode(start=(3, y, -1), goals=sunk)])
+    many = [goal(*[(x / 10, y, -3) for x in range(10, 30)])]
+    both = [episode(start=(3, y, -1), goals=many), episode("low", (3, y, -1), goals=goals["low"])]
+    write(root / "objectnav/mp3d/v1/hidden/hidden.json.gz", both)
+    write(root / "objectnav/mp3d/v1/afloat/afloat.json.gz", [episode(start=(9, y, -1), goals=many)])
     y = height("objectnav2023")
     search = episode("seat", (3, y, -1), "hm3d/val//hall.glb", children_object_categories=["pew"])
     seats = {"hall.glb_seat": [goal((3, y, -5))], "hall.glb_pew": [goal((3, y, -2.2))]}
@@ -72,6 +77,8 @@ def hall(tmp_path_factory):
     y = height("default")
     walk = episode(None, (3, y, -1), goals=[{"position": [2, y, -2]}])
     write(root / "pointnav/mp3d/v1/val/val.json.gz", [walk])
+    walk = episode(None, (3, y, -1), goals=[{"position": [2, y - 0.3, -2]}])
+    write(root / "pointnav/mp3d/v1/sunk/sunk.json.gz", [walk])
     return root
 
 
@@ -131,6 +138,16 @@ def test_a_view_point_keeps_its_own_height(play, radius_m, success):
     assert some(play.score(), success=success, distance_to_goal=math.hypot(0.15, 0.01))
 
 
+@pytest.mark.parametrize(
+    ("index", "radius_m", "is_off"), [(LOW, None, 1), (LOW, 0.25, 0), (CHAIR, None, 0)]
+)
+def test_an_episode_that_no_agent_can_win_says_so(play, caplog, index, radius_m, is_off):
+    play.begin(index, success_distance=radius_m, **SMALL)
+    play.act(STOP)
+    assert some(play.score(), success=0, goal_off_mesh=is_off)
+    assert ("no agent can succeed" in caplog.text) == is_off
+
+
 def test_a_stop_as_the_last_action_succeeds(play):
     for last, success in ((STOP, 1), (UP, 0)):
         play.begin(BED, max_episode_steps=5, **SMALL)
@@ -186,6 +203,31 @@ def test_view_points_off_the_mesh_are_refused_before_and_at_the_start(play):
         play.check(body="radius=1.2,height=1")
 
 
+@pytest.mark.parametrize(
+    ("kind", "split", "said"),
+    [
+        (ObjectNavNodeSet, "hidden", "50% of the episodes' goals lie 0.1 m or more off"),
+        (ObjectNavNodeSet, "afloat", "100% of the starts lie 0.5 m or more off"),
+        (PointNavNodeSet, "sunk", "100% of the episodes' goals lie 0.2 m or more off"),
+    ],
+)
+def test_goals_and_starts_off_the_mesh_are_refused(play, kind, split, said):
+    with pytest.raises(InputError, match=said):
+        Searcher("mp3d_v1", split, kind).check()
+
+
+def test_a_scene_file_has_no_semantic_frame(play):
+    nodes = [("env_objnav__observe_semantic", {})]
+    with pytest.raises(InputError, match="mp3d_v1 has none"):
+        asyncio.run(play.env.check_episodes("val", [0], "mp3d_v1", nodes))
+    used = {"frontier_agent__recognise_semantic"}
+    with pytest.raises(InputError, match="mp3d_v1 has none"):
+        asyncio.run(play.env.check_episodes("val", [0], "mp3d_v1", node_types=used))
+    play.begin(**SMALL)
+    with pytest.raises(InputError, match="only the generated houses"):
+        play("observe_semantic")
+
+
 def test_each_dataset_has_its_benchmarks_configuration(play):
     names = ("body", "camera_height", "rgb_resolution", "hfov", "turn_angle", "success_distance")
     for kind, dataset, wanted in (
@@ -203,7 +245,7 @@ def test_each_dataset_has_its_benchmarks_configuration(play):
 
 def test_ovon_counts_a_child_category_and_has_depth_only_on_request(play, caplog):
     ovon = Searcher("", "val_seen", OvonNodeSet)
-    ovon.check()
+    assert ovon.check()["scenes"] == "HM3D of unknown version" and "scenes" not in play.check()
     assert "need HM3D 0.2" in caplog.text and "published split has 3000" in caplog.text
     ovon.begin(rgb_resolution=16)
     assert not {"depth", "objectgoal"} & {*ovon("observe"), *ovon("observe_egocentric")}

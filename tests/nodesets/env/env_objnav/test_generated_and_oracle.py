@@ -1,13 +1,10 @@
 """The `generated` dataset as it plays, its semantic frame, and the two baselines."""
 
-import asyncio
-
 import numpy as np
 import pytest
 
 from agentcanvas_flows.nodes import InputError
-from agentcanvas_flows.nodesets._houses import semantic_frame
-from agentcanvas_flows.nodesets._simulator import Camera, Pose, embedded, open_simulator
+from agentcanvas_flows.nodesets._simulator import embedded
 from agentcanvas_flows.nodesets._walking import LOOK_DOWN, Walk
 from agentcanvas_flows.nodesets.env.env_objnav import OvonNodeSet, PointNavNodeSet
 from agentcanvas_flows.nodesets.env.env_objnav.measures import stray_share
@@ -106,20 +103,6 @@ def test_the_semantic_frame_follows_the_colour_camera(play):
     assert names.index("wall") in frame
     play.act(LOOK_DOWN, LOOK_DOWN, LOOK_DOWN)
     assert set(play("observe_semantic")["semantic"].flat) == {names.index("floor")}
-
-
-def test_a_scene_file_has_no_semantic_frame():
-    simulator = open_simulator()
-    simulator.load(reference("data/habitat/living_room.glb"))
-    with pytest.raises(InputError, match="only the generated houses"):
-        semantic_frame(simulator, Camera(8, 8, 90), Pose.from_angles((0, 1, 0), 0))
-
-
-def test_a_real_dataset_has_no_semantic_frame(monkeypatch):
-    monkeypatch.setenv("AGENTCANVAS_DATA", str(reference("data/objectnav/made")))
-    nodes = [("env_objnav__observe_semantic", {})]
-    with pytest.raises(InputError, match="hm3d_v1 has none"):
-        asyncio.run(Searcher().env.check_episodes("val", [0], "hm3d_v1", nodes))
 
 
 def test_the_baselines_bound_the_score(bench):
