@@ -14,38 +14,48 @@ from tests.reference_data import REPO
 PAGES = {
     "concepts.md": '{"success": true} ... done: 3 steps',
     "writing-nodes.md": 'maze__agent ... hello: ok ... "Hello, Grace" ... corridor (val): ok',
-    "evaluating.md": "19 corridor-19 ... is completed: 10 of 20 episodes of val.",
-    "comparing.md": "success 1.000 ... is completed: 20 episodes ... agent.slip 0 0.5",
-    "experiments.md": "(slips) is completed ... table.tex ... agent.slip=0 1.0 4 of 20 episodes",
-    "search.md": "looked at once ... Winner: corridor_walk, agent.slip=0 ... looked at 2 times",
-    "python-api.md": "4 of 20 episodes of val 1.0 ... 0 agent [{'key': 'door', 'value': 'green'}]",
-    "ground-truth.md": "privileged: Ground truth reaches step.viewpoint_id: oracle.viewpoint_id",
+    "evaluating.md": (
+        "19 corridor-19 ... is completed: 10 of 20 episodes of val."
+        " ... privileged: Ground truth reaches step.viewpoint_id: oracle.viewpoint_id"
+    ),
+    "comparing.md": (
+        "success 1.000 ... is completed: 20 episodes ... agent.slip 0 0.5"
+        " ... 0 1.000 ± 0.000 ... 0.4 0.389 ± 0.192 -0.611 ... table.tex ... direct 1.000"
+    ),
+    "experiments.md": (
+        "(slips) is completed ... table.tex ... agent.slip=0 1.0 4 of 20 episodes"
+        " ... looked at once ... Winner: corridor_walk, agent.slip=0 ... looked at 2 times"
+    ),
+    "python-api.md": (
+        "4 of 20 episodes of val 1.0 ... 0 agent [{'key': 'door', 'value': 'green'}]"
+        ' ... {"success": false} ... done: 4 steps'
+    ),
     "agents.md": 'success 1.000 ... {"success": false} ... I see green ... {"success": true}',
     "gymnasium.md": '{"return": -1558.70 ... done: 200 steps ... gym:CartPole-v1 (seeds): ok',
-    "building-graphs.md": '{"success": false} ... done: 4 steps',
     "cluster.md": "shard 0/2 ... shard 1/2 ... success 1.000 ... is completed: 20 episodes of val.",
-    "paper.md": "0 1.000 ± 0.000 ... 0.4 0.389 ± 0.192 -0.611 ... table.tex ... direct 1.000",
     "new-env.md": 'rail (val): ok ... The beacon is here ... {"success": true, "distance": 0}',
-    "recording.md": "5 episodes ... (2500, 4) float32 (2500,) ... 'return': 500",
-    "inputs.md": "success 1.000 ... completed: 4 of 20 ... success 1.000 ... completed: 4 of 20",
+    "runs.md": (
+        "success 1.000 ... completed: 4 of 20 ... success 1.000 ... completed: 4 of 20"
+        " ... 5 episodes ... (2500, 4) float32 (2500,) ... 'return': 500"
+    ),
 }
 # What keeps the others from running here. test_references.py still parses their commands.
 NOT_RUN = {
     "robots.md": "needs LIBERO, or a policy server",
     "README.md": "installs, and runs this suite",
     "api.md": "needs the default ports",
-    "basic-agent.md": "needs a served VLM",
     "dashboard.md": "serves until Ctrl-C",
     "datasets.md": "needs the datasets",
     "from-agentcanvas.md": "needs the reader's workspace",
     "llm-profiles.md": "needs a served model",
     "objectnav.md": "slow, or needs the datasets; tests/nodesets/env/env_objnav plays its agents",
     "prefect.md": "serves until Ctrl-C",
-    "ray.md": "needs a cluster",
     "reproductions.md": "needs data and weights; test_reproductions.py plays the agents",
     "tutorial.md": "test_tutorial.py follows it",
-    "vln-habitat.md": "slow; tests/nodesets/env/env_habitat plays the same graphs",
+    "vln.md": "slow, or needs a served VLM; tests/nodesets/env/env_habitat plays the same graphs",
 }
+# The last section of cluster.md needs a Ray cluster.
+RAY = "\n## Episodes on Ray\n"
 
 
 @pytest.mark.slow
@@ -53,7 +63,7 @@ NOT_RUN = {
 def test_the_examples_run(page, tmp_path, on_server):
     shutil.copytree(REPO / "workspace", tmp_path / "workspace")
     printed = ""
-    for language, file, text in BLOCK.findall((DOCS / page).read_text()):
+    for language, file, text in BLOCK.findall((DOCS / page).read_text().partition(RAY)[0]):
         if file:
             (tmp_path / file).write_text(text)
         elif language in ("python", "sh"):
