@@ -8,14 +8,13 @@ on a whole split, whatever letters or words it prefers.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import cycle
 from random import Random
 from typing import NamedTuple
 
-from ..._houses import House, choose_start, generate_house
 from ..._houses.catalog import COLORS
+from ..._houses.questions import stage_subject, with_color, with_presence
 from .episode import FILLER, LETTERS, Episode
 
 
@@ -77,20 +76,14 @@ def _presence_questions(rng: Random, groups: int) -> Iterator[_Question]:
 
 
 def _stage(name: str, index: int, question: _Question) -> Episode:
-    """Draw houses until one holds the subject once and has a start in another room."""
-    split, rng = GENERATED_SPLITS[name], Random(f"{name}/{index}")
-    room_count = rng.choice(split.room_counts)
-    for attempt in range(1000):
-        house = generate_house(f"{name}/{index}/{attempt}", room_count)
-        found = house.find(question.subject)
-        if len(found) != 1:
-            continue
-        start = choose_start(rng, house, [r for r in range(room_count) if r != found[0].room])
-        if start is not None:
-            break
+    split = GENERATED_SPLITS[name]
+    # The house is drawn without regard to the answer, so no other room gives it away.
+    if question.label == "existence":
+        fit = partial(with_presence, question.truth == "Yes")
     else:
-        raise RuntimeError(f"No house of {room_count} rooms holds one {question.subject}.")
-    x, y, yaw_rad = start
+        fit = partial(with_color, question.truth.lower())
+    seed = f"{name}/{index}"
+    house, (x, y, yaw_rad) = stage_subject(seed, split.room_counts, question.subject, fit)
     return Episode(
         index=index,
         scene=f"{name}-{index:03d}",
@@ -101,25 +94,7 @@ def _stage(name: str, index: int, question: _Question) -> Episode:
         label=question.label,
         start_position=(x, 0.0, -y),
         start_yaw_rad=yaw_rad,
-        house=_make_true(house, question),
+        house=house,
         subject=question.subject,
         fixed_steps=split.fixed_steps,
     )
-
-
-def _make_true(house: House, question: _Question) -> House:
-    """The house is drawn without regard to the answer, so no other room gives it away."""
-    if question.truth == "Yes":
-        return house
-    (subject,) = house.find(question.subject)
-    if question.truth == "No":
-        return replace(house, pieces=tuple(p for p in house.pieces if p is not subject))
-    color = question.truth.lower()
-    pieces = []
-    for piece in house.pieces:
-        if piece is subject:
-            piece = replace(piece, color=color)
-        elif piece.room == subject.room and piece.kind in _COLOR_SUBJECTS and piece.color == color:
-            piece = replace(piece, color=subject.color)
-        pieces.append(piece)
-    return replace(house, pieces=tuple(pieces))
