@@ -13,6 +13,7 @@ from ..engine.toolbox import Toolbox
 from ..graph.display import to_plain
 from ..graph.plan import Plan
 from ..nodes.env import Env
+from ..nodes.judge import take_answer
 from ..runs.recording import Recording
 from ..runs.results import EpisodeOutcome
 from .beginning import BegunEpisode
@@ -93,6 +94,7 @@ class Rollout:
             failed_nodes=outcome.failed,
             rejected=outcome.rejected,
             outputs=outcome.outputs,
+            answer=take_answer(self._record.folder),
             warnings=list(bus.warnings),
             node_errors=list(bus.node_errors),
             privileged=privileged,

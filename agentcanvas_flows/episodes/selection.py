@@ -13,7 +13,7 @@ from itertools import islice
 from pydantic import JsonValue
 
 from ..errors import InputError
-from ..nodes.episode import TASK, described, labels_of
+from ..nodes.episode import TASK, described, groups_of, labels_of
 from ..nodes.episode import Episode as ListedEpisode
 from ..runs.hashes import content_hash
 from ..runs.results import Episode, Request
@@ -203,6 +203,7 @@ def _episode(
         episode.instruction = str(listed.instruction)
         episode.content_hash = content_hash(described(listed))
         episode.task_id, episode.truth, episode.chance = labels_of(listed)
+        episode.groups = groups_of(listed)
     return episode
 
 

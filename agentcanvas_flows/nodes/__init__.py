@@ -38,6 +38,7 @@ from .declarations import (
 from .env import Env
 from .episode import Episode
 from .function_node import call, node, observes, uses
+from .judge import Answered, Judge, save_answer
 from .loaded import get_env_panels
 from .panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
 from .scorer import Score, Scorer
@@ -52,6 +53,7 @@ __all__ = [
     "ActionRejectedError",
     "ActionSpec",
     "AgentCanvasError",
+    "Answered",
     "BaseCanvasNode",
     "BaseEnvPanel",
     "BaseNodeSet",
@@ -71,6 +73,7 @@ __all__ = [
     "FireList",
     "FireSpec",
     "InputError",
+    "Judge",
     "LastWriteState",
     "Metric",
     "MissingExtraError",
@@ -99,6 +102,7 @@ __all__ = [
     "observes",
     "out_of_habitats_dict",
     "plain_action",
+    "save_answer",
     "suggest",
     "uses",
     "vlm_complete",

@@ -18,6 +18,7 @@ from .base import BaseCanvasNode, BaseNodeSet
 from .context import Context
 from .declarations import ActionSpec, PortDef
 from .episode import TASK, DescribedEpisode, Episode, as_budget, described, episode_seed, world_seed
+from .judge import Judge
 from .panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
 from .scoring import Metric, declared_metrics
 from .verbs import TRIGGER
@@ -227,6 +228,10 @@ class Env(BaseNodeSet):
     def get_conventions(self) -> Mapping[str, JsonValue]:
         """Return the rules by which all its episodes are played and scored, for runs to record."""
         return {}
+
+    def get_judge(self, split: str = "", dataset: str = "") -> Judge | None:
+        """Return how a model marks the answers that `save_answer` kept, if they are open ones."""
+        return None
 
     def idle_settings(
         self, nodes: Sequence[tuple[str, dict[str, Any]]], dataset: str = ""

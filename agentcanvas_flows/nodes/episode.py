@@ -12,6 +12,8 @@ from .seeding import derive_seed
 IDENTITY = ("episode_id", "scene_id", "instruction")
 # The selector that names an episode's task, by which results are grouped.
 TASK = "task_id"
+# The key of `content` that has further ways to group results, as in {"source": "hm3d"}.
+GROUPS = "result_groups"
 AnyEpisode = TypeVar("AnyEpisode", bound="Episode")
 
 
@@ -38,10 +40,14 @@ class Episode:
         task_id: str | None = None,
         truth: str | None = None,
         chance: float | None = None,
+        groups: Mapping[str, str] | None = None,
     ) -> AnyEpisode:
-        """Add the task, the right answer and the chance of guessing it, and return the episode."""
+        """Add the task, the right answer and the chance of guessing it, and return the episode.
+
+        Results are given by task, and by each of `groups`, as in {"source": "hm3d"}.
+        """
         # They are stored and hashed with the content, under the names that AgentCanvas gave them.
-        labels = {TASK: task_id, "answer_text": truth, "chance": chance}
+        labels = {TASK: task_id, "answer_text": truth, "chance": chance, GROUPS: groups}
         self.content = {**self.content, **{k: v for k, v in labels.items() if v is not None}}
         return self
 
@@ -55,6 +61,12 @@ def labels_of(episode: Episode) -> Labels:
         None if truth is None else str(truth),
         None if chance is None else float(chance),
     )
+
+
+def groups_of(episode: Episode) -> dict[str, str]:
+    """Return the further groups that an episode has in its content."""
+    groups = episode.content.get(GROUPS)
+    return {str(k): str(v) for k, v in groups.items()} if isinstance(groups, Mapping) else {}
 
 
 @dataclass

@@ -61,6 +61,8 @@ class Episode(_Record):
     task_id: str | None = None
     truth: str | None = None
     chance: float | None = None
+    # Further ways to group results, beside its task.
+    groups: dict[str, str] = {}
 
 
 class Findings(BaseModel):
@@ -70,6 +72,8 @@ class Findings(BaseModel):
     # The ids of the nodes that gave the metrics.
     scored_by: list[str] = []
     outputs: dict[str, Any] = {}
+    # The open answer that the env kept for its judge.
+    answer: str | None = None
     warnings: list[str] = []
     # Errors that a node or a nodeset reported, and went on from. They are among the warnings too.
     node_errors: list[str] = []
