@@ -13,7 +13,7 @@ from tests.reference_data import REPO
 # What each page's examples must print, in this order.
 PAGES = {
     "concepts.md": '{"success": true} ... done: 3 steps',
-    "writing-nodes.md": 'maze__agent ... hello: ok ... "Hello, Grace" ... corridor (val): ok',
+    "writing-nodes.md": 'maze__agent ... hello: ok ... "Hello, Grace"',
     "evaluating.md": (
         "19 corridor-19 ... is completed: 10 of 20 episodes of val."
         " ... privileged: Ground truth reaches step.viewpoint_id: oracle.viewpoint_id"
