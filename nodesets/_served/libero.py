@@ -22,6 +22,8 @@ _PICTURE, _STATE = "rgb_hwc_uint8", "eef_pos3_axisangle3_gripper2"
 _OWN_STATE = "rot6d_interleaved_proprio_20d"
 # vla-eval's parameters that only choose what is sent.
 SENDING = ("send_wrist_image", "send_state", "quat_no_antipodal")
+# Those that choose the scenes. The run records its own seed, and its score is right for that one.
+SEEDS = ("seed", "env_seed")
 
 Spec = Mapping[str, Mapping[str, Any]]
 
@@ -80,19 +82,14 @@ def implied_params(observations: Spec) -> dict[str, bool]:
     return {"send_wrist_image": has_wrist, "send_state": "state" in observations}
 
 
-def unmet_wishes(params: Mapping[str, Any], settings: Mapping[str, Any]) -> Iterator[str]:
-    """Yield a sentence for each of a server's parameters that the env's settings do not follow."""
-    wishes = {key: v for key, v in params.items() if key not in (*SENDING, "absolute_action")}
-    seed = wishes.pop("seed", None)
-    seed = seed if (own := wishes.pop("env_seed", None)) is None else own
-    if seed is not None and seed != Reset.protocol_of(dict(settings)).seed:
-        yield f"The server asks for the seed {seed}. To follow it, add --set reset.seed={seed}."
-    for key, value in wishes.items():
-        yield f"The server asks for {key}={value}, which was not applied."
+def unmet_seed(params: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
+    """Return the seed that a server asks for, or None if it asks for none or for the env's."""
+    seed = params.get("seed") if params.get("env_seed") is None else params["env_seed"]
+    return None if seed == Reset.protocol_of(dict(settings)).seed else seed
 
 
 def takes_poses(settings: Mapping[str, Any]) -> bool:
-    return str(settings.get("absolute_actions")).lower() == "true"
+    return Reset.protocol_of(dict(settings)).absolute_actions
 
 
 def mismatches(actions: Spec, observations: Spec, is_absolute: bool) -> Iterator[tuple[str, str]]:

@@ -276,6 +276,7 @@ def test_vla_evals_errors_fail_the_episode(bench):
         ({"actions": {"position": specs.POSITION_ABSOLUTE}}, "position is absolute_xyz"),
         ({"observations": {"state": specs.STATE_JOINT}}, "state as joint_positions"),
         ({"params": {"absolute_action": True}}, "reset.absolute_actions=true"),
+        ({"params": {"flip_image": True}}, "flip_image=True, which cannot be applied"),
     ],
 )
 def test_a_server_that_declares_other_conventions_is_refused(bench, declared, said):
@@ -283,7 +284,7 @@ def test_a_server_that_declares_other_conventions_is_refused(bench, declared, sa
         with pytest.raises(acf.InputError, match=said):
             bench.run(server.name, env="arm")
         assert not server.requests
-        ignore = {"agent.ignore": ["gripper", "position", "state", "absolute_action"]}
+        ignore = {"agent.ignore": ["gripper", "position", "state", "absolute_action", "flip_image"]}
         assert bench.run(server.name, env="arm", overrides=ignore).status == "done"
 
 
@@ -312,9 +313,13 @@ def test_x_vla_fits_poses_and_a_server_of_moves_does_not(bench):
     declared = {"actions": {"position": specs.POSITION_DELTA}, "observations": seen}
     with VlaEvalServer(of_vla_eval, params={"absolute_action": True}, **declared) as server:
         assert bench.run(server.name, env="arm", overrides=poses).status == "done"
+        with pytest.raises(acf.InputError, match="absolute_action=True, which cannot be applied"):
+            bench.run(server.name, env="gym:Pendulum-v1")
     with VlaEvalServer(of_vla_eval, **declared) as server:
         with pytest.raises(acf.InputError, match="it gives moves"):
             bench.run(server.name, env="arm", overrides=poses)
+        with pytest.raises(acf.InputError, match="it gives moves"):
+            bench.run(server.name, env="arm", overrides={"reset.absolute_actions": 1})
         assert not server.requests
 
 
