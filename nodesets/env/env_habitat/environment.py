@@ -18,7 +18,7 @@ from ..._simulator.navmesh_supply import navmesh_for
 from ..._vln import score_continuous, walked_length
 from ..._walking import ACTIONS, STEP_M, DepthRange, Nodes, Oracle, Rules, Walk, WalkingEnv
 from ..._walking.pictures import png_base64
-from ..._walking.settings import WalkSettings
+from ..._walking.settings import WalkSettings, changed_settings
 from ..._walking.walk import in_steps
 from .dataset import REAL_DATASETS, real_episodes, real_splits
 from .episode import GENERATED, RULES, Episode
@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 ORACLE_VERB = "shortest_path_action"
 _RESOLUTIONS = ("rgb_resolution", "depth_resolution")
+# The settings of reset under revision 1, which ignored all others.
+_FIRST_SETTINGS = (*_RESOLUTIONS, "max_episode_steps")
 
 
 class Environment(WalkingEnv):
@@ -41,7 +43,7 @@ class Environment(WalkingEnv):
     alike_by = "start_position"
     action_spec = ActionSpec(ACTIONS, note="only RxR-CE's body can look up and down")
     rates = ("sr", "spl", "osr", "ndtw", "sdtw")
-    # Under 1, depth was not clipped, and a view had it in millimetres.
+    # Under 1, depth was not clipped, a view had it in millimetres, and the budget was fixed.
     rules_revision = 2
 
     def __init__(self) -> None:
@@ -73,6 +75,11 @@ class Environment(WalkingEnv):
 
     def episodes(self, split: str, dataset: str = GENERATED) -> list[Listed[Episode]]:
         return [Listed(e, e.describe(), dataset, split) for e in self._records(dataset, split)]
+
+    def begin(self, episode: Listed[Episode], seed: int) -> None:
+        super().begin(episode, seed)
+        if self.rules_revision == 1:
+            self.step_budget = type(self).step_budget
 
     def enter(self, episode: Listed[Episode], simulator: Simulator, rules: Rules) -> Walk:
         is_grid, start, self._goal = open_ground(episode.record, simulator, rules.body.size)
@@ -125,6 +132,17 @@ class Environment(WalkingEnv):
             self._read[dataset, split] = real_episodes(dataset, split)
         return self._read[dataset, split]
 
+    def _refuse_later_settings(self, dataset: str, nodes: Nodes) -> None:
+        """Raise InputError if a stored graph has settings that its run ignored."""
+        config = self.reset_config(nodes)
+        names = [n for n in changed_settings(RULES[dataset], config) if n not in _FIRST_SETTINGS]
+        names += ["scale_depth"] if WalkSettings.read_setting(config, "scale_depth") else []
+        if names:
+            raise InputError(
+                f"An earlier release began this run, and ignored {', '.join(names)} on "
+                f"{self.name}__reset. Its further episodes would be another task. Start a new run."
+            )
+
     async def check_episodes(
         self,
         split: str,
@@ -137,6 +155,8 @@ class Environment(WalkingEnv):
         """Refuse these episodes, with every reason that shows before a scene is loaded."""
         dataset = self.dataset_named(dataset)
         episodes = {index: self._records(dataset, split)[index] for index in indices}
+        if revision == 1:
+            self._refuse_later_settings(dataset, nodes)
         size = self.rules_under(dataset, nodes).body.size
         conventions = ground_conventions(dataset == GENERATED, size)
         if dataset == GENERATED:

@@ -172,6 +172,24 @@ def test_a_run_of_an_earlier_release_goes_on_with_its_own_depth(room, tmp_path):
     assert stated == {"simulator": ON_NAVMESH, "body": "0.18 m in radius and 0.88 m tall"}
 
 
+@pytest.mark.parametrize(("revision", "budget"), [(1, 500), (2, 5000)])
+def test_a_run_of_an_earlier_release_keeps_its_budget(room, revision, budget):
+    env = HabitatNodeSet()
+    asyncio.run(env.prepare([(RESET, {"max_episode_steps": "5000"})]))
+    chosen = {"dataset": "r2r_ce", "split": "val_unseen"}
+    assert env._begin_episode(chosen, 0, 0, revision=revision).step_budget == budget
+
+
+def test_a_run_is_not_resumed_with_a_setting_that_its_release_ignored(room):
+    def check(**config):
+        nodes, env = [(RESET, config)], HabitatNodeSet()
+        return asyncio.run(env.check_episodes("val_unseen", [0], "r2r_ce", (), nodes, revision=1))
+
+    assert check(turn_angle=15, rgb_resolution="512", max_episode_steps="5000") == check()
+    with pytest.raises(InputError, match="ignored turn_angle, scale_depth on env_habitat__reset"):
+        check(turn_angle=30, scale_depth=True)
+
+
 def test_a_wider_body_stops_further_from_the_wall(room):
     def gap_m(**settings):
         return 3 + room(**settings).act(*[1] * 14)["info"]["position"][2]
