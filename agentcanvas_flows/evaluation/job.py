@@ -248,6 +248,8 @@ async def conventions_of(env: FoundEnv, plan: Plan, step_budget: int | None) -> 
     """Return all that defines the task. The env has checked the episodes before."""
     declared, idle = env.declared, await env.idle_settings()
     settings = conventions.of_settings(env.entry.tools, env.offered["nodes"])
+    # The outermost loop's own budget wins over the env's, as the request's does.
+    step_budget = step_budget or (plan.root.budget if plan.root else None)
     return (
         declared.conventions
         | {name: value for name, value in settings.items() if name not in idle}

@@ -23,8 +23,7 @@ def upgrade_spec(spec: RunSpec, graph_file: Path) -> None:
     """Add what a run under rules 1 had in force, but did not record."""
     if "allow_node_errors" not in spec.request.model_fields_set:
         spec.request.allow_node_errors = True
-    asked = None if spec.loop_budget else spec.request.step_budget
-    spec.conventions |= of_budget(asked, spec.env_budget)
+    spec.conventions |= of_budget(spec.loop_budget or spec.request.step_budget, spec.env_budget)
     overridden = f"overrides the bundled nodeset '{spec.env_nodeset}'"
     if not any(overridden in notice for notice in spec.notices):
         spec.conventions |= stored_settings(spec.env_nodeset, graph_file)

@@ -86,3 +86,11 @@ def test_only_a_budget_above_the_envs_is_another_task(planned, earlier):
         acf.compare(planned(earlier=earlier, step_budget=501), usual)
     changes = acf.compare(planned(earlier=earlier, step_budget=9), usual).changes
     assert ("step_budget", 9) in [(change.name, change.a) for change in changes]
+
+
+def test_a_loops_own_budget_above_the_envs_is_another_task(planned):
+    loop = next(n.id for n in acf.load_graph("habitat_random").nodes if n.type == "iterIn")
+    usual, longer = planned(), {f"{loop}.step_budget": 501}
+    with pytest.raises(acf.InputError, match="step_budget is 501 in A"):
+        acf.compare(planned(longer), usual)
+    assert acf.compare(planned(longer, step_budget=500), usual).changes
