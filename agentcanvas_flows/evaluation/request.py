@@ -33,7 +33,9 @@ class EvalRequest(Request):
 
     @property
     def caps(self) -> Caps:
-        return Caps(self.max_cost, self.max_tokens)
+        if self.max_cost is None and self.max_tokens is None:
+            return Caps()
+        return Caps(self.max_cost, self.max_tokens, parse_shard(self.shard or "0/1")[1])
 
     @property
     def chosen_dataset(self) -> object:

@@ -15,16 +15,20 @@ from .chat import DENIED, HELD_BACK, CallError
 class Caps:
     max_cost: float | None = None
     max_tokens: int | None = None
+    # Shards cannot hear of each other's calls, so each may use an equal part of the caps.
+    shards: int = 1
 
     def reached(self, usage: Mapping[str, float]) -> str | None:
         """Return a sentence on the cap that this usage has reached, or None."""
         cost = usage.get("cost_usd", 0)
         tokens = usage.get("prompt_tokens", 0) + usage.get("completion_tokens", 0)
-        if self.max_cost is not None and cost >= self.max_cost:
-            return f"Model calls have cost ${cost:.4g}, and --max-cost is {self.max_cost:g}."
-        if self.max_tokens is not None and tokens >= self.max_tokens:
-            return f"Model calls took {tokens:,.0f} tokens, and --max-tokens is {self.max_tokens}."
-        return None
+        if self.max_cost is not None and cost >= self.max_cost / self.shards:
+            said = f"Model calls have cost ${cost:.4g}, and --max-cost is {self.max_cost:g}"
+        elif self.max_tokens is not None and tokens >= self.max_tokens / self.shards:
+            said = f"Model calls took {tokens:,.0f} tokens, and --max-tokens is {self.max_tokens}"
+        else:
+            return None
+        return said + (f", of which a shard may use 1/{self.shards}." if self.shards > 1 else ".")
 
 
 class Spending:

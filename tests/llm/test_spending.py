@@ -60,6 +60,14 @@ def test_a_cap_holds_across_lanes_and_resumes(bench, server, asking):
     assert summary.usage["cost_usd"] == pytest.approx(30)
 
 
+def test_shards_divide_a_cap(bench, server, asking):
+    asking(12, **PRICES)
+    said = "--max-cost is 6, of which a shard may use 1/3"
+    run = ended(bench, said, "quiz", shard="1/3", max_cost=6)
+    assert len(server.requests) == 2
+    assert bench.evaluate(resume=run.run_id, max_cost=15).status == "completed"
+
+
 def test_a_run_ends_when_another_model_answers_under_the_same_name(bench, server, asking):
     asking(4)
     server.script = lambda _: (
