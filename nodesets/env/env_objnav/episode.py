@@ -12,8 +12,6 @@ import numpy as np
 if TYPE_CHECKING:
     from ..._houses import House
 
-HM3D_CATEGORIES = ("chair", "bed", "plant", "toilet", "tv_monitor", "sofa")
-
 
 @dataclass(frozen=True, eq=False)
 class Goal:
