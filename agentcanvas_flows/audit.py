@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from .graph.answers import ANSWER_NAME, Judging
 from .graph.plan import AGENT_TYPE, Plan, PlanNode
 from .graph.ports import Ports, declared_ports
 from .graph.report import Privilege
@@ -15,7 +16,7 @@ from .nodes.catalog import Catalog
 from .nodes.episode import TASK
 from .nodes.verbs import ENDINGS, ENV_VERBS, TRIGGER, is_step, verb_of
 
-_ANSWER_NAME = re.compile(r"(final_)?(answer|action|prediction|pred(_.*)?)", re.IGNORECASE)
+_ACTION_NAMES = ("action", "final_action")
 # What an agent is meant to know of its episode, and what a report may name it by.
 OPEN_KEYS = frozenset(
     (
@@ -137,6 +138,21 @@ class Roles:
         scores = "METRICS" if ports.scoring_only else ""
         return [port for port, kind in ports.outputs.items() if port in marked or kind == scores]
 
+    def marks(self, node: PlanNode) -> Ports:
+        """Return the node's ports, with its inherited marks. Only envs take verdicts."""
+        verdict = node.ports.verdict | self._namesake(node.type).verdict
+        return replace(
+            node.ports,
+            ground_truth=frozenset(self.ground_truth(node.type, node.ports)),
+            verdict=verdict if self.is_of_env(node.type) else frozenset(),
+        )
+
+    def judged_rates(self, node_type: str) -> Collection[str] | None:
+        """Return the rates of the node's env if a graph may judge its answers, or else None."""
+        owner = self._catalog.owners.get(node_type)
+        env = owner.instance if owner else None
+        return getattr(env, "rates", ()) if getattr(env, "takes_graphs_answer", False) else None
+
     def enters(self, place: Place) -> bool:
         """Return whether this input can shape what its node sends, other than via the world."""
         _, node, port = place
@@ -150,7 +166,9 @@ class Roles:
         if node.loop is not None:
             return node is node.loop.iter_out and port == "stop"
         if node in outputs:
-            return bool(_ANSWER_NAME.fullmatch(outputs[node]))
+            return outputs[node].lower() in _ACTION_NAMES or bool(
+                ANSWER_NAME.fullmatch(outputs[node])
+            )
         if port == TRIGGER or self._only_scores(place):
             return False
         if self.is_of_env(node.type):
@@ -198,10 +216,11 @@ class Audit:
     def __init__(self, plan: Plan, catalog: Catalog) -> None:
         self._plan, self._roles = plan, Roles(catalog)
         self._flow = Flow(plan, self._roles)
+        self._judging = Judging(plan, self._roles.marks)
 
     def of_graph(self) -> list[Privilege]:
         """Return the privileges that the wiring alone shows."""
-        return self._privileges(self._marked_sources(), set())
+        return [*self._privileges(self._marked_sources(), set()), *self._past_the_judge()]
 
     def of_episode(self, panel_reads: ByNode, fired: ByNode) -> list[Privilege]:
         """Return the privileges that only playing shows: by a panel, a fire list or a tool."""
@@ -273,7 +292,30 @@ class Audit:
     def _is_decision(self, place: Place, stepping: set[PlanNode]) -> bool:
         if place.kind == "inside":
             return place.node in stepping
-        return place.kind == "input" and self._roles.decides(place, self._plan.outputs)
+        if place.kind != "input" or (place.node, place.name) in self._judging.judged:
+            return False
+        if judge := self._judging.judges.get(place.node):
+            return place.name not in judge.truth_ports
+        return self._roles.decides(place, self._plan.outputs)
+
+    def _past_the_judge(self) -> Iterator[Privilege]:
+        """Yield each way from a true answer into the score that the env does not read."""
+        read = {
+            Place("input", n, p) for n in self._plan.nodes for p in self._roles.marks(n).verdict
+        }
+        for source, start in self._marked_sources():
+            rates = self._roles.judged_rates(start.node.type)
+            if rates is None or start.node.ports.outputs.get(start.name) == "METRICS":
+                continue
+            came_from = self._flow.spread(start, read)
+            for end, before in came_from.items():
+                is_scored = end.kind == "input" and end.node in self._plan.scored
+                if before is None or not is_scored or self._is_decision(end, set()):
+                    continue
+                # Any other output counts only if it is a number.
+                is_text = before == start or before.node.ports.outputs.get(before.name) == "TEXT"
+                if self._plan.outputs[end.node] in ("metrics", *rates) or not is_text:
+                    yield _privilege(source, _way_to(end, came_from))
 
     def _privileges(
         self,
@@ -287,10 +329,13 @@ class Audit:
             ways = [_way_to(p, came_from) for p in came_from if self._is_decision(p, stepping)]
             # A way that goes on to a later decision is told once, whole.
             passed = {place for way in ways for place in way[:-1]}
-            for way in (way for way in ways if way[-1] not in passed):
-                path = list(dict.fromkeys([source, *map(str, _named(way))]))
-                found.append(Privilege(source=source, target=str(way[-1]), path=path))
+            found += [_privilege(source, way) for way in ways if way[-1] not in passed]
         return found
+
+
+def _privilege(source: str, way: list[Place]) -> Privilege:
+    path = list(dict.fromkeys([source, *map(str, _named(way))]))
+    return Privilege(source=source, target=str(way[-1]), path=path)
 
 
 def _named(way: list[Place]) -> Iterator[Place]:

@@ -8,11 +8,13 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
-from ..errors import InputError, StopExecution, describe
+from ..errors import ActionRejectedError, InputError, StopExecution, describe
+from ..graph.answers import answer_input
 from ..graph.plan import Loop, Plan, PlanNode
 from ..llm.call_record import use_call_record
 from ..nodes.containers import StateContainer
 from ..nodes.forks import ending_children
+from ..nodes.judge import save_answer
 from ..nodes.logged import LoggedError
 from ..nodes.seeding import seed_everything
 from .absent_outputs import AbsentOutputs
@@ -21,8 +23,8 @@ from .controls import Controls
 from .firing import Firer, FirstError
 from .hooks import run_hooks
 from .loops import Loops
-from .metrics import Claim, Tally, claims_of_outputs
-from .records import Audience, Observer, Outcome, Peephole, RunSettings
+from .metrics import TABLE, Claim, Tally, claims_of_outputs
+from .records import REJECTED, Audience, Observer, Outcome, Peephole, RunSettings
 from .scheduler import Scheduler
 from .toolbox import Toolbox
 
@@ -61,6 +63,11 @@ class GraphExecutor:
         self.checkpoints = Checkpoints(
             self._scheduler, self._loops, self._firer, toolbox, self._received
         )
+        loaded = (toolbox.catalog.nodesets.get(name) for name in toolbox.nodesets)
+        is_asked = any(e and getattr(e.instance, "takes_graphs_answer", False) for e in loaded)
+        self._answer_input = answer_input(plan) if is_asked else None
+        if self._answer_input:
+            self._firer.taps.setdefault(self._answer_input[0], [])
         if self._audience.listeners("attach"):
             self._audience.tell("attach", _peephole(plan, self._firer, toolbox))
 
@@ -267,6 +274,20 @@ class GraphExecutor:
                     tables[f"the env '{env}'"] = {name: table.get(name) for name in names}
         return tables
 
+    def _hand_in_answer(self) -> list[Claim]:
+        """Save the answer of a graph that did not give it to its env. Return that it answered."""
+        if self._answer_input is None or self._firer.env_watch.scores:
+            return []
+        node, port = self._answer_input
+        if port not in (inputs := self._firer.last_inputs.get(node, {})):
+            return []
+        try:
+            text = save_answer(self._settings.episode_dir, inputs[port])
+        except ActionRejectedError as error:
+            self._firer.record_failure(node, str(error), REJECTED)
+            return []
+        return [Claim(node, TABLE, {"answered": text is not None})]
+
     async def _metrics(self, stopped: bool) -> dict[str, Claim]:
         firer, audience = self._firer, self._audience
         is_scored = self._settings.scored or self.plan.graph.eval_graph
@@ -277,7 +298,7 @@ class GraphExecutor:
         )
         # After a failure an output is None as its effect, and not as a second fault.
         claims = (claim for claim in claims if claim.value is not None or not firer.failures)
-        tally.take([*claims, *firer.verdicts.values()])
+        tally.take([*claims, *firer.verdicts.values(), *self._hand_in_answer()])
         tables = await self._scores_of_envs(tally.metrics)
         tally.check_against(tables, only_warn=self._settings.earlier_rules)
         metrics = tally.metrics

@@ -97,6 +97,8 @@ class Firer:
         self._children: list[PlanNode] = []
         self.watched = bool(audience.listeners("view"))
         self.taps: dict[PlanNode, list[Tap]] = {}
+        # Of the nodes in `taps`.
+        self.last_inputs: dict[PlanNode, dict[str, Any]] = {}
         self._plan, self._toolbox, self._settings = plan, toolbox, settings
         self._audience = audience
         self._announces = bool(audience.listeners("node_start"))
@@ -260,6 +262,7 @@ class Firer:
             raised, result = error, {}
 
         if node in self.taps:
+            self.last_inputs[node] = inputs
             for tap in self.taps[node]:
                 tap(result)
         if raised is None and not hooks and not self.call_record.touched and "error" not in result:
@@ -508,6 +511,7 @@ class Firer:
         finally:
             self._children.remove(child)
             self.bindings.pop(child, None)
+            self.last_inputs.pop(child, None)
             for by_node in (self.taps, self._detaching, self._action_ports, self.env_watch.steps):
                 by_node.pop(child, None)
         kept = spec.capture_outputs

@@ -51,6 +51,7 @@ class Ports:
     # The outputs and the inputs that are marked so.
     ground_truth: frozenset[str] = frozenset()
     scoring_only: frozenset[str] = frozenset()
+    verdict: frozenset[str] = frozenset()
 
 
 def pair_pivots(flat: FlatGraph, report: Report) -> dict[str, str]:
@@ -131,6 +132,7 @@ def declared_ports(inputs: list[Any], outputs: list[Any]) -> Ports:
         frozenset(port.name for port in inputs if not port.optional),
         ground_truth=frozenset(p.name for p in outputs if getattr(p, "ground_truth", False)),
         scoring_only=frozenset(p.name for p in inputs if getattr(p, "scoring_only", False)),
+        verdict=frozenset(p.name for p in inputs if getattr(p, "verdict", False)),
     )
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import datetime
+import os
 import sys
 from collections import OrderedDict, deque
 from dataclasses import fields
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, Callable, Iterable
 
 import numpy as np
@@ -121,8 +122,8 @@ class Codec:
             return "deque", (list(value), value.maxlen)
         if kind in (datetime.datetime, datetime.date):
             return kind.__name__, [value.isoformat()]
-        if isinstance(value, PurePath):
-            return "path", [str(value)]
+        if isinstance(value, os.PathLike):
+            return "path", [os.fsdecode(value)]
         return _library_parts(value) or ("hosted", self._export(value)._reference)
 
     def decode(self, outline: Any, buffers: list[Any]) -> Any:

@@ -26,6 +26,8 @@ class PortDef:
     ground_truth: bool = False
     # An input that decides nothing but outputs which are marked as ground truth, or metrics.
     scoring_only: bool = False
+    # An input of an env's node that takes the reply or the mark of a judge inside the graph.
+    verdict: bool = False
 
 
 @dataclass

@@ -173,6 +173,9 @@ class Env(BaseNodeSet):
     rules_revision: int = 1
     # Whether the same seed may give another episode, so that `check-env` only warns of that.
     nondeterministic: bool = False
+    # For open answers: a graph that does not evaluate is taken to answer with what its own judge
+    # or its graphOut `answer` got. That is saved for the env's judge, with the metric `answered`.
+    takes_graphs_answer: ClassVar[bool] = False
 
     # These have values on the class, since a subclass's __init__ need not call ours.
     _choice: Choice | None = None

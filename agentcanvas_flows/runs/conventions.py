@@ -6,11 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..graph.answers import Judging
+from ..graph.plan import Plan
 from ..nodes.actions import ACTIONS_PER_QUERY, actions_per_query_in
 from ..nodes.base import BaseCanvasNode
+from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.settings import NodeSettings
+from .hashes import content_hash
 
 STEP_BUDGET = "step_budget"
+_OF_A_JUDGE = ("template", "system_prompt", "temperature", "max_tokens", "stop", "schema")
 # A node's type and config.
 Configured = tuple[str, dict[str, Any]]
 
@@ -31,6 +36,17 @@ def of_settings(tools: Mapping[str, BaseCanvasNode], nodes: Iterable[Configured]
         for name, each in values.items()
         if name in changed
     }
+
+
+def of_graphs_judges(plan: Plan) -> dict[str, Any]:
+    """Return the model of each judge inside the graph, and a hash of its prompt and settings."""
+    judges = []
+    for node in Judging(plan).judges:
+        profile = LlmCall.profile_of(node.config)
+        asked = {name: LlmCall.read_setting(node.config, name) for name in _OF_A_JUDGE}
+        model = f"{profile.provider}/{profile.model}" if profile else "no model"
+        judges.append(f"{model}, prompt {content_hash(asked)}")
+    return {"graph_judge": "; ".join(sorted(judges))} if judges else {}
 
 
 def of_budget(requested: int | None, of_env: int | None) -> dict[str, int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
-from pathlib import Path
+import os
 from typing import Any
 
 from agentcanvas_flows.nodes import (
@@ -116,7 +116,7 @@ class FrameSample(Tool):
 
 
 def _loaded(frame: Any) -> Any:
-    if not isinstance(frame, (str, Path)):
+    if not isinstance(frame, (str, os.PathLike)):
         return frame
     try:
         return _read_picture(frame)
