@@ -17,6 +17,7 @@ from .analysis.experiments import conclude_experiment
 from .analysis.exporting import episodes_as_frame
 from .analysis.merging import merge_experiments, merge_runs
 from .analysis.notebook import Comparison, Experiment, Search, Summary
+from .analysis.rejudging import judge_runs
 from .analysis.rescoring import GivenScorer, rescore_runs
 from .analysis.search_planning import SearchOptions
 from .analysis.seeds import SeedGroup
@@ -31,6 +32,7 @@ from .episodes import env_check
 from .errors import AgentCanvasError as AgentCanvasError
 from .errors import GraphError as GraphError
 from .errors import InputError, suggest
+from .evaluation.judging import JudgeChoice
 from .evaluation.request import EvalRequest
 from .evaluation.single import RunResult, run_once
 from .files import write_atomically
@@ -46,6 +48,7 @@ from .flows.launching import (
 from .flows.server import EmbeddedServer
 from .graph.report import Report
 from .graph.storage import read_graph_as, write_graph
+from .llm.spending import Caps
 from .nodes import Chunk as Chunk
 from .nodes import call as call
 from .nodes import node as node
@@ -337,15 +340,27 @@ def merge(
 
 def rescore(
     run: str | Path | Summary | Run,
-    metric: GivenScorer,
+    metric: GivenScorer | None = None,
     *,
+    judge: str | None = None,
+    judge_max_cost: float | None = None,
+    judge_max_tokens: int | None = None,
+    data: str | Path | None = None,
     rates: Sequence[str] = (),
     workers: int | None = None,
     workspace: str | Path | None = None,
     out: str | Path | None = None,
 ) -> Summary:
-    """Add what a function, a Scorer or "FILE.py:NAME" gives for each StoredEpisode."""
+    """Add what a function, a Scorer or "FILE.py:NAME" gives for each StoredEpisode.
+
+    Or have `judge`, an LLM profile, mark the run's open answers.
+    """
     folder = RunFolder.locate(out_folder(out), _name_of(run))
+    if (metric is None) == (not judge):
+        raise InputError("Give a metric to add, or a judge: one of the two.")
+    if metric is None:
+        choice = JudgeChoice(judge, Caps(judge_max_cost, judge_max_tokens), workers=workers)
+        return _result(Summary, lambda: judge_runs([folder], choice, workspace, data)[0])
     root = workspace_folder(workspace)
     return _result(Summary, lambda: rescore_runs([folder], metric, root, rates, workers)[0])
 

@@ -13,6 +13,7 @@ from agentcanvas_flows.runs.index import stored_summary
 from agentcanvas_flows.runs.live import read_restores
 from agentcanvas_flows.runs.log import read_lines
 from agentcanvas_flows.runs.log_index import LogIndex, Restore
+from agentcanvas_flows.runs.marks import JUDGE
 from agentcanvas_flows.runs.results import EpisodeResult
 
 from .addresses import choose, link
@@ -100,6 +101,10 @@ def _outcome(execution: Execution, result: EpisodeResult | None, restores: list[
     if result is not None:
         facts = {"Instruction": result.instruction, "Truth": result.truth}
         facts |= {k: v for k, v in result.outputs.items() if isinstance(v, str) and k != "metrics"}
+        if result.answer is not None:
+            facts = {k: v for k, v in facts.items() if v != result.answer or k == "Truth"}
+            facts["Answer"] = result.answer[:2000] or "(empty)"
+        facts["Judge's reply"] = result.explanations.get(JUDGE, "")[:2000]
         if result.status == "completed":
             facts["Metrics"] = ", ".join(f"{k} {v:.3g}" for k, v in result.metrics.items())
         st.text("  ·  ".join(f"{name}: {value}" for name, value in facts.items() if value))
@@ -107,7 +112,8 @@ def _outcome(execution: Execution, result: EpisodeResult | None, restores: list[
             labels = (f"{name}: {text}" for name, text in result.labels.items())
             st.text("Labels: " + "  ·  ".join(labels))
         for scorer, explanation in result.explanations.items():
-            st.text(f"{scorer} explains: {explanation}")
+            if scorer != JUDGE:
+                st.text(f"{scorer} explains: {explanation}")
         show_warnings(result.node_errors)
     reported = read_lines(execution.folder / "errors.jsonl")
     errors = [item for item in reported if item["severity"] == "error"]

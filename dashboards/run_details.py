@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import streamlit as st
 
+from agentcanvas_flows.analysis import wording
 from agentcanvas_flows.errors import AgentCanvasError
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.numerals import counted, number
@@ -125,6 +126,10 @@ def show_metrics(summary: Summary) -> None:
     rows = [_metric_row(name, metric, summary) for name, metric in summary.metrics.items()]
     if rows:
         st.dataframe(rows, hide_index=True, placeholder="")
+    for judge in summary.judges[:1]:
+        st.text(wording.whose_marks(judge))
+    if len(summary.judges) > 1:
+        st.dataframe(wording.judge_rows(summary.judges), hide_index=True)
 
 
 def _metric_row(name: str, metric: MetricSummary, summary: Summary) -> dict[str, object]:

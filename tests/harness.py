@@ -70,7 +70,13 @@ def wait_for(condition, timeout_s=120, every_s=0.05):
 
 
 def without_prefect(evaluation):
-    return carry_out(evaluation, lambda: asyncio.run(evaluation.play_all(lambda _, play: play())))
+    async def play_and_judge():
+        await evaluation.appoint_judge()
+        if evaluation.todo():
+            await evaluation.play_all(lambda _, play: play())
+        await evaluation.judge_all()
+
+    return carry_out(evaluation, lambda: asyncio.run(play_and_judge()))
 
 
 @dataclass

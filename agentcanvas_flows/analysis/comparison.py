@@ -286,9 +286,12 @@ def _metric_names(
     alone = first.keys() ^ second.keys() if first and second else set()
     warnings = [f"Only {'A' if n in first else 'B'} gives '{n}'." for n in sorted(alone)]
     if unlike := metrics_of_other_code([a.first, b.first]):
+        judges = (judge for group in (a, b) for judge in group.first.summary.judges)
+        is_judged = any(each.name in unlike for judge in judges for each in judge.metrics)
+        source, fix = ("another judge", "--judge") if is_judged else ("other code", "file")
         warnings.append(
-            f"{', '.join(unlike)} came from other code in A than in B, and cannot be compared. "
-            "Rescore both with one file."
+            f"{', '.join(unlike)} came from {source} in A than in B, and cannot be compared. "
+            f"Rescore both with one {fix}."
         )
         if asked in unlike:
             raise InputError(warnings[-1])

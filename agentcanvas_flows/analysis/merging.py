@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..errors import InputError
+from ..evaluation.judging import settled_summary
 from ..evaluation.sealing import copy_record
 from ..evaluation.spending_limits import join_cap_group
 from ..files import read_json
@@ -18,9 +19,9 @@ from ..runs import inputs
 from ..runs.experiments import ExperimentFolder, ExperimentRecord
 from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
+from ..runs.marks import JUDGE, MarkBook
 from ..runs.numerals import counted
 from ..runs.results import Episode, Labels, RunSpec, RunState, Summary
-from ..runs.summary import summarise
 from .changes import differences
 from .stored import REJECTED_ADVICE, StoredRun
 
@@ -153,6 +154,7 @@ def _spec_of(parts: list[StoredRun]) -> RunSpec:
         "request": first.request.model_copy(update=selecting | {"shard": None}),
         "episodes": episodes,
         "notices": list(dict.fromkeys([*notices, *_other_machines(parts)])),
+        "judged": next((part.spec.judged for part in parts if part.spec.judged), []),
         "audited": all(part.spec.audited for part in parts),
         "merged_from": [part.folder.run_id for part in parts],
     }
@@ -177,6 +179,7 @@ def _fill(merged: RunFolder, parts: list[StoredRun], labels: Labels) -> Summary:
     with merged.held():
         for part in parts:
             copy_record(part.folder.path, merged.path)
+            MarkBook(merged.path).take_over(MarkBook(part.folder.path))
             for name in ("episodes", "attempts"):
                 if (source := part.folder.path / name).is_dir():
                     shutil.copytree(
@@ -185,10 +188,8 @@ def _fill(merged: RunFolder, parts: list[StoredRun], labels: Labels) -> Summary:
         if labels:
             merged.write_labels(labels)
         merged.write_state(_state_of(merged, parts))
-        summary = summarise(merged)
-        merged.write_summary(summary)
+        summary = settled_summary(merged)
         summary.warnings += filter(None, [record_run(merged.path.parents[1], summary)])
-        merged.mark_done()
     return summary
 
 
@@ -212,7 +213,7 @@ def _state_of(merged: RunFolder, parts: list[StoredRun]) -> RunState:
         privileged=[way for part in parts for way in part.summary.privileged],
         notices=list(dict.fromkeys(text for each in states for text in each.notices)),
     )
-    if any(part.summary.rescored for part in parts):
+    if any(each.function != JUDGE for part in parts for each in part.summary.rescored):
         state.notices.append("The metrics that `rescore` added to its parts were not merged.")
     if sum(part.summary.completed for part in parts) < total:
         absent = total - sum(part.summary.total for part in parts)

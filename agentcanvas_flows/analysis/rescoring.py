@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,12 +31,26 @@ from ..nodes.scoring import declared_metrics
 from ..nodes.signatures import parameters_of
 from ..runs.folder import DamagedRecordError, RunFolder, now, read_record, write_record
 from ..runs.hashes import content_hash, sources
+from ..runs.marks import MarkBook
 from ..runs.rescores import FOLDER, EpisodeScore, RescoreFile
 from ..runs.results import EpisodeResult, Rescored, Summary
 from ..runs.summary import summarise
 from .stored_episode import FIELDS, StoredEpisode
 
 GivenScorer = str | Scorer | Callable[..., Any]
+# At most one part in so many of the time goes to saving unfinished scores.
+_SAVING_SHARE = 10
+
+
+class _Announcing(dict[int, Score]):
+    """Scores by their episodes' places, which tells of each as it is put in."""
+
+    def __init__(self, hear: Callable[[int, Score], None]) -> None:
+        self._hear = hear
+
+    def __setitem__(self, place: int, score: Score) -> None:
+        super().__setitem__(place, score)
+        self._hear(place, score)
 
 
 class _LoadedScorer:
@@ -139,6 +154,10 @@ class _Rescoring:
                 f"Run {folder.run_id} completed no episode, so there is none to score."
             )
         self._taken = {name: "its env or graph" for r in self._completed for name in r.metrics}
+        judge = MarkBook(folder.path).current
+        self._taken |= {
+            m.name: "its judge" for m in (judge.metrics if judge else folder.spec.judged)
+        }
         # The records of scorers with its name, which may be earlier versions of it.
         self._namesakes: dict[Path, RescoreFile] = {}
         for file in sorted(folder.path.glob(f"{FOLDER}/*.json")):
@@ -152,6 +171,7 @@ class _Rescoring:
         self._refuse_taken(metric.name for metric in loaded.scorer.metrics)
         self._kept = self._paid_for()
         self._made: dict[str, EpisodeScore] = {}
+        self._next_saving = 0.0
 
     def scored(self) -> RescoreFile:
         while len(scores := self._scores()) < len(self._completed):
@@ -252,13 +272,18 @@ class _Rescoring:
             max_cost=scorer.max_cost and max(0, scorer.max_cost - used["cost_usd"]),
             max_tokens=scorer.max_tokens and max(0, scorer.max_tokens - tokens),
         )
-        made: dict[int, Score] = {}
-        try:
-            made.update(enumerate(within_caps.score_all(makers, made)))
-        finally:
-            for place, score in made.items():
-                result = results[place]
-                self._made[result.key] = EpisodeScore(**vars(score), elapsed_sec=result.elapsed_sec)
+
+        def keep(place: int, score: Score) -> None:
+            result = results[place]
+            self._made[result.key] = EpisodeScore(**vars(score), elapsed_sec=result.elapsed_sec)
+            # A kill leaves no time to save. The file is written whole, so large ones less often.
+            if score.models and (began := time.monotonic()) >= self._next_saving:
+                self.set_aside()
+                self._next_saving = began + _SAVING_SHARE * (time.monotonic() - began)
+
+        for place, score in enumerate(within_caps.score_all(makers, _Announcing(keep))):
+            if results[place].key not in self._made:
+                keep(place, score)
 
     @cached_property
     def _listing(self) -> Sequence[Episode]:

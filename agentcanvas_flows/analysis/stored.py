@@ -124,13 +124,18 @@ def changed_between(runs: Sequence[StoredRun]) -> list[str]:
 
 
 def metrics_of_other_code(runs: Sequence[StoredRun]) -> list[str]:
-    """Return the metrics that `rescore` did not compute alike in all the runs that have them."""
+    """Return the metrics that were not rescored or judged alike in all the runs that have them."""
     hashes: dict[str, set[str]] = {}
     for run in runs:
         added = {name: each.source_hash for each in run.summary.rescored for name in each.metrics}
         for name in run.summary.metrics:
             hashes.setdefault(name, set()).add(added.get(name, ""))
-    return [name for name, found in hashes.items() if len(found) > 1]
+    unlike = [name for name, found in hashes.items() if len(found) > 1]
+    # One profile may have reached other models at other times.
+    judges = [judge for run in runs for judge in run.summary.judges[:1]]
+    if len({model for judge in judges for model in judge.answered_by}) > 1:
+        unlike += [metric.name for judge in judges for metric in judge.metrics]
+    return list(dict.fromkeys(unlike))
 
 
 def pair_episodes(a: StoredRun, b: StoredRun) -> list[str]:

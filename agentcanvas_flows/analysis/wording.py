@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
 from ..runs.log import NodeLogEntry
 from ..runs.numerals import counted, numerals, p_value
-from ..runs.results import MetricSummary, Summary
+from ..runs.results import JudgeSummary, MetricSummary, Summary
 from ..runs.statistics import metric_named
 from .comparison import Comparison, Flip, MetricDifference
 
@@ -59,6 +60,30 @@ def summary_rows(summary: Summary) -> list[Row]:
         row = {"Metric": name, "Mean": mean, "95% interval": ends}
         rows.append(row | {"n": str(count), "": _note(summary, name)})
     return rows
+
+
+def judge_rows(judges: Sequence[JudgeSummary]) -> list[Row]:
+    """Return a row for each judge, with how far it agrees with the first."""
+    rows = []
+    for judge in judges:
+        both, stated = judge.agreement, judge.conventions
+        row = {"Judge": judge.profile + " (current)" * judge.is_current}
+        row |= {"Model": str(stated["model"]), "Protocol": str(stated["protocol"])}
+        row[judges[0].metrics[0].name] = numerals([judge.mean])[0]
+        row["Unscored"] = f"{judge.unscored:,}"
+        row["Same mark as the current"] = f"{both.same:,} of {both.n:,}" if both else ""
+        rows.append(row | {"Mean gap in marks": f"{both.mean_gap:.2f}" if both else ""})
+    return rows
+
+
+def whose_marks(judge: JudgeSummary) -> str:
+    names = " and ".join(metric.name for metric in judge.metrics)
+    return f"The judge '{judge.profile}' ({judge.conventions['model']}) gives {names}."
+
+
+def convention(value: object) -> str:
+    parts = value.items() if isinstance(value, dict) else ()
+    return ", ".join(f"{name} {each}" for name, each in parts) or str(value)
 
 
 def metric_cells(metric: MetricSummary) -> tuple[str, str, int]:

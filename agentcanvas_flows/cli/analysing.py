@@ -8,12 +8,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from ..errors import InputError
 from ..paths import data_dir, out_folder
 from . import options as o
-from .output import print_answer, print_json, print_table, printable, warn, working
+from .output import FAILED, print_answer, print_json, print_table, printable, warn, working
 
 if TYPE_CHECKING:
     from ..analysis.calibration import Calibration
@@ -134,7 +134,7 @@ def _divergence(
 
 def score(
     dataset: Annotated[
-        str, Argument(metavar="DATASET", help="The dataset, such as r2r, reverie or r2r_ce.")
+        str, Argument(metavar="DATASET", help="The dataset, such as r2r, r2r_ce or openeqa.")
     ],
     predictions: Annotated[
         list[Path],
@@ -144,7 +144,15 @@ def score(
             "gzipped.",
         ),
     ],
-    split: Annotated[str, Option(metavar="NAME", help="The split, such as val_unseen.")],
+    split: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="The split, such as val_unseen. For openeqa, the default is all."
+        ),
+    ] = None,
+    judge: o.JudgeProfile = None,
+    judge_max_cost: o.JudgeMaxCost = None,
+    judge_max_tokens: o.JudgeMaxTokens = None,
     data: o.DataDir = None,
     convention: Annotated[
         str | None,
@@ -162,29 +170,47 @@ def score(
     workspace: o.WorkspaceDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Score any agent's predictions on a navigation dataset."""
+    """Score any agent's predictions: paths on a navigation dataset, or open answers."""
     from ..analysis.leaderboards import find_benchmark, score_files
+    from ..evaluation.judging import JudgeChoice
+    from ..llm.spending import Caps
     from ..workspace import open_workspace
 
     with working(as_json):
-        benchmark = find_benchmark(open_workspace(workspace).catalog, dataset)
+        opened = open_workspace(workspace)
+        benchmark = find_benchmark(opened.catalog, dataset)
+        choice = JudgeChoice(judge, Caps(judge_max_cost, judge_max_tokens))
         folder = data.expanduser() if data else data_dir()
         files = [path.expanduser() for path in predictions]
-        result = score_files(benchmark, files, split, folder, convention, subset)
+        result = score_files(
+            benchmark, files, split, folder, convention, subset, choice, opened.roots
+        )
     warn(result.warnings)
     if as_json:
         print_json(result.model_dump(mode="json", exclude=None if per_episode else {"episodes"}))
     else:
         _print_score(result, per_episode)
+    if result.unscored:
+        raise Exit(FAILED)
 
 
 def _print_score(result: FileScore, per_episode: bool) -> None:
+    from .summaries import print_groups, print_judges
+
     if per_episode:
+        texts = ["Answer", "Judge's reply"] if result.judges else []
         cells = (
             [episode.episode_id, *(_cell(episode.metrics.get(name)) for name in result.metrics)]
+            + [
+                " ".join((text or "").split())[:40]
+                for text in (episode.answer, episode.reply)
+                if texts
+            ]
             for episode in result.episodes
         )
-        print_table(["Episode", *result.metrics], cells)
+        print_table(["Episode", *result.metrics, *texts], cells)
+    for name, groups in result.by_group.items():
+        print_groups(name.capitalize(), groups, next(iter(result.metrics)))
     note = f"subset: {result.total:,} of {result.split_size:,}" if result.subset else ""
     rows = (
         (name, _cell(metric.mean), " to ".join(map(_cell, metric.ci95 or [None])), metric.n, note)
@@ -192,7 +218,10 @@ def _print_score(result: FileScore, per_episode: bool) -> None:
     )
     print_table(["Metric", "Mean", "95% interval", "n", ""], rows)
     print(printable(f"Scored {result.dataset}: {result.coverage}."))
-    print(f"Convention: {result.convention}")
+    print_judges(result.judges)
+    print(printable(f"Convention: {result.convention}"))
+    if result.marks_dir:
+        print(f"Marks: {result.marks_dir}")
 
 
 def _cell(value: float | None) -> str:

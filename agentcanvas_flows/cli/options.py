@@ -109,6 +109,17 @@ WorkspaceDir = Annotated[Path | None, _flag("workspace")]
 OutDir = Annotated[Path | None, _flag("out")]
 DataDir = Annotated[Path | None, _flag("data")]
 FOLDERS = ("workspace", "out", "data")
+JudgeProfile = Annotated[
+    str | None,
+    Option("--judge", metavar="PROFILE", help="The LLM profile that marks open answers."),
+]
+JudgeMaxCost = Annotated[
+    float | None,
+    Option(metavar="USD", min=0, help="Stop the judge once it has cost this many US dollars."),
+]
+JudgeMaxTokens = Annotated[
+    int | None, Option(metavar="N", min=1, help="Stop the judge once it has used this many tokens.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
 

@@ -156,8 +156,16 @@ def merge(
 def rescore(
     runs: o.RunIds,
     metric: Annotated[
-        str, Option(metavar="FILE.py:NAME", help="A function or Scorer that scores one episode.")
-    ],
+        str | None,
+        Option(metavar="FILE.py:NAME", help="A function or Scorer that scores one episode."),
+    ] = None,
+    judge: o.JudgeProfile = None,
+    judge_max_cost: o.JudgeMaxCost = None,
+    judge_max_tokens: o.JudgeMaxTokens = None,
+    data: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="The folder of the judge's prompts. Default: the run's data."),
+    ] = None,
     rates: Annotated[
         list[str] | None,
         Option(
@@ -172,21 +180,31 @@ def rescore(
         Option(
             metavar="N",
             min=1,
-            help="Score N episodes at once. Default: 8 for an async function, else 1.",
+            help="Score N episodes at once. Default: 8 for a judge or an async function, else 1.",
         ),
     ] = None,
     workspace: o.WorkspaceDir = None,
     out: o.OutDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """Add metrics to finished runs, without playing them again."""
+    """Add metrics to finished runs, or judge their answers, without playing them again."""
+    from ..analysis.rejudging import judge_runs
     from ..analysis.rescoring import rescore_runs
+    from ..evaluation.judging import JudgeChoice
+    from ..llm.spending import Caps
     from ..runs.experiments import locate_runs
     from .summaries import print_summary
 
     with working(as_json):
+        if bool(metric) == bool(judge):
+            raise InputError("Give --metric FILE.py:NAME or --judge PROFILE: one of the two.")
         folders = locate_runs(out_folder(out), runs, whole=False)
-        summaries = rescore_runs(folders, metric, workspace_folder(workspace), rates or (), workers)
+        if metric:
+            root = workspace_folder(workspace)
+            summaries = rescore_runs(folders, metric, root, rates or (), workers)
+        else:
+            choice = JudgeChoice(judge, Caps(judge_max_cost, judge_max_tokens), workers=workers)
+            summaries = judge_runs(folders, choice, workspace, data)
     if as_json and len(summaries) > 1:
         print_json({"runs": [summary.to_dict() for summary in summaries]})
     else:

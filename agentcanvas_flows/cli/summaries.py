@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +16,9 @@ from ..nodes.scoring import KNOWN_RATES
 from ..runs.experiments import ExperimentFolder
 from ..runs.folder import out_option
 from ..runs.log import NodeLogEntry
+from ..runs.marks import JUDGE
 from ..runs.numerals import counted
-from ..runs.results import EpisodeResult, Summary
+from ..runs.results import EpisodeResult, JudgeSummary, Summary, TaskSummary
 from .output import print_json, print_rows, print_table, printable, warn
 
 if TYPE_CHECKING:
@@ -38,16 +39,21 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     if as_json:
         sys.stdout.buffer.writelines((summary.to_json(), b"\n"))
         return
-    headline = next((name for name in KNOWN_RATES if name in summary.metrics), None)
+    judged = (name for each in summary.rescored if each.function == JUDGE for name in each.metrics)
+    headline = next((name for name in (*judged, *KNOWN_RATES) if name in summary.metrics), None)
     if 0 < len(summary.episodes) <= _MAX_EPISODE_ROWS:
-        _print_episodes(summary.episodes, headline)
+        _print_episodes(summary.episodes, headline, "unscored" if summary.unjudged else "completed")
     if headline and len(summary.by_task) > 1:
-        _print_tasks(summary, headline)
+        print_groups("Task", summary.by_task, headline, summary.chance is not None)
+    for name, groups in summary.by_group.items():
+        if headline and len(groups) > 1:
+            print_groups(name.capitalize(), groups, headline)
     if summary.metrics:
         print_rows(wording.summary_rows(summary))
     else:
         print("No episode completed, so there is no score.")
     _print_labels(summary)
+    print_judges(summary.judges)
     print(printable(f"Run {summary.run_id} is {summary.status}: {summary.coverage}."))
     if summary.scored_by:
         print(printable(f"Scored by node {', '.join(summary.scored_by)}."))
@@ -55,15 +61,27 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         print(printable(f"The agent read {', '.join(summary.obs_read)}."))
     if summary.actions_per_query:
         print(f"Actions per query: {summary.actions_per_query}.")
-    for each in summary.rescored:
+    for each in (each for each in summary.rescored if each.function != JUDGE):
         print(printable(f"Rescored by {each.function}: {', '.join(each.metrics + each.labels)}."))
         _print_usage(each.usage, "It used ")
     for name, value in summary.conventions.items():
-        print(printable(f"Convention for {name}: {value}"))
+        print(
+            printable(
+                f"Convention for {name}: {wording.convention(value) if name == JUDGE else value}"
+            )
+        )
     _print_usage(summary.usage)
     print(f"Results: {summary.run_dir}")
     for animation in sorted(Path(summary.run_dir).glob("episodes/*/*.gif"))[:4]:
         print(f"Watch: {animation}")
+
+
+def print_judges(judges: Sequence[JudgeSummary]) -> None:
+    if len(judges) > 1:
+        print_rows(wording.judge_rows(judges))
+    for judge in judges[:1]:
+        print(printable(wording.whose_marks(judge)))
+        _print_usage(judge.usage, "It used ")
 
 
 def _print_usage(usage: Mapping[str, float], lead: str = "") -> None:
@@ -90,19 +108,21 @@ def _print_labels(summary: Summary) -> None:
             print(f"--json has {counted(len(groups) - len(rows), 'rarer text')} too.")
 
 
-def _print_episodes(episodes: list[EpisodeResult], headline: str | None) -> None:
+def _print_episodes(episodes: list[EpisodeResult], headline: str | None, lacking: str) -> None:
     texts = [name for e in episodes for name, value in e.outputs.items() if isinstance(value, str)]
     said = "answer" if "answer" in texts else next((n for n in texts if n != "metrics"), None)
     with_truth = any(episode.truth is not None for episode in episodes)
     columns = {
         "#": lambda e: e.episode_index,
         "Question" if with_truth else "Instruction": lambda e: e.instruction[:90],
-        "Answer": lambda e: _if_completed(e, str(e.outputs.get(said, ""))[:40]),
+        "Answer": lambda e: _if_completed(e, str(e.answer or e.outputs.get(said, ""))[:40]),
         "Truth": lambda e: e.truth,
+        "Judge's reply": lambda e: " ".join(e.explanations.get(JUDGE, "").split())[:40],
         "Steps": lambda e: e.step_count,
-        headline or "Status": lambda e: _if_completed(e, _score(e, headline)),
+        headline or "Status": lambda e: _if_completed(e, _score(e, headline, lacking)),
     }
-    absent = {"Answer": not said, "Truth": not with_truth}
+    absent = {"Answer": not (said or any(e.answer for e in episodes)), "Truth": not with_truth}
+    absent["Judge's reply"] = not any(JUDGE in episode.explanations for episode in episodes)
     print_rows([{n: cell(e) for n, cell in columns.items() if not absent.get(n)} for e in episodes])
 
 
@@ -110,19 +130,21 @@ def _if_completed(episode: EpisodeResult, text: str) -> str:
     return text if episode.status == "completed" else "FAILED"
 
 
-def _score(episode: EpisodeResult, headline: str | None) -> str:
-    return f"{episode.metrics[headline]:.3g}" if headline in episode.metrics else "completed"
+def _score(episode: EpisodeResult, headline: str | None, lacking: str) -> str:
+    return f"{episode.metrics[headline]:.3g}" if headline in episode.metrics else lacking
 
 
-def _print_tasks(summary: Summary, headline: str) -> None:
+def print_groups(
+    heading: str, groups: Mapping[str, TaskSummary], headline: str, with_chance: bool = False
+) -> None:
     rows = []
-    for name, task in summary.by_task.items():
+    for name, task in groups.items():
         metric = task.metrics.get(headline)
         chance = None if task.chance is None else f"{task.chance:.3f}"
         cells = wording.metric_cells(metric) if metric else ("-", "-", 0)
         rows.append((name, *cells, task.errors, chance))
-    chance_heading = "" if summary.chance is None else "Chance"
-    print_table(["Task", headline, "95% interval", "n", "Failed", chance_heading], rows)
+    chance_heading = "Chance" if with_chance else ""
+    print_table([heading, headline, "95% interval", "n", "Failed", chance_heading], rows)
 
 
 def print_causes(summary: Summary) -> None:
@@ -195,10 +217,11 @@ def _print_next_steps(experiment: Experiment) -> None:
     folder = ExperimentFolder(Path(experiment.experiment_dir))
     own, out = folder.experiment_id, out_option(folder.out)
     is_whole = len(experiment.summaries) == len(folder.record().slots)
-    unfinished = (s.status != "completed" and s.total > s.completed + s.rejected
+    unfinished = (s.status != "completed" and s.total > s.completed + s.rejected - s.unjudged
                   for s in experiment.summaries)  # fmt: skip
     if experiment.status == "incomplete" and (not is_whole or any(unfinished)):
-        print(printable(f"To finish it: {folder.resume_command}"))
+        needs_judge = any(s.unjudged and not s.judges for s in experiment.summaries)
+        print(printable(f"To finish it: {folder.resume_command}{' --judge PROFILE' * needs_judge}"))
     for number, variant in enumerate(experiment.variants, 1):
         if all(cell.comparison for cell in variant.tasks):
             command = f"agentcanvas compare {own}/1 {own}/{number}{out}"

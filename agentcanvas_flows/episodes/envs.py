@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import JsonValue
@@ -16,6 +16,7 @@ from ..nodes.env import EnvDescription, usual_split
 from ..nodes.episode import TASK, DescribedEpisode, Episode, seed_names
 from ..nodes.forks import ending_children
 from ..nodes.importing import place_in_workspace
+from ..nodes.judge import Judge
 from ..nodes.loaded import LoadedNodeset, settled
 from ..workspace import OpenGraph
 from .panel_adapter import PanelAdapter, read_listing, read_metadata
@@ -71,6 +72,15 @@ class FoundEnv:
         if not self.entry.is_native_env:
             return ()
         return list(await self._ask("idle_settings"))
+
+    async def judge(self, split: str) -> Judge | None:
+        """Return how the split's answers are marked, if they are open ones."""
+        if not self.entry.is_native_env:
+            return None
+        judge = await replace(self, offered=self.offered | {"split": split})._ask("get_judge")
+        if judge is not None and not isinstance(judge, Judge):
+            raise InputError(f"get_judge() of {self.entry.name} gave {judge!r:.60}, not a Judge.")
+        return judge
 
     async def listing(self, selectors: Mapping[str, JsonValue]) -> Sequence[Episode] | None:
         """Return the split's episodes, if the env lists them and no selector filters them."""

@@ -24,6 +24,7 @@ from ..nodes.snapshots import has_own
 from ..runs.folder import RunFolder, now
 from ..runs.index import record_run
 from ..runs.inputs import some
+from ..runs.marks import MarkBook
 from ..runs.results import Episode, EpisodeResult, RunSpec, Summary
 from ..runs.summary import summarise
 from .job import Job
@@ -233,6 +234,21 @@ class Evaluation:
         done = {key for key, result in self.results.items() if result.is_final}
         return [episode for episode in self.job.spec.episodes if episode.key not in done]
 
+    async def appoint_judge(self) -> None:
+        """Load the judge's model, or raise InputError, before any episode is played for it."""
+        if self.job.judge is not None:
+            self.phase = "loading the judge"
+            MarkBook(self.folder.path).enrol(await self.job.judge.load(), as_current=True)
+
+    async def judge_all(self) -> None:
+        """Have the judge mark the answers that it has not marked yet."""
+        if self.job.judge is not None:
+            self.phase = "judging"
+            try:
+                await self.job.judge.mark_run(self.folder, list(self.results.values()))
+            except OSError as error:
+                self.note_end(error)
+
     async def play_all(self, as_task: AsTask, pool: AnyLanePool | None = None) -> None:
         """Play what is missing or failed. A cause that ends the run early goes into its state."""
         backlog, size = Backlog(self.todo()), self.lane_count()
@@ -417,7 +433,8 @@ class Evaluation:
         for pool in filter(None, (self.pool, self._local_pool)):
             pool.kill()
         self._undo_refused_extension()
-        if not self.todo():
+        is_judged = self.job.judge or self.job.spec.judged
+        if not self.todo() and not (is_judged and self.summary().unjudged):
             failed = any(result.rejected for result in self.results.values())
             self.state.status, self.state.error = "incomplete" if failed else "completed", None
         elif self.state.status == "running":

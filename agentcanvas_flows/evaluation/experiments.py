@@ -377,7 +377,7 @@ async def _plan_rest(
     jobs = await plan_runs(record, slots, sources, existing, options | {"out": str(folder.out)})
     with folder.changing() as stored:
         stored.seeds, stored.name = record.seeds, record.name
-        grown = {name: options[name] for name in SIZES if name in options}
+        grown = {name: options[name] for name in (*SIZES, "judge") if name in options}
         stored.request = stored.request.model_copy(update=grown)
     return start_runs(folder, jobs)
 
@@ -408,7 +408,8 @@ def _resuming_options(request: EvalRequest, record: ExperimentRecord) -> dict[st
 def _is_done(run: RunFolder, options: Mapping[str, Any]) -> bool:
     has_size = all(getattr(run.spec.request, n) == options[n] for n in SIZES if n in options)
     relabelled = "name" in options or "tags" in options
-    return has_size and not relabelled and run.state().status == "completed"
+    is_asked_more = relabelled or options.get("judge")
+    return has_size and not is_asked_more and run.state().status == "completed"
 
 
 def _sources_again(record: ExperimentRecord, given: Sequence[Source | None]) -> Sources:

@@ -26,11 +26,13 @@ from ..lanes.main import LaneSetup, LaneWorker
 from ..lanes.watch import InputWatch
 from ..llm.cache import MODE_VARIABLE, PART_VARIABLE, cache_mode
 from ..llm.profiles import PROFILE_VARIABLE, config_of, current_profiles
+from ..llm.spending import Caps
 from ..nodes.base import BaseNodeSet
 from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.catalog import NodesetEntry
 from ..nodes.episode import Episode as ListedEpisode
 from ..nodes.episode import described
+from ..nodes.judge import Judge
 from ..nodes.scoring import Metric
 from ..paths import host_name, using_data
 from ..reads import RESTORED_VARIABLE
@@ -42,6 +44,7 @@ from ..runs.options import BULKY, OPTIONS
 from ..runs.results import RULES, Episode, Request, RunSpec
 from ..workspace import OpenGraph, Source, Workspace, open_workspace
 from . import provenance
+from .judging import NO_JUDGE, JudgeChoice, ModelJudge, chosen_judge
 from .request import EvalRequest
 from .sealing import refuse_edited_run
 
@@ -219,6 +222,7 @@ class Job:
     planned: Inputs | None = None
     # The folder in which a rerun's files were restored. It is deleted with the job.
     restored: object = None
+    judge: ModelJudge | None = None
 
     def __post_init__(self) -> None:
         self.subject.rules = self.spec.rules
@@ -274,10 +278,15 @@ async def plan_job(
             indices = [episode.episode_index for episode in selection.episodes]
             await subject.env.check_episodes(selection.split, indices)
         in_force = await conventions_of(subject.env, subject.plan, request.step_budget)
+        marking = await subject.env.judge(selection.split)
+        judge, judged = _judging(request, marking)
     opened, plan = subject.opened, subject.plan
     declared, episodes = subject.env.declared, selection.episodes
     audit = Audit(plan, opened.catalog)
     notices = [*opened.notices, *plan.warnings]
+    # It is no error, since another task of a suite may have open answers.
+    if marking is None and request.judge not in (None, NO_JUDGE):
+        notices.append(f"--judge is not used, since {selection.split} has no open answers.")
     # A setting's file is hashed when the run starts, since the runs before it may write to it.
     code = (await InputWatch(replace(subject.expected, named={})).look()).inputs
     code.profiles = provenance.profiles(plan)
@@ -291,6 +300,8 @@ async def plan_job(
         split_size=selection.split_size,
         rates=[each.name for each in declared.metrics if each == Metric.rate(each.name)],
         metrics=declared.metrics,
+        judged=judged,
+        judged_in_graph=list(marking.of_graph) if marking else [],
         conventions=in_force,
         episodes=shard_of(episodes, request.shard) if request.shard else episodes,
         fingerprints=subject.fingerprints,
@@ -306,7 +317,18 @@ async def plan_job(
         notices=[*notices, *current_profiles().warnings, *_lost_overrides(subject), *bus.warnings],
         environment=provenance.environment(subject.workspace.roots[-1]),
     )
-    return Job(subject, spec, whole_selection=episodes if request.shard else None, planned=code)
+    whole = episodes if request.shard else None
+    return Job(subject, spec, whole_selection=whole, planned=code, judge=judge)
+
+
+def _judging(request: EvalRequest, judge: Judge | None) -> tuple[ModelJudge | None, list[Metric]]:
+    """Return the run's judge, if one is chosen, and the metrics that the run needs of a judge."""
+    if judge is None or request.judge == NO_JUDGE:
+        return None, []
+    caps = Caps(request.judge_max_cost, request.judge_max_tokens)
+    choice = JudgeChoice(request.judge, caps, request.model_cache)
+    chosen = chosen_judge(judge, current_profiles(), choice)
+    return chosen, list(judge.metrics) if chosen or not judge.optional else []
 
 
 def _lost_overrides(subject: Subject) -> list[str]:

@@ -28,6 +28,7 @@ from ..runs.error_bus import ErrorBus
 from ..runs.folder import RunFolder
 from ..runs.hashes import content_hash
 from ..runs.inputs import read_inputs, some
+from ..runs.marks import MarkBook
 from ..runs.options import CHANGEABLE
 from ..runs.results import RunSpec, RunState
 from ..version import __version__
@@ -56,6 +57,9 @@ async def plan_resume(
     earlier, inputs = folder.spec, read_inputs(folder.path)
     stored, move = read_graph(folder.path / "graph.json"), Move.of(folder, inputs, request)
     merged = _merged(request, earlier, move)
+    if request.judge is None and (judge := MarkBook(folder.path).current):
+        # `rescore` may have given it another judge than it began with.
+        merged.judge = judge.profile
     if earlier.rerun_of and earlier.observed:
         restored = await restore(folder, inputs, merged, move, files)
         with restored.project.entered():
@@ -93,7 +97,7 @@ async def plan_resume(
         )
     # A forced resume may have wired an oracle in, and release 0.1 did not look for one.
     unseen = [way for way in job.spec.privileged if way not in earlier.privileged]
-    return Job(job.subject, spec, folder, notices, unseen, restored=job.restored)
+    return Job(job.subject, spec, folder, notices, unseen, restored=job.restored, judge=job.judge)
 
 
 def _check_growth(request: EvalRequest, earlier: RunSpec) -> None:

@@ -128,21 +128,23 @@ def ui_url(flow_run_id: str) -> str:
 
 
 async def _play(evaluation: Evaluation) -> int:
-    """Play what is left of the run. Return the number of task runs that this made."""
-    if not evaluation.todo():
-        return 0
-    tasks = EpisodeTasks(evaluation.job.spec.graph_name)
+    """Play and judge what is left of the run. Return the number of task runs that this made."""
+    tasks, on_ray = EpisodeTasks(evaluation.job.spec.graph_name), 0
     try:
-        if evaluation.job.request.ray_address:
+        await evaluation.appoint_judge()
+        if evaluation.todo() and evaluation.job.request.ray_address:
             from .on_ray import play_on_ray
 
-            return await play_on_ray(evaluation)
-        async with admitted(evaluation):
-            await evaluation.play_all(tasks)
+            on_ray = await play_on_ray(evaluation)
+        elif evaluation.todo():
+            async with admitted(evaluation):
+                await evaluation.play_all(tasks)
     except InputError as error:
         evaluation.refusal = error
         evaluation.note_end(error)
-    return tasks.count
+    else:
+        await evaluation.judge_all()
+    return tasks.count + on_ray
 
 
 @contextlib.contextmanager
@@ -207,7 +209,7 @@ async def _await_delivery(flow_run_id: UUID, count: int) -> None:
 
 def _final_state(summary: Summary) -> State[Any]:
     message = f"Run {summary.run_id}: {summary.coverage}."
-    if summary.completed == summary.total:
+    if summary.completed == summary.total and not summary.unjudged:
         return Completed(message=message, data=summary.model_dump(exclude={"episodes"}))
     if summary.status == "cancelled":
         return Cancelled(message=message)

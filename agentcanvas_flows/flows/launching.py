@@ -61,6 +61,7 @@ def carry_out(
         with evaluation.held(), watch(evaluation):
             if evaluation.todo():
                 evaluation.spawn_lanes()
+            if evaluation.todo() or evaluation.job.judge:
                 play()
     except (KeyboardInterrupt, asyncio.CancelledError, OSError):
         if evaluation.state.status == "running":

@@ -44,8 +44,8 @@ class ModelCache:
     same name, so the calls are kept only on request.
     """
 
-    def __init__(self, identity: Any, pinned: bool = True) -> None:
-        self._identity, self._mode = identity, cache_mode()
+    def __init__(self, identity: Any, pinned: bool = True, mode: str | None = None) -> None:
+        self._identity, self._mode = identity, mode or cache_mode()
         self._on = self._mode != "off" and (pinned or self._mode != "local")
 
     def get(self, call: Any) -> Any:

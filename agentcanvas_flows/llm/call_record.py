@@ -54,6 +54,8 @@ class CallRecord:
         self.models_required = models_required
         self.episode_seed = episode_seed
         self.calls = 0
+        # In place of the process's own, for a caller that has a cache of its own.
+        self.cache_mode: str | None = None
         self.entries: list[LogEntry] = []
         self.failure: str | None = None
         self.absent_model: str | None = None

@@ -78,7 +78,7 @@ async def _send(
         request = seeded
     model: list[Any] = [config.provider, config.api_type, config.base_url, config.model, revision]
     model += [config.params, config.omitted] if config.params or config.omitted else []
-    cache = ModelCache(model, pinned=revision is not None)
+    cache = ModelCache(model, revision is not None, call_record.cache_mode)
     if (reply := _recall(cache, request, seeded)) is not None:
         call_record.log("usage", {"cache_hits": 1, **reply.usage, **_model_names(config, reply)})
         _note_reply(made, reply, cached=True)

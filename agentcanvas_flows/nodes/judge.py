@@ -49,6 +49,10 @@ class Judge:
     max_tokens: int | None = None
     # The answer to a reply that states no mark. Without one, the prompt is sent with a new seed.
     reminder: str = ""
+    # Whether a run is complete without it, as when its graph has a judge of its own.
+    optional: bool = False
+    # The metrics of that judge in the graph. An episode that completes without one is unscored.
+    of_graph: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not self.metrics or not all(isinstance(metric, Metric) for metric in self.metrics):

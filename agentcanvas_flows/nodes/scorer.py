@@ -79,7 +79,7 @@ class Scorer:
             use_spending(Spending(Caps(self.max_cost, self.max_tokens), Path(file.name)))
             try:
                 if self.is_async:
-                    asyncio.run(self._score_concurrently(episodes, made))
+                    asyncio.run(self.score_concurrently(episodes, made.__setitem__))
                 else:
                     self._score_in_turn(episodes, made)
             finally:
@@ -88,14 +88,17 @@ class Scorer:
         died = Score(error="a process that was scoring episodes died.")
         return [made.get(place, died) for place in range(len(episodes))]
 
-    async def _score_concurrently(self, episodes: Sequence[Any], made: dict[int, Score]) -> None:
+    async def score_concurrently(
+        self, episodes: Sequence[Any], keep: Callable[[int, Score], None]
+    ) -> None:
+        """Score with an async function, and hand each Score to `keep` with its episode's place."""
         free = asyncio.Semaphore(self.workers or _ASYNC_WORKERS)
 
         async def score_one(place: int) -> None:
             async with free:
                 with _scoring() as score:
                     self._fill(score, await self.function(episodes[place]))
-            made[place] = score
+            keep(place, score)
 
         await asyncio.gather(*map(score_one, range(len(episodes))))
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Iterable, Literal, Mapping, Protocol, Sequence
+from typing import TYPE_CHECKING, Any, Iterable, Literal, Mapping, Protocol, Sequence
 
 from ..errors import InputError
+
+if TYPE_CHECKING:
+    from .judge import Answered, Judge
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,7 @@ KNOWN = {
         *(Metric.rate(name, name.upper()) for name in ("sr", "osr", "spl")),
         Metric.rate("ndtw", "nDTW"),
         *(Metric.rate(name, name.upper()) for name in ("sdtw", "cls", "rgs", "rgspl")),
+        Metric.rate("llm_match", "LLM-Match"),
         Metric("return", better="higher", display_name="Return"),
         Metric("gp", better="higher", display_name="GP (m)"),
         Metric("ne", better="lower", display_name="NE (m)"),
@@ -135,6 +139,11 @@ class ScoredPredictions:
     warnings: list[str] = field(default_factory=list)
     # The scene of each episode, by its id. The intervals allow for episodes that share one.
     scenes: dict[str, str] = field(default_factory=dict)
+    # Each episode's groups, such as {"category": "counting"}, by which the score is also given.
+    groups: dict[str, dict[str, str]] = field(default_factory=dict)
+    # Open answers, by their episodes' ids, and the judge that adds to their metrics.
+    answers: dict[str, Answered] = field(default_factory=dict)
+    judge: Judge | None = None
 
 
 class Benchmark(Protocol):

@@ -267,6 +267,26 @@ class EvalOptions(RunOptions):
         changes="nothing",
         ge=1,
     )
+    judge: str | None = option(
+        None,
+        "The LLM profile that marks open answers, or none to only collect them. Default: the "
+        "profile named judge.",
+        changes="completion",
+        metavar="PROFILE",
+    )
+    judge_max_cost: float | None = option(
+        None,
+        "Stop the judge once it has cost this many US dollars on one run.",
+        changes="nothing",
+        metavar="USD",
+        gt=0,
+    )
+    judge_max_tokens: int | None = option(
+        None,
+        "Stop the judge once it has used this many tokens on one run.",
+        changes="nothing",
+        ge=1,
+    )
     model_cache: Literal["local", "all", "replay", "off"] | None = option(
         None,
         "Which model calls to cache: local (models on this machine; the default), all, replay (use "

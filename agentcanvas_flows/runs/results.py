@@ -181,6 +181,41 @@ class Rescored(_Record):
     usage: dict[str, float] = {}
 
 
+class JudgeRecord(_Record):
+    """A model that marks open answers, under one protocol."""
+
+    # A hash of its conventions.
+    judge_id: str
+    profile: str
+    # Its model, its settings, its protocol and the hash of its prompts.
+    conventions: dict[str, Any]
+    metrics: list[Metric]
+
+
+class Agreement(_Record):
+    """Two judges on the answers that both marked."""
+
+    n: int
+    # How many got the same mark.
+    same: int
+    # The mean size of the difference between the two marks.
+    mean_gap: float
+
+
+class JudgeSummary(JudgeRecord):
+    """What one judge made of a run, or of a results file."""
+
+    # Whether the metrics are this judge's.
+    is_current: bool
+    # Of its first metric. None while it has left an answer unscored.
+    mean: float | None
+    unscored: int
+    answered_by: list[str]
+    usage: dict[str, float]
+    # With the current judge.
+    agreement: Agreement | None = None
+
+
 class LabelGroup(_Record):
     """The episodes to which a scorer gave one text under one label."""
 
@@ -287,6 +322,10 @@ class RunSpec(RunOrigin):
     # What the env declared. Releases up to 0.3 wrote only `rates`.
     rates: list[str]
     metrics: list[Metric] = []
+    # The metrics that a judge must give before the run is complete.
+    judged: list[Metric] = []
+    # Those that a judge inside the graph gives. An episode that lacks one is unscored.
+    judged_in_graph: list[str] = []
     episodes: list[Episode]
     # The hashes of the graph and of each bundled nodeset. Unless the run was `observed`, they also
     # cover the workspace's code and files, the hooks and the profiles.
@@ -384,10 +423,14 @@ class RunHeader(RunProgress, RunOrigin, Result):
     rejected: int = 0
     # The completed episodes on which a scorer failed.
     unscored: int = 0
+    # Those of them that lack their judge's mark. While there are any, the run is incomplete.
+    unjudged: int = 0
     metrics: dict[str, MetricSummary]
     # The ids of the nodes that gave the metrics.
     scored_by: list[str] = []
     rescored: list[Rescored] = []
+    # The one whose marks are in `metrics` comes first.
+    judges: list[JudgeSummary] = []
     # What its env and its scorers declared. Well-known names have their defaults besides.
     declared: list[Metric] = []
     # How many scenes its episodes name.
@@ -397,6 +440,8 @@ class RunHeader(RunProgress, RunOrigin, Result):
     # The greatest of its episodes'.
     actions_per_query: int | None = None
     by_task: dict[str, TaskSummary]
+    # By the name of each further way to group its episodes, such as "source", and then by group.
+    by_group: dict[str, dict[str, TaskSummary]] = {}
     # By a label's name, and then by its text. The commonest comes first.
     by_label: dict[str, dict[str, LabelGroup]] = {}
     chance: float | None

@@ -6,10 +6,12 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from ..nodes.scoring import KNOWN, KNOWN_RATES, Metric
 from .results import MetricSummary
 
+Member = TypeVar("Member")
 Z95 = 1.959963984540054
 # With fewer, the spread between scenes is too uncertain to give an interval of any use.
 MIN_SCENES = 5
@@ -77,7 +79,20 @@ def summarise_metrics(
             summaries[name] = MetricSummary(
                 mean=mean(values), ci95=interval(values, own, metric), n=len(values)
             )
+    for name in sorted(set(unscored) - summaries.keys()) if completed else ():
+        summaries[name] = MetricSummary(mean=None, ci95=None, n=0)
     return summaries
+
+
+def grouped(
+    members: Iterable[tuple[Member, Mapping[str, str]]],
+) -> dict[str, dict[str, list[Member]]]:
+    """Return the members by each way to group them, such as "source", and then by their group."""
+    found: dict[str, dict[str, list[Member]]] = defaultdict(lambda: defaultdict(list))
+    for member, groups in members:
+        for name, text in groups.items():
+            found[name][text].append(member)
+    return {name: dict(sorted(groups.items())) for name, groups in found.items()}
 
 
 def mean(values: Sequence[float]) -> float:

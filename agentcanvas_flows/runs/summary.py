@@ -12,6 +12,7 @@ from ..engine.action_sanity import CONSTANT, SATURATED
 from ..graph.report import Privilege
 from ..nodes.scoring import Metric
 from .folder import RunFolder
+from .marks import JUDGE
 from .numerals import counted, without_numbers
 from .rescores import Rescores
 from .results import (
@@ -29,7 +30,7 @@ from .results import (
     Summary,
     TaskSummary,
 )
-from .statistics import mean, metric_named, summarise_metrics
+from .statistics import grouped, mean, metric_named, summarise_metrics
 
 _MAX_WARNINGS, _MAX_EXAMPLES = 10, 5
 
@@ -46,7 +47,7 @@ def summarise(
     """
     spec, state = folder.spec, state or folder.state()
     results = folder.results() if results is None else results
-    rescores = Rescores(folder.path, results)
+    rescores = Rescores(folder, results)
     results, rescored = rescores.results, rescores.applied
     unscored = {name for each in rescored if each.unscored for name in each.metrics}
     declared = _declared(spec, rescored, unscored)
@@ -65,14 +66,18 @@ def summarise(
         values = [r.metrics if r and r.status == "completed" else None for r in played]
         return summarise_metrics(values, [scenes[e.key] for e in episodes], declared, unscored)
 
-    by_task = {
-        task: TaskSummary(
+    def summary_of(own: Sequence[Episode]) -> TaskSummary:
+        return TaskSummary(
             total=len(own),
             errors=sum(by_key[e.key].status != "completed" for e in own if e.key in by_key),
             chance=_chance(own),
             metrics=metrics_of(own),
         )
-        for task, own in _tasks(spec.episodes)
+
+    by_task = {task: summary_of(own) for task, own in _tasks(spec.episodes)}
+    by_group = {
+        name: {text: summary_of(own) for text, own in groups.items()}
+        for name, groups in grouped((e, e.groups) for e in spec.episodes).items()
     }
     labels = folder.labels()
     total = len(spec.episodes)
@@ -82,7 +87,10 @@ def summarise(
     for spent, _ in attempts:
         usage.update(spent)
     warnings = [*spec.notices, *state.notices, *rescores.warnings]
-    warnings += [*_warnings(results, completed), *_broken_declarations(declared, completed)]
+    warnings += [
+        *_warnings(results, completed, unscored),
+        *_broken_declarations(declared, completed),
+    ]
     if retried := len(failed_before & {result.key for result in completed}):
         warnings.append(f"{retried} episodes completed only after failing; see attempts/.")
     if rejected := sum(result.rejected for result in results):
@@ -95,8 +103,12 @@ def summarise(
     stored |= {"run_id": folder.run_id, "privileged": _privileges([spec, state, *results])}
     stored["waiting"] = waiting = state.waiting if state.status in ACTIVE else None
     # Episode files may have been lost since the run ended.
-    short = state.status == "completed" and len(completed) < total
+    short = state.status == "completed" and (len(completed) < total or rescores.unjudged)
     stored["status"] = "incomplete" if short else "queued" if waiting else state.status
+    if rescores.judge_error and state.status not in ACTIVE:
+        stored["error"] = " ".join(filter(None, (state.error, rescores.judge_error)))
+    for judge in rescores.judges[:1]:
+        stored["conventions"] = spec.conventions | {JUDGE: judge.conventions}
     return Summary(
         **stored,
         run_dir=str(folder.path),
@@ -116,12 +128,15 @@ def summarise(
         rejected=rejected,
         actions_per_query=max(filter(None, (r.actions_per_query for r in results)), default=None),
         unscored=len(rescores.unscored),
+        unjudged=rescores.unjudged,
+        judges=rescores.judges,
         scored_by=list(dict.fromkeys(node for result in completed for node in result.scored_by)),
         rescored=rescored,
         declared=declared,
         scenes=len(set(scenes.values()) - {""}),
         metrics=metrics_of(spec.episodes),
         by_task=by_task,
+        by_group=by_group,
         by_label=_by_label(completed),
         chance=_chance(spec.episodes),
         usage=dict(usage),
@@ -214,10 +229,12 @@ def _episodes_warnings(results: list[EpisodeResult]) -> list[str]:
     return warnings
 
 
-def _warnings(results: list[EpisodeResult], completed: list[EpisodeResult]) -> list[str]:
+def _warnings(
+    results: list[EpisodeResult], completed: list[EpisodeResult], unscored: set[str]
+) -> list[str]:
     warnings = _episodes_warnings(results)
     for name, count in Counter(name for result in completed for name in result.metrics).items():
-        if count < len(completed):
+        if count < len(completed) and name not in unscored:
             warnings.append(f"Only {count} of {len(completed)} completed episodes gave '{name}'.")
     served = {frozenset(result.served_models) for result in completed}
     if any(one - other and other - one for one in served for other in served):

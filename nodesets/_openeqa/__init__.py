@@ -2,15 +2,18 @@
 
 from agentcanvas_flows.nodes import save_answer
 
-from .marking import open_answer_judge
+from .marking import open_answer_judge, read_mark
 from .questions import Question, find_file, find_questions, read_json, read_questions
+from .results import OPENEQA
 
 __all__ = [
+    "OPENEQA",
     "Question",
     "find_file",
     "find_questions",
     "open_answer_judge",
     "read_json",
+    "read_mark",
     "read_questions",
     "save_answer",
 ]

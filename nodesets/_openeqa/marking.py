@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -66,13 +66,27 @@ def trimmed(answer: str) -> str:
     return answer[: answer.rfind(".") + 1] or answer
 
 
-def open_answer_judge(efficiency: tuple[str, str] | None = None, data: Path | None = None) -> Judge:
+def open_answer_judge(
+    efficiency: tuple[str, str] | None = None,
+    data: Path | None = None,
+    optional: bool = False,
+    of_graph: Sequence[str] = (),
+) -> Judge:
     """Return OpenEQA's judge if its prompt files are in the data folder, and otherwise our own.
 
     `efficiency` names the env's metrics for the reference path's length and for the agent's.
+    `optional` and `of_graph` are as in Judge.
     """
     metrics = [LLM_MATCH, EFFICIENCY] if efficiency else [LLM_MATCH]
-    judge = partial(Judge, read_mark=read_mark, score=partial(_score, efficiency), metrics=metrics)
+    score = partial(_score, efficiency)
+    judge = partial(
+        Judge,
+        read_mark=read_mark,
+        score=score,
+        metrics=metrics,
+        optional=optional,
+        of_graph=of_graph,
+    )
     if templates := _official_templates(data):
         return judge(
             prompt=partial(_official_prompt, templates),
@@ -86,7 +100,6 @@ def open_answer_judge(efficiency: tuple[str, str] | None = None, data: Path | No
         prompt=partial(_filled, _OWN_PROMPT, _as_data),
         protocol="agentcanvas-1",
         templates=[_OWN_PROMPT, _REMINDER],
-        max_tokens=32,
         reminder=_REMINDER,
     )
 

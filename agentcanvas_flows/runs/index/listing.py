@@ -18,6 +18,7 @@ from ...graph.report import Privilege
 from ...reads import version_of
 from ...version import __version__
 from ..folder import RunFolder, newest_first
+from ..marks import FOLDER as MARKS
 from ..numerals import numerals
 from ..rescores import FOLDER
 from ..results import (
@@ -34,7 +35,7 @@ from ..statistics import headline_of, metric_named
 from ..summary import summarise
 
 # The cache has three lines: the stamp, the RunOutline, and the episodes.
-_CACHE, _CACHE_LAYOUT = ".summary-cache", 6
+_CACHE, _CACHE_LAYOUT = ".summary-cache", 7
 _EPISODES = TypeAdapter(list[EpisodeResult])
 
 
@@ -182,9 +183,10 @@ def _files_stamp(folder: RunFolder) -> str:
     # Another version may summarise the same files differently.
     marks: list[object] = [__version__, _CACHE_LAYOUT]
     marks += [version_of(f"{root}/{name}.json") for name in ("spec", "state", "labels")]
-    marks += [
-        version_of(f"{root}/{FOLDER}/{name}") for name in sorted(_names(folder.path / FOLDER))
-    ]
+    for part in (FOLDER, MARKS):
+        marks += [
+            version_of(f"{root}/{part}/{name}") for name in sorted(_names(folder.path / part))
+        ]
     for part in ("episodes", "attempts"):
         for name in sorted(_names(folder.path / part)):
             marks += [name, version_of(f"{root}/{part}/{name}/episode.json")]

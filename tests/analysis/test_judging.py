@@ -1,0 +1,139 @@
+"""A judge marks open answers, and its failures cost neither an answer nor a paid mark."""
+
+import json
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+import agentcanvas_flows as acf
+from agentcanvas_flows.errors import InputError
+from tests.analysis.open_answers import furnish, marks, number_in
+from tests.llm.model_server import completion, model_server
+
+
+@pytest.fixture
+def model(bench, monkeypatch):
+    with model_server() as started:
+        for name, value in furnish(bench, started).items():
+            monkeypatch.setenv(name, value)
+        yield started
+
+
+def asked(model):
+    return sorted(number_in(body) for _, _, body in model.requests)
+
+
+def test_three_unreadable_marks_of_25_are_all_that_is_asked_for_again(bench, model, on_server):
+    marks(model, unreadable=[3, 7], down=[11])
+    run = bench.json("eval", "quiz", "--judge", "kind", "--cache", "all", exits=1)
+    assert (run["status"], run["completed"], run["unscored"]) == ("incomplete", 25, 3)
+    assert run["metrics"]["llm_match"]["mean"] is None
+    assert asked(model) == sorted([*range(25), 3, 3, 7, 7])
+    third = run["episodes"][3]
+    assert (third["answer"], third["explanations"]) == ("It is #3#", {"judge": "It names 2 chairs"})
+    assert bench.json("runs")["runs"][0]["status"] == "incomplete"
+    assert json.loads(Path(run["run_dir"], "state.json").read_text())["status"] == "incomplete"
+    marks(model)
+    again = bench.json("eval", "--resume", run["run_id"])
+    assert asked(model) == [3, 7, 11]
+    assert (again["status"], again["metrics"]["llm_match"]["mean"]) == ("completed", 0.5)
+    assert again["episode_sec"] == run["episode_sec"]
+    assert again["by_task"]["odd"]["metrics"]["llm_match"]["n"] == 12
+    assert again["by_group"]["source"]["b"]["metrics"]["llm_match"]["mean"] == 0.5
+    assert again["conventions"]["judge"]["model"] == "custom/kind"
+    assert again["usage"] == {}
+    assert "Your mark: 4" in bench.command("show", run["run_id"]).stdout
+
+
+def test_a_run_without_a_judge_keeps_its_answers_for_two_judges(bench, model):
+    run = bench.evaluate("quiz", episode_count=5, overrides={"say.silent": 1})
+    assert (run.status, run.unscored, run.metrics["llm_match"].mean) == ("incomplete", 5, None)
+    assert f"agentcanvas rescore {run.run_id} --judge PROFILE" in run.error
+    kind = acf.rescore(run, judge="kind")
+    assert (kind.status, kind.error, kind.metrics["llm_match"].mean) == ("completed", None, 0.45)
+    assert asked(model) == [0, 2, 3, 4]
+    harsh = acf.rescore(run, judge="harsh")
+    assert [(j.profile, j.mean) for j in harsh.judges] == [("harsh", 0.3), ("kind", 0.45)]
+    assert dict(harsh.judges[1].agreement) == {"n": 4, "same": 2, "mean_gap": 0.75}
+    assert harsh.metrics["llm_match"].mean == 0.3
+    assert "2 of 4" in bench.command("show", run.run_id).stdout
+    marks(model)
+    assert acf.rescore(run, judge="kind").metrics["llm_match"].mean == 0.45
+    with pytest.raises(InputError, match="keeps the judge 'kind'"):
+        acf.rescore(run, judge="echo")
+    assert (acf.open_run(run.run_dir).summary.status, asked(model)) == ("completed", [])
+    file = bench.out / "results.json"
+    bench.json("export", run.run_id, "--format", "leaderboard", "--to", file)
+    assert json.loads(file.read_text())[:2] == [
+        {"question_id": "q0", "answer": "It is #0#"},
+        {"question_id": "q1", "answer": None},
+    ]
+
+
+def test_a_failed_episode_counts_0_and_the_cap_is_the_judges_own(bench, model):
+    options = {"episode_count": 5, "overrides": {"say.crash": 4}, "judge": "none"}
+    run = bench.evaluate("quiz", **options)
+    assert ("llm_match" in run.metrics, run.unscored) == (False, 0)
+    capped = acf.rescore(run, judge="kind", judge_max_tokens=20, workers=1)
+    assert (capped.unscored, asked(model)) == (2, [0, 1])
+    assert "--judge-max-tokens is 20" in capped.error
+    assert acf.rescore(run, judge="kind").metrics["llm_match"].mean == 0.3
+
+
+def test_an_unusable_profile_is_refused_before_anything_is_played(bench, model, monkeypatch):
+    with pytest.raises(InputError, match="no LLM profile 'knid'"):
+        bench.evaluate("quiz", judge="knid")
+    monkeypatch.delenv("JUDGE_KEY")
+    with pytest.raises(InputError, match="set JUDGE_KEY"):
+        bench.evaluate("quiz", judge="kind")
+    assert not list(bench.out.glob("eval_runs/*"))
+
+
+def test_shards_merge_with_their_marks_and_other_judges_are_not_compared(bench, model):
+    parts = [bench.evaluate("quiz", episode_count=4, shard=f"{n}/2", judge="kind") for n in (0, 1)]
+    first, second = (acf.merge(parts, out=bench.out) for _ in range(2))
+    assert (first.status, first.metrics["llm_match"].mean) == ("completed", 0.375)
+    assert "llm_match" in acf.compare(first, second).metrics
+    acf.rescore(second, judge="harsh")
+    compared = acf.compare(first, second)
+    assert "llm_match" not in compared.metrics
+    assert any("another judge" in text for text in compared.warnings)
+    marks(model)
+    grown = bench.evaluate(resume=second.run_id, episode_count=5)
+    assert (grown.metrics["llm_match"].mean, asked(model)) == (0.35, [4])
+    acf.rescore(parts[1], judge="harsh")
+    mixed = acf.merge(parts, out=bench.out)
+    assert (mixed.judges[0].profile, mixed.metrics["llm_match"].mean) == ("kind", 0.375)
+
+
+def test_marks_of_a_model_that_the_profile_no_longer_reaches_do_not_count(bench, model):
+    marks(model, down=[2])
+    run = bench.evaluate("quiz", episode_count=3, judge="kind")
+    model.script = lambda body: (200, completion("5")[1] | {"model": "served-2"})
+    assert acf.rescore(run, judge="kind").unscored == 2
+    assert acf.rescore(run, judge="kind").metrics["llm_match"].mean == 1
+
+
+def test_a_graphs_own_judge_leaves_an_episode_unscored_too(bench, model):
+    run = bench.evaluate("quiz", episode_count=2, overrides={"say.unmarked": 1})
+    assert (run.status, run.unscored, run.metrics["own_mark"].mean) == ("incomplete", 1, None)
+    judged = acf.rescore(run, judge="kind")
+    assert (judged.status, judged.metrics["own_mark"].mean) == ("completed", None)
+
+
+def test_a_kill_loses_no_mark_that_has_arrived(bench, model):
+    run, script = bench.evaluate("quiz", episode_count=6), model.script
+
+    def dying(body):
+        if number_in(body) == 4:
+            process.send_signal(signal.SIGKILL)
+            time.sleep(0.1)
+        return script(body)
+
+    model.script = dying
+    process = bench.start("rescore", run.run_id, "--judge", "kind", "--workers", 1)
+    process.communicate()
+    marks(model)
+    assert (acf.rescore(run, judge="kind").status, asked(model)) == ("completed", [4, 5])
