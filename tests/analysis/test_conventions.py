@@ -16,6 +16,7 @@ from agentcanvas_flows.runs.folder import RunFolder
 
 # Settings with which the agent chooses how to look or to act, and those that an env states itself.
 NOT_DECLARED = {"n_views", "representation", "n_headings", "route", "id", "arguments"}
+NOT_DECLARED |= {"scale_depth"}
 NOT_DECLARED |= {"metres_per_unit", "radians_per_unit", "gripper_opens_at"}
 NOT_DECLARED |= {"success", "protocol", "benchmark_seed"}
 NOT_DECLARED |= {"seed", "max_steps", "absolute_actions", "any_mujoco"}
