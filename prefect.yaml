@@ -75,3 +75,11 @@ deployments:
     entrypoint: agentcanvas_flows.flows.deployed.objnav_shortest_path
     parameters: {graph_name: objnav_shortest_path}
     work_pool: *pool
+  - name: eval
+    entrypoint: agentcanvas_flows.flows.deployed.openeqa_blind
+    parameters: {graph_name: openeqa_blind}
+    work_pool: *pool
+  - name: eval
+    entrypoint: agentcanvas_flows.flows.deployed.openeqa_frames
+    parameters: {graph_name: openeqa_frames}
+    work_pool: *pool

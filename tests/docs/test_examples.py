@@ -49,6 +49,7 @@ NOT_RUN = {
     "from-agentcanvas.md": "needs the reader's workspace",
     "llm-profiles.md": "needs a served model",
     "objectnav.md": "slow, or needs the datasets; tests/nodesets/env/env_objnav plays its agents",
+    "open-answers.md": "needs a model; the tests of its envs and its judge play the same graphs",
     "prefect.md": "serves until Ctrl-C",
     "reproductions.md": "needs data and weights; test_reproductions.py plays the agents",
     "tutorial.md": "test_tutorial.py follows it",
