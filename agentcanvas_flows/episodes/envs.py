@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from pydantic import JsonValue
 from ..errors import AgentCanvasError, InputError, describe, suggest
 from ..graph.plan import Plan
 from ..nodes.catalog import NodesetEntry
-from ..nodes.env import EnvDescription, usual_split
+from ..nodes.env import Env, EnvDescription, usual_split
 from ..nodes.episode import TASK, DescribedEpisode, Episode, seed_names
 from ..nodes.forks import ending_children
 from ..nodes.importing import place_in_workspace
@@ -51,8 +52,24 @@ class FoundEnv:
         self.offered["nodes"] = _nodes_of(self.entry, plan)
         # The files of a node that may never be read are not required.
         self.offered["node_types"] = {node.type for node in plan.nodes if not node.when_read}
+        self.offered["wired_outputs"] = {
+            f"{node.type}.{output}"
+            for node in plan.nodes
+            for output, *_ in (() if node.when_read else node.routes)
+        }
         if dataset:
             self.offered["dataset"] = str(dataset)
+            self._follow_dataset(str(dataset))
+
+    def _follow_dataset(self, dataset: str) -> None:
+        """Take the default split of this dataset, if it lacks that of the default dataset."""
+        env = self.entry.instance
+        if isinstance(env, Env) and env.datasets:
+            # Listing the episodes tells what is wrong with the dataset.
+            with suppress(Exception):
+                splits = env.splits_of(env.dataset_named(dataset))
+                if splits and self.declared.default_split not in splits:
+                    self.declared.default_split = env.default_split or usual_split(splits)
 
     def _takes(self, method: str, keyword: str) -> bool:
         return keyword in inspect.signature(getattr(self.entry.instance, method)).parameters

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from agentcanvas_flows.nodes import BaseCanvasNode
+from collections.abc import Sequence
 
+from agentcanvas_flows.nodes import BaseCanvasNode, Benchmark
+
+from ..._openeqa import OPENEQA
 from .environment import NAME, Environment
 from .nodes import NODES
 
@@ -16,3 +19,6 @@ class OpenEQAMemoryNodeSet(Environment):
 
     def own_nodes(self) -> list[BaseCanvasNode]:
         return [node(self) for node in NODES]
+
+    def get_benchmarks(self) -> Sequence[Benchmark]:
+        return [OPENEQA]

@@ -20,7 +20,8 @@ from agentcanvas_flows.nodes import (
 
 from ..._envs.stage import FoundScenes, Stage
 from ..._houses import QUESTION_SPLITS, HouseQuestion, generate_questions
-from ..._openeqa import Question, open_answer_judge, read_questions
+from ..._openeqa import Question, find_file, open_answer_judge, read_questions
+from ..._openeqa.marking import PROMPT_FILES
 from ..._simulator import check_generated_houses
 from .history import History
 from .recorded import Recordings, data_folders, questions_file
@@ -129,7 +130,10 @@ class Environment(Env):
         return Recordings(self._file or questions_file())
 
     def get_judge(self, node_types: Collection[str] = ()) -> Judge:
-        return open_answer_judge(data=next(iter(data_folders()), None))
+        with_prompts = (folder for folder in data_folders() if find_file(PROMPT_FILES[0], folder))
+        of_graph = (MATCH, MARK) if _EMIT in node_types else ()
+        data = next(with_prompts, None)
+        return open_answer_judge(data=data, optional=bool(of_graph), of_graph=of_graph)
 
     def begin(self, episode: Asked, seed: int) -> None:
         self._close_history()

@@ -17,7 +17,7 @@ from agentcanvas_flows.nodes import (
 )
 
 from ..._envs.node import EnvNode
-from ..._openeqa.marking import read_mark
+from ..._openeqa import read_mark
 from .environment import MATCH, NAME, Environment
 from .history import STRATEGIES, MissingFrames, sample
 
