@@ -9,8 +9,8 @@ from typing import Any, Literal, cast
 
 from pydantic import BaseModel
 
+from ..evaluation.model_changes import ServedModels, model_changes
 from ..evaluation.provenance import is_same_graph, meaning
-from ..evaluation.sealing import ServedModels, model_changes
 from ..graph.plan import CODE_TYPES
 from ..graph.storage import read_graph
 from ..llm.profiles import Profile, storable

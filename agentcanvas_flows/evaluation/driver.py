@@ -28,8 +28,9 @@ from ..runs.marks import MarkBook
 from ..runs.results import Episode, EpisodeResult, RunSpec, Summary
 from ..runs.summary import summarise
 from .job import Job
+from .model_changes import ServedModels, model_changes
 from .provenance import pickled_sources
-from .sealing import Seal, ServedModels, model_changes, store_copy
+from .sealing import Seal, store_copy
 from .spending_limits import SpendingLimits
 
 # Wraps the playing of one episode, as the flow does with a task.

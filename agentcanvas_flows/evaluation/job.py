@@ -44,9 +44,9 @@ from ..runs.options import BULKY, OPTIONS
 from ..runs.results import RULES, Episode, Request, RunSpec
 from ..workspace import OpenGraph, Source, Workspace, open_workspace
 from . import provenance
+from .changes_since import refuse_edited_run
 from .judging import NO_JUDGE, JudgeChoice, ModelJudge, chosen_judge
 from .request import EvalRequest
-from .sealing import refuse_edited_run
 
 
 @dataclass

@@ -32,11 +32,12 @@ from ..runs.marks import MarkBook
 from ..runs.options import CHANGEABLE
 from ..runs.results import RunSpec, RunState
 from ..version import __version__
+from .changes_since import changed_bundle, changes_since
 from .job import Job, plan_job
 from .projects import Move, restore
 from .provenance import versions, with_texts
 from .request import EvalRequest
-from .sealing import changed_bundle, changes_since, copy_record
+from .sealing import copy_record
 
 _CONTENT_CHECK_S = 60.0
 # The options by which a resume extends a run.
@@ -73,7 +74,7 @@ async def plan_resume(
             job = await _plan_again(folder, request, merged, agent, stored, move)
             subject = job.subject
             changes, notices = await changes_since(
-                folder, subject.opened, subject.plan, subject.workspace.roots, merged
+                folder, inputs, subject.opened, subject.plan, subject.workspace.roots, merged
             )
     job.subject.env_budget = earlier.env_budget
     spec = _extended(folder, merged, job.spec)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import agentcanvas_flows as acf
-from agentcanvas_flows.evaluation.sealing import model_changes
+from agentcanvas_flows.evaluation.model_changes import model_changes
 from tests.episodes.track import control, install
 from tests.harness import TESTS
 
