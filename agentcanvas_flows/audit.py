@@ -300,9 +300,7 @@ class Audit:
 
     def _past_the_judge(self) -> Iterator[Privilege]:
         """Yield each way from a true answer into the score that the env does not read."""
-        read = {
-            Place("input", n, p) for n in self._plan.nodes for p in self._roles.marks(n).verdict
-        }
+        read = {Place("input", *end) for end in self._judging.verdicts}
         for source, start in self._marked_sources():
             rates = self._roles.judged_rates(start.node.type)
             if rates is None or start.node.ports.outputs.get(start.name) == "METRICS":

@@ -63,8 +63,8 @@ class GraphExecutor:
         self.checkpoints = Checkpoints(
             self._scheduler, self._loops, self._firer, toolbox, self._received
         )
-        loaded = (toolbox.catalog.nodesets.get(name) for name in toolbox.nodesets)
-        is_asked = any(e and getattr(e.instance, "takes_graphs_answer", False) for e in loaded)
+        used = toolbox.catalog.used_by({node.type for node in plan.nodes})
+        is_asked = any(getattr(entry.instance, "takes_graphs_answer", False) for entry in used)
         self._answer_input = answer_input(plan) if is_asked else None
         if self._answer_input:
             self._firer.taps.setdefault(self._answer_input[0], [])

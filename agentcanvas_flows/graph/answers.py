@@ -31,8 +31,8 @@ class Judging:
         self.judges: dict[PlanNode, GraphJudge] = {}
         # The `verdict` inputs that get nothing but what a judge said.
         self.judged: set[End] = set()
-        inputs = [(node, port) for node in plan.nodes for port in sorted(marks(node).verdict)]
-        for reader, port in inputs:
+        self.verdicts = [(n, port) for n in plan.nodes for port in sorted(marks(n).verdict)]
+        for reader, port in self.verdicts:
             feeders = [node for node, _ in self._feeders(reader, port)]
             for node in feeders:
                 if judge := self._as_judge(node, _nodeset_of(reader)):

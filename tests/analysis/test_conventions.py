@@ -20,6 +20,8 @@ NOT_DECLARED |= {"scale_depth"}
 NOT_DECLARED |= {"metres_per_unit", "radians_per_unit", "gripper_opens_at"}
 NOT_DECLARED |= {"success", "protocol", "benchmark_seed"}
 NOT_DECLARED |= {"seed", "max_steps", "absolute_actions", "any_mujoco"}
+# An agent on env_openeqa_em has every frame at full size, and these say which it looks at.
+NOT_DECLARED |= {"k", "strategy", "image_size"}
 
 
 @pytest.fixture
