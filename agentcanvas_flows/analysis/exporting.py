@@ -15,6 +15,7 @@ from ..keys import masked
 from ..nodes.scoring import Metric
 from ..runs.experiments import Choice
 from ..runs.folder import RunFolder
+from ..runs.marks import JUDGE
 from ..runs.results import FORMAT, Episode, EpisodeResult, Result, Summary
 from .paper_table import PaperTable, row_warnings
 from .seeds import SeedGroup, Suite, coverage_of_tasks
@@ -78,6 +79,8 @@ def _row(run: StoredRun, episode: Episode, metrics: Sequence[Metric]) -> Row:
     if isinstance(episode, EpisodeResult) and episode.status == "completed":
         row |= {f"output:{k}": v for k, v in episode.outputs.items() if isinstance(v, str)}
         row |= {f"label:{name}": text for name, text in episode.labels.items()}
+        if run.summary.judges or episode.answer is not None:
+            row |= {"answer": episode.answer, "judge_reply": episode.explanations.get(JUDGE)}
     row.pop("output:metrics", None)
     # These come last, and only where they have something to say.
     if run.summary.with_node_errors:

@@ -246,14 +246,14 @@ def _origin(group: SeedGroup) -> str:
         basis = f"clustered by {counted(len(set(scenes) - {''}), 'scene')}"
     else:
         basis = "too few known scenes to cluster by"
-    facts = [basis, *(f"{name}: {v}" for name, v in group.first.spec.conventions.items())]
+    facts = [basis, *(f"{name}: {v}" for name, v in group.first.summary.conventions.items())]
     warnings = "".join(f" {warning}" for warning in group.notes)
     return f"{'run' if len(group.runs) == 1 else 'runs'} {ids}; {'; '.join(facts)}.{warnings}"
 
 
 def row_warnings(groups: list[SeedGroup]) -> Iterator[str]:
     if names := metrics_of_other_code([run for group in groups for run in group.runs]):
-        yield f"{', '.join(names)} came from different code. Rescore all the runs with one file."
+        yield f"{', '.join(names)} came from different code or judges. Rescore all the runs alike."
     for earlier, later in combinations(groups, 2):
         is_variant = earlier.first.label(with_seed=False) == later.first.label(with_seed=False)
         if is_variant and later.first.seed not in earlier.seeds:

@@ -14,6 +14,7 @@ from ..evaluation.request import EvalRequest
 from ..evaluation.resume import plan_resume
 from ..llm.chat import DENIED
 from ..runs.experiments import ExperimentFolder, Slot
+from ..runs.index import stored_summary
 from ..runs.inputs import read_inputs
 from ..runs.options import CHANGEABLE
 from ..runs.results import Episode, SearchRole
@@ -21,7 +22,7 @@ from ..runs.searches import Look, SearchRecord, StoredRound
 from ..runs.statistics import headline_of
 from . import search_rule as rule
 from .search_result import StoredSearch
-from .stored import StoredRun, metric_of, pair_episodes, value_of
+from .stored import StoredRun, metric_of, metrics_of_other_code, pair_episodes, value_of
 
 PRIVILEGED = "it reads ground truth."
 UNLOADED = "it could not be loaded."
@@ -162,7 +163,7 @@ class Searcher(StoredSearch):
             elif evaluation.refusal:
                 raise evaluation.refusal
             elif self._lacks(run.run_id, len(evaluation.job.spec.episodes)):
-                cause = run.state().error or f"Run {run.run_id} did not finish."
+                cause = stored_summary(run).error or f"Run {run.run_id} did not finish."
                 raise _Stopped(cause.replace(run.resume_command, self.folder.resume_command))
 
     async def _round(self, numbers: Sequence[int]) -> list[Job]:
@@ -189,6 +190,9 @@ class Searcher(StoredSearch):
             first = next(iter(runs.values())).folder.run_id
             self._decide(StoredRound(variants=[], size=0))
             raise _Stopped(f"No variant completed an episode. See: agentcanvas show {first}.")
+        if self.record.metric in metrics_of_other_code(list(runs.values())):
+            named = " ".join(run.folder.run_id for run in runs.values())
+            raise _Stopped(f"These runs had different judges. Rescore them with one: {named}.")
         values, scenes = self._values(runs)
         played = {number: len(run.episodes) for number, run in runs.items()}
         metric = self.metric(list(runs.values()))
@@ -294,7 +298,9 @@ class Searcher(StoredSearch):
     async def _resumed(self, run_id: str, **own: Any) -> Job:
         options = self.experiment.request.model_dump(include=CHANGEABLE - _NOT_PASSED_ON)
         if self._request.resume:
-            options |= self._request.model_dump(include={"workspace", "data"}, exclude_none=True)
+            options |= self._request.model_dump(
+                include={"workspace", "data", "judge"}, exclude_none=True
+            )
         folder = self.run(run_id)
         places = {"resume": str(folder.path), "out": str(self.folder.out)}
         return await plan_resume(EvalRequest.checked(options | places | own))
@@ -323,7 +329,10 @@ class Searcher(StoredSearch):
         return sum(DENIED not in each.usage for each in run.results()) == len(run.spec.episodes)
 
     def _lacks(self, run_id: str, size: int) -> bool:
-        return self._size(run_id) < size or not self._is_played(run_id)
+        if self._size(run_id) < size or not self._is_played(run_id):
+            return True
+        # A judge's failure must not count against a variant.
+        return stored_summary(self.run(run_id)).unjudged > 0
 
     def _available(self, numbers: Sequence[int]) -> int:
         """Return the largest sample that all these variants can play."""

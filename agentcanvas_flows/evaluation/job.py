@@ -26,7 +26,6 @@ from ..lanes.main import LaneSetup, LaneWorker
 from ..lanes.watch import InputWatch
 from ..llm.cache import MODE_VARIABLE, PART_VARIABLE, cache_mode
 from ..llm.profiles import PROFILE_VARIABLE, config_of, current_profiles
-from ..llm.spending import Caps
 from ..nodes.base import BaseNodeSet
 from ..nodes.builtin.llm_call import LlmCall
 from ..nodes.catalog import NodesetEntry
@@ -325,7 +324,9 @@ def _judging(request: EvalRequest, judge: Judge | None) -> tuple[ModelJudge | No
     """Return the run's judge, if one is chosen, and the metrics that the run needs of a judge."""
     if judge is None or request.judge == NO_JUDGE:
         return None, []
-    caps = Caps(request.judge_max_cost, request.judge_max_tokens)
+    caps = replace(
+        request.caps, max_cost=request.judge_max_cost, max_tokens=request.judge_max_tokens
+    )
     choice = JudgeChoice(request.judge, caps, request.model_cache)
     chosen = chosen_judge(judge, current_profiles(), choice)
     return chosen, list(judge.metrics) if chosen or not judge.optional else []

@@ -163,7 +163,10 @@ class _Sitting:
         judge, model = self._judge, self._model
         identity = ["judge", model.record.judge_id, revision_of(model.config)]
         cache = ModelCache(identity, model.is_local, model.choice.cache_mode)
-        if (kept := cache.get(prompt)) and self._read(prompt, kept["reply"], kept["model"], mark):
+        # Where a reply was given and does not count, the cache has no better one.
+        has_replied = (earlier := self._earlier.get(mark.key)) and earlier.model
+        kept = None if has_replied else cache.get(prompt)
+        if kept and self._read(prompt, kept["reply"], kept["model"], mark):
             return
         call_record = current_call_record()
         # Each further call takes the next seed.
@@ -206,6 +209,9 @@ class _Sitting:
             if DENIED in score.usage or self._failed_calls >= _MAX_FAILED_CALLS:
                 self._stopped = self._stopped or f"Its calls fail: {mark.error}"
         earlier = self._earlier.get(mark.key)
+        # A mark that was paid for stays, even if its episode's files cannot be read now.
+        if earlier and not earlier.error and mark.error and not mark.prompt_hash:
+            return
         if mark.usage or earlier is None or mark != earlier.model_copy(update={"usage": {}}):
             self._book.add(self._model.record, [mark])
 

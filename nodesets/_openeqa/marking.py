@@ -40,7 +40,7 @@ _NUMBER = (
     r"(?:[ \t\r]*(?:\n|\Z)|\.[*_]*(?:\s|\Z))"
 )
 _ALONE = re.compile(rf"{_NUMBER}\s*\Z")
-_FIRST_LINE = re.compile(r"[\s*]*([0-9])[*\s]*\n")
+_FIRST_LINE = re.compile(r"[\s*]*([0-9])[* \t\r]*\n(?![\s*]*[0-9])")
 _TAG = re.compile(
     r"(?:^[ \t*_#]*(?:your |final )?(?:mark|score)|(?<![\"'“‘])your mark)[*_]*:",  # noqa: RUF001
     re.IGNORECASE | re.MULTILINE,
@@ -153,8 +153,9 @@ def _filled(template: str, shown: Callable[[object], str], episode: Answered) ->
 def _score(
     lengths: tuple[str, str] | None, episode: Answered, mark: float | None
 ) -> dict[str, float]:
-    if episode.answer is None and episode.metrics.get("answered"):
-        raise InputError("the env had an answer, but did not store it with save_answer.")
+    # Only the env can say that there was no answer. Otherwise it was lost on its way here.
+    if episode.answer is None and episode.metrics.get("answered") != 0:
+        raise InputError("no answer reached the env. Wire the answer to the env's node for it.")
     match = 0.0 if mark is None else (mark - 1) / 4
     if lengths is None:
         return {LLM_MATCH.name: match}

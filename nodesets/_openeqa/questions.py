@@ -79,8 +79,9 @@ def read_json(path: Path) -> Any:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if key in found and found[key] != value:
             raise ValueError(f"the key {key!r:.60} has two values in one object")
+        found[key] = value
     return found
 
 

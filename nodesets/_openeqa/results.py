@@ -70,7 +70,7 @@ class OpenEqa:
             warnings=warnings,
             scenes={q.question_id: q.history for q in asked},
             groups={q.question_id: {"category": q.category, "source": q.source} for q in asked},
-            answers={q.question_id: Answered(answers[q.question_id], q.content()) for q in asked},
+            answers={q.question_id: _answered(q, answers[q.question_id]) for q in asked},
             judge=judge,
         )
 
@@ -91,6 +91,10 @@ class OpenEqa:
 
 
 OPENEQA = OpenEqa()
+
+
+def _answered(question: Question, answer: str | None) -> Answered:
+    return Answered(answer, question.content(), {"answered": float(answer is not None)})
 
 
 def _questions_of(split: str, data: Path | None) -> list[Question]:
