@@ -44,7 +44,7 @@ def of_graphs_judges(plan: Plan) -> dict[str, Any]:
     for node in Judging(plan).judges:
         profile = LlmCall.profile_of(node.config)
         asked = {name: LlmCall.read_setting(node.config, name) for name in _OF_A_JUDGE}
-        model = f"{profile.provider}/{profile.model}" if profile else "no model"
+        model = f"{profile.get('provider')}/{profile.get('model')}" if profile else "no model"
         judges.append(f"{model}, prompt {content_hash(asked)}")
     return {"graph_judge": "; ".join(sorted(judges))} if judges else {}
 
