@@ -162,7 +162,7 @@ def _scripts(command: str) -> Iterator[Path]:
 def profiles(plan: Plan) -> dict[str, dict[str, Any]]:
     """Return the active LLM profile and those that settings name, without their keys."""
     store = current_profiles()
-    named = sorted(store.profiles.keys() & texts_in([node.config for node in plan.nodes]))
+    named = sorted(filter(store.defined, set(texts_in([node.config for node in plan.nodes]))))
     return {name: storable(found) for name in ("", *named) if (found := store.find(name))}
 
 

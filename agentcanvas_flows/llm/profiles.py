@@ -110,7 +110,7 @@ class ProfileStore:
             if path.exists():
                 store._merge(read_json(path), path)
         store.active = os.environ.get(PROFILE_VARIABLE) or store.active
-        if store.active and store.active not in store.profiles:
+        if store.active and store.defined(store.active) is None:
             hint = suggest(store.active, store.profiles)
             raise InputError(f"The active LLM profile '{store.active}' is not defined.{hint}")
         return store
@@ -159,9 +159,16 @@ class ProfileStore:
             hint = suggest(key, known) or ' To send it to the model, put it in "params".'
             self.warnings.append(f'{place} has the key "{key:.60}", which is not used.{hint}')
 
+    def defined(self, name: str) -> Profile | None:
+        """Return the profile of this name. `transformers:MODEL` needs no entry in a file."""
+        provider, _, model = name.partition(":")
+        if name not in self.profiles and provider == "transformers" and model:
+            return {"provider": provider, "model": model}
+        return self.profiles.get(name)
+
     def find(self, name: str) -> Profile | None:
         """Return a profile by name; the empty name is the active one."""
-        profile = self.profiles.get(name or self.active)
+        profile = self.defined(name or self.active)
         if profile is not None:
             note_profile(name, lambda: storable(profile))
         return profile

@@ -75,3 +75,12 @@ def test_the_key_comes_from_its_variable_and_is_never_printed(monkeypatch, profi
 def test_a_local_server_needs_no_key_and_other_settings_are_kept():
     config = config_of({"provider": "Ollama", "model": "m", "api_type": "chat", "price": 2})
     assert (config.provider, config.api_type, config.options) == ("ollama", "chat", {"price": 2})
+
+
+def test_a_local_model_can_be_named_without_a_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("AGENTCANVAS_LLM_PROFILE", "transformers:org/small")
+    store = ProfileStore.read([saved(tmp_path, {"profiles": {"transformers:mine": PAID}})])
+    assert store.find("") == {"provider": "transformers", "model": "org/small"}
+    assert store.find("transformers:mine") == PAID
+    assert "no LLM profile" in store.why_unusable("transformers:")
+    assert "no LLM profile" in store.why_unusable("openai:gpt-4o")
