@@ -61,7 +61,7 @@ def vision_passes(network):
 
 
 def fire(nodeset, inputs, ctx=None, **config):
-    [node] = nodeset.get_tools()
+    node, _ = nodeset.get_tools()
     node.config = {"image_side": 128, **config}
     outputs = asyncio.run(node.forward(inputs, ctx or SimpleNamespace(warned=None)))
     return outputs, {entry["key"]: entry["value"] for entry in node.log()}

@@ -83,7 +83,7 @@ def nodeset():
 
 
 def fire(nodeset, folder, config=(), **inputs):
-    [node] = nodeset.get_tools()
+    node, _ = nodeset.get_tools()
     node.config = {"model": str(folder), "device": "cpu", **dict(config)}
     inputs = {"image": IMAGES[0], "prompt": "Which?", "tokens": ["1", "2"], **inputs}
     outputs = asyncio.run(node.forward(inputs, SimpleNamespace(warned=None)))
@@ -327,3 +327,31 @@ def test_discovery_imports_nothing_heavy():
         "print({'torch', 'transformers', 'PIL'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def generate(nodeset, folder, **inputs):
+    _, node = nodeset.get_tools()
+    node.config = {"model": str(folder), "device": "cpu", "max_tokens": 6}
+    outputs = asyncio.run(node.forward({"prompt": "Which?", **inputs}, None))
+    return {**outputs, **{entry["key"]: entry["value"] for entry in node.log()}}
+
+
+def test_a_reply_to_several_images_is_that_of_plain_transformers(nodeset, llava, tmp_path):
+    folder = shutil.copytree(llava, tmp_path / "model")
+    each_part = "{% for p in messages[0]['content'] %}{{ p.text or '<image>' }}{% endfor %}"
+    (folder / "chat_template.jinja").write_text(f"<s>USER: {each_part} ASSISTANT:")
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    network = transformers.AutoModelForImageTextToText.from_pretrained(folder)
+    text, pictures = "<s>USER: <image><image>Which? ASSISTANT:", map(Image.fromarray, IMAGES[:2])
+    inputs = processor(text=text, images=list(pictures), return_tensors="pt")
+    tokens = network.generate(**inputs, max_new_tokens=6)[0, inputs["input_ids"].shape[1] :]
+    reply = generate(nodeset, folder, images=list(IMAGES[:2]))
+    assert reply["text"] == processor.decode(tokens, skip_special_tokens=True).strip()
+    assert reply["usage"]["completion_tokens"] == 6
+    assert generate(nodeset, folder, images=list(IMAGES[2:4]))["text"] != reply["text"]
+
+
+@pytest.mark.parametrize("images", [[], None, ["frame.png"], [IMAGES[0]] * 65])
+def test_a_reply_needs_images(nodeset, llava, images):
+    with pytest.raises(InputError, match="Input 'images'"):
+        generate(nodeset, llava, images=images)

@@ -1,4 +1,4 @@
-"""Scores candidate replies to an image and a prompt with a Hugging Face image-text model."""
+"""Scores or writes replies to images and a prompt with a Hugging Face image-text model."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from typing import Any
 from agentcanvas_flows.nodes import BaseCanvasNode, BaseNodeSet
 
 from ._loading import ModelSpec, load_model
-from ._node import ScoreTokensNode
+from ._node import GenerateNode, ScoreTokensNode
 from ._scorer import Scorer
+
+_NODES = {node.node_type: node for node in (ScoreTokensNode, GenerateNode)}
 
 
 class VlmHfNodeSet(BaseNodeSet):
     name = "vlm_hf"
-    description = "Any Hugging Face image-text model, as a scorer of candidate replies."
+    description = "Any Hugging Face image-text model, to score candidate replies or to write one."
     parallelism = "shared"
     stateless = True
     default_per_step_budget_sec = 120.0
@@ -27,15 +29,15 @@ class VlmHfNodeSet(BaseNodeSet):
         self._loading = threading.Lock()
 
     def get_tools(self) -> list[BaseCanvasNode]:
-        return [ScoreTokensNode(self._scorer)]
+        return [node(self._scorer) for node in _NODES.values()]
 
     async def prepare(self, nodes: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
         models = []
         for node_type, config in nodes:
-            if node_type != ScoreTokensNode.node_type:
+            if (node := _NODES.get(node_type)) is None:
                 continue
-            scorer = await asyncio.to_thread(self._scorer, ScoreTokensNode.model_spec(config))
-            scorer.model.check_side(ScoreTokensNode.read_setting(config, "image_side"))
+            scorer = await asyncio.to_thread(self._scorer, node.model_spec(config))
+            scorer.model.check_side(node.read_setting(config, "image_side"))
             model = scorer.model
             record = {"id": model.name, "revision": model.revision}
             record |= {"device": model.device, "dtype": model.dtype}

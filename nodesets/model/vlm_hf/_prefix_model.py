@@ -74,7 +74,7 @@ class PrefixModel(TorchModel):
 
     def _encode(self, images: list[np.ndarray], opening: str, side_px: int | None) -> list[_Prefix]:
         cache = DynamicCache()
-        inputs = self._process(images, opening, side_px)
+        inputs = self._process([[image] for image in images], opening, side_px)
         self._logits(inputs, 1, use_cache=True, **{self._cache_argument: cache})
         # Cloned, or one remembered frame would keep its whole batch in memory.
         return [

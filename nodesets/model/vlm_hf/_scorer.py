@@ -41,6 +41,20 @@ class Score:
 
 
 @dataclass(frozen=True)
+class OpenQuestion:
+    images: tuple[np.ndarray, ...]
+    prompt: str
+    max_tokens: int
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    prompt_tokens: int
+    completion_tokens: int
+
+
+@dataclass(frozen=True)
 class Request:
     """Token sequences that may follow `context`, a chat text that holds the image's place."""
 
@@ -76,6 +90,9 @@ class Model(Protocol):
 
     def likelihoods(self, requests: Sequence[Request], side_px: int | None) -> list[Likelihoods]:
         """Run the model."""
+
+    def generate(self, asked: OpenQuestion, side_px: int | None) -> Reply:
+        """Write the reply of which each token is the likeliest."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +142,11 @@ class Scorer:
             enough = options[0].share >= _ENOUGH_SHARE
             scores.append(options[0] if enough else max(options, key=lambda score: score.share))
         return scores
+
+    def generate(self, asked: OpenQuestion, side_px: int | None = None) -> Reply:
+        with self._lock:
+            self.model.check_side(side_px)
+            return self.model.generate(asked, side_px)
 
     def _plan(self, question: Question) -> tuple[Request, list[_Reading]]:
         chat = self.model.chat(question.prompt)

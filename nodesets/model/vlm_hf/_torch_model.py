@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from PIL import Image
 from agentcanvas_flows.nodes import InputError
 
 from ._candidates import Tokens
-from ._scorer import Likelihoods, Request
+from ._scorer import Likelihoods, OpenQuestion, Reply, Request
 
 # These take a square of any size, and spend fewer tokens on a smaller one.
 _FREE_SIDE_TYPES = ("idefics3", "smolvlm")
@@ -63,9 +64,10 @@ class TorchModel:
                 f"up to {self._own_side_px}."
             )
 
-    def chat(self, prompt: str) -> str:
+    def chat(self, prompt: str, image_count: int = 1) -> str:
         self._check_plain(prompt)
-        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}
+        images = [{"type": "image"} for _ in range(image_count)]
+        turn = {"role": "user", "content": [*images, {"type": "text", "text": prompt}]}
         return self.processor.apply_chat_template(
             [turn], add_generation_prompt=True, tokenize=False
         )
@@ -87,8 +89,18 @@ class TorchModel:
     def likelihoods(self, requests: Sequence[Request], side_px: int | None) -> list[Likelihoods]:
         return [self._run_plainly(request, side_px) for request in requests]
 
+    @torch.inference_mode()
+    def generate(self, asked: OpenQuestion, side_px: int | None) -> Reply:
+        inputs = self._process([asked.images], self.chat(asked.prompt, len(asked.images)), side_px)
+        length = inputs["input_ids"].shape[1]
+        self._check_length(length + asked.max_tokens)
+        greedy = {"do_sample": False, "num_beams": 1, "max_new_tokens": asked.max_tokens}
+        tokens = self.network.generate(**inputs, **greedy)[0, length:]
+        text = self._tokenizer.decode(tokens, skip_special_tokens=True)
+        return Reply(text.strip(), length, len(tokens))
+
     def _run_plainly(self, request: Request, side_px: int | None) -> Likelihoods:
-        inputs = self._process([request.image], request.context, side_px)
+        inputs = self._process([[request.image]], request.context, side_px)
         length = inputs["input_ids"].shape[1]
         logits: dict[Tokens, torch.Tensor] = {}
         # Longest first: a pass also gives the logits after every start of its path.
@@ -105,20 +117,21 @@ class TorchModel:
             options["logits_to_keep"] = last
         return self.network(**inputs, **options).logits[:, -last:]
 
-    def _process(self, images: Sequence[np.ndarray], text: str, side_px: int | None) -> Any:
-        pictures = [Image.fromarray(image) for image in images]
+    def _process(self, rows: Sequence[Sequence[np.ndarray]], text: str, side_px: int | None) -> Any:
+        """Return a batch that holds the text once with each row of images."""
+        pictures = [[Image.fromarray(image) for image in row] for row in rows]
         if self._px_per_token:
             side_px = side_px or self._own_side_px
             # Set in place, since some versions of the processor ignore these as arguments.
             self.processor.image_processor.max_image_size = {"longest_edge": side_px}
             self.processor.image_seq_len = (side_px // self._px_per_token) ** 2
         elif side_px:
-            for picture in pictures:
+            for picture in chain.from_iterable(pictures):
                 picture.thumbnail((side_px, side_px), Image.Resampling.LANCZOS)
         bos = self._tokenizer.bos_token
         inputs = self.processor(
             text=[text] * len(pictures),
-            images=[[picture] for picture in pictures],
+            images=pictures,
             add_special_tokens=not (bos and text.startswith(bos)),
             return_tensors="pt",
             **self.untiled,
@@ -140,7 +153,7 @@ class TorchModel:
         most = getattr(self.network.config.get_text_config(), "max_position_embeddings", None)
         if most and tokens > most:
             raise InputError(
-                f"The image, prompt and candidates take {tokens} tokens; {self.name} reads at "
+                f"The image, prompt and reply take {tokens} tokens; {self.name} reads at "
                 f"most {most}. Shorten them."
             )
 
