@@ -14,9 +14,9 @@ from agentcanvas_flows.engine.records import Firing, Observer, RunSettings
 from agentcanvas_flows.engine.toolbox import Toolbox
 from agentcanvas_flows.episodes.beginning import EpisodeOrder, begin_episode
 from agentcanvas_flows.nodesets._simulator import Pose, z_up_to_habitat
+from agentcanvas_flows.nodesets._visiting.visit import EYE_HEIGHT_M, TILT_RAD
 from agentcanvas_flows.nodesets.env.env_hmeqa.environment import Environment
 from agentcanvas_flows.nodesets.env.env_hmeqa.generated import GENERATED_SPLITS
-from agentcanvas_flows.nodesets.env.env_hmeqa.visit import EYE_HEIGHT_M, TILT_RAD
 from agentcanvas_flows.runs.results import Episode
 from agentcanvas_flows.workspace import Workspace
 

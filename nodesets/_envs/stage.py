@@ -7,11 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from agentcanvas_flows.nodes import InputError
 
 from .._houses import House, build_surfaces
 from .._simulator import Simulator, check_generated_houses, check_scene, open_simulator
 from .._simulator.navmesh_polygons import read_polygons
+
+# How far a start or a goal may be moved, to make room for the body.
+_MAX_SHIFT_M = 1.0
+_DIRECTIONS = np.array([[np.cos(a), 0, np.sin(a)] for a in np.arange(8) * np.pi / 4])
 
 
 class FoundScenes(NamedTuple):
@@ -76,3 +82,11 @@ def scene_faults(found: FoundScenes, check: Callable[[Path], None] = check_scene
         except InputError as error:
             faults.append(str(error))
     return faults
+
+
+def places_near(point: np.ndarray, simulator: Simulator) -> list[np.ndarray]:
+    """Return places to stand, nearest first. That one may be a table's top, or a cut-off nook."""
+    tried = [point, *(point + _DIRECTIONS * 0.4), *(point + _DIRECTIONS * 0.8)]
+    places = (place for place in map(simulator.snap, tried) if place is not None)
+    by_gap = sorted(((float(np.linalg.norm(p - point)), p) for p in places), key=lambda x: x[0])
+    return [place for gap_m, place in by_gap if gap_m <= _MAX_SHIFT_M]

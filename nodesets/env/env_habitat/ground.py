@@ -8,14 +8,12 @@ import numpy as np
 
 from agentcanvas_flows.nodes import InputError
 
+from ..._envs.stage import places_near
 from ..._simulator import DEFAULT_BODY, HABITAT, BodySize, Simulator, uses_habitat
 from .episode import Episode
 
 ON_GRID = "embedded: distances on a 5 cm grid of one floor, not habitat-sim's"
 ON_NAVMESH = "embedded: on each scene's navigation mesh"
-# How far a generated episode's start or goal may be moved, to make room for another body.
-_MAX_SHIFT_M = 1.0
-_DIRECTIONS = np.array([[np.cos(a), 0, np.sin(a)] for a in np.arange(8) * np.pi / 4])
 
 
 class Ground(NamedTuple):
@@ -52,8 +50,8 @@ def open_ground(episode: Episode, simulator: Simulator, body: BodySize) -> Groun
 
 def _fitted(episode: Episode, simulator: Simulator, body: BodySize, goal: np.ndarray) -> Ground:
     """Generated episodes were laid out for the default body, and on the floor under the mesh."""
-    goals = _places_near(goal, simulator)
-    for start in _places_near(episode.start, simulator):
+    goals = places_near(goal, simulator)
+    for start in places_near(episode.start, simulator):
         for end in goals:
             if simulator.shortest_path(start, end) is not None:
                 return Ground(False, start, end)
@@ -61,11 +59,3 @@ def _fitted(episode: Episode, simulator: Simulator, body: BodySize, goal: np.nda
         f"A body {body} cannot walk from the start of episode {episode.episode_id} to its goal. "
         "Set a smaller reset.body."
     )
-
-
-def _places_near(point: np.ndarray, simulator: Simulator) -> list[np.ndarray]:
-    """Nearest first. The nearest alone may be a table's top, or a nook that is cut off."""
-    tried = [point, *(point + _DIRECTIONS * 0.4), *(point + _DIRECTIONS * 0.8)]
-    places = (place for place in map(simulator.snap, tried) if place is not None)
-    by_gap = sorted(((float(np.linalg.norm(p - point)), p) for p in places), key=lambda x: x[0])
-    return [place for gap_m, place in by_gap if gap_m <= _MAX_SHIFT_M]

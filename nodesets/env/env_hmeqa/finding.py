@@ -1,33 +1,24 @@
-"""Finds the HM-EQA files, and the HM3D scenes that they name."""
+"""Finds the HM-EQA files."""
 
 from __future__ import annotations
 
 import logging
-import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from agentcanvas_flows.nodes import InputError, data_dir
 
-from ..._envs.stage import FoundScenes
-from ..._simulator.navmesh import find_navmesh
+from ..._visiting.scenes import walk_folders
 from .tables import has_columns
 
 logger = logging.getLogger(__name__)
 
-MAX_FOLDER_DEPTH = 5
 MAX_TABLES = 50
 _TABLES = (".csv", ".tsv")
-_SCENE_FOLDER = re.compile(r"\d{5}-\w+")
 _GET_QUESTIONS = (
     "Get questions.csv and scene_init_poses.csv from the data folder of "
     "https://github.com/Stanford-ILIAD/explore-eqa and name their folder with --data, "
     "or use --split demo, which needs no files."
-)
-_GET_SCENES = (
-    "Request HM3D at https://aihabitat.org/datasets/hm3d/ and unpack its 'habitat' files below "
-    "the --data folder, or name their folder in AGENTCANVAS_SCENES."
 )
 
 
@@ -36,7 +27,7 @@ def find_table(name: str, columns: Sequence[str]) -> Path:
     root = _data_folder()
     found: list[Path] = []
     others: list[Path] = []
-    for folder, files in _walk(root):
+    for folder, files in walk_folders(root):
         found += [folder / file for file in files if file.lower() == name]
         others += [folder / file for file in sorted(files) if file.lower().endswith(_TABLES)]
         if found and folder == root:
@@ -62,39 +53,6 @@ def _by_columns(name: str, columns: Sequence[str], root: Path, tables: list[Path
     raise InputError(f"There is no {name} in or below {root}.{nor} {_GET_QUESTIONS}")
 
 
-def find_scenes(scenes: Iterable[str]) -> FoundScenes:
-    named = os.environ.get("AGENTCANVAS_SCENES")
-    root = Path(named).expanduser() if named else _data_folder()
-    wanted = set(scenes)
-    candidates: list[tuple[bool, int, str, Path]] = []
-    for folder, files in _walk(root):
-        if folder.name in wanted:
-            stem = folder.name.split("-", 1)[-1].lower()
-            names = [f"{stem}.glb", f"{stem}.basis.glb"]
-            candidates += [
-                (
-                    not find_navmesh(folder / file),
-                    names.index(file.lower()),
-                    folder.name,
-                    folder / file,
-                )
-                for file in files
-                if file.lower() in names
-            ]
-    # Later entries win, so a copy with a navigation mesh is preferred, and then a plain GLB.
-    found = {scene: path for *_, scene, path in sorted(candidates, reverse=True)}
-    missing = sorted(wanted - set(found))
-    if not missing:
-        return FoundScenes(found)
-    return FoundScenes(
-        found,
-        f"{len(missing)} of {len(wanted)} scenes are missing below {root}: {', '.join(missing)}. "
-        "Each is a folder of that name, like "
-        f"{missing[0]}/{missing[0].split('-', 1)[-1]}.basis.glb. "
-        f"{_GET_SCENES}",
-    )
-
-
 def _data_folder() -> Path:
     root = data_dir()
     if root is None:
@@ -102,18 +60,3 @@ def _data_folder() -> Path:
     if not root.is_dir():
         raise InputError(f"The data folder {root} is not a folder. {_GET_QUESTIONS}")
     return root
-
-
-def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Folders and their files. Datasets are often linked in, so links are followed, once each."""
-    visited = set()
-    for name, below, files in os.walk(root, followlinks=True):
-        folder, real = Path(name), os.path.realpath(name)
-        is_scene = _SCENE_FOLDER.fullmatch(folder.name) and any(".glb" in f.lower() for f in files)
-        if real in visited and not is_scene:
-            below.clear()
-            continue
-        visited.add(real)
-        is_leaf = is_scene or len(folder.relative_to(root).parts) >= MAX_FOLDER_DEPTH
-        below[:] = [] if is_leaf else sorted(n for n in below if not n.startswith("."))
-        yield folder, files

@@ -14,6 +14,7 @@ from .animation import ComposeView, SaveAnimation
 from .answering import AskAnswer, BuildQuestion, RecordScores, Vote
 from .confidence import StopWhenConfident
 from .exchange import CONTAINER
+from .free_text import AskFromViews, AskRelevance, KeepView, MoveUnlessSure
 from .replay import ConformalStopping
 from .steering import AskDirection, ScorePoints
 
@@ -37,12 +38,17 @@ class ExploreEqaNodeSet(BaseNodeSet):
             Vote(),
             ComposeView(),
             SaveAnimation(),
+            AskRelevance(),
+            KeepView(),
+            MoveUnlessSure(),
+            AskFromViews(),
         ]
 
     def get_containers(self) -> list[ContainerDef]:
         states = {
             "asked": StateDef(lifetime="run"),
             "prediction_set": StateDef(lifetime="run"),
+            "views": StateDef(lifetime="run"),
             "frames": StateDef("accumulator", lifetime="run"),
         }
         return [ContainerDef(CONTAINER, "Requests and frames", states=states)]

@@ -35,7 +35,7 @@ from .votes import BLACK_PRED, BLACK_REL, deciding_step, was_scored
 HISTORY = "explore_eqa_mem"
 
 _BY_LETTER = "{}\nAnswer with the option's letter from the given choices directly."
-_RELEVANCE = (
+RELEVANCE = (
     "\nConsider the question: '{}'. Are you confident about answering the question with the "
     "current view? Answer with Yes or No."
 )
@@ -93,7 +93,7 @@ class AskAnswer(NodeSettings, BaseCanvasNode):
         black = is_black(frame, self.setting("black_pixel_ratio"))
         return {
             **request(ctx, "pred", frame, prompt, [] if black else options),
-            **request(ctx, "rel", frame, _RELEVANCE.format(question), [] if black else [*YES_NO]),
+            **request(ctx, "rel", frame, RELEVANCE.format(question), [] if black else [*YES_NO]),
         }
 
 

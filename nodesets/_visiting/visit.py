@@ -4,44 +4,42 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from agentcanvas_flows.nodes import AgentCanvasError
+from .._simulator import Camera, Pose, Simulator, habitat_to_z_up, z_up_to_habitat
 
-from ..._simulator import Camera, Pose, Simulator, habitat_to_z_up, z_up_to_habitat
-from .episode import Episode
-
+HFOV_DEG = 120.0
+WIDTH_PX, HEIGHT_PX = 640, 480
 EYE_HEIGHT_M = 1.5
 TILT_RAD = math.radians(-30)
+_USUAL_CAMERA = Camera(WIDTH_PX, HEIGHT_PX, HFOV_DEG)
+
+Record = TypeVar("Record")
 
 
 @dataclass
-class Visit:
+class Visit(Generic[Record]):
     """One play of an episode, from its beginning on."""
 
-    episode: Episode
+    episode: Record
+    # What the step node gives as the episode's id.
+    name: str
     simulator: Simulator
-    camera: Camera
-    tilted_mast: bool
     num_step: int
     tsdf_bounds: np.ndarray  # (3, 2), normal frame
     position: np.ndarray  # normal frame
     yaw_rad: float
+    camera: Camera = _USUAL_CAMERA
+    tilted_mast: bool = False
     steps_taken: int = 0
     was_observed: bool = False
     was_reset: bool = False
 
     def move(self, x: float, y: float, yaw_rad: float) -> None:
-        """Teleport, with no collision test, as the benchmark does."""
-        if self.steps_taken >= self.num_step:
-            raise AgentCanvasError(
-                f"The episode's {self.num_step} steps are used up. Wire the 'truncated' output "
-                "of env_hmeqa__step_pose to the loop's 'stop'."
-            )
+        """Teleport, with no collision test, as HM-EQA does."""
         self.position, self.yaw_rad = np.array([x, y, self.position[2]]), yaw_rad
-        self.steps_taken += 1
 
     def observe(self) -> dict[str, Any]:
         self.was_observed = True
