@@ -43,6 +43,8 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     headline = next((name for name in (*judged, *KNOWN_RATES) if name in summary.metrics), None)
     if 0 < len(summary.episodes) <= _MAX_EPISODE_ROWS:
         _print_episodes(summary.episodes, headline, "unscored" if summary.unjudged else "completed")
+    rates = {metric.name for metric in summary.declared if metric.is_rate}
+    headline = headline or next((name for name in summary.metrics if name in rates), None)
     if headline and len(summary.by_task) > 1:
         print_groups("Task", summary.by_task, headline, summary.chance is not None)
     for name, groups in summary.by_group.items():

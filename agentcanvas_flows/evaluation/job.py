@@ -258,6 +258,7 @@ async def conventions_of(env: FoundEnv, plan: Plan, step_budget: int | None) -> 
         | {name: value for name, value in settings.items() if name not in idle}
         | conventions.of_chunks(declared.conventions, (node.config for node in plan.nodes))
         | conventions.of_budget(step_budget, declared.step_budget)
+        | conventions.of_graphs_judges(plan)
     )
 
 

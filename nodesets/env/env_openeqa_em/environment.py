@@ -129,7 +129,9 @@ class Environment(Env):
     def _recordings(self) -> Recordings:
         return Recordings(self._file or questions_file())
 
-    def get_judge(self, node_types: Collection[str] = ()) -> Judge:
+    def get_judge(
+        self, split: str = "", dataset: str = "", node_types: Collection[str] = ()
+    ) -> Judge:
         with_prompts = (folder for folder in data_folders() if find_file(PROMPT_FILES[0], folder))
         of_graph = (MATCH, MARK) if _EMIT in node_types else ()
         data = next(with_prompts, None)
@@ -166,7 +168,7 @@ class Environment(Env):
 
     def score(self) -> dict[str, float]:
         """Return the metrics of the mark that a judge inside the graph gave, if one did."""
-        return {} if self.mark is None else {MARK: self.mark, MATCH: (self.mark - 1) / 4}
+        return {} if self.mark is None else {MATCH: (self.mark - 1) / 4, MARK: self.mark}
 
     async def shutdown(self) -> None:
         self._close_history()
