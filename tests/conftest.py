@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from agentcanvas_flows.llm.call_record import CallRecord, use_call_record
 from tests import forking
 from tests.harness import TESTS, Bench, make_workspace
 from tests.stack import brought_up
@@ -59,6 +60,12 @@ def _private_home(tmp_path_factory):
     # Or one test's calls would answer another's.
     os.environ["AGENTCANVAS_MODEL_CACHE"] = "off"
     forking.prepare()
+
+
+@pytest.fixture(autouse=True)
+def _own_call_record():
+    """Keep the record of an earlier test's calls, which stays current, from this test."""
+    use_call_record(CallRecord())
 
 
 @pytest.fixture(scope="session")

@@ -273,11 +273,14 @@ def test_a_checkpoint_keeps_the_rest_of_a_chunk(rail):
 
     async def twice():
         toolbox = Toolbox(workspace.catalog)
-        await toolbox.prepare(plan)
-        executor = GraphExecutor(plan, toolbox, RunSettings(interactive=True))
-        first = await executor.run()
-        executor.restore(1)
-        return first.outputs, (await executor.run()).outputs
+        try:
+            await toolbox.prepare(plan)
+            executor = GraphExecutor(plan, toolbox, RunSettings(interactive=True))
+            first = await executor.run()
+            executor.restore(1)
+            return first.outputs, (await executor.run()).outputs
+        finally:
+            await toolbox.close()
 
     assert asyncio.run(twice()) == ({"all": [0, 1, 2, 3, 40, 41]},) * 2
 

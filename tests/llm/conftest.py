@@ -1,6 +1,6 @@
 import pytest
 
-from agentcanvas_flows.llm import call_record, pacing, served
+from agentcanvas_flows.llm import pacing, served
 from tests.llm.model_server import model_server
 from tests.nodes.builtin.rig import model  # noqa: F401
 
@@ -11,6 +11,5 @@ def server(monkeypatch):
     # A later server may get the port of an earlier one.
     served._refused.clear()
     served._answered.clear()
-    call_record.use_call_record(call_record.CallRecord())
     with model_server() as started:
         yield started

@@ -15,7 +15,7 @@ from PIL import Image
 
 from agentcanvas_flows.nodes import AgentCanvasError, InputError
 from agentcanvas_flows.nodesets._houses import generate_route
-from agentcanvas_flows.nodesets.env.env_habitat.nodes import RandomAction
+from agentcanvas_flows.nodesets._walking.nodes import RandomAction
 from tests.harness import TESTS
 from tests.nodesets.env.env_habitat.player import Player, write_split
 from tests.nodesets.envs import begin
