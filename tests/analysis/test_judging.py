@@ -9,6 +9,7 @@ import pytest
 
 import agentcanvas_flows as acf
 from agentcanvas_flows.errors import InputError
+from agentcanvas_flows.nodes import get_llm_config, llm_complete
 from tests.analysis.open_answers import furnish, marks, number_in
 from tests.llm.model_server import completion, model_server
 
@@ -137,3 +138,15 @@ def test_a_kill_loses_no_mark_that_has_arrived(bench, model):
     process.communicate()
     marks(model)
     assert (acf.rescore(run, judge="kind").status, asked(model)) == ("completed", [4, 5])
+
+
+def test_a_scorer_saves_what_it_has_paid_for_while_it_runs(bench, model):
+    run = bench.evaluate("quiz", episode_count=2, judge="none")
+    file, saved = Path(run.run_dir, "rescores/asking.unfinished"), []
+
+    async def asking(episode):
+        saved.append(json.loads(file.read_text())["episodes"] if file.exists() else {})
+        return len(await llm_complete(get_llm_config("echo"), "Hello"))
+
+    acf.rescore(run, asking, workers=1, workspace=bench.workspace)
+    assert list(map(len, saved)) == [0, 1]
