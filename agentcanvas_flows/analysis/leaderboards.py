@@ -13,8 +13,9 @@ from ..evaluation.judging import JudgeChoice, ModelJudge, chosen_judge, items_of
 from ..files import locked
 from ..graph.report import Privilege
 from ..llm.profiles import ProfileStore
+from ..nodes.benchmark import Benchmark, ScoredPredictions
 from ..nodes.catalog import Catalog
-from ..nodes.scoring import Benchmark, Metric, ScoredPredictions
+from ..nodes.scoring import Metric
 from ..paths import cache_dir
 from ..runs.conventions import STEP_BUDGET
 from ..runs.earlier import stored_settings
@@ -146,7 +147,7 @@ def score_files(
         status="incomplete" if unscored else "completed",
         unscored=unscored,
         judges=judges,
-        marks_dir=book and str(book.path),
+        marks_dir=str(book.path) if book else None,
     )
 
 

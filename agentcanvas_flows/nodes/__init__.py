@@ -23,6 +23,7 @@ from .base import (
     DynamicFireListNode,
     conda_env_python,
 )
+from .benchmark import Benchmark, ScoredPredictions
 from .context import Context
 from .declarations import (
     ActionSpec,
@@ -42,7 +43,7 @@ from .judge import Answered, Judge, save_answer
 from .loaded import get_env_panels
 from .panel import BaseEnvPanel, EnvPanelAction, EnvPanelField
 from .scorer import Score, Scorer
-from .scoring import Benchmark, Metric, Replay, ScoredPredictions, ScoreHistory, StoppingRule
+from .scoring import Metric, Replay, ScoreHistory, StoppingRule
 from .settings import NodeSettings
 from .states import AccumulatorState, BaseState, CounterState, LastWriteState
 

@@ -9,11 +9,12 @@ from typing import Any, ClassVar, Mapping, Sequence
 
 from ..errors import InputError
 from ..llm.call_record import LogEntry
+from .benchmark import Benchmark
 from .context import Context
 from .declarations import PORTS_MODES, ContainerDef, NodeUIConfig, PortDef, configured_ports
 from .episode import Episode
 from .panel import BaseEnvPanel
-from .scoring import Benchmark, StoppingRule
+from .scoring import StoppingRule
 from .states import BaseState
 
 # A node with `batched = True` gets {SAMPLES_KEY: [inputs, ...]} in a host, and answers

@@ -99,8 +99,9 @@ class Rescores:
         if not (lacking := [r.key for r in completed if not r.metrics.keys() >= {*names}]):
             return
         said = f"The graph's own judge left {counted(len(lacking), 'episode')} unscored"
-        about = {"function": "the graph's own judge", "metrics": names, "unscored": len(lacking)}
-        self.applied.append(Rescored(**about, rates=[], source_hash=""))
+        about = Rescored(function="the graph's own judge", metrics=names, rates=[], source_hash="")
+        about.unscored = len(lacking)
+        self.applied.append(about)
         if self.judges or folder.spec.judged:
             self.warnings.append(f"{said}, so {names[0]} has no mean.")
         else:
