@@ -66,7 +66,10 @@ class _LocalModel:
         settings = hf.AutoConfig.from_pretrained(name, revision=revision)
         self._sees = hasattr(settings, "vision_config")
         reader = hf.AutoProcessor if self._sees else hf.AutoTokenizer
-        model = hf.AutoModelForImageTextToText if self._sees else hf.AutoModelForCausalLM
+        # Such as Flan-T5, which reads plain text, and writes its reply apart from the prompt.
+        self._is_text_to_text = settings.is_encoder_decoder and not self._sees
+        writer = hf.AutoModelForSeq2SeqLM if self._is_text_to_text else hf.AutoModelForCausalLM
+        model = hf.AutoModelForImageTextToText if self._sees else writer
         dtype = "float32" if device == "cpu" else "auto"
         self._reader = reader.from_pretrained(name, revision=revision)
         self._tokenizer = getattr(self._reader, "tokenizer", self._reader)
@@ -94,14 +97,7 @@ class _LocalModel:
                 "local models cannot call tools. Serve the model, with vLLM or llama.cpp for "
                 'example, and use the provider "vllm" or "custom".'
             )
-        inputs = self._reader.apply_chat_template(
-            [{**turn, "content": self._content(turn["content"])} for turn in request.messages],
-            add_generation_prompt=True,
-            tokenize=True,
-            return_dict=True,
-            return_tensors="pt",
-            **({"processor_kwargs": self._untiled} if self._untiled else {}),
-        ).to(self._model.device)
+        inputs = self._inputs(request).to(self._model.device)
         length, room = inputs["input_ids"].shape[1], request.max_tokens or _DEFAULT_MAX_TOKENS
         if self._context and length + room > self._context:
             raise ModelCallError(
@@ -113,7 +109,8 @@ class _LocalModel:
         options |= (
             {"stop_strings": request.stop, "tokenizer": self._tokenizer} if request.stop else {}
         )
-        samples = [self._model.generate(**inputs, **options)[0, length:] for _ in range(request.n)]
+        start = 1 if self._is_text_to_text else length
+        samples = [self._model.generate(**inputs, **options)[0, start:] for _ in range(request.n)]
         texts = self._tokenizer.batch_decode(samples, skip_special_tokens=True)
         for stop in request.stop or ():
             texts = [text.partition(stop)[0] for text in texts]
@@ -122,6 +119,19 @@ class _LocalModel:
         usage = {"prompt_tokens": length, "completion_tokens": sum(map(len, samples))}
         cut = [position for position, sample in enumerate(samples) if len(sample) == room]
         return ChatReply([text.strip() for text in texts], self.served_as, usage, cut)
+
+    def _inputs(self, request: ChatRequest) -> Any:
+        turns = [{**turn, "content": self._content(turn["content"])} for turn in request.messages]
+        if self._is_text_to_text:
+            return self._reader("\n\n".join(turn["content"] for turn in turns), return_tensors="pt")
+        return self._reader.apply_chat_template(
+            turns,
+            add_generation_prompt=True,
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+            **({"processor_kwargs": self._untiled} if self._untiled else {}),
+        )
 
     def _content(self, content: Any) -> Any:
         parts: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content

@@ -53,3 +53,9 @@ def test_a_package_that_a_model_lacks_is_named_with_its_command(monkeypatch):
     assert errors.missing_package(failure) is None
     failure.__cause__ = ImportError("Qwen2VLVideoProcessor requires the Torchvision library")
     assert errors.missing_package(failure).endswith("Run: pip install torchvision")
+
+
+def test_a_text_to_text_model_replies_without_a_chat_template():
+    flan = LLMConfig(model="google/flan-t5-small", provider="transformers")
+    reply = ask("Translate to German: The house is small.", config=flan, max_tokens=12)
+    assert "Haus" in reply.texts[0] and not reply.cut

@@ -11,6 +11,8 @@ import pytest
 
 from agentcanvas_flows.nodes import Answered, InputError
 from agentcanvas_flows.nodesets.env.env_openeqa_active import ActiveOpenEQANodeSet
+from tests.analysis.open_answers import furnish
+from tests.llm.model_server import model_server
 from tests.nodesets.env.env_hmeqa.test_env_hmeqa import play
 from tests.nodesets.env.env_hmeqa.test_hm3d_scenes import write_room
 from tests.reference_data import reference
@@ -147,3 +149,30 @@ def test_3d_mems_scores_follow_from_ours_and_its_blind_marks(env, monkeypatch):
         assert match + gift == pytest.approx(expected["printed"][group], abs=0.005)
     # 3D-Mem prints 44.97, with the marks of a blind model for the 31 unanswered questions.
     assert 100 * np.mean([row[1] for row in rows]) == pytest.approx(38.32, abs=0.005)
+
+
+AGENT = """
+def act(obs, ctx):
+    number = int(obs["episode_id"][-1])
+    if ctx.step == 0:
+        ctx.home = obs["pose_normal"][:2].tolist()
+    if number and (number == 1 or ctx.step == 9):
+        ctx.answer = "It is #4#"
+        return None
+    return {"position_normal": [[0, 0], [20, 20], ctx.home][ctx.step % 3], "angle": 0}
+"""
+
+
+def test_a_function_agent_is_judged_and_pays_for_its_walk(bench, monkeypatch, on_server):
+    bench.write("walker.py", AGENT)
+    with model_server() as server:
+        for name, value in furnish(bench, server).items():
+            monkeypatch.setenv(name, value)
+        options = ["--env", "env_openeqa_active", "--split", "demo", "--episodes", "3"]
+        run = bench.json("eval", f"{bench.workspace}/walker.py:act", *options, "--judge", "kind")
+        assert len(server.requests) == 2
+    silent, quick, slow = (episode["metrics"] for episode in run["episodes"])
+    assert (silent["answered"], silent["llm_match"], silent["efficiency"]) == (0, 0, 0)
+    assert (quick["path_length"], quick["llm_match"], quick["efficiency"]) == (0, 1, 1)
+    assert slow["efficiency"] == pytest.approx(slow["gt_path_length"] / slow["path_length"])
+    assert slow["efficiency"] < 1 and run["status"] == "completed"
