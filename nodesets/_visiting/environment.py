@@ -7,7 +7,6 @@ import math
 from typing import Any, Generic
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from agentcanvas_flows.nodes import (
     ActionRejectedError,
@@ -68,7 +67,7 @@ class VisitingEnv(Env, Generic[Record]):
         self.step_budget = self._visit.num_step
 
     def load_scene(
-        self, episode: int | str, scene: str, house: House | None, start: ArrayLike
+        self, episode: int | str, scene: str, house: House | None, start: tuple[float, ...]
     ) -> Simulator:
         """Return the simulator with an episode's scene, which must hold its start."""
         simulator = self._stage.load(scene, house)

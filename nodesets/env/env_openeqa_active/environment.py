@@ -46,7 +46,7 @@ class Environment(VisitingEnv[Task]):
             "unanswered": "scores 0",
         }
 
-    def get_judge(self) -> Judge:
+    def get_judge(self, split: str = "", dataset: str = "") -> Judge:
         return open_answer_judge(efficiency=("gt_path_length", "path_length"))
 
     async def check_episodes(self, split: str, indices: list[int]) -> None:

@@ -72,7 +72,7 @@ def read_tasks() -> list[Task]:
         place = f"{questions}, question {asked.question_id:.60}"
         if not asked.history:
             raise InputError(f"{place} needs 'episode_history', the name of its scene's folder.")
-        length = lengths.get(asked.question_id)
+        length: Any = lengths.get(asked.question_id)
         if not (_is_number(length) and length > 0):
             raise InputError(
                 f"{lengths_file} has {length!r:.60} for question {asked.question_id:.60}. "
