@@ -6,7 +6,7 @@ INSTALL := $(PIP) --quiet --constraint constraints.txt --editable
 SELDOM := /(tests?|testing|ray|sympy|google|anthropic|openai|mypy|_inductor|transformers/models)/
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '$(SELDOM)' .venv/lib agentcanvas_flows nodesets
 unexport PYTHONDONTWRITEBYTECODE
-BENCHMARKS ?= engine gym hosts episodes inputs live dashboard canvas explore_eqa navigation navmesh objectnav frontier panorama commands start waiting variants records exploration memory demo answers comparison search served libero
+BENCHMARKS ?= engine gym hosts episodes inputs live dashboard canvas explore_eqa navigation navmesh objectnav frontier panorama commands start waiting variants records exploration memory demo answers judge comparison search served libero
 
 .PHONY: demo test check lint bench canvas recast python38 libero
 

@@ -36,6 +36,10 @@ deployments:
     parameters: {graph_name: explore_eqa_hmeqa}
     work_pool: *pool
   - name: eval
+    entrypoint: agentcanvas_flows.flows.deployed.explore_eqa_open
+    parameters: {graph_name: explore_eqa_open}
+    work_pool: *pool
+  - name: eval
     entrypoint: agentcanvas_flows.flows.deployed.habitat_random
     parameters: {graph_name: habitat_random}
     work_pool: *pool
