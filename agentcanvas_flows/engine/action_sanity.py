@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..nodes.actions import out_of_habitats_dict, plain_action
+from ..nodes.actions import plain_action, unwrapped_action
 from ..nodes.declarations import ActionSpec
 
 # Fewer actions say nothing of a policy, and more need not be kept.
@@ -64,7 +64,7 @@ def suspicion(actions: list[Any], spec: ActionSpec) -> str | None:
 def _unpacked(action: Any, spec: ActionSpec) -> list[Any]:
     """Return the actions that one step was given. One that takes JSON may be given several."""
     if not isinstance(action, str):
-        return [out_of_habitats_dict(plain_action(action))]
+        return [unwrapped_action(plain_action(action))]
     given = json.loads(action)
     is_list = isinstance(given, list) and len(spec.shape or ()) == 1
     return given if is_list and isinstance(given[0], list | dict) else [given]

@@ -14,7 +14,7 @@ from ..llm.cache import ModelCache
 from ..llm.calls import llm_complete, vlm_complete
 from ..llm.profiles import get_llm_config
 from ..paths import cache_dir, data_dir
-from .actions import Chunk, out_of_habitats_dict, plain_action
+from .actions import Chunk, plain_action, unwrapped_action
 from .base import (
     OUTPUTS_KEY,
     SAMPLES_KEY,
@@ -101,10 +101,10 @@ __all__ = [
     "missing_package",
     "node",
     "observes",
-    "out_of_habitats_dict",
     "plain_action",
     "save_answer",
     "suggest",
+    "unwrapped_action",
     "uses",
     "vlm_complete",
 ]

@@ -68,7 +68,7 @@ def plain_action(action: Any, wire_type: str = "ANY") -> Any:
     action = _without_tensors(action)
     is_discrete = canonical_wire_type(wire_type) == "DISCRETE_ACTION"
     if is_discrete or wire_type == "TEXT":
-        action = out_of_habitats_dict(action)
+        action = unwrapped_action(action)
         if is_discrete and _is_habitats_dict(action):
             raise ActionRejectedError(
                 f"The action is {action!r:.160}, but this env's actions take no action_args."
@@ -78,7 +78,7 @@ def plain_action(action: Any, wire_type: str = "ANY") -> Any:
     return action
 
 
-def out_of_habitats_dict(action: Any) -> Any:
+def unwrapped_action(action: Any) -> Any:
     """Return the X of {"action": X}, which may be nested. One that has `action_args` is kept."""
     while _is_habitats_dict(action):
         arguments = action.get("action_args")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Mapping, NamedTuple, Sequence
 from ..errors import ActionRejectedError, AgentCanvasError, InputError, describe, suggest
 from ..graph.display import to_plain
 from . import seeding
-from .actions import ACTIONS_PER_QUERY, out_of_habitats_dict, plain_action
+from .actions import ACTIONS_PER_QUERY, plain_action, unwrapped_action
 from .base import BaseCanvasNode, BaseNodeSet
 from .context import Context
 from .declarations import ActionSpec, PortDef
@@ -487,7 +487,7 @@ class _Step(_EnvNode):
         port, spec = self.input_ports[0], action_spec_of(self._env)
         action = inputs.get(port.name)
         if spec is not None and spec.shape is not None:
-            return out_of_habitats_dict(plain_action(action))
+            return unwrapped_action(plain_action(action))
         is_numbered = spec is not None and spec.names and port.wire_type == "ANY"
         return plain_action(action, "DISCRETE_ACTION" if is_numbered else port.wire_type)
 

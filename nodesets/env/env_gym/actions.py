@@ -14,8 +14,8 @@ from agentcanvas_flows.nodes import (
     ActionRejectedError,
     ActionSpec,
     InputError,
-    out_of_habitats_dict,
     plain_action,
+    unwrapped_action,
 )
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class Actions:
             return self._box(action)
         # A Dict space may have a key "action" of its own.
         if not (isinstance(self._space, Mapping) and "action" in self._space.keys()):  # noqa: SIM118
-            action = out_of_habitats_dict(action)
+            action = unwrapped_action(action)
         if not self._is_box:
             return _without_batch(self._space, action)
         return self._control(action, arm) if isinstance(action, Mapping) else self._box(action)

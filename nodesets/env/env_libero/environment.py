@@ -14,8 +14,8 @@ from agentcanvas_flows.nodes import (
     Episode,
     Metric,
     PortDef,
-    out_of_habitats_dict,
     plain_action,
+    unwrapped_action,
 )
 
 from .benchmark import PROTOCOLS, STEP_LIMITS, Protocol, Task, episodes_of
@@ -107,7 +107,7 @@ class Environment(Env):
 
     def numbers_of(self, action: Any) -> np.ndarray:
         """Return an action as the benchmark's seven numbers."""
-        action = out_of_habitats_dict(plain_action(action))
+        action = unwrapped_action(plain_action(action))
         if isinstance(action, Mapping):
             if self.protocol.absolute_actions:
                 raise ActionRejectedError("A CONTROL is a move, but absolute_actions is set.")
