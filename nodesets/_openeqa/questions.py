@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,7 +58,7 @@ class Question:
     def episode(self, scene_id: str | None = None, **content: Any) -> Episode:
         """Return the episode that asks it, with any further content."""
         scene = self.history if scene_id is None else scene_id
-        return Episode(self.question_id, scene, self.question, self.content() | content)
+        return Episode(self.question_id, scene, self.question, {**self.content(), **content})
 
 
 def read_json(path: Path) -> Any:
@@ -109,7 +110,7 @@ def _question(row: Any, place: str) -> Question:
         raise InputError(f"{place}: 'extra_answers' must be a list of texts.")
     history = str(row.get("episode_history") or "")
     # The active questions name only a scene's folder, and all of those are HM3D's.
-    source = history.partition("/")[0].removesuffix("-v0") if "/" in history else ""
+    source = re.sub("-v0$", "", history.partition("/")[0]) if "/" in history else ""
     return Question(
         question_id=str(row["question_id"]).strip(),
         question=str(row["question"]),
