@@ -12,7 +12,7 @@ from agentcanvas_flows.errors import AgentCanvasError
 from agentcanvas_flows.runs.folder import RunFolder
 from agentcanvas_flows.runs.numerals import counted, number
 from agentcanvas_flows.runs.results import ACTIVE, EpisodeResult, MetricSummary, Summary
-from agentcanvas_flows.runs.statistics import headline_of, metric_named
+from agentcanvas_flows.runs.statistics import headline_of_run, metric_named
 
 from . import client
 from .addresses import link, search
@@ -85,14 +85,15 @@ def show_result(summary: Summary) -> None:
 
 
 def _figures(summary: Summary) -> None:
-    means = {name: m.mean for name, m in summary.metrics.items() if m.mean is not None}
-    names = sorted(means, key=lambda name: name != headline_of(means))[:_MAX_FIGURES]
+    headline = headline_of_run(summary.metrics)
+    shown = (name for name, m in summary.metrics.items() if m.mean is not None or name == headline)
+    names = sorted(shown, key=lambda name: name != headline)[:_MAX_FIGURES]
     with st.container(gap=None):
         with st.container(horizontal=True, gap="medium"):
             for name in names:
                 metric = summary.metrics[name]
                 interval = metric.ci95 and f"95%: {' to '.join(map(number, metric.ci95))}"
-                mean = number(metric.mean)
+                mean = "unscored" if metric.mean is None else number(metric.mean)
                 st.metric(
                     plain(_heading(summary, name) + " so far" * summary.so_far),
                     mean,

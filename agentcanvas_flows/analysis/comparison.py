@@ -285,8 +285,8 @@ def _metric_names(
     # A side that completed nothing has no metrics, yet its rates are 0.
     alone = first.keys() ^ second.keys() if first and second else set()
     warnings = [f"Only {'A' if n in first else 'B'} gives '{n}'." for n in sorted(alone)]
-    if unlike := metrics_of_other_code([a.first, b.first]):
-        judges = (judge for group in (a, b) for judge in group.first.summary.judges)
+    if unlike := metrics_of_other_code([*a.runs, *b.runs]):
+        judges = (judge for run in (*a.runs, *b.runs) for judge in run.summary.judges)
         is_judged = any(each.name in unlike for judge in judges for each in judge.metrics)
         source, fix = ("another judge", "--judge") if is_judged else ("other code", "file")
         warnings.append(
@@ -369,8 +369,13 @@ def _coverage(a: SeedGroup, b: SeedGroup, count: int, sides: dict[str, Side]) ->
 
 
 def _flips(a: SeedGroup, b: SeedGroup, keys: list[str], metric: str) -> Iterator[Flip]:
+    scorers = (each for run in (*a.runs, *b.runs) for each in run.summary.rescored)
+    is_unscored = any(each.unscored and metric in each.metrics for each in scorers)
     for key in keys:
         (first, status_a), (second, status_b) = (_outcome(g, key, metric) for g in (a, b))
+        # A judge's failure is no change in the agent.
+        if is_unscored and status_a == status_b == "completed" and None in (first, second):
+            continue
         if first != second or (status_a == "completed") != (status_b == "completed"):
             # Without a listing from the env, an episode has an identity only once it was begun.
             episode = (a if a.first.episodes[key].content_hash else b).first.episodes[key]

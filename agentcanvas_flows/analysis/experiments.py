@@ -228,6 +228,7 @@ def conclude_experiment(folder: ExperimentFolder) -> Experiment:
         for variant, changed in zip(variants, stored.changed, strict=True)
         if changed
     ]
+    warnings += [text for group in stored.groups.values() for text in group.unlike_seeds]
     _correct(variants)
     warnings += _comparison_warnings(stored, variants)
     warnings += _sameness_warnings(stored, variants)

@@ -228,7 +228,8 @@ def _result_of(run: RunFolder, index: int) -> EpisodeResult:
 
 def _paths(run: RunFolder, result: EpisodeResult, wants_video: bool) -> Paths:
     name = headline_of(result.metrics) if result.status == "completed" else None
-    outcome = f"{name} {result.metrics[name]:.3g}" if name else "failed"
+    outcome = f"{name} {result.metrics[name]:.3g}" if name else "unscored"
+    outcome = outcome if result.status == "completed" else "failed"
     paths = Paths.of(StoredEpisode(run, result), run.spec.env_nodeset, outcome)
     if not len(paths.walked):
         frames = (

@@ -26,7 +26,7 @@ from ..runs.statistics import (
 )
 from . import paired
 from .changes import differences
-from .stored import StoredRun, metric_of, value_of, why_incomparable
+from .stored import StoredRun, metric_of, metrics_of_other_code, value_of, why_incomparable
 
 # One list for each seed, with a value for each episode.
 Table = Sequence[Sequence[float]]
@@ -119,6 +119,20 @@ class SeedGroup:
         return list(dict.fromkeys(text for run in self.runs for text in run.notes))
 
     @property
+    def unlike_seeds(self) -> list[str]:
+        """A warning for each metric of which the seeds' values cannot be averaged."""
+        return [
+            f"The seeds of {self.label} were not judged or rescored alike, so they have no mean "
+            f"of {name}. Rescore them all in one way."
+            for name in self._unlike
+        ]
+
+    @cached_property
+    def _unlike(self) -> list[str]:
+        """One run of an experiment may since have got another judge or scorer."""
+        return metrics_of_other_code(self.runs) if len(self.runs) > 1 else []
+
+    @property
     def coverage(self) -> str:
         summaries = [run.summary for run in self.runs]
         if len(summaries) == 1:
@@ -150,7 +164,7 @@ class SeedGroup:
             own = (run.summary.metrics.get(name) for run in self.runs)
             by_seed = [each.mean if each else None for each in own]
         means = given_values([by_seed])
-        if len(means) < len(by_seed):
+        if len(means) < len(by_seed) or name in self._unlike:
             return SeedScore(mean=None, sd=None, ci95=None, by_seed=by_seed)
         if len(self.runs) == 1 and (alone := self.first.summary.metrics.get(name)):
             return SeedScore(mean=alone.mean, sd=None, ci95=alone.ci95, by_seed=by_seed)

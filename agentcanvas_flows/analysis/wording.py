@@ -20,7 +20,7 @@ def conclusions(comparison: Comparison) -> list[str]:
     """Return the comparison's answer, and then what it rests on."""
     name = comparison.headline
     if name is None:
-        return ["These runs have no metric in common."]
+        return [f"These runs have no {'score' if comparison.metrics else 'metric'} in common."]
     metric = comparison.metrics[name]
     basis = f"clustered by {comparison.scenes} scenes" if comparison.clustered else "not clustered"
     of_a, of_b = len(comparison.a.seeds), len(comparison.b.seeds)

@@ -19,6 +19,7 @@ from ..runs.log import NodeLogEntry
 from ..runs.marks import JUDGE
 from ..runs.numerals import counted
 from ..runs.results import EpisodeResult, JudgeSummary, Summary, TaskSummary
+from ..runs.statistics import headline_of
 from .output import print_json, print_rows, print_table, printable, warn
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     if 0 < len(summary.episodes) <= _MAX_EPISODE_ROWS:
         _print_episodes(summary.episodes, headline, "unscored" if summary.unjudged else "completed")
     rates = {metric.name for metric in summary.declared if metric.is_rate}
-    headline = headline or next((name for name in summary.metrics if name in rates), None)
+    headline = headline or headline_of(name for name in summary.metrics if name in rates)
     if headline and len(summary.by_task) > 1:
         print_groups("Task", summary.by_task, headline, summary.chance is not None)
     for name, groups in summary.by_group.items():

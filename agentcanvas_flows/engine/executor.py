@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from ..errors import ActionRejectedError, InputError, StopExecution, describe
-from ..graph.answers import answer_input
+from ..graph.answers import Judging, answer_input
 from ..graph.plan import Loop, Plan, PlanNode
 from ..llm.call_record import use_call_record
 from ..nodes.containers import StateContainer
@@ -68,6 +68,7 @@ class GraphExecutor:
         self._answer_input = answer_input(plan) if is_asked else None
         if self._answer_input:
             self._firer.taps.setdefault(self._answer_input[0], [])
+            self._firer.judges.update(Judging(plan).judges)
         if self._audience.listeners("attach"):
             self._audience.tell("attach", _peephole(plan, self._firer, toolbox))
 

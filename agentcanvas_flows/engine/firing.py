@@ -99,6 +99,8 @@ class Firer:
         self.taps: dict[PlanNode, list[Tap]] = {}
         # Of the nodes in `taps`.
         self.last_inputs: dict[PlanNode, dict[str, Any]] = {}
+        # The model calls that only mark the agent's answer.
+        self.judges: set[PlanNode] = set()
         self._plan, self._toolbox, self._settings = plan, toolbox, settings
         self._audience = audience
         self._announces = bool(audience.listeners("node_start"))
@@ -283,6 +285,10 @@ class Firer:
         node, result = firing.node, firing.outputs
         # A read comes in the middle of the agent's firing, which is then booked the calls of both.
         error = None if node.when_read else self._book_calls(node, firing.inner_log)
+        if error is not None and node in self.judges:
+            # A judge's failure is not the agent's. It gave no mark, and the answer is kept.
+            self._audience.remark(node, f"It gave no mark, since {error}", "MODEL")
+            error, raised, result = None, None, {"response": "", "responses": []}
         stopping, model_failed = isinstance(raised, StopExecution), error is not None
         if raised is not None and not stopping:
             said = describe(raised)

@@ -325,9 +325,7 @@ def _judging(request: EvalRequest, judge: Judge | None) -> tuple[ModelJudge | No
     """Return the run's judge, if one is chosen, and the metrics that the run needs of a judge."""
     if judge is None or request.judge == NO_JUDGE:
         return None, []
-    caps = replace(
-        request.caps, max_cost=request.judge_max_cost, max_tokens=request.judge_max_tokens
-    )
+    caps = request.caps_of(request.judge_max_cost, request.judge_max_tokens)
     choice = JudgeChoice(request.judge, caps, request.model_cache)
     chosen = chosen_judge(judge, current_profiles(), choice)
     return chosen, list(judge.metrics) if chosen or not judge.optional else []

@@ -15,7 +15,7 @@ from ..keys import masked
 from ..llm.cache import ModelCache
 from ..llm.call_record import current_call_record
 from ..llm.calls import complete
-from ..llm.chat import DENIED, ChatRequest, Message
+from ..llm.chat import DENIED, ChatReply, ChatRequest, Message
 from ..llm.profiles import ProfileStore, config_of, storable
 from ..llm.spending import Caps
 from ..nodes.judge import Answered, Judge
@@ -34,6 +34,7 @@ ATTEMPTS = 3
 # After so many calls in a row have failed, the server is taken to be down.
 _MAX_FAILED_CALLS = 16
 _MAX_REPLY_CHARACTERS = 10_000
+_CUT = "[cut off by max_tokens]"
 
 
 @dataclass(frozen=True)
@@ -153,10 +154,10 @@ class _Sitting:
             if earlier and not earlier.error and earlier.prompt_hash == mark.prompt_hash:
                 mark.mark, mark.reply, mark.model = earlier.mark, earlier.reply, earlier.model
             else:
-                await self._ask(prompt, mark)
+                await self._ask(prompt, answered.answer, mark)
         return Score(dict(self._judge.score(answered, mark.mark)))
 
-    async def _ask(self, prompt: str, mark: Mark) -> None:
+    async def _ask(self, prompt: str, answer: str, mark: Mark) -> None:
         """Fill in the mark. Only a reply that states one is cached, so no bad one comes back."""
         from ..llm.providers import revision_of
 
@@ -166,7 +167,7 @@ class _Sitting:
         # Where a reply was given and does not count, the cache has no better one.
         has_replied = (earlier := self._earlier.get(mark.key)) and earlier.model
         kept = None if has_replied else cache.get(prompt)
-        if kept and self._read(prompt, kept["reply"], kept["model"], mark):
+        if kept and self._read(prompt, answer, kept["reply"], kept["model"], mark):
             return
         call_record = current_call_record()
         # Each further call takes the next seed.
@@ -178,18 +179,35 @@ class _Sitting:
                 model.config, ChatRequest(turns, judge.max_tokens, judge.temperature)
             )
             self._failed_calls = 0
-            if self._read(prompt, reply.texts[0], reply.model, mark):
-                cache.put(prompt, {"reply": reply.texts[0], "model": reply.model})
+            text = self._text_of(reply)
+            if self._read(prompt, answer, text, reply.model, mark):
+                cache.put(prompt, {"reply": text, "model": reply.model})
                 return
             if judge.reminder and mark.reply.strip():
                 said: Message = {"role": "assistant", "content": mark.reply}
                 turns = [turns[0], said, {"role": "user", "content": judge.reminder}]
         raise InputError(f"{ATTEMPTS} replies stated no mark. The last was {mark.reply[:80]!r}.")
 
-    def _read(self, prompt: str, reply: str, model: str, mark: Mark) -> bool:
-        mark.reply = reply[:_MAX_REPLY_CHARACTERS].encode(errors="backslashreplace").decode()
+    def _text_of(self, reply: ChatReply) -> str:
+        """Return a reply as it may be read and stored. Raise if it cannot be relied on."""
+        is_capped = self._model.choice.caps != Caps() and not self._model.is_local
+        if is_capped and not reply.usage.get("prompt_tokens"):
+            self._stopped = "Its server counts no tokens, so its cap cannot be held. Leave it out."
+        if reply.doubts:
+            raise InputError(reply.doubts[0])
+        text = masked(reply.texts[0].encode(errors="backslashreplace").decode())
+        # "Your mark: 3" may have gone on with " or 4". A lone word is what a tiny limit asks for.
+        return text + _CUT if reply.cut and len(text.split()) > 1 else text
+
+    def _read(self, prompt: str, answer: str, reply: str, model: str, mark: Mark) -> bool:
+        mark.reply, read = reply[:_MAX_REPLY_CHARACTERS], self._judge.read_mark
+        # An answer that reads as a mark must not mark itself when the judge repeats it.
+        if len(answer.split()) > 1 and answer.strip() in reply and read(answer) is not None:
+            said = reply.replace(answer.strip(), "")
+        else:
+            said = reply
         # A prompt that comes back holds its examples' marks, and any that the answer asks for.
-        found = None if prompt.strip() in reply else self._judge.read_mark(reply)
+        found = None if prompt.strip() in reply else read(said)
         mark.mark, mark.model = None if found is None else float(found), model
         return found is not None
 

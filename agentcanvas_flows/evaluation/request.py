@@ -33,9 +33,13 @@ class EvalRequest(Request):
 
     @property
     def caps(self) -> Caps:
-        if self.max_cost is None and self.max_tokens is None:
+        return self.caps_of(self.max_cost, self.max_tokens)
+
+    def caps_of(self, max_cost: float | None, max_tokens: int | None) -> Caps:
+        """Return these caps, of which a shard may use its share."""
+        if max_cost is None and max_tokens is None:
             return Caps()
-        return Caps(self.max_cost, self.max_tokens, parse_shard(self.shard or "0/1")[1])
+        return Caps(max_cost, max_tokens, parse_shard(self.shard or "0/1")[1])
 
     @property
     def chosen_dataset(self) -> object:

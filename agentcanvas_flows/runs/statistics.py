@@ -15,6 +15,9 @@ Member = TypeVar("Member")
 Z95 = 1.959963984540054
 # With fewer, the spread between scenes is too uncertain to give an interval of any use.
 MIN_SCENES = 5
+# What an env with open answers knows before they are marked. None of it is the result.
+_ANSWERED = "answered"
+_UNMARKED = (_ANSWERED, "path_length", "gt_path_length", "steps_taken")
 
 
 def metric_named(
@@ -38,9 +41,15 @@ def metric_named(
 
 
 def headline_of(names: Iterable[str]) -> str | None:
-    """Return the best-known of these metrics, else the first."""
-    places = {name: place for place, name in enumerate(KNOWN_RATES)}
-    return min(names, key=lambda name: places.get(name.lower(), len(places)), default=None)
+    """Return the best-known of these metrics, else the first. Unmarked answers have none."""
+    places, given = {name: place for place, name in enumerate(KNOWN_RATES)}, list(names)
+    scores = [name for name in given if name not in _UNMARKED] if _ANSWERED in given else given
+    return min(scores, key=lambda name: places.get(name.lower(), len(places)), default=None)
+
+
+def headline_of_run(metrics: Mapping[str, MetricSummary]) -> str | None:
+    """Return the metric that stands for a run. Only a judge's may be one without a mean."""
+    return headline_of(n for n, m in metrics.items() if m.mean is not None or _ANSWERED in metrics)
 
 
 def summarise_metrics(

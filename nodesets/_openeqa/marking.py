@@ -34,31 +34,40 @@ Answer to mark: {prediction}
 
 Reply with one digit from 1 to 5, and nothing else."""
 _REMINDER = "That is no mark. Reply with one digit from 1 to 5, and nothing else."
-# A number that ends its line or its sentence, so not the start of "2 chairs", "3.5" or "3 or 4".
-_NUMBER = (
-    r"[\s*_`\[]*([0-9]{1,3})(?:\.0)?(?: ?/ ?5| out of 5)?[*_`\]]*"
-    r"(?:[ \t\r]*(?:\n|\Z)|\.[*_]*(?:\s|\Z))"
-)
-_ALONE = re.compile(rf"{_NUMBER}\s*\Z")
+_NUMBER = r"[\s*_`\[]*([0-9]{1,3})(?:\.0)?(?: ?/ ?5| out of 5)?[*_`\]]*"
+# The end of a line or of a sentence, so not the rest of "2 chairs", "3.5" or "3 or 4".
+_END = r"[ \t\r]*(?:\n|\Z)|\.[*_]*(?:\s|\Z)"
+# Such as "(it names 2 chairs)", but not "(or 4)" or "(out of 10)".
+_REASON = r" (?:\(|[-\u2013\u2014] )(?!(?:or|out|of|on|to|maybe|perhaps)\b)(?=(?:[0-9]+ )?[a-z]{2})"
+_ALONE = re.compile(rf"{_NUMBER}(?:{_END})\s*\Z")
 _FIRST_LINE = re.compile(r"[\s*]*([0-9])[* \t\r]*\n(?![\s*]*[0-9])")
+_AFTER_TAG = re.compile(rf"{_NUMBER}(?:{_END}|{_REASON})", re.IGNORECASE)
+# It begins a line or a sentence. Anywhere else the judge quotes it, perhaps from the answer.
 _TAG = re.compile(
-    r"(?:^[ \t*_#]*(?:your |final )?(?:mark|score)|(?<![\"'“‘])your mark)[*_]*:",  # noqa: RUF001
+    r"(?:^[ \t*_#]*(?:your |final )?(?:mark|score)|(?<=[.!?,)])[\"'\u201d]? [ *_]*your mark)[*_]*:",
     re.IGNORECASE | re.MULTILINE,
 )
+# A model may go on with examples of its own making, like those in OpenEQA's prompt.
+_EXAMPLE = re.compile(r"^[ *#]*Example [0-9]", re.MULTILINE)
+_QUESTION = re.compile(r"^[ *#]*Question\b", re.MULTILINE)
+# The judge's repeat of the answer.
+_ANSWER_LINE = re.compile(r"^[ *]*(?:Response|Answer to mark)[*]*:.*", re.MULTILINE)
 
 
 def read_mark(reply: str) -> int | None:
     """Return the mark from 1 to 5 that a reply states, or None if it states no single one."""
-    tags = list(_TAG.finditer(reply))
-    if tags and not reply[: tags[0].start()].strip():
-        # What follows a leading mark is an explanation, or further examples that a model made up.
-        tags = tags[:1]
-    found = [re.compile(_NUMBER).match(reply, tag.end()) for tag in tags]
-    if leading := _ALONE.match(reply) or _FIRST_LINE.match(reply):
-        found.append(leading)
-    marks = {int(each[1]) if each else None for each in found}
+    reply = _ANSWER_LINE.sub("Response", _EXAMPLE.split(reply, maxsplit=1)[0])
+    marks = _marks_in(_QUESTION.split(reply, maxsplit=1)[0]) or _marks_in(reply)
     mark = marks.pop() if len(marks) == 1 else None
     return mark if mark is not None and 1 <= mark <= 5 else None
+
+
+def _marks_in(text: str) -> set[int | None]:
+    """Return the marks that a text states, with None for a tag that no mark follows."""
+    found = [_AFTER_TAG.match(text, tag.end()) for tag in _TAG.finditer(text)]
+    if leading := _ALONE.match(text) or _FIRST_LINE.match(text):
+        found.append(leading)
+    return {int(each[1]) if each else None for each in found}
 
 
 def trimmed(answer: str) -> str:

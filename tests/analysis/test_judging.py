@@ -1,6 +1,7 @@
 """A judge marks open answers, and its failures cost neither an answer nor a paid mark."""
 
 import json
+import re
 import signal
 import time
 from pathlib import Path
@@ -8,8 +9,11 @@ from pathlib import Path
 import pytest
 
 import agentcanvas_flows as acf
+from agentcanvas_flows.analysis.experiments import conclude_experiment
 from agentcanvas_flows.errors import InputError
 from agentcanvas_flows.nodes import get_llm_config, llm_complete
+from agentcanvas_flows.runs.experiments import ExperimentFolder
+from agentcanvas_flows.runs.statistics import headline_of
 from tests.analysis.open_answers import furnish, marks, number_in
 from tests.llm.model_server import completion, model_server
 
@@ -34,7 +38,7 @@ def test_three_unreadable_marks_of_25_are_all_that_is_asked_for_again(bench, mod
     assert asked(model) == sorted([*range(25), 3, 3, 7, 7])
     third = run["episodes"][3]
     assert (third["answer"], third["explanations"]) == ("It is #3#", {"judge": "It names 2 chairs"})
-    assert bench.json("runs")["runs"][0]["status"] == "incomplete"
+    assert re.search(r"incomplete +llm_match unscored", bench.command("runs").stdout)
     assert json.loads(Path(run["run_dir"], "state.json").read_text())["status"] == "incomplete"
     marks(model)
     again = bench.json("eval", "--resume", run["run_id"])
@@ -83,6 +87,40 @@ def test_a_failed_episode_counts_0_and_the_cap_is_the_judges_own(bench, model):
     assert acf.rescore(run, judge="kind").metrics["llm_match"].mean == 0.3
 
 
+def test_a_shard_gets_its_share_of_the_judges_cap_and_no_mark_is_no_flip(bench, model):
+    whole = bench.evaluate("quiz", shard="0/2", judge="kind")
+    # Eight calls are in flight before the first is counted, and each takes 10 tokens.
+    capped = bench.evaluate("quiz", shard="0/2", judge="kind", judge_max_tokens=20)
+    assert "--judge-max-tokens is 20, of which a shard may use 1/2" in capped.error
+    compared = acf.compare(whole, capped)
+    assert (compared.metrics["llm_match"].difference, compared.flipped) == (None, [])
+
+
+def test_a_cap_that_cannot_be_held_stops_the_judge(bench, model):
+    run = bench.evaluate("quiz", episode_count=3, judge="none")
+    model.script = lambda body: (200, completion("5")[1] | {"usage": None})
+    capped = acf.rescore(run, judge="kind", judge_max_tokens=1000, workers=1)
+    assert (capped.unscored, asked(model)) == (2, [0])
+    assert "counts no tokens" in capped.error
+
+
+def test_whether_an_agent_answered_is_never_its_score():
+    walk = ["answered", "gt_path_length", "path_length", "steps_taken"]
+    assert headline_of(walk) is None
+    assert headline_of([*walk, "efficiency", "llm_match"]) == "llm_match"
+    assert headline_of([*walk, "correct"]) == "correct"
+
+
+def test_seeds_with_different_judges_have_no_mean(bench, model):
+    done = bench.json("eval", "quiz", "--episodes", 2, "--seeds", "0,1", "--judge", "kind")
+    (variant,) = done["variants"]
+    assert variant["metrics"]["llm_match"]["mean"] == 0.125
+    acf.rescore(bench.out / "eval_runs" / variant["tasks"][0]["run_ids"][1], judge="harsh")
+    mixed = conclude_experiment(ExperimentFolder(Path(done["experiment_dir"])))
+    assert mixed.variants[0].metrics["llm_match"].mean is None
+    assert any("not judged or rescored alike" in text for text in mixed.warnings)
+
+
 def test_an_unusable_profile_is_refused_before_anything_is_played(bench, model, monkeypatch):
     with pytest.raises(InputError, match="no LLM profile 'knid'"):
         bench.evaluate("quiz", judge="knid")
@@ -99,7 +137,7 @@ def test_shards_merge_with_their_marks_and_other_judges_are_not_compared(bench, 
     assert "llm_match" in acf.compare(first, second).metrics
     acf.rescore(second, judge="harsh")
     compared = acf.compare(first, second)
-    assert "llm_match" not in compared.metrics
+    assert ("llm_match" in compared.metrics, compared.headline) == (False, "own_mark")
     assert any("another judge" in text for text in compared.warnings)
     marks(model)
     grown = bench.evaluate(resume=second.run_id, episode_count=5)

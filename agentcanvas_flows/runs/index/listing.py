@@ -31,7 +31,7 @@ from ..results import (
     StoredRequest,
     Summary,
 )
-from ..statistics import headline_of, metric_named
+from ..statistics import headline_of_run, metric_named
 from ..summary import summarise
 
 # The cache has three lines: the stamp, the RunOutline, and the episodes.
@@ -85,19 +85,18 @@ class RunListing(Result):
     @property
     def interval(self) -> str:
         """The score's 95% interval as text, or nothing if it has none."""
-        name = headline_of(name for name, m in self.metrics.items() if m.mean is not None)
-        metric = self.metrics.get(name or "")
+        metric = self.metrics.get(headline_of_run(self.metrics) or "")
         return " to ".join(numerals(metric.ci95)) if metric and metric.ci95 else ""
 
     @property
     def score(self) -> str:
-        """The best-known metric that has a mean."""
-        means = {name: m.mean for name, m in self.metrics.items() if m.mean is not None}
-        name = headline_of(means)
-        if name is None:
+        """The metric that stands for the run, with its mean."""
+        if (name := headline_of_run(self.metrics)) is None:
             return "-"
+        if (mean := self.metrics[name].mean) is None:
+            return f"{name} unscored"
         arrow = " ↓" * (name in self.lower_is_better)
-        return f"{name}{arrow} {means[name]:.3f}" + " so far" * self.so_far
+        return f"{name}{arrow} {mean:.3f}" + " so far" * self.so_far
 
 
 @dataclass

@@ -100,6 +100,22 @@ def test_an_unreadable_mark_leaves_its_episode_unscored(bench, data, model):
     assert len(model.requests) == calls + 3
 
 
+def test_a_failed_call_of_the_graphs_judge_is_not_the_agents_failure(bench, data, model):
+    script = model.script
+
+    def failing(body):
+        asked = json.dumps(body["messages"])
+        is_down = "What is red?" in asked if "Mark" in asked else "the cat" in asked
+        return (400, {"error": {"message": "no such luck"}}) if is_down else script(body)
+
+    model.script = failing
+    summary = bench.evaluate(judged())
+    assert [e.status for e in summary.episodes] == ["completed", "completed", "error"]
+    assert (summary.unscored, summary.metrics["openeqa_llm_match"].mean) == (1, None)
+    assert summary.episodes[0].answer == "Answer: A sofa"
+    assert any("no such luck" in text for text in summary.episodes[0].warnings)
+
+
 def test_a_graphs_own_marks_are_shown_by_category_and_by_source(bench, data, model):
     shown = bench.command("show", bench.evaluate(judged()).run_id).stdout
     assert re.search(r"Task +openeqa_llm_match.*Source +openeqa_llm_match", shown, re.DOTALL)
