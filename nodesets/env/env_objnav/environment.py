@@ -140,6 +140,7 @@ class GoalEnv(WalkingEnv):
                 *(self.hm3d_version, unknown[0], self.hm3d_version),
             )
         if len(records) != real.sizes.get(split, len(records)):
+            conventions["split_files"] = f"{len(records)} episodes, not {real.sizes[split]}"
             logger.warning(
                 "The files of split %s hold %d episodes, and the published split has %d, so a "
                 "score on them is not the benchmark's.",

@@ -247,6 +247,7 @@ def test_ovon_counts_a_child_category_and_has_depth_only_on_request(play, caplog
     ovon = Searcher("", "val_seen", OvonNodeSet)
     assert ovon.check()["scenes"] == "HM3D of unknown version" and "scenes" not in play.check()
     assert "need HM3D 0.2" in caplog.text and "published split has 3000" in caplog.text
+    assert ovon.check()["split_files"].endswith(" episodes, not 3000")
     ovon.begin(rgb_resolution=16)
     assert not {"depth", "objectgoal"} & {*ovon("observe"), *ovon("observe_egocentric")}
     ovon.act(*[FORWARD] * 4, STOP)
