@@ -139,7 +139,9 @@ def test_3d_mems_scores_follow_from_ours_and_its_blind_marks(env, monkeypatch):
         assert content["gt_path_length"] == expected["true_lengths"][name]
         mark, walked_m = expected["marks"].get(name), expected["path_lengths"].get(name, 0)
         lengths = {"gt_path_length": content["gt_path_length"], "path_length": walked_m}
-        scores = judge.score(Answered(mark and "text", content, lengths), mark)
+        scores = judge.score(
+            Answered(mark and "text", content, {"answered": bool(mark), **lengths}), mark
+        )
         gift = 0 if mark else (blind[name] - 1) / 4
         rows.append((content["category"], scores["llm_match"], scores["efficiency"], gift))
     for group in {"Total", *(row[0] for row in rows)}:
