@@ -164,6 +164,22 @@ def test_an_hmeqa_episode_is_played_on_python_3_8(bench, data, old_python):
     assert (summary.metrics["success"].mean, summary.metrics["num_steps"].mean) == (1, 27)
 
 
+def test_an_active_openeqa_episode_is_played_on_python_3_8(bench, data, old_python):
+    asked = {"question_id": "q", "question": "Which wall?", "answer": "Red"}
+    start = {"episode_history": "00001-a", "position": [0, 0, 0], "rotation": [1, 0, 0, 0]}
+    (data / "aeqa_questions-184.json").write_text(json.dumps([asked | start]))
+    (data / "gt_path_length.json").write_text('{"q": 2}')
+    code = """
+def act(obs, ctx):
+    ctx.answer = "Red"
+    return None if ctx.step else {"position_normal": [-1, 0], "angle": 0}
+"""
+    agent = f"{bench.write('agent.py', code)}:act"
+    summary = bench.evaluate(agent, env="env_openeqa_active", data=str(data), judge="none")
+    assert (summary.errors, summary.episodes[0].answer) == (0, "Red")
+    assert summary.metrics["path_length"].mean == pytest.approx(1, abs=0.01)
+
+
 def test_an_r2r_ce_episode_that_changes_level_is_played_on_python_3_8(bench, data, old_python):
     summary = bench.evaluate("habitat_shortest_path", dataset="r2r_ce", data=str(data))
     assert (summary.errors, summary.conventions["simulator"]) == (0, "habitat-sim")
