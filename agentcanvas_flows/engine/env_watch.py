@@ -94,7 +94,8 @@ class EnvWatch:
         self._before[loop] = self._counts.copy()
 
     def _reset(self, node: PlanNode, env: str, result: dict[str, Any]) -> None:
-        self.ended.pop(env, None)
+        if self.ended.pop(env, None):
+            self._remark(node, "It began the episode again, so the score is not a first attempt's.")
 
     def _scored(self, node: PlanNode, env: str, result: dict[str, Any]) -> None:
         if result:

@@ -44,6 +44,15 @@ def test_no_episode_leaves_its_budget_content_or_seed_to_another(bench):
     assert (alone.seed, alone.metrics) == (seeds[2], summary.episodes[2].metrics)
 
 
+def test_a_score_from_a_second_attempt_says_so(bench):
+    graph = graph_of(bench)
+    graph.add("again", "tally__reset")
+    graph.connect("evaluate.metrics", "again.trigger")
+    assert bench.run(graph, episode_index=0).warnings == []
+    (warning,) = bench.run(graph, episode_index=1).warnings
+    assert "'again'" in warning and "not a first attempt's" in warning
+
+
 def test_editing_an_observation_or_a_sent_action_changes_no_env(bench):
     assert bench.run(agent(bench, "edits"), env="tally").metrics["edits"] == 0
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from agentcanvas_flows.nodes import Context, NodeUIConfig, PortDef
+from agentcanvas_flows.nodes import Context, InputError, NodeUIConfig, PortDef
 
 from ..._envs.node import EnvNode
 from ..._openeqa import save_answer
@@ -27,6 +27,10 @@ class Reset(VisitReset[Task]):
     ]
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        if self.environment.walk.steps_taken:
+            raise InputError(
+                "it fired after a move, which efficiency would then leave out. Fire it only once."
+            )
         asked = self.begin_again().episode.question
         return {
             "question": asked.question,

@@ -115,6 +115,16 @@ def test_no_move_passes_through_a_wall_or_a_piece_or_counts_less_than_its_walk(e
     assert detours >= 3
 
 
+def test_a_reset_cannot_take_a_walk_back(env):
+    play(env, "demo", 0)
+    (reset,) = [node for node in env.get_tools() if node.node_type.endswith("reset")]
+    reset.config = {}
+    assert asyncio.run(reset.forward({}, None))["question"]
+    go(env, 2, 2)
+    with pytest.raises(InputError, match="fired after a move"):
+        asyncio.run(reset.forward({}, None))
+
+
 def test_the_reference_path_of_a_generated_house_is_its_shortest_tour(env):
     play(env, "demo", 1)
     task, lengths = env.walk.episode, []
