@@ -25,6 +25,7 @@ from .seeds import (
     scores_in_suite,
 )
 from .stored import StoredRun, changed_between, metric_of, metrics_of_other_code, pair_episodes
+from .wording import convention
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -246,7 +247,8 @@ def _origin(group: SeedGroup) -> str:
         basis = f"clustered by {counted(len(set(scenes) - {''}), 'scene')}"
     else:
         basis = "too few known scenes to cluster by"
-    facts = [basis, *(f"{name}: {v}" for name, v in group.first.summary.conventions.items())]
+    conventions = group.first.summary.conventions.items()
+    facts = [basis, *(f"{name}: {convention(value)}" for name, value in conventions)]
     warnings = "".join(f" {warning}" for warning in group.notes)
     return f"{'run' if len(group.runs) == 1 else 'runs'} {ids}; {'; '.join(facts)}.{warnings}"
 

@@ -79,6 +79,11 @@ class Rescores:
             unscored=len(lacking),
         )
         self.applied.append(about)
+        if current and self.judges[0].usage.get("dropped_temperature"):
+            self.warnings.append(
+                "The judge's model refuses a temperature, so it did not use the recorded one. To "
+                'record that, put "omit": ["temperature"] in its profile and judge again.'
+            )
         if lacking:
             failed = (r for r in self.results if r.key in marks and marks[r.key].error)
             cause = next((f" Episode {r.episode_index}: {marks[r.key].error}" for r in failed), "")

@@ -89,7 +89,6 @@ def test_a_failed_episode_counts_0_and_the_cap_is_the_judges_own(bench, model):
 
 def test_a_shard_gets_its_share_of_the_judges_cap_and_no_mark_is_no_flip(bench, model):
     whole = bench.evaluate("quiz", shard="0/2", judge="kind")
-    # Eight calls are in flight before the first is counted, and each takes 10 tokens.
     capped = bench.evaluate("quiz", shard="0/2", judge="kind", judge_max_tokens=20)
     assert "--judge-max-tokens is 20, of which a shard may use 1/2" in capped.error
     compared = acf.compare(whole, capped)
@@ -102,6 +101,13 @@ def test_a_cap_that_cannot_be_held_stops_the_judge(bench, model):
     capped = acf.rescore(run, judge="kind", judge_max_tokens=1000, workers=1)
     assert (capped.unscored, asked(model)) == (2, [0])
     assert "counts no tokens" in capped.error
+
+
+def test_a_temperature_that_the_judge_refuses_is_told(bench, model):
+    refusal = {"error": {"message": "Unsupported parameter: 'temperature'", "param": "temperature"}}
+    model.script = lambda body: (400, refusal) if "temperature" in body else completion("5")
+    run = bench.evaluate("quiz", episode_count=1, judge="kind")
+    assert any("refuses a temperature" in text for text in run.warnings)
 
 
 def test_whether_an_agent_answered_is_never_its_score():

@@ -33,8 +33,17 @@ METHODS = {
     "Comparison": ("to_dict",),
     "Experiment": ("to_dict", "to_dataframe"),
     "Sweep": ("to_dict", "to_dataframe"),
+    "nodes.Env": ("get_judge",),
+    "nodes.Episode": ("labelled",),
     "nodes.ModelCache": ("__init__", "get", "put"),
     "nodes.NodeSettings": ("setting",),
+}
+# What a subclass may set.
+ATTRIBUTES = {
+    "nodes.Env": (
+        *("splits", "default_split", "step_budget", "rates", "metrics", "rules_revision"),
+        *("nondeterministic", "takes_graphs_answer"),
+    ),
 }
 # What the builder's methods give.
 HANDLES = {
@@ -75,6 +84,8 @@ def python():
             for method in METHODS.get(name, ()):
                 yield f"python {name}.{method}"
                 yield from parameters(f"{name}.{method}", getattr(value, method))
+            present = (each for each in ATTRIBUTES.get(name, ()) if hasattr(value, each))
+            yield from (f"python {name}.{each}" for each in present)
             yield from fields(name, value)
     yield from (f"python run({option}=...)" for option in options_of(RunOptions))
     yield from (f"field StoredEpisode.{name}" for name in stored_episode.FIELDS)
