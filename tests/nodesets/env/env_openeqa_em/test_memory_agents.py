@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 import agentcanvas_flows as acf
+from agentcanvas_flows.runs.index.listing import RunListing
 from tests.engine.graphs import graph, into, out
 from tests.reference_data import reference
 
@@ -131,6 +132,23 @@ def test_the_baselines_and_missing_frames(bench, data, model):
     with pytest.raises(acf.InputError, match="1 of the histories: scannet-v0/001-scannet-B"):
         bench.evaluate("openeqa_frames", judge="mock")
     assert bench.evaluate("openeqa_blind", judge="mock").status == "completed"
+
+
+def test_a_clone_of_openeqa_gives_its_frames_and_its_prompts(bench, data, model, monkeypatch):
+    monkeypatch.delenv("OPENEQA_DATA_DIR")
+    (prompts := data.parent / "prompts").mkdir()
+    text = "Mark it.\n{question}\n{answer}\n{prediction}\n"
+    (prompts / "mmbench.txt").write_text(text)
+    (prompts / "mmbench-extra.txt").write_text(text + "{extra_answers}\n")
+    options = {"data": str(data.parent), "episode_count": 1}
+    summary = bench.evaluate("openeqa_frames", judge="mock", **options)
+    assert summary.conventions["judge"]["protocol"] == "openeqa"
+    asked, prompt = model.requests[-1][2], "Mark it.\nWhat is red?\nA sofa\nAnswer: A sofa"
+    assert asked["messages"] == [{"role": "user", "content": prompt}]
+    assert (asked["temperature"], asked["seed"]) == (0.2, 1234)
+    assert asked.get("max_tokens", asked.get("max_completion_tokens")) == 32
+    collected = bench.evaluate("openeqa_blind", judge="none", **options)
+    assert [RunListing.of(each).score for each in (summary, collected)] == ["llm_match 1.000", "-"]
 
 
 def test_function_agents_need_only_the_frames_that_they_read(bench, data):
