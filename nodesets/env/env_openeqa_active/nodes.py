@@ -27,7 +27,7 @@ class Reset(VisitReset[Task]):
     ]
 
     async def forward(self, inputs: dict[str, Any], ctx: Context) -> dict[str, Any]:
-        if self.environment.walk.steps_taken:
+        if self.environment.visit.steps_taken:
             raise InputError(
                 "it fired after a move, which efficiency would then leave out. Fire it only once."
             )
