@@ -168,7 +168,13 @@ async def _splits(entry: NodesetEntry) -> list[Check]:
         env = await FoundEnv.of(entry) if entry.is_env else None
     except InputError as error:
         return [Check("data", entry.name, "broken", str(error), f"Mend {entry.file}.")]
-    return [await _split(env, split) for split in env.declared.splits] if env else []
+    if env is None:
+        return []
+    splits = list(env.declared.splits)
+    if not splits and entry.is_native_env:
+        # It finds its splits among its files. Asking for the usual one tells which are missing.
+        splits = [env.declared.default_split]
+    return [await _split(env, split) for split in splits]
 
 
 async def _split(env: FoundEnv, split: str) -> Check:

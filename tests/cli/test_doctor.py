@@ -65,6 +65,8 @@ def test_a_sound_install_passes_without_loading_prefect_or_torch(bench):
     checks = {check["name"]: check for check in json.loads(done.stdout)["checks"]}
     assert "prefect 3." in checks["required"]["detail"]
     assert checks["env_hmeqa val"]["status"] == "missing"
+    # Without its files, this env knows of no split at all.
+    assert "val_seen.json.gz" in checks["env_ovon val_seen"]["detail"]
     assert not bench.out.exists()
 
 
