@@ -85,7 +85,7 @@ def show_result(summary: Summary) -> None:
 
 
 def _figures(summary: Summary) -> None:
-    headline = headline_of_run(summary.metrics)
+    headline = headline_of_run(summary.metrics, summary.declared)
     shown = (name for name, m in summary.metrics.items() if m.mean is not None or name == headline)
     names = sorted(shown, key=lambda name: name != headline)[:_MAX_FIGURES]
     with st.container(gap=None):

@@ -47,9 +47,11 @@ def headline_of(names: Iterable[str]) -> str | None:
     return min(scores, key=lambda name: places.get(name.lower(), len(places)), default=None)
 
 
-def headline_of_run(metrics: Mapping[str, MetricSummary]) -> str | None:
+def headline_of_run(metrics: Mapping[str, MetricSummary], declared: Iterable[Metric]) -> str | None:
     """Return the metric that stands for a run. Only a judge's may be one without a mean."""
-    return headline_of(n for n, m in metrics.items() if m.mean is not None or _ANSWERED in metrics)
+    names = (n for n, m in metrics.items() if m.mean is not None or _ANSWERED in metrics)
+    preferred = {metric.name for metric in declared}
+    return headline_of(sorted(names, key=lambda name: name not in preferred))
 
 
 def summarise_metrics(

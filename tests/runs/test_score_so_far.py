@@ -51,3 +51,13 @@ def test_unplayed_episodes_count_once_it_has_died_and_in_any_analysis(running, t
 def test_the_list_marks_a_metric_of_which_less_is_better(tmp_path):
     store(tmp_path, [{"effort": 2}], metrics=[Metric("effort", better="lower")])
     assert [list_runs(tmp_path).runs[0].score for _ in "12"] == ["effort ↓ 2.000"] * 2
+
+
+@pytest.mark.parametrize(
+    ("declared", "shown"),
+    [([], "steps 9.000"), ([Metric("return"), Metric("max_reward")], "return 500.000")],
+)
+def test_a_list_shows_the_metric_that_a_comparison_leads_with(tmp_path, declared, shown):
+    store(tmp_path, [{"steps": 9, "return": 500, "max_reward": 1}] * 2, metrics=declared)
+    # The second list comes from the index.
+    assert [list_runs(tmp_path).runs[0].score for _ in "12"] == [shown] * 2

@@ -35,7 +35,7 @@ from ..statistics import headline_of_run, metric_named
 from ..summary import summarise
 
 # The cache has three lines: the stamp, the RunOutline, and the episodes.
-_CACHE, _CACHE_LAYOUT = ".summary-cache", 7
+_CACHE, _CACHE_LAYOUT = ".summary-cache", 8
 _EPISODES = TypeAdapter(list[EpisodeResult])
 
 
@@ -61,6 +61,8 @@ class RunListing(Result):
     # The words that must stand beside any of the metrics.
     coverage: str | None = None
     metrics: dict[str, MetricSummary] = {}
+    # The metric that stands for the run. The sorted `metrics` cannot tell which that is.
+    headline: str | None = None
     # The names of the metrics of which less is better.
     lower_is_better: list[str] = []
     created_at: str | None = None
@@ -69,11 +71,12 @@ class RunListing(Result):
 
     @classmethod
     def of(cls, summary: Summary) -> RunListing:
-        shared = cls.model_fields.keys() - {"lower_is_better"}
+        shared = cls.model_fields.keys() - {"headline", "lower_is_better"}
         fields = {name: getattr(summary, name) for name in shared}
         fields["metrics"] = metrics = dict(sorted(summary.metrics.items()))
         lower = [name for name in metrics if metric_named(name, summary.declared).better == "lower"]
-        return cls(**fields, lower_is_better=lower)
+        headline = headline_of_run(summary.metrics, summary.declared)
+        return cls(**fields, headline=headline, lower_is_better=lower)
 
     @classmethod
     def unreadable(cls, folder: RunFolder, error: Exception) -> RunListing:
@@ -85,13 +88,13 @@ class RunListing(Result):
     @property
     def interval(self) -> str:
         """The score's 95% interval as text, or nothing if it has none."""
-        metric = self.metrics.get(headline_of_run(self.metrics) or "")
+        metric = self.metrics.get(self.headline or "")
         return " to ".join(numerals(metric.ci95)) if metric and metric.ci95 else ""
 
     @property
     def score(self) -> str:
         """The metric that stands for the run, with its mean."""
-        if (name := headline_of_run(self.metrics)) is None:
+        if (name := self.headline) is None:
             return "-"
         if (mean := self.metrics[name].mean) is None:
             return f"{name} unscored"

@@ -49,10 +49,10 @@ class Store:
 
     def put(self, summary: Summary, stamp: str) -> None:
         """Replace the run's rows, all or none."""
-        about = _fields(
-            summary, runs, skip=("id", "out_dir", "stamp", "run_name", "lower_is_better")
-        )
-        about["lower_is_better"] = [_storable(n) for n in RunListing.of(summary).lower_is_better]
+        own = ("id", "out_dir", "stamp", "run_name", "headline", "lower_is_better")
+        about, listing = _fields(summary, runs, skip=own), RunListing.of(summary)
+        about["headline"] = _storable(listing.headline)
+        about["lower_is_better"] = [_storable(name) for name in listing.lower_is_better]
         about["run_name"] = summary.name
         about["privileged"] = [way.model_dump() for way in summary.privileged]
         means = (_metric_row(name, metric) for name, metric in summary.metrics.items())

@@ -18,7 +18,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB
 
 # Oldest first. Listed here so that checking the version needs no alembic.
-REVISIONS = ("0001", "0002", "0003", "0004", "0005")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006")
 # Not alembic's default, which another application in the database may be using.
 VERSION_TABLE = "agentcanvas_index_version"
 
@@ -58,6 +58,7 @@ runs = Table(
         nullable=False,
         server_default="[]",
     ),
+    Column("headline", Text),
     UniqueConstraint("out_dir", "run_id", name="uq_runs_folder"),
 )
 
