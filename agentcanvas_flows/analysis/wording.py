@@ -151,7 +151,7 @@ def flip_row(flip: Flip) -> Row:
 
 
 def brief(value: Any, limit: int = 200) -> str:
-    return _cut(_spelled(value), 0, limit)
+    return cut(_spelled(value), 0, limit)
 
 
 def contrast(a: Any, b: Any, limit: int = 200) -> Row:
@@ -159,14 +159,15 @@ def contrast(a: Any, b: Any, limit: int = 200) -> Row:
     first, second = _spelled(a), _spelled(b)
     alike = next((n for n, (x, y) in enumerate(zip_longest(first, second)) if x != y), 0)
     start = alike - limit // 4 if alike > limit * 3 // 4 else 0
-    return {"A": _cut(first, start, limit), "B": _cut(second, start, limit)}
+    return {"A": cut(first, start, limit), "B": cut(second, start, limit)}
 
 
 def _spelled(value: Any) -> str:
     return "-" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def _cut(text: str, start: int, limit: int) -> str:
+def cut(text: str, start: int, limit: int) -> str:
+    """Return a part of the text, with dots where more was left out."""
     end = start + limit
     return ("..." if start else "") + text[start:end] + ("..." if len(text) > end else "")
 

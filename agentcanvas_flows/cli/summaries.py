@@ -117,10 +117,14 @@ def _print_episodes(episodes: list[EpisodeResult], headline: str | None, lacking
     with_truth = any(episode.truth is not None for episode in episodes)
     columns = {
         "#": lambda e: e.episode_index,
-        "Question" if with_truth else "Instruction": lambda e: e.instruction[:90],
-        "Answer": lambda e: _if_completed(e, str(e.answer or e.outputs.get(said, ""))[:40]),
+        "Question" if with_truth else "Instruction": lambda e: wording.cut(e.instruction, 0, 90),
+        "Answer": lambda e: _if_completed(
+            e, wording.cut(str(e.answer or e.outputs.get(said, "")), 0, 40)
+        ),
         "Truth": lambda e: e.truth,
-        "Judge's reply": lambda e: " ".join(e.explanations.get(JUDGE, "").split())[:40],
+        "Judge's reply": lambda e: wording.cut(
+            " ".join(e.explanations.get(JUDGE, "").split()), 0, 40
+        ),
         "Steps": lambda e: e.step_count,
         headline or "Status": lambda e: _if_completed(e, _score(e, headline, lacking)),
     }
