@@ -128,9 +128,10 @@ def interval(
 
 
 def _of_independent(values: Sequence[float], rate: bool) -> tuple[float, float] | None:
-    """Return Wilson's interval for a rate of zeros and ones, else Student's."""
+    """Return Wilson's interval for a rate of zeros and ones or of equal values, else Student's."""
     count, centre = len(values), mean(values)
-    if rate and (count == 1 or all(value in (0, 1) for value in values)):
+    # Student's would have no width for two equal marks. Wilson's allows a rate its widest spread.
+    if rate and (len(set(values)) == 1 or set(values) <= {0, 1}):
         return _wilson(min(1.0, max(0.0, centre)), count)
     if count == 1:
         return None

@@ -17,6 +17,11 @@ def test_a_success_rate_has_wilsons_interval():
     assert summary.ci95 == pytest.approx(tuple(expected))
 
 
+def test_equal_values_of_a_rate_claim_no_certainty():
+    expected = stats.binomtest(1, 2).proportion_ci(method="wilson")
+    assert summarise_metrics([{"spl": 0.5}] * 2)["spl"].ci95 == pytest.approx(tuple(expected))
+
+
 def test_other_metrics_have_students_interval():
     values = [1.0, 4.0, 2.5, 9.0]
     summary = summarise_metrics([{"length": v} for v in values])["length"]
