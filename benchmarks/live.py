@@ -12,11 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from agentcanvas_flows import Graph
 from agentcanvas_flows.engine.executor import GraphExecutor
 from agentcanvas_flows.engine.records import RunSettings
 from agentcanvas_flows.engine.toolbox import Toolbox
 from agentcanvas_flows.graph.plan import Plan
-from agentcanvas_flows.graph.storage import parse_graph
 from agentcanvas_flows.runs.live import read_live
 from agentcanvas_flows.runs.log import LogLevel
 from agentcanvas_flows.runs.recording import recording
@@ -37,6 +37,15 @@ async def _stamped(self, inputs, ctx):
 
 Observe.forward = _stamped
 """
+# The engine lets no step reach an env that has said that its episode is over.
+NO_END = """
+_step = Step.forward
+
+async def _endless(self, inputs, ctx):
+    return await _step(self, inputs, ctx) | {"terminated": False}
+
+Step.forward = _endless
+"""
 # A viewer is another process, as the dashboard is. Its argument is the pause between two looks.
 VIEWER = """
 import sys, time
@@ -55,7 +64,7 @@ def wandering(workspace: Workspace, delay_s: float = 0.0) -> Plan:
     configs = {"observe": {"width": 640, "height": 480}, "policy": {"delay_s": delay_s}}
     for node in data["nodes"]:
         node["config"] = node.get("config", {}) | configs.get(node["id"], {})
-    graph = parse_graph(data, "the benchmark")
+    graph = Graph.model_validate(data).use_workspace(workspace.roots[0])
     graph.add("camera", "imageViewer", ports=[{"name": "rgb"}])
     graph.add("trail", "trajectoryViewer")
     graph.add("actions", "actionLog")
@@ -89,6 +98,8 @@ def slowdowns(workspace: Workspace, root: Path, level: LogLevel) -> None:
     names, viewers = ["baseline", "absent viewer", *pauses], []
     for name in names:
         (root / name).mkdir()
+    # The first run may have a tenth of the page faults of later ones, so it does not count.
+    run("baseline")
     try:
         for name, pause_s in pauses.items():
             command = [sys.executable, "-c", VIEWER, str(root / name), str(pause_s)]
@@ -126,7 +137,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         root = example_workspace(Path(name) / "workspace")
         with (root / "nodesets/env/my_env.py").open("a") as env:
-            env.write(CHANGING_FRAMES)
+            env.write(CHANGING_FRAMES + NO_END)
         workspace = Workspace(root)
         for level in ("full", "off"):
             slowdowns(workspace, Path(name), level)
