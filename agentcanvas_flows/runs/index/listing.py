@@ -35,7 +35,7 @@ from ..statistics import headline_of_run, metric_named
 from ..summary import summarise
 
 # The cache has three lines: the stamp, the RunOutline, and the episodes.
-_CACHE, _CACHE_LAYOUT = ".summary-cache", 8
+_CACHE, _CACHE_LAYOUT = ".summary-cache", 9
 _EPISODES = TypeAdapter(list[EpisodeResult])
 
 
