@@ -111,7 +111,7 @@ def test_the_baselines_score_as_published_on_all_of_r2r(bench):
     benchmark, text = submitted(summary, "r2r")
     rescored = benchmark.score(bench.write("sent.json", text), "val_unseen", data, None, False)
     for episode in summary.episodes:
-        assert rescored["episodes"][episode.episode_id].items() <= episode.metrics.items()
+        assert rescored.episodes[episode.episode_id].items() <= episode.metrics.items()
     chance = means(bench.evaluate("mp3d_random", data=data))
     print(found, chance, summary.elapsed_sec, summary.episode_sec)
     assert (chance["sr"], chance["osr"]) == pytest.approx((0.163, 0.220), abs=0.03)
