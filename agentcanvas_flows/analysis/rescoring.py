@@ -42,17 +42,6 @@ GivenScorer = str | Scorer | Callable[..., Any]
 _SAVING_SHARE = 10
 
 
-class _Announcing(dict[int, Score]):
-    """Scores by their episodes' places, which tells of each as it is put in."""
-
-    def __init__(self, hear: Callable[[int, Score], None]) -> None:
-        self._hear = hear
-
-    def __setitem__(self, place: int, score: Score) -> None:
-        super().__setitem__(place, score)
-        self._hear(place, score)
-
-
 class _LoadedScorer:
     """A user's scorer, and its source. It takes the episode, or the parts that it names."""
 
@@ -281,7 +270,7 @@ class _Rescoring:
                 self.set_aside()
                 self._next_saving = began + _SAVING_SHARE * (time.monotonic() - began)
 
-        for place, score in enumerate(within_caps.score_all(makers, _Announcing(keep))):
+        for place, score in enumerate(within_caps.score_all(makers, keep)):
             if results[place].key not in self._made:
                 keep(place, score)
 

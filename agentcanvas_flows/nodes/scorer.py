@@ -40,6 +40,10 @@ class Score:
     models: list[str] = field(default_factory=list)
 
 
+# Takes an episode's place and its Score.
+Keep = Callable[[int, Score], None]
+
+
 @dataclass(frozen=True)
 class Scorer:
     """A function, async or not, that gives an episode a number, a dict of numbers or a Score."""
@@ -66,31 +70,33 @@ class Scorer:
         called = (self.function, type(self.function).__call__)
         return any(map(inspect.iscoroutinefunction, called))
 
-    def score_all(
-        self, episodes: Sequence[Any], made: dict[int, Score] | None = None
-    ) -> list[Score]:
+    def score_all(self, episodes: Sequence[Any], keep: Keep | None = None) -> list[Score]:
         """Return each episode's Score, in order. Where scoring failed, it has an `error`.
 
-        Each is also put in `made` at once, under its episode's place, and so outlasts a Ctrl-C.
+        Each is also handed to `keep` at once, with its episode's place, and so outlasts a Ctrl-C.
         """
-        made = {} if made is None else made
+        made: dict[int, Score] = {}
+
+        def note(place: int, score: Score) -> None:
+            made[place] = score
+            if keep is not None:
+                keep(place, score)
+
         spending, call_record = current_spending(), current_call_record()
         with tempfile.NamedTemporaryFile() as file:
             use_spending(Spending(Caps(self.max_cost, self.max_tokens), Path(file.name)))
             try:
                 if self.is_async:
-                    asyncio.run(self.score_concurrently(episodes, made.__setitem__))
+                    asyncio.run(self.score_concurrently(episodes, note))
                 else:
-                    self._score_in_turn(episodes, made)
+                    self._score_in_turn(episodes, note)
             finally:
                 use_spending(spending)
                 use_call_record(call_record)
         died = Score(error="a process that was scoring episodes died.")
         return [made.get(place, died) for place in range(len(episodes))]
 
-    async def score_concurrently(
-        self, episodes: Sequence[Any], keep: Callable[[int, Score], None]
-    ) -> None:
+    async def score_concurrently(self, episodes: Sequence[Any], keep: Keep) -> None:
         """Score with an async function, and hand each Score to `keep` with its episode's place."""
         free = asyncio.Semaphore(self.workers or _ASYNC_WORKERS)
 
@@ -102,15 +108,15 @@ class Scorer:
 
         await asyncio.gather(*map(score_one, range(len(episodes))))
 
-    def _score_in_turn(self, episodes: Sequence[Any], made: dict[int, Score]) -> None:
+    def _score_in_turn(self, episodes: Sequence[Any], keep: Keep) -> None:
         began = time.monotonic()
         for place, episode in enumerate(episodes):
             is_slow = time.monotonic() - began > max(_FORK_AFTER_S, place * _LEAST_EPISODE_S)
             if is_slow and (self.workers or 1) > 1:
-                return self._score_in_forks(episodes, place, made)
-            made[place] = self._score(episode)
+                return self._score_in_forks(episodes, place, keep)
+            keep(place, self._score(episode))
 
-    def _score_in_forks(self, episodes: Sequence[Any], first: int, made: dict[int, Score]) -> None:
+    def _score_in_forks(self, episodes: Sequence[Any], first: int, keep: Keep) -> None:
         from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, wait
         from multiprocessing import get_context
 
@@ -126,7 +132,7 @@ class Scorer:
         finally:
             for place, future in futures.items():
                 if not future.cancel() and future.done() and not future.exception():
-                    made[place] = future.result()
+                    keep(place, future.result())
             pool.shutdown()
 
     def _score(self, episode: Any) -> Score:
