@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from ..errors import ActionRejectedError, InputError, StopExecution, describe
-from ..graph.answers import Judging, answer_input
+from ..graph.answers import Judging
 from ..graph.plan import Loop, Plan, PlanNode
 from ..llm.call_record import use_call_record
 from ..nodes.containers import StateContainer
@@ -65,10 +65,11 @@ class GraphExecutor:
         )
         used = toolbox.catalog.used_by({node.type for node in plan.nodes})
         is_asked = any(getattr(entry.instance, "takes_graphs_answer", False) for entry in used)
-        self._answer_input = answer_input(plan) if is_asked else None
-        if self._answer_input:
+        judging = Judging(plan) if is_asked else None
+        self._answer_input = judging.answer_input() if judging else None
+        if judging and self._answer_input:
             self._firer.taps.setdefault(self._answer_input[0], [])
-            self._firer.judges.update(Judging(plan).judges)
+            self._firer.judges.update(judging.judges)
         if self._audience.listeners("attach"):
             self._audience.tell("attach", _peephole(plan, self._firer, toolbox))
 

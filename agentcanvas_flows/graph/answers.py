@@ -74,16 +74,16 @@ class Judging:
             feeders += [] if behind else [(source, out)]
         return feeders
 
-
-def answer_input(plan: Plan) -> End | None:
-    """Return the input that gets the graph's answer: that of its judge, or else of a graphOut."""
-    for judge in Judging(plan).judges.values():
-        return judge.node, judge.answer_port
-    named = {name.lower(): n for n, name in plan.outputs.items() if ANSWER_NAME.fullmatch(name)}
-    for name in ("final_answer", "answer", *(named if len(named) == 1 else ())):
-        if name in named:
-            return named[name], "value"
-    return None
+    def answer_input(self) -> End | None:
+        """Return the input that gets the graph's answer: its judge's, or else a graphOut's."""
+        for judge in self.judges.values():
+            return judge.node, judge.answer_port
+        outputs = self._plan.outputs.items()
+        named = {name.lower(): node for node, name in outputs if ANSWER_NAME.fullmatch(name)}
+        for name in ("final_answer", "answer", *(named if len(named) == 1 else ())):
+            if name in named:
+                return named[name], "value"
+        return None
 
 
 def _nodeset_of(node: PlanNode) -> str:
