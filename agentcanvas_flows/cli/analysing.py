@@ -13,7 +13,16 @@ from typer import Argument, Exit, Option
 from ..errors import InputError
 from ..paths import data_dir, out_folder
 from . import options as o
-from .output import FAILED, print_answer, print_json, print_table, printable, warn, working
+from .output import (
+    FAILED,
+    print_answer,
+    print_conventions,
+    print_json,
+    print_table,
+    printable,
+    warn,
+    working,
+)
 
 if TYPE_CHECKING:
     from ..analysis.calibration import Calibration
@@ -371,8 +380,8 @@ def export(
         print_json(result.to_dict())
     else:
         # A submission's file cannot show them, and an old run's may not be the benchmark's.
-        for name, value in (result.conventions if isinstance(result, Submission) else {}).items():
-            print(printable(f"Convention for {name}: {value}"))
+        if isinstance(result, Submission):
+            print_conventions(result.conventions)
         print(printable(f"Wrote {result.file}: {result.coverage}."))
 
 

@@ -13,7 +13,17 @@ from ..errors import InputError, suggest
 from ..paths import workspace_folder
 from ..runs.options import RunOptions, options_of
 from . import options as o
-from .output import FAILED, REFUSED, print_answer, print_json, print_table, printable, warn, working
+from .output import (
+    FAILED,
+    REFUSED,
+    print_answer,
+    print_conventions,
+    print_json,
+    print_table,
+    printable,
+    warn,
+    working,
+)
 
 if TYPE_CHECKING:
     from ..graph.report import Report
@@ -90,8 +100,7 @@ def run(
         rows = [(name, json.dumps(v, ensure_ascii=False)) for name, v in plain["outputs"].items()]
         if rows:
             print_table(["Output", "Value"], rows)
-        for name, value in result.conventions.items():
-            print(printable(f"Convention for {name}: {value}"))
+        print_conventions(result.conventions)
         print(f"{result.status}: {counted(result.steps, 'step')} in {result.elapsed_sec:.2f} s")
         print(f"Log: {result.run_dir}")
     if result.status != "done":

@@ -65,6 +65,11 @@ def print_answer(as_json: bool, data: object, text: str) -> None:
     print(json.dumps(data, allow_nan=False) if as_json else printable(text))
 
 
+def print_conventions(conventions: Mapping[str, object]) -> None:
+    for name, value in conventions.items():
+        print(printable(f"Convention for {name}: {value}"))
+
+
 def warn(messages: Iterable[str], label: str = "Warning") -> None:
     for message in messages:
         print(f"{label}: {printable(message)}", file=sys.stderr)

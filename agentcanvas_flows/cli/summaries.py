@@ -20,7 +20,7 @@ from ..runs.marks import JUDGE
 from ..runs.numerals import counted
 from ..runs.results import EpisodeResult, JudgeSummary, Summary, TaskSummary
 from ..runs.statistics import headline_of
-from .output import print_json, print_rows, print_table, printable, warn
+from .output import print_conventions, print_json, print_rows, print_table, printable, warn
 
 if TYPE_CHECKING:
     from ..analysis.experiments import Experiment
@@ -67,12 +67,10 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     for each in (each for each in summary.rescored if each.function != JUDGE):
         print(printable(f"Rescored by {each.function}: {', '.join(each.metrics + each.labels)}."))
         _print_usage(each.usage, "It used ")
-    for name, value in summary.conventions.items():
-        print(
-            printable(
-                f"Convention for {name}: {wording.convention(value) if name == JUDGE else value}"
-            )
-        )
+    stated = summary.conventions.items()
+    print_conventions(
+        {n: wording.convention(value) if n == JUDGE else value for n, value in stated}
+    )
     _print_usage(summary.usage)
     print(f"Results: {summary.run_dir}")
     for animation in sorted(Path(summary.run_dir).glob("episodes/*/*.gif"))[:4]:
