@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -71,6 +72,13 @@ class Stage:
         if self._simulator is not None:
             self._simulator.close()
         self._simulator = self._loaded = self.file = None
+
+
+def are_copies(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other) or filecmp.cmp(one, other, shallow=False)
+    except OSError:
+        return False
 
 
 def scene_faults(found: FoundScenes, check: Callable[[Path], None] = check_scene) -> list[str]:

@@ -63,8 +63,6 @@ class WalkingEnv(Env):
     node_classes: ClassVar[Sequence[type]] = ()
     # What the nodes' names in the editor begin with.
     title: ClassVar[str] = ""
-    # Whether running out of steps sets `terminated` too, as habitat-lab's `done` does.
-    truncation_terminates: ClassVar[bool] = True
 
     def __init__(self, find_scenes: Callable[[Iterable[str]], FoundScenes]) -> None:
         self.stage = Stage(find_scenes)
@@ -163,8 +161,8 @@ class WalkingEnv(Env):
         """Of the latest step, of whatever kind."""
         walk = self.walk
         info = {"step_index": walk.steps_taken, "collided": walk.collided, **walk.pose(), **details}
-        terminated = walk.is_over if self.truncation_terminates else walk.stopped
-        return 0.0, terminated, walk.truncated, info
+        # As habitat-lab's `done`, so that a loop wired to `terminated` alone ends in time.
+        return 0.0, walk.is_over, walk.truncated, info
 
     async def shutdown(self) -> None:
         self.stage.close()

@@ -115,8 +115,8 @@ def changed_settings(usual: Rules, config: Mapping[str, Any]) -> dict[str, Any]:
     return {name: WalkSettings.read_setting(kept, name) for name in names}
 
 
-def _camera(usual: Camera, resolution: int | str | None, hfov_deg: float | None) -> Camera:
-    width, height = _sides(str(resolution)) if resolution else (usual.width, usual.height)
+def _camera(usual: Camera, size: int | str | None, hfov_deg: float | None) -> Camera:
+    width, height = _sides(str(size)) if size else (usual.width, usual.height)
     return replace(usual, width=width, height=height, hfov_deg=hfov_deg or usual.hfov_deg)
 
 
@@ -131,8 +131,8 @@ def _sides(text: str) -> tuple[int, int]:
     )
 
 
-def _resolution(text: str) -> int | str:
-    width, height = _sides(text)
+def resolution(width: int, height: int) -> int | str:
+    """Return a frame's size in the one spelling that a run records."""
     return width if width == height else f"{width}x{height}"
 
 
@@ -152,8 +152,8 @@ def _truth(text: str) -> bool:
 _READERS: dict[str, Callable[[str], Any]] = {
     "body": lambda text: BodySize.parse(text).name,
     "sliding": _truth,
-    "rgb_resolution": _resolution,
-    "depth_resolution": _resolution,
+    "rgb_resolution": lambda text: resolution(*_sides(text)),
+    "depth_resolution": lambda text: resolution(*_sides(text)),
     "depth_range": lambda text: str(_range(text)),
     "scale_depth": _truth,
 }

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import filecmp
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from agentcanvas_flows.nodes import InputError, data_dir
 
-from ..._envs.stage import FoundScenes
+from ..._envs.stage import FoundScenes, are_copies
 from ..._simulator import BodySize
 from ..._simulator.navmesh import Navmesh, find_navmesh, find_saved_navmesh, read_navmesh
 from ..._simulator.navmesh_supply import navmesh_for
@@ -90,11 +89,4 @@ def _copies(root: Path | None, scans: set[str], suffix: str) -> dict[str, list[P
 
 
 def _differing(paths: list[Path]) -> tuple[Path, Path] | None:
-    return next(((paths[0], other) for other in paths[1:] if not _same(paths[0], other)), None)
-
-
-def _same(one: Path, other: Path) -> bool:
-    try:
-        return one.samefile(other) or filecmp.cmp(one, other, shallow=False)
-    except OSError:
-        return False
+    return next(((paths[0], other) for other in paths[1:] if not are_copies(paths[0], other)), None)

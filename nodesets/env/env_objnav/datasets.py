@@ -7,6 +7,7 @@ from typing import Any, Mapping, NamedTuple
 from ..._simulator import BODIES, Camera
 from ..._vln.names import squashed
 from ..._walking import Body, DepthRange, Rules
+from ..._walking.settings import resolution
 
 OBJECTNAV, OVON, POINTNAV = "objectnav", "ovon", "pointnav"
 GENERATED = "generated"
@@ -88,16 +89,13 @@ def conventions_of(rules: Rules) -> dict[str, Any]:
         "body": body.size.name,
         "turn_angle": body.turn_deg,
         "sliding": body.sliding,
-        "rgb_resolution": _resolution(body.rgb),
+        "rgb_resolution": resolution(body.rgb.width, body.rgb.height),
         "hfov": body.rgb.hfov_deg,
         "camera_height": body.eye_height_m,
         "success_distance": rules.success_distance_m,
         "max_episode_steps": rules.max_steps,
     }
     if body.depth is not None:
-        stated.update(depth_resolution=_resolution(body.depth), depth_range=str(body.depth_range))
+        stated["depth_resolution"] = resolution(body.depth.width, body.depth.height)
+        stated["depth_range"] = str(body.depth_range)
     return stated
-
-
-def _resolution(camera: Camera) -> int | str:
-    return camera.width if camera.width == camera.height else f"{camera.width}x{camera.height}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import filecmp
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from agentcanvas_flows.nodes import InputError, data_dir, suggest
 
-from ..._envs.stage import FoundScenes
+from ..._envs.stage import FoundScenes, are_copies
 from ..._vln.files import BULK_FOLDER, missing, only, stem
 from ..._vln.names import squashed
 from .datasets import ALL_DATASETS, Dataset
@@ -76,7 +75,7 @@ def _content_files(split: Path) -> list[Path]:
 
 
 def _one_of(copies: Sequence[Path]) -> Path:
-    return only([copies[0], *(other for other in copies[1:] if not _same(copies[0], other))])
+    return only([copies[0], *(other for other in copies[1:] if not are_copies(copies[0], other))])
 
 
 def find_scenes(scene_ids: Iterable[str], hm3d_version: str) -> FoundScenes:
@@ -116,7 +115,7 @@ def _choose(scene_id: str, copies: list[Path], hm3d_version: str) -> Path:
     parts = PurePosixPath(scene_id).parts
     copies = [path for path in copies if path.parts[-len(parts) :] == parts] or copies
     for other in copies[1:]:
-        if not _same(copies[0], other):
+        if not are_copies(copies[0], other):
             raise InputError(
                 f"{copies[0]} and {other} differ, and either could be meant. "
                 "Remove one, or name a folder in AGENTCANVAS_SCENES that holds only one."
@@ -151,13 +150,6 @@ def _version_in(paths: Sequence[Path]) -> str:
     folders = (folder.name for path in paths for folder in path.parents)
     match = next(filter(None, map(_HM3D_VERSION.search, folders)), None)
     return match[1].replace("1.0", "0.1") if match else ""
-
-
-def _same(one: Path, other: Path) -> bool:
-    try:
-        return one.samefile(other) or filecmp.cmp(one, other, shallow=False)
-    except OSError:
-        return False
 
 
 def _absolute(folder: Path) -> Path:
